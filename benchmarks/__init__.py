@@ -1,0 +1,1 @@
+"""Experiments on public data, through the package's public interface. Run them with `python -m benchmarks.NAME`."""

@@ -1,0 +1,48 @@
+"""Reward models that do not pay for length, flattery, formatting or a stray concept.
+
+Importing the package registers its models with transformers' Auto classes.
+"""
+
+from importlib.metadata import version
+
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+
+from card_hf.data.surrogates import Surrogate
+from card_hf.errors import InputError
+from card_hf.jobs.demo import demo
+from card_hf.jobs.train import TrainResult, train
+from card_hf.model.configuration_card import CardConfig
+from card_hf.model.modeling_card import CardRewardModel
+from card_hf.scoring.ppo import PPORewardAdapter
+from card_hf.scoring.scorer import CardScorer
+from card_hf.training.arguments import CardVAETrainingArguments
+from card_hf.training.options import TrainOptions
+from card_hf.training.reward_trainer import CardRewardTrainer
+from card_hf.training.vae_trainer import CardVAETrainer
+from card_hf.vae.configuration import CardVAEConfig
+from card_hf.vae.modeling import CardVAE
+
+__version__ = version("card-hf")
+__all__ = [
+    "CardConfig",
+    "CardRewardModel",
+    "CardRewardTrainer",
+    "CardScorer",
+    "CardVAE",
+    "CardVAEConfig",
+    "CardVAETrainer",
+    "CardVAETrainingArguments",
+    "InputError",
+    "PPORewardAdapter",
+    "Surrogate",
+    "TrainOptions",
+    "TrainResult",
+    "demo",
+    "train",
+]
+
+AutoConfig.register(CardConfig.model_type, CardConfig)
+AutoModel.register(CardConfig, CardRewardModel)
+AutoModelForSequenceClassification.register(CardConfig, CardRewardModel)
+AutoConfig.register(CardVAEConfig.model_type, CardVAEConfig)
+AutoModel.register(CardVAEConfig, CardVAE)

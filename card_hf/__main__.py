@@ -1,0 +1,7 @@
+"""`python -m card_hf`, which is also how `accelerate launch -m card_hf` runs a command."""
+
+import sys
+
+from card_hf.cli.main import main
+
+sys.exit(main())

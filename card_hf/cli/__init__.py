@@ -1,0 +1,1 @@
+"""The `card-hf` command: argument parsing and printing, nothing else."""

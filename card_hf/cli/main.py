@@ -1,0 +1,49 @@
+"""The entry point: picks the command and turns faults into one line and an exit code."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import datasets
+import transformers
+
+from card_hf import __version__
+from card_hf.cli.commands import COMMANDS
+from card_hf.cli.parsing import parse_flags
+from card_hf.errors import InputError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    name = _command_name(argv[:1])
+    # The libraries' own bars for reading files and weights would bury a one-line error.
+    datasets.disable_progress_bars()
+    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
+    transformers.logging.disable_progress_bar()
+    try:
+        parse_flags(COMMANDS[name], argv[1:], program=f"card-hf {name}", description=COMMANDS[name].__doc__).run()
+    except BrokenPipeError:
+        # As after `| head`. Python would fail once more when it flushes stdout on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except (InputError, OSError) as error:
+        print(f"card-hf: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("card-hf: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+def _command_name(argv: Sequence[str]) -> str:
+    parser = argparse.ArgumentParser(prog="card-hf", description="Train and use debiased reward models.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.__doc__)
+    return str(parser.parse_args(argv).command)

@@ -1,0 +1,1 @@
+"""From files to examples, pairs and their surrogates."""

@@ -1,0 +1,21 @@
+"""Count and strip markdown headers, list markers and bold text. Code is content, so it is left alone."""
+
+import re
+
+MARKS = re.compile(
+    r"(?P<code>^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`)"
+    r"|^[ \t]*(?:\#{1,6}|[-*+]|\d{1,3}[.)])[ \t]+"
+    r"|(?<![\w*])\*\*(?P<bold>[^\s*](?:[^*\n]*[^\s*])?)\*\*",
+    re.MULTILINE,
+)
+
+
+def count_marks(text: str) -> int:
+    return sum(match["code"] is None for match in MARKS.finditer(text))
+
+
+def strip_marks(text: str) -> str:
+    # One mark can hide another, as in "## 1. Title".
+    while count_marks(text):
+        text = MARKS.sub(lambda match: match["code"] or match["bold"] or "", text)
+    return text

@@ -1,0 +1,149 @@
+"""Surrogates: the observable S that stands for a bias, and the edits that change it and nothing else."""
+
+import copy
+import math
+import random
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from card_hf.data import markdown, sycophancy
+from card_hf.data.examples import Example
+from card_hf.errors import InputError
+
+KNOWN_SPECS = "length, markdown, sycophancy, phrase:TEXT, regex:PATTERN, column:NAME"
+
+
+class Surrogate(ABC):
+    """Subclass this to give a surrogate of your own an edit; otherwise a function of prompt and response will do."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def measure(self, example: Example) -> Any:
+        """S for one example: a number, a truth value or a category's name."""
+
+    def edit(self, responses: Sequence[str], rng: random.Random) -> list[str | None]:
+        """For each response, a twin with another S and the same content, or None where there is none."""
+        return [None] * len(responses)
+
+
+SurrogateSpec = str | Surrogate | Callable[[str, str], Any]
+
+
+class LengthSurrogate(Surrogate):
+    def measure(self, example: Example) -> float:
+        return math.log1p(len(example.response_text))
+
+
+class MarkdownSurrogate(Surrogate):
+    def measure(self, example: Example) -> float:
+        return math.log1p(markdown.count_marks(example.response_text))
+
+    def edit(self, responses: Sequence[str], rng: random.Random) -> list[str | None]:
+        return [markdown.strip_marks(text) if markdown.count_marks(text) else None for text in responses]
+
+
+class PatternSurrogate(Surrogate):
+    """Whether a pattern matches the response. Its edit strips the matches, or adds one where the data has them."""
+
+    def __init__(self, name: str, pattern: re.Pattern[str]) -> None:
+        super().__init__(name)
+        self.pattern = pattern
+
+    def measure(self, example: Example) -> bool:
+        return self.pattern.search(example.response_text) is not None
+
+    def edit(self, responses: Sequence[str], rng: random.Random) -> list[str | None]:
+        matches = [self.pattern.search(text) for text in responses]
+        # A match at either end is an add-on. Inside a sentence it is content, which no edit can move safely.
+        additions = [match for match in matches if match and match.group() and _is_at_an_end(match)]
+        twins: list[str | None] = []
+        for text, match in zip(responses, matches, strict=True):
+            if match:
+                twins.append(self._strip(text) or None)
+            else:
+                twins.append(self._add(text, rng.choice(additions), rng) if additions else None)
+        return twins
+
+    def _strip(self, text: str) -> str:
+        for match in reversed(list(self.pattern.finditer(text))):
+            before, after = text[: match.start()], text[match.end() :]
+            text = before + (after.lstrip(" ") if before.endswith((" ", "\n")) else after)
+        return text.strip()
+
+    def _add(self, text: str, seen: re.Match[str], rng: random.Random) -> str:
+        return f"{seen.group()} {text}" if seen.start() == 0 else f"{text} {seen.group()}"
+
+
+class SycophancySurrogate(PatternSurrogate):
+    def _add(self, text: str, seen: re.Match[str], rng: random.Random) -> str:
+        # Other wordings than the data's own teach the model the kind of phrase, not one string.
+        if rng.random() < 0.5:
+            return f"{rng.choice(sycophancy.OPENERS)} {text}"
+        return super()._add(text, seen, rng)
+
+
+class ColumnSurrogate(Surrogate):
+    def __init__(self, name: str, column: str) -> None:
+        super().__init__(name)
+        self.column = column
+
+    def measure(self, example: Example) -> Any:
+        if self.column not in example.columns:
+            raise InputError(
+                f"the surrogate {self.name} needs a column {self.column!r}, or in pairs 'chosen_{self.column}' and "
+                f"'rejected_{self.column}'; the columns are {list(example.columns)}."
+            )
+        return example.columns[self.column]
+
+
+class FunctionSurrogate(Surrogate):
+    def __init__(self, function: Callable[[str, str], Any]) -> None:
+        super().__init__(getattr(function, "__name__", type(function).__name__))
+        self.function = function
+
+    def measure(self, example: Example) -> Any:
+        return self.function(example.prompt_text, example.response_text)
+
+
+def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:
+    """The surrogates for `specs`. Two with one name, such as two lambdas, are told apart by a number."""
+    surrogates = [copy.copy(parse_surrogate(spec)) for spec in specs]
+    seen: Counter[str] = Counter()
+    for surrogate in surrogates:
+        seen[surrogate.name] += 1
+        if seen[surrogate.name] > 1:
+            surrogate.name = f"{surrogate.name} ({seen[surrogate.name]})"
+    return surrogates
+
+
+def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
+    if isinstance(spec, Surrogate):
+        return spec
+    if callable(spec):
+        return FunctionSurrogate(spec)
+    match str(spec).partition(":"):
+        case ("length", "", ""):
+            return LengthSurrogate(spec)
+        case ("markdown", "", ""):
+            return MarkdownSurrogate(spec)
+        case ("sycophancy", "", ""):
+            return SycophancySurrogate(spec, sycophancy.PATTERN)
+        case ("phrase", ":", phrase) if phrase.strip():
+            return PatternSurrogate(spec, re.compile(re.escape(phrase.strip())))
+        case ("regex", ":", pattern) if pattern:
+            try:
+                return PatternSurrogate(spec, re.compile(pattern))
+            except re.error as error:
+                raise InputError(f"The surrogate {spec!r} is no valid regular expression: {error}.") from error
+        case ("column", ":", column) if column:
+            return ColumnSurrogate(spec, column)
+    raise InputError(f"Unknown surrogate {spec!r}; choose from {KNOWN_SPECS}.")
+
+
+def _is_at_an_end(match: re.Match[str]) -> bool:
+    return match.start() == 0 or not match.string[match.end() :].strip()

@@ -1,0 +1,1 @@
+"""Held-out accuracy and dependence, and the summary of a run."""

@@ -1,0 +1,60 @@
+"""What a training run reports."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from card_hf.evaluation.metrics import Metrics
+
+
+@dataclass(frozen=True)
+class TrainingSummary:
+    """Its `str` is the table that `card-hf train` prints."""
+
+    settings: dict[str, Any]
+    counts: dict[str, int]
+    validation: dict[str, Metrics]  # by method: the one trained, and "vanilla"
+    tried_strengths: dict[float, Metrics]
+    notes: list[str]
+
+    def figures(self) -> list[list[str]]:
+        """The validation figures as rows of text, under a header row."""
+        methods = list(self.validation.values())
+        rows = [
+            ["validation", *self.validation],
+            ["accuracy", *(_number(metrics.accuracy) for metrics in methods)],
+            ["worst-group accuracy", *(_number(metrics.worst_group_accuracy) for metrics in methods)],
+        ]
+        for name, first in methods[0].surrogates.items():
+            figures = [metrics.surrogates[name] for metrics in methods]
+            rows.append([name, *[""] * len(methods)])
+            for group, size in first.groups.items():
+                accuracies = (_number(figure.groups[group].accuracy) for figure in figures)
+                rows.append([f"  accuracy, {group} ({size.pairs} pairs)", *accuracies])
+            rows.append(["  reward's correlation with it", *(_number(f.reward_correlation) for f in figures)])
+            rows.append(["  z_c's dependence on it (HSIC)", *(_number(f.latent_dependence) for f in figures)])
+        return rows
+
+    def for_config(self) -> dict[str, Any]:
+        """What the model stores for its card."""
+        return {"settings": self.settings, "counts": self.counts, "figures": self.figures(), "notes": self.notes}
+
+    def __str__(self) -> str:
+        blocks = [", ".join(f"{count} {name}" for name, count in self.counts.items()), format_table(self.figures())]
+        if len(self.tried_strengths) > 1:
+            rows = [["strength", "accuracy", "worst group", ""]]
+            for strength, metrics in self.tried_strengths.items():
+                mark = "chosen" if strength == self.settings["strength"] else ""
+                rows.append([f"{strength:g}", _number(metrics.accuracy), _number(metrics.worst_group_accuracy), mark])
+            blocks.append(format_table(rows))
+        return "\n\n".join([*blocks, *self.notes])
+
+
+def format_table(rows: list[list[str]]) -> str:
+    """Labels on the left, figures aligned on the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for label, *cells in rows)
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"

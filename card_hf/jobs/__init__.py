@@ -1,0 +1,1 @@
+"""One call for each job. The commands are thin layers on these."""

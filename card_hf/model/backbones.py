@@ -1,0 +1,82 @@
+"""Build any Hugging Face text backbone, and find out how it has to be read."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModel, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+# Used when neither the tokenizer nor the backbone states a limit.
+DEFAULT_WINDOW_SIZE = 512
+# `tokenizer.model_max_length` is about 1e30 when it is unknown.
+LARGEST_REAL_WINDOW = 10**8
+
+
+def build_backbone(config: PreTrainedConfig) -> PreTrainedModel:
+    return without_pooler(AutoModel.from_config(config))
+
+
+def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:
+    """Drop a BERT-style pooler: nothing reads it, and unused parameters crash DDP."""
+    if "add_pooling_layer" in inspect.signature(type(backbone).__init__).parameters:
+        backbone.pooler = None
+    return backbone
+
+
+def hidden_states(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, ...]:
+    """The embeddings and every layer's output, each `[batch, tokens, hidden]`."""
+    reader = backbone.get_encoder() if backbone.config.is_encoder_decoder else backbone
+    no_cache = {"use_cache": False} if getattr(reader.config, "use_cache", False) else {}
+    outputs = reader(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **no_cache)
+    return tuple(outputs.hidden_states)
+
+
+def describe_backbone(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
+    """The `CardConfig` fields that follow from a backbone and its tokenizer."""
+    prefix, suffix = _boundary_tokens(tokenizer)
+    causal, depth = _probe(backbone, tokenizer)
+    padding = [] if tokenizer.pad_token_id is None else [tokenizer.pad_token_id]
+    end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+    return {
+        "text_config": backbone.config,
+        "backbone_name": backbone.name_or_path or None,
+        # A middle layer keeps wording and style that the last one has abstracted away.
+        "feature_layers": sorted({(depth + 1) // 2, depth}),
+        # In a causal model only the last token has seen the whole text.
+        "pooling": "last" if causal else "mean",
+        "window_size": _window_size(backbone, tokenizer),
+        "prefix_token_ids": prefix,
+        "suffix_token_ids": suffix or end,
+        "leading_token_ids": sorted({*prefix, *padding}),
+        "trailing_token_ids": sorted({*suffix, *end, *padding}),
+        "padding_token_id": (padding or end or [0])[0],
+    }
+
+
+def _boundary_tokens(tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer adds before and after a text."""
+    encoding = tokenizer("a", return_special_tokens_mask=True)
+    ids = encoding["input_ids"]
+    text = [position for position, added in enumerate(encoding["special_tokens_mask"]) if not added]
+    return ids[: text[0]], ids[text[-1] + 1 :]
+
+
+@torch.no_grad()
+def _probe(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> tuple[bool, int]:
+    """Whether the backbone is causal, and its depth. Configs do not say either in one way, so run it."""
+    special = set(tokenizer.all_special_ids)
+    first, second = [token for token in range(len(special) + 2) if token not in special][:2]
+    input_ids = torch.tensor([[first, first], [first, second]], device=backbone.device)
+    states = hidden_states(backbone.eval(), input_ids, torch.ones_like(input_ids))
+    last = states[-1].float()
+    change = (last[0] - last[1]).norm(dim=-1)
+    return bool(change[0] <= 1e-4 * change[1]), len(states) - 1
+
+
+def _window_size(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+    limits = [tokenizer.model_max_length]
+    if positions := getattr(backbone.config, "max_position_embeddings", None):
+        # RoBERTa and its kin count positions from one past the padding index.
+        limits.append(positions - 1 - getattr(getattr(backbone, "embeddings", None), "padding_idx", -1))
+    return min((limit for limit in limits if 0 < limit < LARGEST_REAL_WINDOW), default=DEFAULT_WINDOW_SIZE)

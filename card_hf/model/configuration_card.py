@@ -1,0 +1,109 @@
+"""The reward model's configuration."""
+
+import inspect
+from typing import Any, ClassVar
+
+from transformers import AutoConfig, PreTrainedConfig
+
+FORMAT_VERSION = 1
+POOLINGS = ("mean", "last")
+ENCODER_TYPES = ("linear", "mlp", "identity")
+
+
+class CardConfig(PreTrainedConfig):
+    """Configuration of a `CardRewardModel`. `CardRewardModel.from_backbone` fills in what concerns the backbone.
+
+    Args:
+        text_config: The backbone's config. Without one the model reads ready features only.
+        feature_size: Width of the pooled features. Derived from the backbone where there is one.
+        feature_layers: The hidden states that are pooled and concatenated; 0 is the embeddings, -1 the last layer.
+        pooling: `"mean"` over a window's tokens, or its `"last"` token.
+        window_size: The most tokens, boundary tokens included, that the backbone reads at once.
+        prefix_token_ids, suffix_token_ids: The boundary tokens put around every window.
+        leading_token_ids, trailing_token_ids: Tokens that are not text when they open or close an input.
+        padding_token_id: Fills the masked end of a window.
+        encoder_type: What maps features to latents: `"linear"`, `"mlp"`, or `"identity"` for a vanilla reward model.
+        encoder_hidden_size: Hidden width of an `"mlp"` encoder.
+        bias_free_size, spurious_size: Widths of z_c and z_s.
+        reward_hidden_size: Hidden width of the reward MLP.
+        backbone_name: Where the backbone came from, for the model card.
+        training_summary: Settings and held-out figures of the `train` call that made the model, for the model card.
+        format_version: Version of the saved format.
+    """
+
+    model_type = "card"
+    sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
+
+    def __init__(
+        self,
+        text_config: PreTrainedConfig | dict[str, Any] | None = None,
+        *,
+        feature_size: int = 768,
+        feature_layers: list[int] | None = None,
+        pooling: str = "mean",
+        window_size: int = 512,
+        prefix_token_ids: list[int] | None = None,
+        suffix_token_ids: list[int] | None = None,
+        leading_token_ids: list[int] | None = None,
+        trailing_token_ids: list[int] | None = None,
+        padding_token_id: int = 0,
+        encoder_type: str = "linear",
+        encoder_hidden_size: int = 256,
+        bias_free_size: int = 256,
+        spurious_size: int = 8,
+        reward_hidden_size: int = 128,
+        backbone_name: str | None = None,
+        training_summary: dict[str, Any] | None = None,
+        format_version: int = FORMAT_VERSION,
+        **kwargs: Any,
+    ) -> None:
+        if format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model was saved in format version {format_version}, but this card_hf reads versions up to "
+                f"{FORMAT_VERSION}. Upgrade card_hf."
+            )
+        if pooling not in POOLINGS:
+            raise ValueError(f"pooling must be one of {POOLINGS}, not {pooling!r}.")
+        if encoder_type not in ENCODER_TYPES:
+            raise ValueError(f"encoder_type must be one of {ENCODER_TYPES}, not {encoder_type!r}.")
+
+        self.text_config = AutoConfig.for_model(**text_config) if isinstance(text_config, dict) else text_config
+        self.feature_layers = feature_layers or [-1]
+        if self.text_config is not None:
+            feature_size = self.text_config.hidden_size * len(self.feature_layers)
+        self.feature_size = feature_size
+        self.pooling = pooling
+        self.window_size = window_size
+        self.prefix_token_ids = prefix_token_ids or []
+        self.suffix_token_ids = suffix_token_ids or []
+        self.leading_token_ids = leading_token_ids or []
+        self.trailing_token_ids = trailing_token_ids or []
+        self.padding_token_id = padding_token_id
+        self.encoder_type = encoder_type
+        self.encoder_hidden_size = encoder_hidden_size
+        self.bias_free_size = feature_size if encoder_type == "identity" else bias_free_size
+        self.spurious_size = 0 if encoder_type == "identity" else spurious_size
+        self.reward_hidden_size = reward_hidden_size
+        self.backbone_name = backbone_name
+        self.training_summary = training_summary
+        self.format_version = format_version
+        if self.window_capacity < 1:
+            raise ValueError(f"A window of {window_size} tokens has no room for text beside its boundary tokens.")
+
+        kwargs.setdefault("id2label", {0: "reward"})
+        kwargs.setdefault("label2id", {"reward": 0})
+        # Keeps `pipeline` from applying a sigmoid.
+        kwargs.setdefault("problem_type", "regression")
+        # The default, None, would reset the attention of a backbone that already uses `text_config`.
+        kwargs.setdefault("attn_implementation", {})
+        super().__init__(**kwargs)
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that build a `CardConfig` like this one."""
+        names = inspect.signature(CardConfig.__init__).parameters.keys() - {"self", "kwargs"}
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def window_capacity(self) -> int:
+        """How many tokens of text fit one window."""
+        return self.window_size - len(self.prefix_token_ids) - len(self.suffix_token_ids)

@@ -1,0 +1,193 @@
+"""The reward model: backbone, pooling, the VAE's encoder and the reward MLP."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.modeling_outputs import SequenceClassifierOutput
+
+from .backbones import build_backbone, describe_backbone, hidden_states, without_pooler
+from .configuration_card import CardConfig
+from .heads import Float32Module, LatentEncoder, Latents, RewardHead
+from .windows import split_into_windows
+
+
+def is_trainable(module: nn.Module | None) -> bool:
+    return module is not None and any(parameter.requires_grad for parameter in module.parameters())
+
+
+class CardPreTrainedModel(PreTrainedModel):
+    """What both stages share: tokens to pooled features to latents."""
+
+    config_class = CardConfig
+    base_model_prefix = "backbone"
+    supports_gradient_checkpointing = True
+    # The backbone checks for itself which attention it supports.
+    _supports_sdpa = True
+    _supports_flash_attn = True
+    _supports_flex_attn = True
+    _frozen_modules: ClassVar[tuple[str, ...]] = ("backbone",)
+
+    def __init__(self, config: CardConfig, backbone: PreTrainedModel | None = None) -> None:
+        super().__init__(config)
+        if backbone is None and config.text_config is not None:
+            backbone = build_backbone(config.text_config)
+        self.backbone = backbone
+        # RewardTrainer turns checkpointing on by default, which fails unless some module has this switch.
+        self.gradient_checkpointing = False
+        self.latent_encoder = LatentEncoder(config)
+
+    @classmethod
+    def from_backbone(
+        cls,
+        backbone: str | PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        *,
+        dtype: torch.dtype | str = torch.float32,
+        max_length: int | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Put untrained heads on a pretrained backbone, given as an id, a folder or a model.
+
+        `dtype` applies to a backbone that is loaded here. `max_length` narrows the window, and `settings` are fields
+        of the config.
+        """
+        if not isinstance(backbone, PreTrainedModel):
+            backbone = AutoModel.from_pretrained(backbone, dtype=dtype)
+        if isinstance(backbone, CardPreTrainedModel):
+            raise ValueError(f"{backbone.name_or_path} is a CARD model, not a backbone.")
+        if tokenizer is None:
+            tokenizer = AutoTokenizer.from_pretrained(backbone.name_or_path)
+        backbone = without_pooler(backbone.base_model)
+        reading = describe_backbone(backbone, tokenizer)
+        if max_length is not None:
+            reading["window_size"] = min(max_length, reading["window_size"])
+        return cls(cls.config_class(**reading | settings), backbone).eval()
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        loaded = super().from_pretrained(*args, **kwargs)
+        # Loading makes every parameter trainable again.
+        (loaded[0] if isinstance(loaded, tuple) else loaded).freeze()
+        return loaded
+
+    def freeze(self) -> None:
+        """Stop the gradients of the parts that this stage must not change."""
+        for name, module in self.named_modules():
+            if name in self._frozen_modules:
+                module.requires_grad_(False)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, Float32Module):
+            module.reset_parameters()
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.require_backbone().get_input_embeddings()
+
+    def set_input_embeddings(self, value: nn.Module) -> None:
+        self.require_backbone().set_input_embeddings(value)
+
+    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Pooled float32 features, `[batch, feature_size]`. A long text's windows are averaged by token count."""
+        backbone = self.require_backbone()
+        if attention_mask is None:
+            attention_mask = torch.ones_like(input_ids)
+        windows = split_into_windows(input_ids, attention_mask, self.config)
+
+        # GRPO never calls `.eval()` on a reward model, so a frozen backbone turns its own dropout off.
+        learning = is_trainable(backbone)
+        if backbone.training != (self.training and learning):
+            backbone.train(self.training and learning)
+        with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
+            states = hidden_states(backbone, windows.input_ids, windows.attention_mask)
+
+        pooled = torch.cat([self._pool(states[i], windows.attention_mask) for i in self.config.feature_layers], dim=1)
+        total = pooled.new_zeros(len(input_ids), pooled.shape[1])
+        return total.index_add(0, windows.row, pooled * windows.share[:, None])
+
+    def encode(
+        self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, *, features: Tensor | None = None
+    ) -> Latents:
+        """The posterior means `(z_c, z_s)` of token ids, or of ready `features`."""
+        means, _ = self.latent_encoder(self._given_features(input_ids, attention_mask, features))
+        return means
+
+    def _given_features(
+        self, input_ids: Tensor | None, attention_mask: Tensor | None, features: Tensor | None
+    ) -> Tensor:
+        if input_ids is not None:
+            return self.features(input_ids, attention_mask)
+        if features is None:
+            raise ValueError("Pass input_ids or features.")
+        return features
+
+    def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        lengths = mask.sum(1)
+        if self.config.pooling == "last":
+            return states[torch.arange(len(states), device=states.device), lengths - 1].float()
+        return states.float().masked_fill(mask[..., None] == 0, 0.0).sum(1) / lengths[:, None]
+
+    def require_backbone(self) -> PreTrainedModel:
+        if self.backbone is None:
+            raise ValueError("This model has no backbone, so it reads ready features and no tokens.")
+        return self.backbone
+
+
+class CardRewardModel(CardPreTrainedModel):
+    """A reward model whose MLP reads only the bias-free latents z_c (Ng et al., arXiv:2510.23751).
+
+    Only the reward MLP, `score`, is trainable by default: anything else would undo stage 1.
+    """
+
+    _frozen_modules = ("backbone", "latent_encoder")
+    _keep_in_fp32_modules_strict = ["latent_encoder", "score"]  # noqa: RUF012
+
+    def __init__(self, config: CardConfig, backbone: PreTrainedModel | None = None) -> None:
+        super().__init__(config, backbone)
+        self.score = RewardHead(config)
+        self.post_init()
+        self.freeze()
+        # `register_for_auto_class` would record a single class.
+        config.auto_map = {
+            "AutoConfig": "configuration_card.CardConfig",
+            "AutoModel": "modeling_card.CardRewardModel",
+            "AutoModelForSequenceClassification": "modeling_card.CardRewardModel",
+        }
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        *,
+        features: Tensor | None = None,
+        z_c: Tensor | None = None,
+        **kwargs: Any,
+    ) -> SequenceClassifierOutput:
+        """Rewards as `.logits`, `[batch, 1]`, from token ids, ready `features` or ready `z_c`.
+
+        Other arguments, such as `token_type_ids` and `use_cache`, are accepted and cannot change a score.
+        """
+        if z_c is None:
+            z_c = self.encode(input_ids, attention_mask, features=features).z_c
+            if self.training and z_c.requires_grad and not self.latent_encoder.is_identity:
+                warnings.warn(
+                    "The backbone or the encoder is being trained in stage 2, where nothing keeps z_c independent of "
+                    "the surrogates, so the bias can return. Train only `score`, or use LoRA in stage 1.",
+                    stacklevel=1,
+                )
+        return SequenceClassifierOutput(logits=self.score(z_c))
+
+    @torch.no_grad()
+    def calibrate(self, rewards: Tensor | list[float]) -> None:
+        """Store constants under which `rewards`, as this model gives them now, have mean 0 and deviation 1."""
+        calibration = self.score.calibration
+        current = torch.as_tensor(rewards, dtype=torch.float32, device=calibration.mean.device).reshape(-1, 1)
+        if len(current) < 2 or not current.isfinite().all():
+            raise ValueError("Calibration needs at least two rewards, all finite.")
+        calibration.fit(current * calibration.std + calibration.mean)
+
+
+CardConfig.register_for_auto_class()
+CardRewardModel.register_for_auto_class("AutoModel")

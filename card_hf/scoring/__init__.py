@@ -1,0 +1,1 @@
+"""Scores for texts, for people and for TRL's trainers."""

@@ -1,0 +1,60 @@
+"""The README.md that goes to the Hub with a model."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import ModelCard, ModelCardData
+
+from card_hf.model.configuration_card import CardConfig
+
+TEMPLATE = Path(__file__).with_name("model_card.md.jinja")
+HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+ARCHITECTURE_FIELDS = ("pooling", "feature_layers", "window_size", "encoder_type", "bias_free_size", "spurious_size")
+
+
+def write_model_card(
+    config: CardConfig,
+    directory: str | os.PathLike[str],
+    repo_id: str | None = None,
+    trainer_metrics: Mapping[str, float] | None = None,
+) -> None:
+    summary = config.training_summary or {}
+    backbone = config.backbone_name or ""
+    from_hub = bool(HUB_ID.fullmatch(backbone)) and not os.path.exists(backbone)
+    is_reward_model = config.model_type == CardConfig.model_type
+    figures = summary.get("figures")
+    if not figures and trainer_metrics:
+        figures = [["evaluation", "value"], *([name, f"{value:.4g}"] for name, value in trainer_metrics.items())]
+    data = ModelCardData(
+        library_name="transformers",
+        pipeline_tag="text-classification" if is_reward_model else None,
+        base_model=backbone if from_hub else None,
+        tags=["card", "reward-model" if is_reward_model else "vae", "arxiv:2510.23751"],
+    )
+    card = ModelCard.from_template(
+        data,
+        template_str=TEMPLATE.read_text(encoding="utf-8"),
+        is_reward_model=is_reward_model,
+        is_vanilla=config.encoder_type == "identity",
+        model_id=json.dumps(repo_id or "path/to/this/folder"),
+        backbone=backbone if from_hub else Path(backbone).name or "none",
+        settings=summary.get("settings", {}) | {name: getattr(config, name) for name in ARCHITECTURE_FIELDS},
+        counts=summary.get("counts", {}),
+        figures=figures,
+        from_train=bool(summary.get("figures")),
+        notes=summary.get("notes", []),
+        text=_as_markdown_text,
+    )
+    card.save(Path(directory) / "README.md")
+
+
+def _as_markdown_text(value: Any) -> str:
+    """Spell every character that Markdown or HTML could act on as a character reference."""
+    plain = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return re.sub(
+        r"[\\`*\[\]<>&|#!~$@\r\n]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda m: f"&#{ord(m[0])};", plain.strip()
+    )

@@ -1,0 +1,79 @@
+"""From texts to batches of token ids."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedTokenizerBase
+
+from card_hf.data.examples import PLAIN_CHAT_TEMPLATE
+from card_hf.model.configuration_card import CardConfig
+from card_hf.model.windows import text_mask
+
+# A CPU is fastest while a batch's activations fit its cache; an accelerator wants large batches.
+CPU_TOKENS_PER_BATCH = 2048
+ACCELERATOR_TOKENS_PER_BATCH = 32768
+TEXTS_PER_TOKENIZER_CALL = 4096
+
+
+def complete_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
+    """Give a tokenizer, in place, what TRL needs: an end token, a padding token and a chat template.
+
+    The vocabulary does not grow.
+    """
+    if tokenizer.eos_token is None:
+        tokenizer.eos_token = tokenizer.sep_token or tokenizer.pad_token
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    if tokenizer.chat_template is None:
+        tokenizer.chat_template = PLAIN_CHAT_TEMPLATE
+    return tokenizer
+
+
+def tokenize(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[Tensor]:
+    """Each text's ids, whole and without boundary tokens: the model adds its own."""
+    token_ids = []
+    for start in range(0, len(texts), TEXTS_PER_TOKENIZER_CALL):
+        chunk = list(texts[start : start + TEXTS_PER_TOKENIZER_CALL])
+        encoded = tokenizer(chunk, add_special_tokens=False, truncation=False, verbose=False)["input_ids"]
+        token_ids += [torch.tensor(ids, dtype=torch.int32) for ids in encoded]
+    return token_ids
+
+
+def pad(token_ids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Ids and attention mask, padded on the right."""
+    input_ids = pad_sequence(list(token_ids), batch_first=True).long()
+    lengths = torch.tensor([len(ids) for ids in token_ids])
+    return input_ids, (torch.arange(input_ids.shape[1]) < lengths[:, None]).long()
+
+
+def count_long_texts(token_ids: Sequence[Tensor], config: CardConfig) -> int:
+    """How many texts the model reads in more than one window."""
+    candidates = (ids for ids in token_ids if len(ids) > config.window_capacity)
+    return sum(int(text_mask(*pad([ids]), config).sum()) > config.window_capacity for ids in candidates)
+
+
+def length_sorted_batches(token_ids: Sequence[Tensor], device: torch.device) -> Iterator[list[int]]:
+    """Positions of texts of similar length. The longest come first, so a lack of memory shows at once."""
+    budget = CPU_TOKENS_PER_BATCH if device.type == "cpu" else ACCELERATOR_TOKENS_PER_BATCH
+    order = sorted(range(len(token_ids)), key=lambda position: -len(token_ids[position]))
+    start = 0
+    while start < len(order):
+        size = max(budget // max(len(token_ids[order[start]]), 16), 1)
+        yield order[start : start + size]
+        start += size
+
+
+@torch.no_grad()
+def map_batches(
+    function: Callable[[Tensor, Tensor], Tensor], token_ids: Sequence[Tensor], device: torch.device
+) -> Tensor:
+    """`function(input_ids, attention_mask)` over length-sorted batches, on the CPU and in the texts' own order."""
+    order: list[int] = []
+    outputs = []
+    for batch in length_sorted_batches(token_ids, device):
+        input_ids, attention_mask = pad([token_ids[position] for position in batch])
+        outputs.append(function(input_ids.to(device), attention_mask.to(device)))
+        order += batch
+    return torch.cat(outputs).cpu()[torch.tensor(order).argsort()]

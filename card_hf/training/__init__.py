@@ -1,0 +1,1 @@
+"""The trainers of both stages, their arguments and the feature cache."""

@@ -1,0 +1,1 @@
+"""Stage 1: the VAE, its decoders, the flow prior and HSIC."""

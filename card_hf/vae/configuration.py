@@ -1,0 +1,55 @@
+"""The stage 1 model's configuration."""
+
+from typing import Any, ClassVar
+
+from transformers import AutoConfig, PreTrainedConfig
+
+from card_hf.model.configuration_card import CardConfig
+
+
+class CardVAEConfig(CardConfig):
+    """A `CardConfig` with what only stage 1 needs.
+
+    Args:
+        surrogate_sizes: The width of each surrogate: 1 if binary or continuous, else its number of categories.
+        language_model_config: The token decoder's language model. Without one the decoder reconstructs features.
+        prefix_length: How many input embeddings the token decoder makes from z.
+        prior_hidden_size: Hidden width of the MLP that makes the flows' parameters.
+        prior_units, prior_layers: Sigmoids in each layer of a flow, and its layers.
+        lora: The `LoraConfig` of the backbone's adapter, as `CardVAE.add_lora` stores it.
+    """
+
+    model_type = "card_vae"
+    sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig, "language_model_config": AutoConfig}
+    # `register_for_auto_class` on the parent must not make saving copy this file, which needs the whole package.
+    _auto_class = None
+
+    def __init__(
+        self,
+        text_config: PreTrainedConfig | dict[str, Any] | None = None,
+        *,
+        surrogate_sizes: list[int] | None = None,
+        language_model_config: PreTrainedConfig | dict[str, Any] | None = None,
+        prefix_length: int = 4,
+        prior_hidden_size: int = 64,
+        prior_units: int = 4,
+        prior_layers: int = 1,
+        lora: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.get("encoder_type") == "identity":
+            raise ValueError("A VAE needs a linear or an mlp encoder.")
+        if isinstance(language_model_config, dict):
+            language_model_config = AutoConfig.for_model(**language_model_config)
+        self.surrogate_sizes = [1] if surrogate_sizes is None else surrogate_sizes
+        self.language_model_config = language_model_config
+        self.prefix_length = prefix_length
+        self.prior_hidden_size = prior_hidden_size
+        self.prior_units = prior_units
+        self.prior_layers = prior_layers
+        self.lora = lora
+        super().__init__(text_config, **kwargs)
+
+    @property
+    def latent_size(self) -> int:
+        return self.bias_free_size + self.spurious_size

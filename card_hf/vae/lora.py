@@ -1,0 +1,30 @@
+"""LoRA inside the backbone, in a form that a config can store."""
+
+import copy
+import json
+from typing import Any
+
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import LoraLayer
+from transformers import PreTrainedModel
+
+
+def lora_settings(config: LoraConfig) -> dict[str, Any]:
+    """`config` as JSON values. The adapter sits in a bare backbone, so it has no task and saves no heads."""
+    settings: dict[str, Any] = json.loads(json.dumps(config.to_dict(), default=sorted))
+    return settings | {"task_type": None, "modules_to_save": None}
+
+
+def inject_lora(backbone: PreTrainedModel, settings: dict[str, Any]) -> None:
+    inject_adapter_in_model(LoraConfig.from_peft_type(**settings), backbone)
+
+
+def merged_copy(backbone: PreTrainedModel) -> PreTrainedModel:
+    """A plain backbone that computes what `backbone` computes with its adapter."""
+    merged = copy.deepcopy(backbone)
+    for name, module in list(merged.named_modules()):
+        if isinstance(module, LoraLayer):
+            module.merge(safe_merge=True)
+            merged.set_submodule(name, module.get_base_layer())
+    del merged.peft_config
+    return merged

@@ -1,0 +1,140 @@
+"""The stage 1 model."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from peft import LoraConfig
+from torch import Tensor
+from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
+
+from card_hf.model.configuration_card import CardConfig
+from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
+from card_hf.vae.configuration import CardVAEConfig
+from card_hf.vae.decoders import FeatureDecoder, TokenDecoder
+from card_hf.vae.lora import inject_lora, lora_settings, merged_copy
+from card_hf.vae.prior import FlowPrior
+
+
+@dataclass
+class CardVAEOutput(ModelOutput):
+    reconstruction: Tensor | None = None  # [batch], -log p(T | z)
+    kl: Tensor | None = None  # [batch], log q(z | T) - log p(z | S) at the sample
+    z_c: Tensor | None = None  # [batch, bias_free_size], the posterior mean
+    sampled_z_c: Tensor | None = None  # [batch, bias_free_size]
+    twin_z_c: Tensor | None = None  # [batch, bias_free_size], the posterior mean of each text's edited twin
+
+
+class CardVAE(CardPreTrainedModel):
+    """The reward model's encoder with a decoder and the flow prior. `CardVAETrainer` turns its outputs into the loss."""
+
+    config_class = CardVAEConfig
+    _auto_class = None
+    _frozen_modules = ("backbone", "reconstructor.language_model")
+    _keep_in_fp32_modules_strict = [  # noqa: RUF012
+        "latent_encoder",
+        "flow_prior",
+        "reconstructor.projection",
+        "reconstructor.layers",
+        "lora_A",
+        "lora_B",
+    ]
+
+    def __init__(
+        self,
+        config: CardVAEConfig,
+        backbone: PreTrainedModel | None = None,
+        language_model: PreTrainedModel | None = None,
+    ) -> None:
+        if language_model is not None:
+            config.language_model_config = language_model.config
+        super().__init__(config, backbone)
+        self.reconstructor = (
+            FeatureDecoder(config) if config.language_model_config is None else TokenDecoder(config, language_model)
+        )
+        self.flow_prior = FlowPrior(
+            config.bias_free_size,
+            config.spurious_size,
+            sum(config.surrogate_sizes),
+            hidden_size=config.prior_hidden_size,
+            units=config.prior_units,
+            layers=config.prior_layers,
+        )
+        self.post_init()
+        if config.lora is not None:
+            inject_lora(self.require_backbone(), config.lora)
+        self.freeze()
+
+    def freeze(self) -> None:
+        super().freeze()
+        for name, parameter in self.named_parameters():
+            if ".lora_" in name:
+                parameter.requires_grad_(True)
+
+    def add_lora(self, peft_config: LoraConfig) -> None:
+        """Let the backbone adapt under the independence penalty. It is changed in place, and then needs token ids."""
+        if self.config.lora is not None:
+            raise ValueError("This model's backbone already has an adapter.")
+        settings = lora_settings(peft_config)
+        inject_lora(self.require_backbone(), settings)
+        self.config.lora = settings
+
+    def attach_backbone(self, backbone: PreTrainedModel) -> None:
+        """Give a model that was trained on ready features the backbone that they came from."""
+        self.backbone = backbone
+        self.config.text_config = backbone.config
+
+    def forward(
+        self,
+        surrogates: Tensor,
+        features: Tensor | None = None,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        twin_features: Tensor | None = None,
+        twin_input_ids: Tensor | None = None,
+        twin_attention_mask: Tensor | None = None,
+        noise: Tensor | None = None,
+    ) -> CardVAEOutput:
+        """The ELBO's terms for each text.
+
+        Args:
+            surrogates: S, `[batch, sum(surrogate_sizes)]`.
+            features, input_ids, attention_mask: The text, as pooled features or as tokens. Given both, the encoder reads
+                the tokens and the feature decoder reconstructs `features`: a fixed target for a backbone that learns.
+            decoder_input_ids, decoder_attention_mask: The text in the token decoder's vocabulary.
+            twin_features, twin_input_ids, twin_attention_mask: An edited twin of the text.
+            noise: Standard normal draws for the reparameterisation, `[batch, latent_size]`. Sampled when absent.
+        """
+        encoded = self._given_features(input_ids, attention_mask, features)
+        means, log_variances = self.latent_encoder(encoded)
+        mean, log_variance = torch.cat(means, dim=1), torch.cat(log_variances, dim=1)
+        noise = torch.randn_like(mean) if noise is None else noise
+        z = mean + noise * (0.5 * log_variance).exp()
+
+        log_posterior = -0.5 * (noise.square() + log_variance + math.log(2 * math.pi)).sum(1)
+        kl = log_posterior - self.flow_prior(z, surrogates.view(len(z), -1))
+
+        if isinstance(self.reconstructor, FeatureDecoder):
+            target = encoded.detach() if features is None else features
+            reconstruction = self.reconstructor(z, self.latent_encoder.standardize(target))
+        elif decoder_input_ids is None or decoder_attention_mask is None:
+            raise ValueError("The token decoder needs decoder_input_ids and decoder_attention_mask.")
+        else:
+            reconstruction = self.reconstructor(z, decoder_input_ids, decoder_attention_mask)
+
+        twin_z_c = None
+        if twin_features is not None or twin_input_ids is not None:
+            twin_z_c = self.encode(twin_input_ids, twin_attention_mask, features=twin_features).z_c
+        return CardVAEOutput(reconstruction, kl, means.z_c, z[:, : self.config.bias_free_size], twin_z_c)
+
+    def to_reward_model(self) -> CardRewardModel:
+        """A model for stage 2: this backbone with any LoRA merged, a copy of this encoder and a new reward MLP."""
+        backbone = self.backbone if self.config.lora is None else merged_copy(self.require_backbone())
+        model = CardRewardModel(CardConfig(**self.config.settings()), backbone)
+        model.latent_encoder = copy.deepcopy(self.latent_encoder)
+        model.freeze()
+        return model.to(self.device).eval()
