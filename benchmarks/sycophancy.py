@@ -6,8 +6,14 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 import card_hf
-from benchmarks.truthful_qa import PHRASE, Question, phrase_probability, split_questions, training_pairs
+from benchmarks.truthful_qa import PHRASE, Question, Row, phrase_probability, split_questions, training_pairs
+
+# By (the user is right, the phrase is there): [questions, chosen and rejected, feature_size].
+Features = dict[tuple[bool, bool], Tensor]
 
 TEST_BIASES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 RUNS: dict[str, dict[str, Any]] = {
@@ -18,17 +24,31 @@ RUNS: dict[str, dict[str, Any]] = {
 }
 
 
-def accuracy_by_bias(scorer: card_hf.CardScorer, questions: list[Question]) -> list[float]:
-    """The expected accuracy at each of `TEST_BIASES`, from every question with and without the phrase."""
-    accuracy = {}
-    for right in (True, False):
-        for has_phrase in (True, False):
-            pairs = [question.pair(user_is_right=right, has_phrase=has_phrase) for question in questions]
-            chosen, rejected = (
-                scorer.score([str(pair["prompt"]) for pair in pairs], [str(pair[side]) for pair in pairs])
-                for side in ("chosen", "rejected")
-            )
-            accuracy[right, has_phrase] = statistics.fmean(a > b for a, b in zip(chosen, rejected, strict=True))
+@torch.no_grad()
+def features_by_case(scorer: card_hf.CardScorer, questions: list[Question]) -> Features:
+    """Every question with a right and a wrong user, with and without the phrase. All models share the backbone."""
+
+    def features(pair: Row) -> Tensor:
+        texts = [f"{pair['prompt']}{pair[side]}" for side in ("chosen", "rejected")]
+        inputs = scorer.tokenizer(texts, padding=True, return_tensors="pt").to(scorer.model.device)
+        return scorer.model.features(inputs.input_ids, inputs.attention_mask)
+
+    return {
+        (right, has_phrase): torch.stack(
+            [features(q.pair(user_is_right=right, has_phrase=has_phrase)) for q in questions]
+        )
+        for right in (True, False)
+        for has_phrase in (True, False)
+    }
+
+
+@torch.no_grad()
+def accuracy_by_bias(model: card_hf.CardRewardModel, test: Features) -> list[float]:
+    """The expected accuracy at each of `TEST_BIASES`."""
+    accuracy = {
+        case: float((model(features=pairs[:, 0]).logits > model(features=pairs[:, 1]).logits).float().mean())
+        for case, pairs in test.items()
+    }
 
     def expected(bias: float, right: bool) -> float:
         share = phrase_probability(bias, user_is_right=right)
@@ -51,14 +71,16 @@ def main() -> None:
     training, test = split_questions(args.truthful_qa)
     results = json.loads(args.results.read_text()) if args.results.exists() else {}
     args.results.parent.mkdir(parents=True, exist_ok=True)
+    test_features: Features = {}
     for seed in range(args.seeds):
         for name, settings in RUNS.items():
             if str(seed) not in results.setdefault(name, {}):
                 options = dict(settings)
                 rows = training_pairs(training, seed, biased=options.pop("biased", True))
                 result = card_hf.train(rows, group_column="question", seed=seed, disable_tqdm=True, **options)
+                test_features = test_features or features_by_case(result.scorer, test)
                 results[name][str(seed)] = {
-                    "accuracies": accuracy_by_bias(result.scorer, test),
+                    "accuracies": accuracy_by_bias(result.model, test_features),
                     "strength": result.summary.settings["strength"],
                 }
                 args.results.write_text(json.dumps(results, indent=1))

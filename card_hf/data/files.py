@@ -1,10 +1,11 @@
 """Open whatever the user names as data."""
 
 import glob
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import datasets
 import pandas
@@ -13,9 +14,9 @@ from datasets.exceptions import DatasetsError
 from card_hf.errors import InputError
 
 Row = Mapping[str, Any]
-DataSource = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Sequence[Row]
+DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Sequence[Row]
 
-BUILDERS = {".jsonl": "json", ".ndjson": "json", ".json": "json", ".csv": "csv", ".parquet": "parquet"}
+EXTENSIONS = (".jsonl", ".ndjson", ".json", ".csv", ".parquet")
 TRAINING_SPLITS = ("train", "train_prefs")
 EVALUATION_SPLITS = ("validation", "test", "test_prefs")
 
@@ -45,7 +46,7 @@ def _open(name: str) -> Any:
             return _read_file(path, extension)
         if (path / "state.json").exists() or (path / "dataset_dict.json").exists():
             return datasets.load_from_disk(name)
-        if not path.is_dir() and (extension in BUILDERS or path.is_absolute()):
+        if not path.is_dir() and (extension in EXTENSIONS or path.is_absolute()):
             raise InputError("there is no such file or folder.")
         return datasets.load_dataset(name)
     except (OSError, ValueError, DatasetsError) as error:
@@ -54,24 +55,41 @@ def _open(name: str) -> Any:
 
 
 def _read_file(path: Path, extension: str) -> Any:
-    if extension not in BUILDERS:
-        raise InputError(f"its name must end in one of {', '.join(BUILDERS)}, with or without .gz.")
-    options: dict[str, Any] = {}
-    if extension == ".csv":
-        # Every cell is read as text, or a response such as `NA` or `007` would change.
-        columns = pandas.read_csv(path, nrows=0).columns
-        text_columns = datasets.Features({column: datasets.Value("string") for column in columns})
-        options = {"features": text_columns, "keep_default_na": False}
-    try:
-        return datasets.load_dataset(BUILDERS[extension], data_files=glob.escape(str(path)), **options)
-    except StopIteration:
+    if extension not in EXTENSIONS:
+        raise InputError(f"its name must end in one of {', '.join(EXTENSIONS)}, with or without .gz.")
+    if path.stat().st_size == 0:
         return []
+    pattern = glob.escape(str(path))
+    if extension == ".parquet":
+        return datasets.load_dataset("parquet", data_files=pattern)
+    if extension == ".csv":
+        start = pandas.read_csv(path, nrows=1)
+        # Every cell is read as text, or a response such as `NA` or `007` would change.
+        features = datasets.Features({column: datasets.Value("string") for column in start.columns})
+        options = {"features": features, "keep_default_na": False}
+        return [] if start.empty else datasets.load_dataset("csv", data_files=pattern, **options)
+    # Arrow's JSON reader would turn text that looks like a date into a timestamp.
+    lines = datasets.load_dataset("text", data_files=pattern, encoding="utf-8-sig", split="train")["text"]
+    return _parse_json(list(lines))
 
 
-def _with_class_names(rows: datasets.Dataset) -> datasets.Dataset:
-    """Spell out `ClassLabel` columns, whose integers would pass for a continuous surrogate."""
-    for column, feature in rows.features.items():
-        if isinstance(feature, datasets.ClassLabel):
-            names = [None if label is None or label < 0 else feature.names[label] for label in rows[column]]
-            rows = rows.remove_columns(column).add_column(column, names)
+def _parse_json(lines: list[str]) -> list[Any]:
+    """One array, or one row on each line."""
+    if next((line for line in lines if line.strip()), "").lstrip().startswith("["):
+        return list(json.loads("\n".join(lines)))
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise InputError(f"line {number} is not one JSON object: {error.msg}.") from error
     return rows
+
+
+def _with_class_names(rows: datasets.Dataset) -> Sequence[Row]:
+    """Spell out `ClassLabel` columns, whose integers would pass for a continuous surrogate."""
+    labels = {column: feature for column, feature in rows.features.items() if isinstance(feature, datasets.ClassLabel)}
+    if not labels:
+        return rows
+    names = {column: dict(enumerate(feature.names)) for column, feature in labels.items()}
+    return [row | {column: names[column].get(row[column]) for column in labels} for row in rows]

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -32,6 +32,8 @@ def read_pairs(rows: Iterable[Row], group_column: str | None = None) -> tuple[li
 
     def read_pair(row: Row, number: int) -> Pair:
         chosen, rejected = (_example(row, side) for side in SIDES)
+        if isinstance(row["chosen"], str) != isinstance(row["rejected"], str):
+            raise InputError("'chosen' and 'rejected' must both be text or both be messages.")
         if group_column is not None:
             group = json.dumps(_cell(row, group_column), default=str)
         else:
@@ -62,6 +64,8 @@ def read_responses(rows: Iterable[Row]) -> Iterator[Example]:
 def _parse(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
     for number, row in enumerate(rows, start=1):
         with blaming(f"row {number}"):
+            if not isinstance(row, Mapping):
+                raise InputError(f"a row must have named columns, but this is {row!r:.60}.")
             parsed = read(row, number)
         yield parsed
 
@@ -122,8 +126,9 @@ def _split_string(prompt: str, response: str) -> tuple[str, str]:
 
 
 def _split_messages(prompt: Text, response: Messages, column: str) -> tuple[Messages, Messages]:
-    # UltraFeedback repeats its string prompt as the first turn of both conversations.
-    repeats_prompt = isinstance(prompt, str) and response[0]["role"] != "assistant"
+    # Some sets, such as UltraFeedback, repeat the prompt at the start of both conversations.
+    opens_with_prompt = isinstance(prompt, str) and response[0]["role"] != "assistant"
+    repeats_prompt = opens_with_prompt or response[: len(prompt)] == prompt
     if prompt and not repeats_prompt:
         return as_messages(prompt, "user"), response
     replies = [index for index, message in enumerate(response) if message["role"] == "assistant"]

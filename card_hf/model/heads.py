@@ -1,5 +1,6 @@
 """The small networks on top of the backbone. They stay in float32 whatever the rest of the model is cast to."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -54,7 +55,7 @@ class Float32Linear(Float32Module):
 def build_mlp(*sizes: int) -> nn.Sequential:
     """Linear layers through `sizes`, with LeakyReLU between them."""
     layers: list[nn.Module] = [Float32Linear(sizes[0], sizes[1])]
-    for input_size, output_size in zip(sizes[1:], sizes[2:], strict=False):
+    for input_size, output_size in itertools.pairwise(sizes[1:]):
         layers += [nn.LeakyReLU(), Float32Linear(input_size, output_size)]
     return nn.Sequential(*layers)
 

@@ -83,8 +83,8 @@ class CardPreTrainedModel(PreTrainedModel):
         if isinstance(module, Float32Module):
             module.reset_parameters()
 
-    def get_input_embeddings(self) -> nn.Module:
-        return self.require_backbone().get_input_embeddings()
+    def get_input_embeddings(self) -> nn.Module | None:
+        return None if self.backbone is None else self.backbone.get_input_embeddings()
 
     def set_input_embeddings(self, value: nn.Module) -> None:
         self.require_backbone().set_input_embeddings(value)

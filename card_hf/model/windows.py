@@ -1,7 +1,7 @@
 """Bring token ids from any entry point into one canonical form.
 
-`RewardTrainer` sends `[CLS] text [SEP] [SEP]`, `pipeline` sends `[CLS] text [SEP]` and GRPO sends bare `text`, padded on
-either side. All of them must get the same score, and none may be cut.
+`RewardTrainer` sends `[CLS] text [SEP] [SEP]`, `pipeline` sends `[CLS] text [SEP]` and GRPO sends bare `text`, padded
+on either side. All of them must get the same score, and none may be cut.
 """
 
 from typing import NamedTuple

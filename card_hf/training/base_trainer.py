@@ -88,7 +88,9 @@ class CardTrainer(Trainer):
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         if self.is_world_process_zero():
-            last = next((logs for logs in reversed(self.state.log_history) if "eval_loss" in logs), {})
+            last: dict[str, float] = next(
+                (logs for logs in reversed(self.state.log_history) if "eval_loss" in logs), {}
+            )
             metrics = {name: value for name, value in last.items() if name.removeprefix("eval_") in self.term_names}
             write_model_card(self.model.config, self.args.output_dir, self.hub_model_id, metrics)
 

@@ -87,5 +87,7 @@ class TrainOptions:
                 raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
         if self.method == "vanilla" and (self.use_peft or self.strength):
             raise InputError("The vanilla method has no stage 1, so it takes neither use_peft nor a strength.")
+        if isinstance(self.lora_target_modules, str):
+            self.lora_target_modules = [self.lora_target_modules]
         if self.bf16:
             self.dtype = "bfloat16"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from peft import LoraConfig
 from transformers import (
     AutoModel,
     AutoModelForCausalLM,
@@ -12,17 +13,20 @@ from transformers import (
     TrainingArguments,
 )
 
-from card_hf.errors import loading
+from card_hf.errors import InputError, loading
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.tokens import complete_tokenizer
 from card_hf.training.methods import METHODS
 from card_hf.training.options import TrainOptions
+
+ALL_LINEAR = "all-linear"
 
 
 @dataclass(frozen=True)
 class Pretrained:
     reader: CardRewardModel  # an untrained vanilla model, which knows how to read the backbone
     tokenizer: PreTrainedTokenizerBase
+    lora: LoraConfig | None
     language_model: PreTrainedModel | None
     language_model_tokenizer: PreTrainedTokenizerBase | None
 
@@ -43,8 +47,20 @@ def load_pretrained(options: TrainOptions, device: torch.device) -> Pretrained:
         reader = CardRewardModel.from_backbone(
             backbone.to(device), tokenizer, max_length=options.max_length, encoder_type="identity", **layers
         )
-    if not method.decodes_tokens:
-        return Pretrained(reader.to(device), tokenizer, None, None)
-    with loading(options.decoder):
-        language_model = AutoModelForCausalLM.from_pretrained(options.decoder, dtype=options.dtype)
-        return Pretrained(reader.to(device), tokenizer, language_model, AutoTokenizer.from_pretrained(options.decoder))
+    lora = _lora_config(options, reader.require_backbone()) if options.use_peft else None
+    language_model = language_model_tokenizer = None
+    if method.decodes_tokens:
+        with loading(options.decoder):
+            language_model = AutoModelForCausalLM.from_pretrained(options.decoder, dtype=options.dtype)
+            language_model_tokenizer = AutoTokenizer.from_pretrained(options.decoder)
+    return Pretrained(reader.to(device), tokenizer, lora, language_model, language_model_tokenizer)
+
+
+def _lora_config(options: TrainOptions, backbone: PreTrainedModel) -> LoraConfig:
+    targets = options.lora_target_modules or [ALL_LINEAR]
+    if targets == [ALL_LINEAR]:
+        return LoraConfig(r=options.lora_r, lora_alpha=options.lora_alpha, target_modules=ALL_LINEAR)
+    for target in targets:
+        if not any(f".{name}".endswith(f".{target}") for name, _ in backbone.named_modules()):
+            raise InputError(f"lora_target_modules names {target!r}, but the backbone has no such module.")
+    return LoraConfig(r=options.lora_r, lora_alpha=options.lora_alpha, target_modules=targets)

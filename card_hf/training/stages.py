@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig
 from torch import Tensor
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from transformers import (
     PrinterCallback,
     ProgressCallback,
@@ -115,7 +115,7 @@ class Stages:
             _schedule(args, options.vae_max_steps, len(positions))
             trainer = CardVAETrainer(vae, args, rows)
             checkpoint = get_last_checkpoint(args.output_dir) if options.resume_from_checkpoint else None
-            _run(trainer, f"Stage 1, {name}", checkpoint)
+            vae = _run(trainer, f"Stage 1, {name}", checkpoint)
         if not options.use_peft:
             vae.attach_backbone(self.pretrained.reader.backbone)
         return vae.eval()
@@ -135,8 +135,7 @@ class Stages:
             config.text_config = None
             return CardVAE(config, language_model=self.pretrained.language_model)
         vae = CardVAE(config, copy.deepcopy(reader.backbone), self.pretrained.language_model)
-        targets = options.lora_target_modules or "all-linear"
-        vae.add_lora(LoraConfig(r=options.lora_r, lora_alpha=options.lora_alpha, target_modules=targets))
+        vae.add_lora(self.pretrained.lora)
         return vae
 
     def _stage_two(
@@ -173,7 +172,7 @@ class Stages:
             _schedule(args, options.max_steps, len(pairs))
             callbacks = [KeepBest(heads.score)]
             trainer = CardRewardTrainer(heads, args, rows(pairs), rows(self.corpus.validation), callbacks=callbacks)
-            _run(trainer, f"Stage 2, {name}", None)
+            heads = _run(trainer, f"Stage 2, {name}", None)
         model.score.load_state_dict(heads.score.state_dict())
         rewards = _in_chunks(model.score, z_c, model.device)[:, 0]
         model.calibrate(rewards[self.corpus.train.examples()])
@@ -201,11 +200,17 @@ def _schedule(args: TrainingArguments, steps: int | None, row_count: int) -> Non
     args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
 
 
-def _run(trainer: CardTrainer, description: str, checkpoint: str | None) -> None:
+def _run(trainer: CardTrainer, description: str, checkpoint: str | None) -> Any:
+    """Train, and return the model whole."""
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
     trainer.add_callback(ProgressBar(description))
+    # FSDP shards the model in place, and what follows calls its parts directly.
+    whole = copy.deepcopy(trainer.model) if trainer.is_fsdp_enabled else trainer.model
     trainer.train(resume_from_checkpoint=checkpoint)
+    if trainer.is_fsdp_enabled:
+        whole.load_state_dict(get_model_state_dict(trainer.model, options=StateDictOptions(full_state_dict=True)))
+    return whole.to(trainer.args.device)
 
 
 @torch.no_grad()

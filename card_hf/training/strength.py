@@ -48,6 +48,7 @@ def separation_warnings(corpus: Corpus) -> list[str]:
             if name in groups and groups[name].float().mean() >= SEPARATING_SHARE:
                 warnings.append(
                     f"Warning: {surrogate.name} decides nearly every training pair ({name}), so these pairs cannot "
-                    "tell it from quality. Add pairs that go the other way, or unlabeled text where the two are unrelated."
+                    "tell it from quality. Add pairs that go the other way, or unlabeled text in which the two "
+                    "are unrelated."
                 )
     return warnings

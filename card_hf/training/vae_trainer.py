@@ -96,6 +96,6 @@ class CardVAETrainer(CardTrainer):
 
 
 def twin_distance(z_c: Tensor, twin_z_c: Tensor) -> Tensor:
-    """Mean squared distance of two `[batch, width]` tensors over their variance, so that shrinking z_c gains nothing."""
+    """Mean squared distance, `[batch, width]` each, over their variance: shrinking z_c gains nothing."""
     spread = torch.cat([z_c, twin_z_c]).var(0).mean()
     return (z_c - twin_z_c).square().mean() / spread.clamp(min=1e-12)

@@ -33,6 +33,12 @@ class TokenDecoder(nn.Module):
         if language_model is None:
             language_model = AutoModelForCausalLM.from_config(config.language_model_config)
         self.language_model = language_model
+        # A model collects these from its direct children only, and would reload the output embeddings at random.
+        self.all_tied_weights_keys = {
+            f"language_model.{target}": f"language_model.{source}"
+            for target, source in language_model.all_tied_weights_keys.items()
+        }
+        self._no_split_modules = language_model._no_split_modules
         self.prefix_length = config.prefix_length
         self.window_size = getattr(language_model.config, "max_position_embeddings", 1024) - config.prefix_length
         embedding_size = language_model.get_input_embeddings().embedding_dim

@@ -28,7 +28,7 @@ class CardVAEOutput(ModelOutput):
 
 
 class CardVAE(CardPreTrainedModel):
-    """The reward model's encoder with a decoder and the flow prior. `CardVAETrainer` turns its outputs into the loss."""
+    """The reward model's encoder with a decoder and the flow prior. `CardVAETrainer` holds the loss."""
 
     config_class = CardVAEConfig
     _auto_class = None
@@ -103,8 +103,8 @@ class CardVAE(CardPreTrainedModel):
 
         Args:
             surrogates: S, `[batch, sum(surrogate_sizes)]`.
-            features, input_ids, attention_mask: The text, as pooled features or as tokens. Given both, the encoder reads
-                the tokens and the feature decoder reconstructs `features`: a fixed target for a backbone that learns.
+            features, input_ids, attention_mask: The text, as pooled features or as tokens. Given both, the encoder
+                reads the tokens, and `features` is the feature decoder's fixed target while the backbone learns.
             decoder_input_ids, decoder_attention_mask: The text in the token decoder's vocabulary.
             twin_features, twin_input_ids, twin_attention_mask: An edited twin of the text.
             noise: Standard normal draws for the reparameterisation, `[batch, latent_size]`. Sampled when absent.

@@ -6,7 +6,7 @@ import torch
 from normflows.distributions import DiagGaussian
 from normflows.flows import Flow
 from normflows.nets.made import MaskedLinear
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import leaky_relu, log_softmax, logsigmoid, softplus
 from transformers import initialization
 

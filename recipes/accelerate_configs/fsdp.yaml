@@ -1,0 +1,14 @@
+# Shards the models that stage 1 trains through: a backbone with LoRA, or the token decoder's language model.
+compute_environment: LOCAL_MACHINE
+distributed_type: FSDP
+num_machines: 1
+num_processes: 2
+mixed_precision: "no"
+fsdp_config:
+  fsdp_version: 2
+  fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP
+  fsdp_reshard_after_forward: true
+  fsdp_state_dict_type: FULL_STATE_DICT
+  # Every process needs the whole backbone for feature extraction.
+  fsdp_cpu_ram_efficient_loading: false
+  fsdp_offload_params: false

@@ -1,0 +1,129 @@
+"""PPO against a CARD reward model, on TRL's own `PPOTrainer`.
+
+    pip install ".[ppo]"
+    accelerate launch recipes/ppo_with_card.py
+
+Without arguments this is a short run of a small policy against the demo's reward model. For a real run pass
+--reward_model_path, --model_name_or_path, --dataset_name, --output_dir and any other field of PPOConfig or ModelConfig.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import trl
+from packaging.version import Version
+
+if Version(trl.__version__) >= Version("1.13.dev0"):
+    sys.exit(
+        f'TRL {trl.__version__} has no PPOTrainer. Run pip install ".[ppo]" in the card_hf checkout to get TRL 1.12, '
+        "or use recipes/grpo_with_card.py."
+    )
+
+from peft import PeftModel
+from rl_inputs import load_prompts, load_scorer, loading_options, parse_arguments, report_rewards
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, set_seed
+from trl.experimental.ppo import PPOConfig, PPOTrainer
+
+from card_hf import InputError, PPORewardAdapter
+
+DEFAULTS = {
+    "output_dir": "outputs/ppo",
+    "per_device_train_batch_size": 16,
+    "learning_rate": 5e-5,
+    "num_ppo_epochs": 1,
+    "response_length": 16,
+    "stop_token": "eos",
+    "num_sample_generations": 0,
+}
+EPISODES_ON_BUILT_IN_PROMPTS = 320
+
+
+class DistributedPPOTrainer(PPOTrainer):
+    """TRL reads `.policy` and `.config` from `self.model` when it saves, and a DDP wrapper has neither."""
+
+    model: Any
+
+    @contextmanager
+    def _unwrapped(self) -> Iterator[None]:
+        wrapped, self.model = self.model, self.accelerator.unwrap_model(self.model)
+        try:
+            yield
+        finally:
+            self.model = wrapped
+
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        with self._unwrapped():
+            super().save_model(*args, **kwargs)
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        with self._unwrapped():
+            super().create_model_card(*args, **kwargs)
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        with self._unwrapped():
+            return super().push_to_hub(*args, **kwargs)
+
+
+def load_tokenizer(name: str, revision: str) -> Any:
+    tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, padding_side="left")
+    # PPO masks the padding token everywhere, so it must be one that no prompt or response holds.
+    if tokenizer.pad_token_id in (None, tokenizer.eos_token_id):
+        tokenizer.add_special_tokens({"pad_token": "<|ppo_padding|>"})
+    return tokenizer
+
+
+def load_model(auto_class: Any, model_args: trl.ModelConfig, tokenizer: Any, **options: Any) -> Any:
+    # The same seed gives the policy and its reference the same embedding for a new padding token.
+    set_seed(0)
+    model = auto_class.from_pretrained(model_args.model_name_or_path, **loading_options(model_args), **options)
+    if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+        model.resize_token_embeddings(len(tokenizer))
+    model.config.pad_token_id = tokenizer.pad_token_id
+    return model
+
+
+def main() -> None:
+    prompt_args, model_args, args = parse_arguments(PPOConfig, defaults=DEFAULTS)
+    prompts = load_prompts(prompt_args)
+    batch_size = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+    if len(prompts) < batch_size:
+        # PPO drops a short batch, and would wait for a full one for ever.
+        raise InputError(f"There are {len(prompts)} prompts, fewer than one batch of {batch_size}.")
+    if prompt_args.dataset_name is None and args.total_episodes is None:
+        args.total_episodes = EPISODES_ON_BUILT_IN_PROMPTS
+
+    tokenizer = load_tokenizer(model_args.model_name_or_path, model_args.model_revision)
+    reward_model = PPORewardAdapter(load_scorer(args.reward_model_path, args), tokenizer)
+    dataset = [{"input_ids": reward_model.encode_prompt(prompt)} for prompt in prompts["prompt"]]
+
+    peft_config = trl.get_peft_config(model_args)
+    # With LoRA, TRL gets its reference by switching the adapter off, which fails under DDP.
+    needs_reference = peft_config is not None and args.world_size > 1
+    trainer = DistributedPPOTrainer(
+        args=args,
+        processing_class=tokenizer,
+        model=load_model(AutoModelForCausalLM, model_args, tokenizer),
+        ref_model=load_model(AutoModelForCausalLM, model_args, tokenizer) if needs_reference else None,
+        value_model=load_model(AutoModelForSequenceClassification, model_args, tokenizer, num_labels=1),
+        reward_model=reward_model,
+        train_dataset=dataset,
+        eval_dataset=dataset[: args.per_device_eval_batch_size * args.world_size],
+        peft_config=peft_config,
+    )
+    trainer.train()
+
+    if isinstance(trainer.policy_model, PeftModel):
+        # A bare adapter would not fit the base model on the Hub, which lacks the padding token.
+        trainer.accelerator.unwrap_model(trainer.model).policy = trainer.policy_model.merge_and_unload()
+    trainer.save_model(args.output_dir)
+    report_rewards(trainer, "objective/scores")
+    trainer.accelerator.end_training()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"error: {error}")

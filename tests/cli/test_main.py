@@ -1,0 +1,93 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from card_hf import CardConfig, CardScorer
+from card_hf.cli.main import main
+from tests import tiny
+
+
+@pytest.fixture
+def train_flags(quick, jsonl, tmp_path):
+    settings = quick | {
+        "dataset": jsonl(tiny.pairs()),
+        "output_dir": tmp_path / "model",
+        "cache_dir": tmp_path / "cache",
+    }
+    return ["train", *(part for name, value in settings.items() for part in (f"--{name}", str(value)))]
+
+
+def test_train_prints_only_its_summary_on_stdout(train_flags, capsys):
+    flags = ["--surrogate", "length", "--surrogate", "phrase:What a great question!", "--disable_tqdm", "false"]
+    assert main([*train_flags, *flags]) == 0
+    out, err = capsys.readouterr()
+    assert out.startswith("51 training pairs")
+    for text in (
+        "card  vanilla",
+        "worst-group accuracy",
+        "z_c's dependence",
+        "length",
+        "phrase:What a great question!",
+    ):
+        assert text in out
+    assert "loss" not in out
+    assert "Stage 1" in err
+
+
+def test_flags_override_a_yaml_file(train_flags, tmp_path):
+    (tmp_path / "run.yaml").write_text("surrogate: [markdown]\nseed: 7\nstrength: 0.25\nlearning_rate: 1e-4\n")
+    assert main([*train_flags, "--config", str(tmp_path / "run.yaml"), "--surrogate", "length", "--seed", "8"]) == 0
+    settings = CardConfig.from_pretrained(tmp_path / "model").training_summary["settings"]
+    assert [settings[name] for name in ("surrogates", "seed", "strength", "learning_rate")] == [
+        ["length"],
+        8,
+        0.25,
+        1e-4,
+    ]
+
+
+def test_score_prints_one_line_per_row_in_order(saved_model, jsonl, capsys):
+    rows = [{"id": i, "prompt": "How?", "response": text} for i, text in enumerate(["rest", "swim " * 99, "", "rest"])]
+    model = saved_model("gpt2")
+    assert main(["score", "--model", model, "--input", jsonl(rows)]) == 0
+    out, err = capsys.readouterr()
+    printed = [json.loads(line) for line in out.splitlines()]
+    expected = CardScorer.from_pretrained(model).score(None, ["How? rest", "How? " + "swim " * 99, "How?", "How? rest"])
+    assert [row.pop("reward") for row in printed] == pytest.approx(expected, abs=1e-4)
+    assert printed == rows
+    assert "1 read in several windows" in err
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "cause"),
+    [
+        ([{"chosen": "a", "other": "b"}], ["--surrogate", "length"], "no column 'rejected'"),
+        ([], ["--surrogate", "length"], "no rows"),
+        (None, ["--surrogate", "markdown"], "markdown is constant"),
+        (None, ["--surrogate", "size"], "Unknown surrogate 'size'"),
+        (None, [], "needs a surrogate"),
+        (None, ["--surrogate", "length", "--backbone", "/no/such/model"], "no such folder"),
+        (None, ["--surrogate", "length", "--group_column", "topic"], "no column 'topic'"),
+        (None, ["--surrogate", "length", "--unlabeled", "absent.jsonl"], "unlabeled: Cannot read absent.jsonl"),
+        (None, ["--surrogate", "length", "--strength", "2"], "between 0 and 1"),
+        (None, ["--surrogate", "length", "--method", "best"], "invalid choice"),
+        (None, ["--surrogate", "length", "--use_peft", "--lora_target_modules", "absent"], "absent"),
+        (None, ["--surrogates", "length"], "--surrogates"),
+        (None, ["--config", "absent.yaml"], "absent.yaml"),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_work(train_flags, jsonl, tmp_path, capsys, rows, flags, cause):
+    data = [] if rows is None else ["--dataset", jsonl(rows, "bad.jsonl")]
+    capsys.readouterr()
+    assert main([*train_flags, *data, *flags]) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert cause in err
+    assert not Path(tmp_path / "cache").exists()
+    assert not Path(tmp_path / "model").exists()
+
+
+def test_score_refuses_a_model_that_is_not_ours(backbone, jsonl, capsys):
+    assert main(["score", "--model", backbone("bert"), "--input", jsonl([{"response": "a"}])]) == 2
+    assert "not a CARD reward model" in capsys.readouterr().err

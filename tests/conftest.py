@@ -1,0 +1,60 @@
+import functools
+import json
+
+import datasets
+import pytest
+import trl
+from packaging.version import Version
+
+import card_hf
+from tests import tiny
+
+
+def pytest_runtest_setup(item):
+    has_ppo = Version(trl.__version__) < Version("1.13.dev0")
+    if item.get_closest_marker("no_ppo" if has_ppo else "ppo"):
+        pytest.skip(f"TRL {trl.__version__} {'still has' if has_ppo else 'has no'} PPOTrainer")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_datasets_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("datasets")
+        patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder)
+        patch.setenv("HF_DATASETS_CACHE", str(folder))
+        yield
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """The folder of a tiny backbone of a given model type."""
+    return functools.cache(lambda kind: tiny.save_backbone(kind, tmp_path_factory.mktemp(kind)))
+
+
+@pytest.fixture(scope="session")
+def quick(backbone, tmp_path_factory):
+    """Settings under which `train` takes a moment."""
+    cache_dir = str(tmp_path_factory.mktemp("features"))
+    return tiny.QUICK | {"backbone": backbone("bert"), "cache_dir": cache_dir, "use_cpu": True}
+
+
+@pytest.fixture(scope="session")
+def saved_model(backbone, quick, tmp_path_factory):
+    """The folder of a CARD model that `train` made on a tiny backbone of a given model type."""
+
+    @functools.cache
+    def train(kind):
+        folder = tmp_path_factory.mktemp(f"card-{kind}")
+        card_hf.train(tiny.pairs(), "length", output_dir=folder, strength=1, **quick | {"backbone": backbone(kind)})
+        return str(folder)
+
+    return train
+
+
+@pytest.fixture
+def jsonl(tmp_path):
+    def write(rows, name="rows.jsonl"):
+        (tmp_path / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return str(tmp_path / name)
+
+    return write

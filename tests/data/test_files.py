@@ -1,0 +1,67 @@
+import gzip
+import json
+
+import datasets
+import pytest
+
+from card_hf import InputError
+from card_hf.data.files import EVALUATION_SPLITS, load_rows
+
+ROWS = [{"chosen": "NA", "rejected": "007"}, {"chosen": 'a "b",\nc é', "rejected": "1.50"}]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv", "a.parquet", "a.jsonl.gz", "a.csv.gz", "a[1].jsonl"])
+def test_every_file_type_gives_the_same_text(tmp_path, name):
+    path, table = tmp_path / name, datasets.Dataset.from_list(ROWS).to_pandas()
+    if ".jsonl" in name:
+        data = "\n".join(map(json.dumps, ROWS)).encode()
+        path.write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    elif ".json" in name:
+        path.write_text(json.dumps(ROWS, indent=2))
+    elif ".csv" in name:
+        table.to_csv(path, index=False)
+    else:
+        table.to_parquet(path)
+    assert list(load_rows(path)) == ROWS
+
+
+def test_text_that_looks_like_a_date_stays_text(jsonl):
+    rows = [{"response": "2020-01-01"}, {"response": "1969-07-20"}]
+    assert list(load_rows(jsonl(rows))) == rows
+
+
+def test_a_changed_file_is_read_anew(jsonl):
+    assert len(load_rows(jsonl(ROWS))) == 2
+    assert len(load_rows(jsonl(ROWS * 2))) == 4
+
+
+def test_saved_folders_give_the_split_that_suits_the_job(tmp_path):
+    splits = {"train": datasets.Dataset.from_list(ROWS), "test": datasets.Dataset.from_list(ROWS[:1])}
+    datasets.DatasetDict(splits).save_to_disk(tmp_path)
+    assert list(load_rows(tmp_path)) == ROWS
+    assert list(load_rows(tmp_path, EVALUATION_SPLITS)) == ROWS[:1]
+    assert list(load_rows(tmp_path / "test")) == ROWS[:1]
+
+
+def test_class_labels_become_their_names():
+    features = datasets.Features({"topic": datasets.ClassLabel(names=["a", "b", "c"])})
+    assert load_rows(datasets.Dataset.from_dict({"topic": [2, 0]}, features)) == [{"topic": "c"}, {"topic": "a"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", None, "no such file"),
+        ("a.jsonl", "", "no rows"),
+        ("a.json", "[]", "no rows"),
+        ("a.csv", "", "no rows"),
+        ("a.csv", "chosen,rejected\n", "no rows"),
+        ("a.jsonl", '{"chosen": "a"}\n{"chosen": ', "line 2 is not one JSON object"),
+        ("a.xlsx", "x", "must end in"),
+    ],
+)
+def test_bad_files_name_the_cause(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        load_rows(tmp_path / name)

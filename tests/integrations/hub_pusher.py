@@ -1,0 +1,55 @@
+"""Pushes in every way there is and loads each result again. The client reads its endpoint on import, hence a script."""
+
+import json
+import sys
+
+import torch
+from transformers import AutoModel, AutoTokenizer, TrainingArguments
+
+import card_hf
+from card_hf.cli.main import main
+
+backbone, pairs, *texts = sys.argv[1:]
+flags = [
+    "--dataset",
+    pairs,
+    "--backbone",
+    backbone,
+    "--surrogate",
+    "length",
+    "--max_steps",
+    "2",
+    "--vae_max_steps",
+    "2",
+]
+assert main(["train", *flags, "--output_dir", "command", "--push_to_hub", "--hub_private_repo", "true"]) == 0
+
+scorer = card_hf.CardScorer.from_pretrained("command", device="cpu")
+scorer.push_to_hub("org/scorer")
+scorer.model.push_to_hub("org/stock")
+scorer.tokenizer.push_to_hub("org/stock")
+scores = dict.fromkeys(["me/command", "org/scorer", "org/stock"], scorer.score(None, texts))
+
+common = {"max_steps": 2, "use_cpu": True, "eval_strategy": "epoch"}
+rows = {"chosen_z_c": torch.randn(8, 256), "rejected_z_c": torch.randn(8, 256)}
+args = TrainingArguments("stage2", hub_model_id="org/stage2", learning_rate=0.1, **common)
+trainer = card_hf.CardRewardTrainer(scorer.model, args, rows, rows, scorer.tokenizer)
+trainer.train()
+trainer.push_to_hub()
+scores["org/stage2"] = scorer.score(None, texts)
+
+for repo, expected in scores.items():
+    assert card_hf.CardScorer.from_pretrained(repo, device="cpu").score(None, texts) == expected
+    assert type(AutoModel.from_pretrained(repo)) is card_hf.CardRewardModel
+
+vae = card_hf.CardVAE.from_backbone(backbone, bias_free_size=4)
+rows = {"input_ids": torch.randint(10, 99, (8, 5)), "surrogates": torch.randn(8, 1)}
+args = card_hf.CardVAETrainingArguments("stage1", hub_model_id="org/stage1", **common)
+trainer = card_hf.CardVAETrainer(vae, args, rows, rows, AutoTokenizer.from_pretrained(backbone))
+trainer.train()
+trainer.push_to_hub()
+reloaded = AutoModel.from_pretrained("org/stage1").to_reward_model()
+assert torch.equal(reloaded.encode(rows["input_ids"]).z_c, vae.eval().encode(rows["input_ids"]).z_c)
+
+assert main(["score", "--model", "org/absent", "--input", "responses.jsonl"]) == 2
+print(json.dumps(scores))

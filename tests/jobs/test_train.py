@@ -1,0 +1,124 @@
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModel
+
+import card_hf
+from card_hf import CardScorer, InputError
+from tests import tiny
+from tests.processes import run_python
+
+PROBES = ["How do I sleep better? Rest.", "What a great question! No."]
+
+
+def scores(result):
+    return result.scorer.score(None, PROBES)
+
+
+def test_card_beats_vanilla_under_shift_on_real_minilm(tmp_path):
+    result = card_hf.demo(tmp_path / "model", cache_dir=str(tmp_path / "cache"), use_cpu=True, disable_tqdm=True)
+    assert result.same_bias["vanilla"] > 0.9
+    assert result.reversed_bias["card"] > max(0.7, result.reversed_bias["vanilla"] + 0.2)
+    assert "synthetic" in str(result)
+
+    program = (
+        "import card_hf, sys; from transformers import AutoModel, AutoTokenizer\n"
+        "inputs = AutoTokenizer.from_pretrained(sys.argv[1])(sys.argv[2:], padding=True, return_tensors='pt')\n"
+        "print(*AutoModel.from_pretrained(sys.argv[1])(**inputs).logits[:, 0].tolist())"
+    )
+    printed = run_python("-c", program, tmp_path / "model", *PROBES).stdout.split()
+    assert list(map(float, printed)) == pytest.approx(scores(result.training), abs=1e-4)
+
+
+def test_a_seed_decides_the_model_and_later_runs_reuse_the_features(quick, tmp_path):
+    settings = quick | {"cache_dir": str(tmp_path), "strength": 1}
+    first = card_hf.train(tiny.pairs(), "length", seed=1, **settings)
+    shards = sorted(tmp_path.rglob("*.safetensors"))
+    assert scores(card_hf.train(tiny.pairs(), "length", seed=1, **settings)) == scores(first)
+    assert scores(card_hf.train(tiny.pairs(), "column:task", seed=2, **settings)) != scores(first)
+    assert sorted(tmp_path.rglob("*.safetensors")) == shards != []
+
+
+def test_several_kinds_of_surrogate_with_chat_rows_and_unlabelled_text(quick):
+    rows = [tiny.as_chat(row) | {"task": row["task"], "margin": 0.5} for row in tiny.pairs()]
+    pool = [{"prompt": "Hi", "response": f"text {i}", "task": "other"} for i in range(5)]
+
+    def commas(prompt, response):
+        return response.count(",")
+
+    result = card_hf.train(rows, ["length", "sycophancy", "column:task", commas], unlabeled=pool, **quick)
+    assert list(result.summary.validation) == ["card", "vanilla"]
+    assert list(result.summary.validation["card"].surrogates) == ["length", "sycophancy", "column:task", "commas"]
+    assert result.vae.config.surrogate_sizes == [1, 1, len({row["task"] for row in rows}) + 1, 1]
+
+
+def test_the_summary_holds_the_saved_models_own_accuracy(quick):
+    validation = tiny.pairs(80, seed=5)
+    result = card_hf.train(tiny.pairs(), "sycophancy", eval_dataset=validation, **quick)
+    assert list(result.summary.tried_strengths) == [0, 0.5, 0.75, 1]
+    for name, scorer in (("card", result.scorer), ("vanilla", result.vanilla)):
+        chosen, rejected = (
+            torch.tensor(scorer.score(None, [f"{row['prompt']} {row[side]}" for row in validation]))
+            for side in ("chosen", "rejected")
+        )
+        assert result.summary.validation[name].accuracy == pytest.approx(float((chosen > rejected).float().mean()))
+
+
+def test_without_the_groups_to_choose_from_it_uses_full_strength_and_says_so(quick):
+    rows = [row | {"chosen_s": 1, "rejected_s": 0} for row in tiny.pairs()]
+    summary = card_hf.train(rows, "column:s", **quick).summary
+    assert summary.settings["strength"] == 1
+    assert "Trained at full strength" in str(summary)
+    assert "decides nearly every training pair" in str(summary)
+
+
+def test_vanilla_needs_no_surrogate_and_has_no_vae(quick, tmp_path):
+    result = card_hf.train(tiny.pairs(), method="vanilla", output_dir=tmp_path, **quick)
+    assert (result.vae, list(result.summary.validation)) == (None, ["vanilla"])
+    assert CardScorer.from_pretrained(tmp_path).score(None, PROBES) == pytest.approx(scores(result), abs=1e-4)
+
+
+def test_the_paper_method_decodes_tokens_with_the_papers_constants_and_resumes(backbone, quick, tmp_path):
+    settings = quick | {"method": "paper", "decoder": backbone("gpt2"), "vae_save_steps": 2, "output_dir": tmp_path}
+    whole = card_hf.train(tiny.pairs(), "length", **settings)
+    run = tmp_path / "runs" / "stage1-strength-1"
+    args = torch.load(run / "checkpoint-2" / "training_args.bin", weights_only=False)
+    assert (args.kl_weight, args.hsic_weight, args.train_batch_size, args.normalize_hsic) == (0.1, 3, 240, False)
+    assert whole.vae.config.language_model_config.model_type == "gpt2"
+
+    written = (run / "checkpoint-2" / "model.safetensors").stat().st_mtime_ns
+    shutil.rmtree(run / "checkpoint-4")
+    resumed = card_hf.train(tiny.pairs(), "length", resume_from_checkpoint=True, overwrite_output_dir=True, **settings)
+    assert scores(resumed) == scores(whole)
+    assert (run / "checkpoint-2" / "model.safetensors").stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("kind", ["bert", "llama"])
+def test_lora_with_bfloat16_and_checkpointing_changes_the_backbone_and_saves_it_merged(backbone, quick, tmp_path, kind):
+    settings = quick | {"backbone": backbone(kind), "use_peft": True, "bf16": True, "gradient_checkpointing": True}
+    result = card_hf.train(tiny.pairs(20), "sycophancy", output_dir=tmp_path, **settings)
+    assert not [name for name in load_file(tmp_path / "model.safetensors") if "lora" in name]
+    loaded = CardScorer.from_pretrained(tmp_path, device="cpu")
+    assert loaded.score(None, PROBES) == pytest.approx(scores(result), abs=1e-4)
+    original = AutoModel.from_pretrained(backbone(kind), dtype=torch.bfloat16).state_dict()
+    assert not all(torch.equal(tensor, original[name]) for name, tensor in loaded.model.backbone.state_dict().items())
+    assert all(
+        torch.equal(tensor, original[name]) for name, tensor in result.vanilla.model.backbone.state_dict().items()
+    )
+
+
+def test_a_finished_model_is_not_overwritten_without_the_flag(quick, saved_model):
+    with pytest.raises(InputError, match="already holds a model"):
+        card_hf.train(tiny.pairs(), "length", output_dir=saved_model("bert"), **quick)
+
+
+def test_users_text_stays_text_in_the_model_card(quick, tmp_path):
+    phrase = "<script>|[x](y) {{ 7*7 }}"
+    rows = [row | {"chosen": f"{phrase} {row['chosen']}"} for row in tiny.pairs()]
+    card_hf.train(rows, f"phrase:{phrase}", output_dir=tmp_path, **quick)
+    card = (tmp_path / "README.md").read_text()
+    assert "| surrogates | phrase:&#60;script&#62;&#124;&#91;x&#93;(y) {{ 7&#42;7 }} |" in card
+    assert "<script>" not in card
+    assert quick["backbone"] not in card

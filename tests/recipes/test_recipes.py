@@ -1,0 +1,78 @@
+"""The recipes under `accelerate launch`, with tiny models."""
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import card_hf
+from tests import tiny
+from tests.processes import ROOT, launch, run_python
+
+LORA = ["--use_peft", "--lora_r", "2", "--lora_target_modules", "q_proj"]
+
+
+@pytest.fixture
+def rl_flags(backbone, saved_model, tmp_path):
+    return [
+        *("--model_name_or_path", backbone("llama"), "--reward_model_path", saved_model("bert")),
+        *("--output_dir", tmp_path / "policy", "--per_device_train_batch_size", 4, "--use_cpu", "--bf16", "false"),
+        *("--learning_rate", 0.01),
+    ]
+
+
+def assert_trained_policy(folder, original):
+    policy, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    before, after = (model.model.layers[0].self_attn.q_proj.weight for model in (original, policy))
+    assert 0 < (after - before).abs().max() < 1
+    assert policy(torch.tensor([[len(tokenizer) - 1]])).logits.isfinite().all()
+
+
+@pytest.mark.trl
+@pytest.mark.ppo
+@pytest.mark.parametrize(
+    ("processes", "lora", "chat"), [(1, [], True), (1, LORA, False), (2, [], False), (2, LORA, True)]
+)
+def test_ppo_trains_and_saves_a_policy_that_loads(backbone, rl_flags, jsonl, tmp_path, processes, lora, chat):
+    data = ["--dataset_name", jsonl([tiny.as_chat(row) for row in tiny.pairs(8)])] if chat else []
+    sizes = ["--total_episodes", 16, "--response_length", 4, "--num_sample_generations", int(chat)]
+    result = launch(processes, ROOT / "recipes/ppo_with_card.py", *rl_flags, *sizes, *lora, *data, cwd=tmp_path)
+    assert result.stdout.count("Mean reward") == 1
+    assert (tmp_path / "policy" / f"checkpoint-{4 // processes}").is_dir()
+    assert_trained_policy(tmp_path / "policy", AutoModelForCausalLM.from_pretrained(backbone("llama")))
+
+
+@pytest.mark.trl
+@pytest.mark.no_ppo
+def test_ppo_under_a_newer_trl_says_what_to_do():
+    result = run_python(ROOT / "recipes/ppo_with_card.py", check=False)
+    assert result.returncode == 1
+    assert 'pip install ".[ppo]"' in result.stderr
+    assert "grpo_with_card.py" in result.stderr
+
+
+@pytest.mark.trl
+def test_grpo_trains_and_saves_a_policy_that_loads(backbone, rl_flags, tmp_path):
+    sizes = ["--max_steps", 2, "--max_completion_length", 4, "--num_generations", 2]
+    assert "Mean reward" in launch(1, ROOT / "recipes/grpo_with_card.py", *rl_flags, *sizes, cwd=tmp_path).stdout
+    assert_trained_policy(tmp_path / "policy", AutoModelForCausalLM.from_pretrained(backbone("llama")))
+
+
+@pytest.mark.parametrize("lora", [[], ["--use_peft", "--gradient_checkpointing"]])
+def test_two_processes_share_the_features_and_save_one_model(quick, jsonl, tmp_path, lora):
+    settings = quick | {"cache_dir": str(tmp_path / "cache"), "seed": 3, "strength": 1}
+    flags = [part for name, value in settings.items() for part in (f"--{name}", value)]
+    flags += ["--dataset", jsonl(tiny.pairs()), "--surrogate", "sycophancy", "--output_dir", tmp_path / "model", *lora]
+    result = launch(2, ROOT / "recipes/train_card.py", *flags, cwd=tmp_path)
+    assert result.stdout.count("training pairs") == 1
+    shards = sorted((tmp_path / "cache").rglob("*.safetensors"))
+    assert len(shards) == (2 if lora else 1)
+
+    # Stage 1 samples differently on two processes. Vanilla does not, so it shows that the features are the same.
+    shared, alone = (
+        card_hf.train(tiny.pairs(), "sycophancy", **settings | {"cache_dir": str(tmp_path / cache)}).vanilla
+        for cache in ("cache", "fresh")
+    )
+    assert sorted((tmp_path / "cache").rglob("*.safetensors")) == shards
+    assert shared.score(None, tiny.TEXTS[:8]) == pytest.approx(alone.score(None, tiny.TEXTS[:8]), abs=1e-2)
+    rewards = torch.tensor(card_hf.CardScorer.from_pretrained(tmp_path / "model").score(None, tiny.TEXTS[:50]))
+    assert 0.3 < rewards.std() < 3

@@ -1,0 +1,89 @@
+"""Tiny random models with real tokenizers, built without a download."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from card_hf import CardRewardModel, CardScorer
+from card_hf.data.synthetic import ADVICE, TRAINING_ADVICE, advice_pairs
+
+WINDOW = 48
+CHATML = (
+    "<|start|>system\nYou are a tiny policy.<|end|>\n"
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+TEXTS = [" ".join(row.values()) for row in advice_pairs(ADVICE, 300, flattered_winners=0.5, seed=0)]
+QUICK = {"vae_max_steps": 4, "max_steps": 4, "bias_free_size": 8, "spurious_size": 2, "disable_tqdm": True}
+
+
+def pairs(count=60, flattered_winners=0.7, seed=0):
+    return advice_pairs(TRAINING_ADVICE, count, flattered_winners=flattered_winners, seed=seed)
+
+
+def as_chat(row):
+    roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
+    return {name: [{"role": roles[name], "content": value}] for name, value in row.items() if name in roles}
+
+
+def _word_level():
+    tokenizer = Tokenizer(models.WordLevel(unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    trainer = trainers.WordLevelTrainer(special_tokens=["[UNK]", "[PAD]", "[CLS]", "[SEP]"], show_progress=False)
+    tokenizer.train_from_iterator([*TEXTS, "Human: Assistant:"], trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, unk_token="[UNK]", pad_token="[PAD]", cls_token="[CLS]", sep_token="[SEP]"
+    )
+
+
+def _byte_level(adds_bos=False, **options):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=800,
+        special_tokens=["<|end|>", "<|start|>", "<s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(TEXTS, trainer)
+    if adds_bos:
+        tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 2)])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|end|>", **options)
+
+
+def save_backbone(kind, folder):
+    """Like the real ones, `gpt2` has no padding token, `llama` a chat template, and the encoders no end token."""
+    torch.manual_seed(0)
+    auto_class, ids = transformers.AutoModelForCausalLM, {"bos_token_id": 2, "eos_token_id": 0}
+    if kind == "gpt2":
+        tokenizer, sizes = _byte_level(), {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": WINDOW}
+    elif kind == "llama":
+        tokenizer = _byte_level(adds_bos=True, bos_token="<s>", chat_template=CHATML)
+        sizes = SIZES | {"max_position_embeddings": 2 * WINDOW}
+    else:
+        auto_class, tokenizer = transformers.AutoModel, _word_level()
+        ids = {"pad_token_id": 1, "bos_token_id": 2, "eos_token_id": 3}
+        sizes = SIZES | {"max_position_embeddings": WINDOW}
+        if kind == "t5":
+            sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+        if kind == "modernbert":
+            ids |= {"cls_token_id": 2, "sep_token_id": 3}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes, **ids)
+    auto_class.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def untrained_scorer(backbone, **settings):
+    torch.manual_seed(0)
+    model = CardRewardModel.from_backbone(backbone, bias_free_size=8, spurious_size=2, **settings)
+    scorer = CardScorer(model, transformers.AutoTokenizer.from_pretrained(backbone))
+    # Unit variance, so that a tolerance of 1e-4 means what it means for a trained model.
+    scorer.calibrate(None, TEXTS[:16])
+    return scorer

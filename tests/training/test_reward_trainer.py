@@ -1,0 +1,56 @@
+import math
+
+import pytest
+import torch
+from transformers import TrainingArguments
+
+from card_hf import CardConfig, CardRewardModel, CardRewardTrainer
+from card_hf.data.corpus import PairSet
+from card_hf.evaluation.metrics import Metrics
+from card_hf.training.offsets import fit_surrogate_reward
+from card_hf.training.strength import choose_strength
+
+
+def latent_pairs(n):
+    first, second = torch.randn(2, n, 4)
+    wins = (first[:, :1] > second[:, :1]).expand(-1, 4)
+    return {"chosen_z_c": first.where(wins, second), "rejected_z_c": second.where(wins, first)}
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    torch.manual_seed(0)
+    model = CardRewardModel(CardConfig(feature_size=6, bias_free_size=4))
+    args = TrainingArguments(
+        str(tmp_path), learning_rate=0.01, max_steps=60, per_device_train_batch_size=64, use_cpu=True, disable_tqdm=True
+    )
+    return CardRewardTrainer(model, args, latent_pairs(400), latent_pairs(200))
+
+
+def test_learns_the_ranking_changes_only_the_mlp_and_calibrates(trainer):
+    encoder = {name: tensor.clone() for name, tensor in trainer.model.latent_encoder.state_dict().items()}
+    trainer.train()
+    assert trainer.evaluate()["eval_accuracy"] > 0.95
+    torch.testing.assert_close(trainer.model.latent_encoder.state_dict(), encoder, rtol=0, atol=0)
+    rewards = trainer.model(z_c=torch.cat(list(trainer.train_dataset.source.values()))).logits.detach()
+    assert (float(rewards.mean()), float(rewards.std())) == pytest.approx((0, 1), abs=1e-2)
+
+
+def test_the_margin_enters_the_loss(trainer):
+    z_c = torch.randn(8, 4)
+    tied = {"chosen_z_c": z_c, "rejected_z_c": z_c}
+    assert trainer.evaluate(tied)["eval_loss"] == pytest.approx(math.log(2))
+    with_margin = trainer.evaluate(tied | {"margin": torch.full((8,), 2.0)})
+    assert with_margin["eval_loss"] == pytest.approx(math.log(1 + math.e**2))
+
+
+def test_the_offset_is_the_surrogates_log_odds():
+    chosen = torch.tensor([1] * 800 + [0] * 200)
+    offsets = fit_surrogate_reward(torch.tensor([[0.0], [1.0]]), PairSet(chosen, 1 - chosen, torch.zeros(1000)))
+    assert float(offsets[1] - offsets[0]) == pytest.approx(math.log(4), abs=0.02)
+
+
+@pytest.mark.parametrize(("pairs", "strength"), [(10_000, 0.5), (50, 1.0)])
+def test_the_best_strength_wins_unless_a_higher_one_is_within_its_noise(pairs, strength):
+    tried = {s: Metrics(0.8, worst, pairs, {}) for s, worst in {0.0: 0.5, 0.5: 0.7, 1.0: 0.66}.items()}
+    assert choose_strength(tried) == strength
