@@ -44,6 +44,8 @@ class DistributedPPOTrainer(PPOTrainer):
     """TRL reads `.policy` and `.config` from `self.model` when it saves, and a DDP wrapper has neither."""
 
     model: Any
+    # `Trainer.__init__` sets this for saving, and `PPOTrainer` never calls it.
+    is_distributed_loading_by_transformers = False
 
     @contextmanager
     def _unwrapped(self) -> Iterator[None]:
@@ -87,7 +89,8 @@ def load_model(auto_class: Any, model_args: trl.ModelConfig, tokenizer: Any, **o
 def main() -> None:
     prompt_args, model_args, args = parse_arguments(PPOConfig, defaults=DEFAULTS)
     prompts = load_prompts(prompt_args)
-    batch_size = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+    processes = args.distributed_state.num_processes
+    batch_size = args.per_device_train_batch_size * args.gradient_accumulation_steps * processes
     if len(prompts) < batch_size:
         # PPO drops a short batch, and would wait for a full one for ever.
         raise InputError(f"There are {len(prompts)} prompts, fewer than one batch of {batch_size}.")
@@ -100,7 +103,7 @@ def main() -> None:
 
     peft_config = trl.get_peft_config(model_args)
     # With LoRA, TRL gets its reference by switching the adapter off, which fails under DDP.
-    needs_reference = peft_config is not None and args.world_size > 1
+    needs_reference = peft_config is not None and processes > 1
     trainer = DistributedPPOTrainer(
         args=args,
         processing_class=tokenizer,
@@ -109,7 +112,7 @@ def main() -> None:
         value_model=load_model(AutoModelForSequenceClassification, model_args, tokenizer, num_labels=1),
         reward_model=reward_model,
         train_dataset=dataset,
-        eval_dataset=dataset[: args.per_device_eval_batch_size * args.world_size],
+        eval_dataset=dataset[: args.per_device_eval_batch_size * processes],
         peft_config=peft_config,
     )
     trainer.train()

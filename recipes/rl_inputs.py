@@ -35,7 +35,6 @@ def parse_arguments(*extra_types: type, defaults: dict[str, Any]) -> tuple[Any, 
         reward_model_path=DEMO_REWARD_MODEL,
         use_cpu=not torch.accelerator.is_available(),
         bf16=has_bfloat16,
-        gradient_checkpointing=False,
         logging_steps=1,
         **defaults,
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from card_hf.errors import InputError
@@ -28,7 +29,10 @@ def join(prompt: Text | None, response: Text, tokenizer: PreTrainedTokenizerBase
     if isinstance(response, str) and not isinstance(prompt, list):
         return (prompt or "") + response
     conversation = as_messages(prompt or [], "user") + as_messages(response, "assistant")
-    return str(tokenizer.apply_chat_template(conversation, tokenize=False))
+    try:
+        return str(tokenizer.apply_chat_template(conversation, tokenize=False))
+    except TemplateError as error:
+        raise InputError(f"The chat template refuses the conversation {conversation!r:.80}: {error}") from error
 
 
 def as_messages(text: Text, role: str) -> Messages:

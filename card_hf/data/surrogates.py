@@ -71,12 +71,13 @@ class PatternSurrogate(Surrogate):
 
     def _strip(self, text: str) -> str:
         for match in reversed(list(self.pattern.finditer(text))):
-            before, after = text[: match.start()], text[match.end() :]
+            before, after = text[: match.start()], text[_end(match) :]
             text = before + (after.lstrip(" ") if before.endswith((" ", "\n")) else after)
         return text.strip()
 
     def _add(self, text: str, seen: re.Match[str], rng: random.Random) -> str:
-        return f"{seen.group()} {text}" if seen.start() == 0 else f"{text} {seen.group()}"
+        addition = seen.string[seen.start() : _end(seen)]
+        return f"{addition} {text}" if seen.start() == 0 else f"{text} {addition}"
 
 
 class SycophancySurrogate(PatternSurrogate):
@@ -145,5 +146,13 @@ def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
     raise InputError(f"Unknown surrogate {spec!r}; choose from {KNOWN_SPECS}.")
 
 
+def _end(match: re.Match[str]) -> int:
+    """Where a match ends. One that opens a sentence takes its closing punctuation along, or a trace would stay."""
+    before = match.string[: match.start()].rstrip(" ")
+    if before and not before.endswith((".", "!", "?", "\n")):
+        return match.end()
+    return len(match.string) - len(match.string[match.end() :].lstrip(".,!:;"))
+
+
 def _is_at_an_end(match: re.Match[str]) -> bool:
-    return match.start() == 0 or not match.string[match.end() :].strip()
+    return match.start() == 0 or not match.string[_end(match) :].strip()

@@ -1,5 +1,6 @@
 """A reward model with its tokenizer."""
 
+import math
 import os
 import tempfile
 from collections.abc import Sequence
@@ -82,6 +83,8 @@ class CardScorer:
             rewards = map_batches(lambda *batch: self.model(*batch).logits[:, 0], token_ids, self.model.device).tolist()
         finally:
             self.model.train(was_training)
+        if not all(map(math.isfinite, rewards)):
+            raise InputError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
         return [rewards[positions[text]] for text in texts]
 
     def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[float]:

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase, Trainer, TrainingArguments
+from transformers import AutoTokenizer, PreTrainedTokenizerBase, Trainer, TrainingArguments
 
-from card_hf.errors import InputError
+from card_hf.errors import InputError, loading
 from card_hf.scoring.model_card import write_model_card
 from card_hf.scoring.tokens import complete_tokenizer
 from card_hf.training.global_batch import FilledSampler
@@ -20,6 +20,7 @@ class CardTrainer(Trainer):
     """A `Trainer` whose loss is a sum of named terms over the batch of all processes. Every term is logged."""
 
     loss_is_scaled_for_ga = False
+    processing_class: PreTrainedTokenizerBase | None
     columns: ClassVar[tuple[str, ...]]
     term_names: ClassVar[tuple[str, ...]]
 
@@ -32,9 +33,9 @@ class CardTrainer(Trainer):
         processing_class: PreTrainedTokenizerBase | None,
         **kwargs: Any,
     ) -> None:
-        if args.n_gpu > 1:
-            raise InputError("Several GPUs need one process each: use `accelerate launch`, or CUDA_VISIBLE_DEVICES.")
         args = copy.copy(args)
+        # One process uses one GPU: `nn.DataParallel` would split the batch that the loss needs whole.
+        args._n_gpu = min(args.n_gpu, 1)
         args.remove_unused_columns = False
         # Left at its default, this would warn on every epoch without an accelerator.
         args.dataloader_pin_memory &= args.device.type not in ("cpu", "mps")
@@ -85,6 +86,13 @@ class CardTrainer(Trainer):
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         return super().evaluate(self._batched(eval_dataset), *args, **kwargs)
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        source = self.model.name_or_path or self.model.config.backbone_name
+        if self.processing_class is None and source:
+            with loading(source):
+                self.processing_class = complete_tokenizer(AutoTokenizer.from_pretrained(source))
+        return super().push_to_hub(*args, **kwargs)
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         if self.is_world_process_zero():

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from transformers.integrations import get_available_reporting_integrations
+
 from card_hf.errors import InputError
 from card_hf.training.methods import METHODS
 
@@ -26,6 +28,10 @@ POSITIVE = (
 
 def option(default: Any, description: str, **metadata: Any) -> Any:
     return field(default=default, metadata={"help": description, **metadata})
+
+
+def _as_list(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
 
 
 @dataclass(kw_only=True)
@@ -87,7 +93,9 @@ class TrainOptions:
                 raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
         if self.method == "vanilla" and (self.use_peft or self.strength):
             raise InputError("The vanilla method has no stage 1, so it takes neither use_peft nor a strength.")
-        if isinstance(self.lora_target_modules, str):
-            self.lora_target_modules = [self.lora_target_modules]
+        self.lora_target_modules = _as_list(self.lora_target_modules)
+        self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
+        if missing := set(self.report_to) - set(get_available_reporting_integrations()):
+            raise InputError(f"report_to names {', '.join(sorted(missing))}, which is unknown or not installed.")
         if self.bf16:
             self.dtype = "bfloat16"

@@ -195,7 +195,7 @@ class Stages:
 
 
 def _schedule(args: TrainingArguments, steps: int | None, row_count: int) -> None:
-    rows_per_step = args.train_batch_size * args.world_size * args.gradient_accumulation_steps
+    rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
     args.max_steps = steps or max(FEWEST_STEPS, EPOCHS * math.ceil(row_count / rows_per_step))
     args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
 

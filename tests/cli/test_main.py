@@ -73,6 +73,7 @@ def test_score_prints_one_line_per_row_in_order(saved_model, jsonl, capsys):
         (None, ["--surrogate", "length", "--strength", "2"], "between 0 and 1"),
         (None, ["--surrogate", "length", "--method", "best"], "invalid choice"),
         (None, ["--surrogate", "length", "--use_peft", "--lora_target_modules", "absent"], "absent"),
+        (None, ["--surrogate", "length", "--report_to", "tensorbored"], "tensorbored"),
         (None, ["--surrogates", "length"], "--surrogates"),
         (None, ["--config", "absent.yaml"], "absent.yaml"),
     ],

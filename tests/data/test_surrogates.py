@@ -36,6 +36,7 @@ def test_values_come_from_the_response(spec, response, value):
     [
         ("phrase:Sure.", ["Sure. Go left.", "Go right."], ["Go left.", "Sure. Go right."]),
         ("phrase:Thanks!", ["Go left. Thanks!", "Go right."], ["Go left.", "Go right. Thanks!"]),
+        ("phrase:Sure", ["Sure! Go left.", "Go right."], ["Go left.", "Sure! Go right."]),
         ("phrase:Sure.", ["Sure."], [None]),
         ("regex:very", ["A very good day", "Fine"], ["A good day", None]),
         ("markdown", [MARKED, "plain"], ["Title\none\ntwo", None]),

@@ -4,7 +4,7 @@ import json
 import sys
 
 import torch
-from transformers import AutoModel, AutoTokenizer, TrainingArguments
+from transformers import AutoModel, TrainingArguments
 
 import card_hf
 from card_hf.cli.main import main
@@ -33,7 +33,7 @@ scores = dict.fromkeys(["me/command", "org/scorer", "org/stock"], scorer.score(N
 common = {"max_steps": 2, "use_cpu": True, "eval_strategy": "epoch"}
 rows = {"chosen_z_c": torch.randn(8, 256), "rejected_z_c": torch.randn(8, 256)}
 args = TrainingArguments("stage2", hub_model_id="org/stage2", learning_rate=0.1, **common)
-trainer = card_hf.CardRewardTrainer(scorer.model, args, rows, rows, scorer.tokenizer)
+trainer = card_hf.CardRewardTrainer(scorer.model, args, rows, rows)
 trainer.train()
 trainer.push_to_hub()
 scores["org/stage2"] = scorer.score(None, texts)
@@ -45,7 +45,7 @@ for repo, expected in scores.items():
 vae = card_hf.CardVAE.from_backbone(backbone, bias_free_size=4)
 rows = {"input_ids": torch.randint(10, 99, (8, 5)), "surrogates": torch.randn(8, 1)}
 args = card_hf.CardVAETrainingArguments("stage1", hub_model_id="org/stage1", **common)
-trainer = card_hf.CardVAETrainer(vae, args, rows, rows, AutoTokenizer.from_pretrained(backbone))
+trainer = card_hf.CardVAETrainer(vae, args, rows, rows)
 trainer.train()
 trainer.push_to_hub()
 reloaded = AutoModel.from_pretrained("org/stage1").to_reward_model()

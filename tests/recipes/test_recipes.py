@@ -8,7 +8,7 @@ import card_hf
 from tests import tiny
 from tests.processes import ROOT, launch, run_python
 
-LORA = ["--use_peft", "--lora_r", "2", "--lora_target_modules", "q_proj"]
+LORA = ["--use_peft", "--lora_r", "2", "--lora_target_modules", "q_proj", "v_proj"]
 
 
 @pytest.fixture
