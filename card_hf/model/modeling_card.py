@@ -73,6 +73,14 @@ class CardPreTrainedModel(PreTrainedModel):
         (loaded[0] if isinstance(loaded, tuple) else loaded).freeze()
         return loaded
 
+    def post_init(self) -> None:
+        super().post_init()
+        # Accelerate's FSDP shards the input embeddings by themselves, and fails if a block around them, such as
+        # BertEmbeddings, is sharded too.
+        embeddings = self.get_input_embeddings()
+        around = {type(module).__name__ for module in self.modules() if embeddings in module.children()}
+        self._no_split_modules: set[str] = set(self._no_split_modules) - around
+
     def freeze(self) -> None:
         """Stop the gradients of the parts that this stage must not change."""
         for name, module in self.named_modules():

@@ -38,7 +38,6 @@ class TokenDecoder(nn.Module):
             f"language_model.{target}": f"language_model.{source}"
             for target, source in language_model.all_tied_weights_keys.items()
         }
-        self._no_split_modules = language_model._no_split_modules
         self.prefix_length = config.prefix_length
         self.window_size = getattr(language_model.config, "max_position_embeddings", 1024) - config.prefix_length
         embedding_size = language_model.get_input_embeddings().embedding_dim

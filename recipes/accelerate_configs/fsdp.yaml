@@ -1,4 +1,4 @@
-# Shards the models that stage 1 trains through: a backbone with LoRA, or the token decoder's language model.
+# For a large backbone with LoRA, which stage 1 trains through. With a frozen backbone, ddp.yaml is faster.
 compute_environment: LOCAL_MACHINE
 distributed_type: FSDP
 num_machines: 1

@@ -41,6 +41,10 @@ def test_building_heads_keeps_the_backbones_attention(backbone):
     assert CardRewardModel.from_backbone(backbone("bert")).backbone.config._attn_implementation == "sdpa"
 
 
+def test_fsdp_is_offered_the_layers_and_not_the_block_around_the_embeddings(backbone):
+    assert CardRewardModel.from_backbone(backbone("bert"))._no_split_modules == {"BertLayer"}
+
+
 def test_only_the_reward_mlp_is_trainable_also_after_loading(backbone, saved_model):
     for model in (CardRewardModel.from_backbone(backbone("bert")), AutoModel.from_pretrained(saved_model("bert"))):
         assert {name.split(".")[0] for name, p in model.named_parameters() if p.requires_grad} == {"score"}
