@@ -6,14 +6,11 @@ Without arguments this is a short run of a small policy against the demo's rewar
 --reward_model_path, --model_name_or_path, --dataset_name, --output_dir and other fields of GRPOConfig or ModelConfig.
 """
 
-import sys
 from dataclasses import dataclass, field
 
-from rl_inputs import DEMO_REWARD_MODEL, load_prompts, load_scorer, loading_options, parse_arguments, report_rewards
+from rl_setup import DEMO_REWARD_MODEL, finish, load_prompts, load_scorer, loading_options, parse_arguments, run
 from transformers import AutoModelForCausalLM
 from trl import GRPOConfig, GRPOTrainer, get_peft_config
-
-from card_hf import InputError
 
 DEFAULTS = {
     "output_dir": "outputs/grpo",
@@ -43,13 +40,8 @@ def main() -> None:
         peft_config=get_peft_config(model_args),
     )
     trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
-    trainer.save_model(args.output_dir)
-    report_rewards(trainer, "reward")
-    trainer.accelerator.end_training()
+    finish(trainer, "reward")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except InputError as error:
-        sys.exit(f"error: {error}")
+    run(main)

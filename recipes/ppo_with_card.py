@@ -22,7 +22,7 @@ if Version(trl.__version__) >= Version("1.13.dev0"):
     )
 
 from peft import PeftModel
-from rl_inputs import load_prompts, load_scorer, loading_options, parse_arguments, report_rewards
+from rl_setup import finish, load_prompts, load_scorer, loading_options, parse_arguments, run
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, set_seed
 from trl.experimental.ppo import PPOConfig, PPOTrainer
 
@@ -120,13 +120,8 @@ def main() -> None:
     if isinstance(trainer.policy_model, PeftModel):
         # A bare adapter would not fit the base model on the Hub, which lacks the padding token.
         trainer.accelerator.unwrap_model(trainer.model).policy = trainer.policy_model.merge_and_unload()
-    trainer.save_model(args.output_dir)
-    report_rewards(trainer, "objective/scores")
-    trainer.accelerator.end_training()
+    finish(trainer, "objective/scores")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except InputError as error:
-        sys.exit(f"error: {error}")
+    run(main)

@@ -18,7 +18,7 @@ class Destination:
         self.options = options
         self.repo_id: str | None = None
         if directory is None:
-            if options.report_to or options.vae_save_steps or options.resume_from_checkpoint:
+            if options.keeps_runs:
                 raise InputError("report_to, vae_save_steps and resume_from_checkpoint need an output_dir.")
             if options.push_to_hub and not options.hub_model_id:
                 raise InputError("push_to_hub needs a hub_model_id or an output_dir.")

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-# Used when neither the tokenizer nor the backbone states a limit.
-DEFAULT_WINDOW_SIZE = 512
+from .configuration_card import DEFAULT_WINDOW_SIZE
+
 # `tokenizer.model_max_length` is about 1e30 when it is unknown.
 LARGEST_REAL_WINDOW = 10**8
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 
 FORMAT_VERSION = 1
+DEFAULT_WINDOW_SIZE = 512
 POOLINGS = ("mean", "last")
 ENCODER_TYPES = ("linear", "mlp", "identity")
 
@@ -41,7 +42,7 @@ class CardConfig(PreTrainedConfig):
         feature_size: int = 768,
         feature_layers: list[int] | None = None,
         pooling: str = "mean",
-        window_size: int = 512,
+        window_size: int | None = None,
         prefix_token_ids: list[int] | None = None,
         suffix_token_ids: list[int] | None = None,
         leading_token_ids: list[int] | None = None,
@@ -73,7 +74,8 @@ class CardConfig(PreTrainedConfig):
             feature_size = self.text_config.hidden_size * len(self.feature_layers)
         self.feature_size = feature_size
         self.pooling = pooling
-        self.window_size = window_size
+        positions = getattr(self.text_config, "max_position_embeddings", None) or DEFAULT_WINDOW_SIZE
+        self.window_size = min(positions, DEFAULT_WINDOW_SIZE) if window_size is None else window_size
         self.prefix_token_ids = prefix_token_ids or []
         self.suffix_token_ids = suffix_token_ids or []
         self.leading_token_ids = leading_token_ids or []

@@ -97,7 +97,7 @@ class CardPreTrainedModel(PreTrainedModel):
     def set_input_embeddings(self, value: nn.Module) -> None:
         self.require_backbone().set_input_embeddings(value)
 
-    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+    def features(self, input_ids: Tensor, attention_mask: Tensor | None = None, **kwargs: Any) -> Tensor:
         """Pooled float32 features, `[batch, feature_size]`. A long text's windows are averaged by token count."""
         backbone = self.require_backbone()
         if attention_mask is None:
@@ -116,7 +116,12 @@ class CardPreTrainedModel(PreTrainedModel):
         return total.index_add(0, windows.row, pooled * windows.share[:, None])
 
     def encode(
-        self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, *, features: Tensor | None = None
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        *,
+        features: Tensor | None = None,
+        **kwargs: Any,
     ) -> Latents:
         """The posterior means `(z_c, z_s)` of token ids, or of ready `features`."""
         means, _ = self.latent_encoder(self._given_features(input_ids, attention_mask, features))

@@ -13,12 +13,9 @@ SHOWN_TERMS = ("reconstruction", "hsic", "twin", "bradley_terry")
 class ProgressBar(TrainerCallback):
     """One bar on stderr. The stock callbacks print their logs to stdout, which is for results."""
 
-    def __init__(self, description: str) -> None:
-        self.description = description
-
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         hidden = args.disable_tqdm or not state.is_world_process_zero
-        self.bar = tqdm(total=state.max_steps, initial=state.global_step, desc=self.description, disable=hidden)
+        self.bar = tqdm(total=state.max_steps, initial=state.global_step, desc=args.run_name, disable=hidden)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self.bar.update()

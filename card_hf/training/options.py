@@ -82,6 +82,7 @@ class TrainOptions:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"Unknown method {self.method!r}; choose from {', '.join(METHODS)}.")
+        self.dtype = str(self.dtype).removeprefix("torch.")
         if self.dtype not in DTYPES:
             raise InputError(f"Unknown dtype {self.dtype!r}; choose from {', '.join(DTYPES)}.")
         if self.strength is not None and not 0 <= self.strength <= 1:
@@ -99,3 +100,8 @@ class TrainOptions:
             raise InputError(f"report_to names {', '.join(sorted(missing))}, which is unknown or not installed.")
         if self.bf16:
             self.dtype = "bfloat16"
+
+    @property
+    def keeps_runs(self) -> bool:
+        """Whether the stages keep logs or checkpoints under output_dir/runs."""
+        return bool(self.report_to or self.vae_save_steps or self.resume_from_checkpoint)

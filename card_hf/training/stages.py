@@ -1,22 +1,17 @@
 """Both stages of one `train` call, on a corpus whose features are cached."""
 
 import copy
-import math
-import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from transformers import (
-    PrinterCallback,
-    ProgressCallback,
     TrainingArguments,
     set_seed,
 )
-from transformers.trainer_utils import get_last_checkpoint
 
 from card_hf.data.corpus import Corpus, PairSet
 from card_hf.data.examples import join
@@ -24,8 +19,7 @@ from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.tokens import tokenize
 from card_hf.training.arguments import CardVAETrainingArguments
-from card_hf.training.base_trainer import CardTrainer
-from card_hf.training.callbacks import KeepBest, ProgressBar
+from card_hf.training.callbacks import KeepBest
 from card_hf.training.feature_cache import cached_features
 from card_hf.training.methods import METHODS
 from card_hf.training.offsets import fit_surrogate_reward
@@ -33,14 +27,11 @@ from card_hf.training.options import TrainOptions
 from card_hf.training.pretrained import Pretrained
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.rows import IndexedColumn
+from card_hf.training.runs import run, set_length, shared_arguments
 from card_hf.training.strength import hsic_share
 from card_hf.training.vae_trainer import ROWS_FOR_STANDARDIZATION, CardVAETrainer
 from card_hf.vae.configuration import CardVAEConfig
 from card_hf.vae.modeling import CardVAE
-
-EPOCHS = 3
-FEWEST_STEPS = 300
-LOGS_PER_RUN = 30
 
 
 @dataclass(frozen=True)
@@ -62,15 +53,15 @@ class Stages:
         self.output_dir = output_dir
         self.texts = [join(example.prompt, example.response, pretrained.tokenizer) for example in corpus.examples]
         self.token_ids = tokenize(pretrained.tokenizer, self.texts)
-        self.cached = cached_features(pretrained.reader, self.token_ids, options.cache_dir)
+        self.features = cached_features(pretrained.reader, self.token_ids, options.cache_dir).features
 
     def fit_vanilla(self) -> Fit:
         set_seed(self.options.seed)
         reader = self.pretrained.reader
         model = CardRewardModel(CardConfig(**reader.config.settings()), reader.backbone).to(reader.device)
         texts = self.corpus.train.examples()
-        model.latent_encoder.standardize.fit(self.cached.features[texts[:: 1 + len(texts) // ROWS_FOR_STANDARDIZATION]])
-        return self._stage_two("vanilla", model, None, self.cached.features, self.corpus.train, None)
+        model.latent_encoder.standardize.fit(self.features[texts[:: 1 + len(texts) // ROWS_FOR_STANDARDIZATION]])
+        return self._stage_two("vanilla", model, None, self.features, self.corpus.train, None)
 
     def fit(self, strength: float) -> Fit:
         corpus, name = self.corpus, f"strength-{strength:g}"
@@ -78,7 +69,7 @@ class Stages:
         twins = corpus.twins if strength > 0 else None
         vae = self._stage_one(name, surrogates, twins, strength)
         model = vae.to_reward_model()
-        features = self.cached.features
+        features = self.features
         if self.options.use_peft:
             features = cached_features(model, self.token_ids, self.options.cache_dir).features
         pairs = corpus.train if twins is None else corpus.train.with_twins(twins)
@@ -88,7 +79,7 @@ class Stages:
     def _stage_one(self, name: str, surrogates: Tensor, twins: Tensor | None, strength: float) -> CardVAE:
         options, positions = self.options, self.corpus.stage_one
         vae = self._new_vae()
-        tables: dict[str, Any] = {"surrogates": surrogates, "features": self.cached.features}
+        tables: dict[str, Any] = {"surrogates": surrogates, "features": self.features}
         if options.use_peft:
             tables["input_ids"] = self.token_ids
         if self.pretrained.language_model_tokenizer is not None:
@@ -98,8 +89,8 @@ class Stages:
             text_column = "input_ids" if options.use_peft else "features"
             rows[f"twin_{text_column}"] = IndexedColumn(tables[text_column], twins[positions])
 
-        with tempfile.TemporaryDirectory() as scratch:
-            settings = self._settings(f"stage1-{name}", scratch) | dict(self.method.vae_arguments)
+        with shared_arguments(f"stage1-{name}", options, self.output_dir) as shared:
+            settings = shared | dict(self.method.vae_arguments)
             if options.vae_learning_rate is not None:
                 settings["learning_rate"] = options.vae_learning_rate
             if options.vae_save_steps is not None:
@@ -112,10 +103,8 @@ class Stages:
             )
             args.hsic_weight *= hsic_share(strength)
             args.twin_weight *= strength
-            _schedule(args, options.vae_max_steps, len(positions))
-            trainer = CardVAETrainer(vae, args, rows)
-            checkpoint = get_last_checkpoint(args.output_dir) if options.resume_from_checkpoint else None
-            vae = _run(trainer, f"Stage 1, {name}", checkpoint)
+            set_length(args, options.vae_max_steps, len(positions))
+            vae = run(CardVAETrainer(vae, args, rows), resume=options.resume_from_checkpoint)
         if not options.use_peft:
             vae.attach_backbone(self.pretrained.reader.backbone)
         return vae.eval()
@@ -160,59 +149,25 @@ class Stages:
 
         set_seed(options.seed)
         heads = CardRewardModel(CardConfig(feature_size=z_c.shape[1], encoder_type="identity"))
-        with tempfile.TemporaryDirectory() as scratch:
+        with shared_arguments(f"stage2-{name}", options, self.output_dir) as shared:
             args = TrainingArguments(
-                **self._settings(f"stage2-{name}", scratch),
+                **shared,
                 learning_rate=options.learning_rate,
                 per_device_train_batch_size=options.per_device_train_batch_size,
                 per_device_eval_batch_size=4096,
                 weight_decay=0.01,
                 eval_strategy="steps",
             )
-            _schedule(args, options.max_steps, len(pairs))
+            set_length(args, options.max_steps, len(pairs))
             callbacks = [KeepBest(heads.score)]
             trainer = CardRewardTrainer(heads, args, rows(pairs), rows(self.corpus.validation), callbacks=callbacks)
-            heads = _run(trainer, f"Stage 2, {name}", None)
+            heads = run(trainer)
         model.score.load_state_dict(heads.score.state_dict())
         rewards = _in_chunks(model.score, z_c, model.device)[:, 0]
         model.calibrate(rewards[self.corpus.train.examples()])
         return Fit(model.eval(), vae, z_c, _in_chunks(model.score, z_c, model.device)[:, 0])
 
-    def _settings(self, run_name: str, scratch: str) -> dict[str, Any]:
-        options = self.options
-        leaves_files = options.report_to or options.vae_save_steps or options.resume_from_checkpoint
-        return {
-            "output_dir": str(self.output_dir / "runs" / run_name) if self.output_dir and leaves_files else scratch,
-            "run_name": run_name,
-            "seed": options.seed,
-            "use_cpu": options.use_cpu,
-            "report_to": options.report_to or "none",
-            "disable_tqdm": options.disable_tqdm,
-            "gradient_accumulation_steps": options.gradient_accumulation_steps,
-            "save_strategy": "no",
-            "ddp_find_unused_parameters": False,
-        }
-
-
-def _schedule(args: TrainingArguments, steps: int | None, row_count: int) -> None:
-    rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
-    args.max_steps = steps or max(FEWEST_STEPS, EPOCHS * math.ceil(row_count / rows_per_step))
-    args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
-
-
-def _run(trainer: CardTrainer, description: str, checkpoint: str | None) -> Any:
-    """Train, and return the model whole."""
-    trainer.remove_callback(PrinterCallback)
-    trainer.remove_callback(ProgressCallback)
-    trainer.add_callback(ProgressBar(description))
-    # FSDP shards the model in place, and what follows calls its parts directly.
-    whole = copy.deepcopy(trainer.model) if trainer.is_fsdp_enabled else trainer.model
-    trainer.train(resume_from_checkpoint=checkpoint)
-    if trainer.is_fsdp_enabled:
-        whole.load_state_dict(get_model_state_dict(trainer.model, options=StateDictOptions(full_state_dict=True)))
-    return whole.to(trainer.args.device)
-
 
 @torch.no_grad()
-def _in_chunks(function: Any, rows: Tensor, device: torch.device) -> Tensor:
+def _in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, device: torch.device) -> Tensor:
     return torch.cat([function(chunk.to(device)).cpu() for chunk in rows.split(8192)])

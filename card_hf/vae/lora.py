@@ -6,6 +6,7 @@ from typing import Any
 
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
+from torch import nn
 from transformers import PreTrainedModel
 
 
@@ -17,6 +18,13 @@ def lora_settings(config: LoraConfig) -> dict[str, Any]:
 
 def inject_lora(backbone: PreTrainedModel, settings: dict[str, Any]) -> None:
     inject_adapter_in_model(LoraConfig.from_peft_type(**settings), backbone)
+    # PEFT gives the adapter the backbone's type, and small updates vanish in half precision.
+    for parameter in adapter_parameters(backbone):
+        parameter.data = parameter.data.float()
+
+
+def adapter_parameters(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for name, parameter in model.named_parameters() if ".lora_" in name]
 
 
 def merged_copy(backbone: PreTrainedModel) -> PreTrainedModel:

@@ -14,7 +14,7 @@ from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.vae.configuration import CardVAEConfig
 from card_hf.vae.decoders import FeatureDecoder, TokenDecoder
-from card_hf.vae.lora import inject_lora, lora_settings, merged_copy
+from card_hf.vae.lora import adapter_parameters, inject_lora, lora_settings, merged_copy
 from card_hf.vae.prior import FlowPrior
 
 
@@ -69,9 +69,8 @@ class CardVAE(CardPreTrainedModel):
 
     def freeze(self) -> None:
         super().freeze()
-        for name, parameter in self.named_parameters():
-            if ".lora_" in name:
-                parameter.requires_grad_(True)
+        for parameter in adapter_parameters(self):
+            parameter.requires_grad_(True)
 
     def add_lora(self, peft_config: LoraConfig) -> None:
         """Let the backbone adapt under the independence penalty. It is changed in place, and then needs token ids."""

@@ -37,6 +37,30 @@ def test_stage_one_lora_learns_and_survives_saving_reloading_and_merging(backbon
     )
 
 
+def lora_step(backbone, folder, dtype=torch.float32, **settings):
+    """The adapter after one step of SGD, and how often the first layer ran."""
+    torch.manual_seed(0)
+    vae = CardVAE.from_backbone(backbone("llama"), dtype=dtype, bias_free_size=4, spurious_size=2)
+    rows = {"input_ids": IDS, "features": vae.features(IDS), "surrogates": (IDS[:, :1] > 100).float()}
+    args = CardVAETrainingArguments(str(folder), max_steps=1, optim="sgd", use_cpu=True, save_strategy="no", **settings)
+    trainer = CardVAETrainer(vae, args, rows, peft_config=LoraConfig(r=2, target_modules="all-linear"))
+    passes = []
+    vae.backbone.layers[0].self_attn.register_forward_pre_hook(lambda *_: passes.append(1))
+    trainer.train()
+    return torch.cat([p.detach().flatten() for name, p in vae.named_parameters() if "lora_B" in name]), len(passes)
+
+
+def test_checkpointing_and_bfloat16_keep_the_adapters_gradient(backbone, tmp_path):
+    plain, plain_passes = lora_step(backbone, tmp_path)
+    checkpointed, passes = lora_step(backbone, tmp_path, activation_checkpointing=True)
+    assert (plain_passes, passes) == (1, 2)
+    torch.testing.assert_close(checkpointed, plain, atol=1e-9, rtol=1e-4)
+    for settings in ({"bf16": True}, {"dtype": torch.bfloat16}):
+        half, _ = lora_step(backbone, tmp_path, **settings)
+        assert half.dtype == torch.float32
+        assert torch.cosine_similarity(half, plain, dim=0) > 0.95
+
+
 @pytest.mark.trl
 def test_stage_two_lora_warns_and_keeps_its_scores(saved_model, tmp_path):
     trainer = trl.RewardTrainer(

@@ -41,7 +41,7 @@ def test_reward_trainer_changes_only_the_reward_mlp(saved_model, tmp_path, kind,
 
     texts = ["Hi", "sleep better " * 70]
     inputs = after.tokenizer(texts, padding=True, padding_side="left", return_tensors="pt")
-    assert torch.equal(after.model.encode(**_ids(inputs)).z_c, before.model.encode(**_ids(inputs)).z_c)
+    assert torch.equal(after.model.encode(**inputs).z_c, before.model.encode(**inputs).z_c)
     expected = pytest.approx(after.score(None, texts), abs=1e-4)
     assert AutoModel.from_pretrained(tmp_path).train()(**inputs).logits[:, 0].tolist() == expected
     assert [row["score"] for row in pipeline("text-classification", str(tmp_path), device="cpu")(texts)] == expected
@@ -85,7 +85,3 @@ def test_model_path_and_scorer_give_one_reward(backbone, saved_model, tmp_path, 
     for name in trainer.reward_func_names[:3]:
         assert logs[f"rewards/{name}/mean"] == pytest.approx(float(expected.mean()), abs=1e-4)
         assert logs[f"rewards/{name}/std"] == pytest.approx(float(expected.std()), abs=1e-4)
-
-
-def _ids(inputs):
-    return {"input_ids": inputs.input_ids, "attention_mask": inputs.attention_mask}

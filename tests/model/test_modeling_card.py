@@ -37,6 +37,11 @@ def test_features_are_the_pretrained_backbones_own(backbone, kind):
     torch.testing.assert_close(CardRewardModel.from_backbone(backbone(kind)).features(ids), expected)
 
 
+def test_a_model_can_be_built_from_a_config_alone(backbone):
+    model = AutoModel.from_config(CardConfig(AutoConfig.from_pretrained(backbone("bert"))))
+    assert model(torch.randint(10, 99, (2, 3 * tiny.WINDOW))).logits.shape == (2, 1)
+
+
 def test_building_heads_keeps_the_backbones_attention(backbone):
     assert CardRewardModel.from_backbone(backbone("bert")).backbone.config._attn_implementation == "sdpa"
 

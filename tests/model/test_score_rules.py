@@ -59,11 +59,11 @@ def test_2_training_mode_does_not_change_a_score(scorer):
 def test_3_the_reward_reads_z_c_alone(backbone):
     scorer = tiny.untrained_scorer(backbone("bert"))
     model, inputs = scorer.model, scorer.tokenizer(TEXTS, padding=True, return_tensors="pt")
-    before, rewards = model.encode(inputs.input_ids, inputs.attention_mask), model(**inputs).logits
+    before, rewards = model.encode(**inputs, token_type_ids=None), model(**inputs).logits
     assert torch.equal(model.score(before.z_c), rewards)
     for parameter in model.latent_encoder.spurious.parameters():
         parameter.add_(1.0)
-    assert not torch.allclose(model.encode(inputs.input_ids, inputs.attention_mask).z_s, before.z_s)
+    assert not torch.allclose(model.encode(**inputs, token_type_ids=None).z_s, before.z_s)
     assert torch.equal(model(**inputs).logits, rewards)
 
 

@@ -1,6 +1,7 @@
-"""What the PPO and GRPO recipes share: the prompts, the reward model and the policy's settings."""
+"""What the PPO and GRPO recipes share: their flags, the prompts, the reward model and the end of a run."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,10 +69,19 @@ def loading_options(model_args: ModelConfig) -> dict[str, Any]:
     }
 
 
-def report_rewards(trainer: Any, metric: str) -> None:
-    """Print the mean reward of the first and of the last fifth of the run."""
+def finish(trainer: Any, metric: str) -> None:
+    """Save the policy, and print the mean reward of the first and of the last fifth of the run."""
+    trainer.save_model()
     rewards = [logs[metric] for logs in trainer.state.log_history if metric in logs]
     if rewards and trainer.is_world_process_zero():
         span = max(len(rewards) // 5, 1)
         first, last = sum(rewards[:span]) / span, sum(rewards[-span:]) / span
         print(f"Mean reward: {first:.3f} over the first {span} logged steps, {last:.3f} over the last {span}.")
+    trainer.accelerator.end_training()
+
+
+def run(recipe: Callable[[], None]) -> None:
+    try:
+        recipe()
+    except card_hf.InputError as error:
+        sys.exit(f"error: {error}")

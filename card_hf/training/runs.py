@@ -1,0 +1,58 @@
+"""How `train` runs a trainer: its folder, its length, its progress bar."""
+
+import copy
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from transformers import PrinterCallback, ProgressCallback, TrainingArguments
+from transformers.trainer_utils import get_last_checkpoint
+
+from card_hf.training.base_trainer import CardTrainer
+from card_hf.training.callbacks import ProgressBar
+from card_hf.training.options import TrainOptions
+
+EPOCHS = 3
+FEWEST_STEPS = 300
+LOGS_PER_RUN = 30
+
+
+@contextmanager
+def shared_arguments(name: str, options: TrainOptions, output_dir: Path | None) -> Iterator[dict[str, Any]]:
+    """The `TrainingArguments` of both stages. A run that leaves no files works in a temporary folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield {
+            "output_dir": str(output_dir / "runs" / name) if output_dir and options.keeps_runs else scratch,
+            "run_name": name,
+            "seed": options.seed,
+            "use_cpu": options.use_cpu,
+            "report_to": options.report_to or "none",
+            "disable_tqdm": options.disable_tqdm,
+            "gradient_accumulation_steps": options.gradient_accumulation_steps,
+            "save_strategy": "no",
+            "ddp_find_unused_parameters": False,
+        }
+
+
+def set_length(args: TrainingArguments, steps: int | None, row_count: int) -> None:
+    rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
+    args.max_steps = steps or max(FEWEST_STEPS, EPOCHS * math.ceil(row_count / rows_per_step))
+    args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
+
+
+def run(trainer: CardTrainer, *, resume: bool = False) -> Any:
+    """Train, and return the model whole."""
+    trainer.remove_callback(PrinterCallback)
+    trainer.remove_callback(ProgressCallback)
+    trainer.add_callback(ProgressBar())
+    # FSDP shards the model in place, and what follows calls its parts directly.
+    whole = copy.deepcopy(trainer.model) if trainer.is_fsdp_enabled else trainer.model
+    trainer.accelerator.wait_for_everyone()
+    trainer.train(resume_from_checkpoint=get_last_checkpoint(trainer.args.output_dir) if resume else None)
+    if trainer.is_fsdp_enabled:
+        whole.load_state_dict(get_model_state_dict(trainer.model, options=StateDictOptions(full_state_dict=True)))
+    return whole.to(trainer.args.device)
