@@ -11,7 +11,7 @@ SEPARATING_SHARE = 0.98
 
 
 def hsic_share(strength: float) -> float:
-    """The share of the full HSIC weight. A tenth of it already removes most dependence, hence the cube."""
+    """The share of the full HSIC weight. A small share already goes a long way, hence the cube."""
     return strength**3
 
 
