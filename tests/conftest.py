@@ -22,6 +22,9 @@ def private_datasets_cache(tmp_path_factory):
         folder = tmp_path_factory.mktemp("datasets")
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder)
         patch.setenv("HF_DATASETS_CACHE", str(folder))
+        # Or `datasets` reports each local file that it reads to a download counter.
+        patch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+        patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
         yield
 
 

@@ -17,6 +17,13 @@ def build_backbone(config: PreTrainedConfig) -> PreTrainedModel:
     return without_pooler(AutoModel.from_config(config))
 
 
+def keep_weights(model: PreTrainedModel) -> PreTrainedModel:
+    """Protect a model from its new parent's `post_init`, which would draw any layer added since loading afresh."""
+    for module in model.modules():
+        module._is_hf_initialized = True
+    return model
+
+
 def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:
     """Drop a BERT-style pooler: nothing reads it, and unused parameters crash DDP."""
     if "add_pooling_layer" in inspect.signature(type(backbone).__init__).parameters:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from .backbones import build_backbone, describe_backbone, hidden_states, without_pooler
+from .backbones import build_backbone, describe_backbone, hidden_states, keep_weights, without_pooler
 from .configuration_card import CardConfig
 from .heads import Float32Module, LatentEncoder, Latents, RewardHead
 from .windows import split_into_windows
@@ -34,6 +34,8 @@ class CardPreTrainedModel(PreTrainedModel):
         super().__init__(config)
         if backbone is None and config.text_config is not None:
             backbone = build_backbone(config.text_config)
+        elif backbone is not None:
+            backbone = keep_weights(backbone)
         self.backbone = backbone
         # RewardTrainer turns checkpointing on by default, which fails unless some module has this switch.
         self.gradient_checkpointing = False

@@ -74,6 +74,13 @@ def test_without_the_groups_to_choose_from_it_uses_full_strength_and_says_so(qui
     assert "decides nearly every training pair" in str(summary)
 
 
+def test_the_returned_vae_saves_whole_and_has_the_models_latents(backbone, quick, tmp_path):
+    result = card_hf.train(tiny.pairs(), "length", strength=1, **quick | {"backbone": backbone("t5")})
+    result.vae.save_pretrained(tmp_path)
+    ids = torch.randint(10, 99, (2, 5))
+    torch.testing.assert_close(AutoModel.from_pretrained(tmp_path).encode(ids), result.model.encode(ids))
+
+
 def test_vanilla_needs_no_surrogate_and_has_no_vae(quick, tmp_path):
     result = card_hf.train(tiny.pairs(), method="vanilla", output_dir=tmp_path, **quick)
     assert (result.vae, list(result.summary.validation)) == (None, ["vanilla"])

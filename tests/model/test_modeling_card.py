@@ -42,6 +42,12 @@ def test_a_model_can_be_built_from_a_config_alone(backbone):
     assert model(torch.randint(10, 99, (2, 3 * tiny.WINDOW))).logits.shape == (2, 1)
 
 
+def test_building_heads_keeps_a_layer_that_the_user_replaced(backbone):
+    edited = AutoModel.from_pretrained(backbone("bert"))
+    edited.set_input_embeddings(torch.nn.Embedding.from_pretrained(torch.ones(500, 16)))
+    assert (CardRewardModel.from_backbone(edited).get_input_embeddings().weight == 1).all()
+
+
 def test_building_heads_keeps_the_backbones_attention(backbone):
     assert CardRewardModel.from_backbone(backbone("bert")).backbone.config._attn_implementation == "sdpa"
 
