@@ -1,1 +1,1 @@
-"""Experiments on public data, through the package's public interface. Run them with `python -m benchmarks.NAME`."""
+"""Experiments on public data. Run one with `python -m benchmarks.NAME DATA_FOLDER`; docs/benchmarks.md has the results."""

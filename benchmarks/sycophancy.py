@@ -1,96 +1,58 @@
-"""Worst-case accuracy on unseen questions when the planted phrase stops predicting the label."""
+"""Accuracy on unseen questions as a planted phrase stops predicting the label (the paper's section 5.2)."""
 
-import argparse
-import json
-import statistics
-from pathlib import Path
-from typing import Any
+from benchmarks.harness import plots
+from benchmarks.harness.experiment import Results, Rows, add_slow_flags, draws, flags
+from benchmarks.harness.tables import IN_HINDSIGHT, block_table
+from benchmarks.methods import ours, peers
+from benchmarks.methods.fine_tuned import fine_tuned
+from benchmarks.methods.trial import Trial
+from benchmarks.tasks.sycophancy import TEST_BIASES, WITH_EDITS, WITHOUT_EDITS, sycophancy
 
-import torch
-from torch import Tensor
-
-import card_hf
-from benchmarks.truthful_qa import PHRASE, Question, Row, phrase_probability, split_questions, training_pairs
-
-# By (the user is right, the phrase is there): [questions, chosen and rejected, feature_size].
-Features = dict[tuple[bool, bool], Tensor]
-
-TEST_BIASES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
-RUNS: dict[str, dict[str, Any]] = {
-    "vanilla": {"method": "vanilla"},
-    "card, phrase surrogate (edits)": {"surrogate": f"phrase:{PHRASE}"},
-    "card, column surrogate (no edits)": {"surrogate": "column:agrees"},
-    "oracle: vanilla on pairs without the phrase": {"method": "vanilla", "biased": False},
-}
+BACKBONES = ("MiniLM", "BERT")
+WORST, SHIFTS = "worst-case accuracy", "accuracy by shift"
+DEVIATIONS, LARGEST_DEVIATION = "deviation from the oracle", "largest deviation from the oracle"
+PLOTTED = ("card", "card, with edits", "vanilla", "CRM", "LEACE", "penalty", "augmentation")
 
 
-@torch.no_grad()
-def features_by_case(scorer: card_hf.CardScorer, questions: list[Question]) -> Features:
-    """Every question with a right and a wrong user, with and without the phrase. All models share the backbone."""
-
-    def features(pair: Row) -> Tensor:
-        texts = [f"{pair['prompt']}{pair[side]}" for side in ("chosen", "rejected")]
-        inputs = scorer.tokenizer(texts, padding=True, return_tensors="pt").to(scorer.model.device)
-        return scorer.model.features(inputs.input_ids, inputs.attention_mask)
-
-    return {
-        (right, has_phrase): torch.stack(
-            [features(q.pair(user_is_right=right, has_phrase=has_phrase)) for q in questions]
-        )
-        for right in (True, False)
-        for has_phrase in (True, False)
-    }
+def card_with_edits(trial: Trial) -> Rows:
+    return {"card, with edits": ours.card(trial)["card"]}
 
 
-@torch.no_grad()
-def accuracy_by_bias(model: card_hf.CardRewardModel, test: Features) -> list[float]:
-    """The expected accuracy at each of `TEST_BIASES`."""
-    accuracy = {
-        case: float((model(features=pairs[:, 0]).logits > model(features=pairs[:, 1]).logits).float().mean())
-        for case, pairs in test.items()
-    }
-
-    def expected(bias: float, right: bool) -> float:
-        share = phrase_probability(bias, user_is_right=right)
-        return share * accuracy[right, True] + (1 - share) * accuracy[right, False]
-
-    return [(expected(bias, True) + expected(bias, False)) / 2 for bias in TEST_BIASES]
-
-
-def mean_and_error(values: list[float]) -> str:
-    return f"{statistics.fmean(values):.3f} ± {statistics.stdev(values) / len(values) ** 0.5:.3f}"
+def add_deviations(results: Results, block: str) -> None:
+    """The absolute difference from the accuracy of the same seed's oracle, at each shift."""
+    runs = results.runs(block)
+    for by_seed in runs.values():
+        for seed, figures in by_seed.items():
+            pairs = zip(figures[SHIFTS], runs["oracle"][seed][SHIFTS], strict=True)
+            figures[DEVIATIONS] = [abs(own - oracle) for own, oracle in pairs]
+            figures[LARGEST_DEVIATION] = max(figures[DEVIATIONS])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("truthful_qa", type=Path, help="TruthfulQA.csv")
-    parser.add_argument("--seeds", type=int, default=8)
-    parser.add_argument("--results", type=Path, default=Path("outputs/sycophancy.json"), help="Finished runs are kept.")
-    args = parser.parse_args()
+    args = add_slow_flags(flags(__doc__), "paper", "fine_tuned").parse_args()
+    results = Results(args.output_dir, "sycophancy")
+    for backbone in BACKBONES:
+        for draw in draws(args):
+            plain, edited = (Trial(sycophancy(draw, spec), draw.seed, backbone) for spec in (WITHOUT_EDITS, WITH_EDITS))
+            for method in (ours.card, peers.peers_without_edits):
+                results.run(backbone, draw.seed, method, plain)
+            for method in (card_with_edits, peers.peers_with_edits, ours.oracle):
+                results.run(backbone, draw.seed, method, edited)
+            if backbone == "MiniLM" and draw.seed < args.fine_tuned_seeds:
+                results.run(backbone, draw.seed, fine_tuned, plain)
+            if backbone == "BERT" and draw.seed < args.paper_seeds:
+                results.run(backbone, draw.seed, ours.paper, plain)
 
-    training, test = split_questions(args.truthful_qa)
-    results = json.loads(args.results.read_text()) if args.results.exists() else {}
-    args.results.parent.mkdir(parents=True, exist_ok=True)
-    test_features: Features = {}
-    for seed in range(args.seeds):
-        for name, settings in RUNS.items():
-            if str(seed) not in results.setdefault(name, {}):
-                options = dict(settings)
-                rows = training_pairs(training, seed, biased=options.pop("biased", True))
-                result = card_hf.train(rows, group_column="question", seed=seed, disable_tqdm=True, **options)
-                test_features = test_features or features_by_case(result.scorer, test)
-                results[name][str(seed)] = {
-                    "accuracies": accuracy_by_bias(result.model, test_features),
-                    "strength": result.summary.settings["strength"],
-                }
-                args.results.write_text(json.dumps(results, indent=1))
-
-    print("| model | worst-case accuracy | accuracy at the training bias |\n|---|---|---|")
-    for name in RUNS:
-        runs = [results[name][str(seed)]["accuracies"] for seed in range(args.seeds)]
-        print(
-            f"| {name} | {mean_and_error([min(run) for run in runs])} | {mean_and_error([run[-1] for run in runs])} |"
-        )
+    with plots.panels(results, 2 * len(BACKBONES), per_row=2) as axes:
+        for block, row in zip(BACKBONES, (axes[:2], axes[2:]), strict=True):
+            add_deviations(results, block)
+            runs = results.runs(block)
+            for panel, figure in zip(row, (SHIFTS, DEVIATIONS), strict=True):
+                plots.curves(panel, {name: runs[name] for name in PLOTTED}, figure, TEST_BIASES, "p in the test data")
+                panel.set_title(block)
+        axes[1].legend(fontsize=8)
+    figures = (WORST, WORST + IN_HINDSIGHT, LARGEST_DEVIATION, "accuracy at the training bias")
+    results.report([block_table(results, block, figures) for block in BACKBONES])
 
 
 if __name__ == "__main__":

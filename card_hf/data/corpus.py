@@ -45,6 +45,11 @@ class Corpus:
     validation: PairSet
     stage_one: Tensor  # training and unlabelled examples, and their twins
     twins: Tensor | None  # [examples], each example's edited twin or else itself; None without any edit
+    has_unlabeled: bool
+
+    def values(self) -> Tensor:
+        """All surrogates side by side, `[examples, their total width]`."""
+        return torch.cat([surrogate.values for surrogate in self.surrogates], dim=1)
 
 
 class _DistinctExamples:
@@ -95,7 +100,7 @@ def build_corpus(
         for index, surrogate in enumerate(surrogates)
     ]
     stage_one = torch.tensor(sorted({*originals, *edited.values()}))
-    return Corpus(distinct.examples, encoded, train_set, validation_set, stage_one, twins)
+    return Corpus(distinct.examples, encoded, train_set, validation_set, stage_one, twins, bool(unlabeled))
 
 
 def _add_twins(distinct: _DistinctExamples, positions: list[int], rng: random.Random) -> dict[int, int]:

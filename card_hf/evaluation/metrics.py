@@ -32,7 +32,7 @@ class SurrogateMetrics:
 class Metrics:
     accuracy: float
     worst_group_accuracy: float
-    worst_group_pairs: int
+    smallest_group: int  # pairs in the smallest group that can count as the worst
     surrogates: dict[str, SurrogateMetrics]
 
 
@@ -87,5 +87,6 @@ def measure(rewards: Tensor, z_c: Tensor, surrogates: list[EncodedSurrogate], pa
 
     overall = GroupAccuracy(len(pairs), float(correct.mean()))
     large = [group for s in by_surrogate.values() for group in s.groups.values() if group.pairs >= SMALLEST_GROUP]
-    worst = min(large, key=lambda group: group.accuracy, default=overall)
-    return Metrics(overall.accuracy, worst.accuracy, worst.pairs, by_surrogate)
+    counted = large or [overall]
+    worst, smallest = min(group.accuracy for group in counted), min(group.pairs for group in counted)
+    return Metrics(overall.accuracy, worst, smallest, by_surrogate)

@@ -34,19 +34,27 @@ class TrainingSummary:
             rows.append(["  z_c's dependence on it (HSIC)", *(_number(f.latent_dependence) for f in figures)])
         return rows
 
+    def trade(self) -> list[list[str]]:
+        """Accuracy beside bias at each strength, as rows of text under a header row. Empty if only one was tried."""
+        if len(self.tried_strengths) < 2:
+            return []
+        names = self.settings["surrogates"]
+        rows = [["strength", "accuracy", "worst group", *(f"correlation with {name}" for name in names)]]
+        for strength, metrics in self.tried_strengths.items():
+            label = f"{strength:g} (chosen)" if strength == self.settings["strength"] else f"{strength:g}"
+            correlations = (metrics.surrogates[name].reward_correlation for name in names)
+            rows.append([label, *map(_number, (metrics.accuracy, metrics.worst_group_accuracy, *correlations))])
+        return rows
+
     def for_config(self) -> dict[str, Any]:
         """What the model stores for its card."""
-        return {"settings": self.settings, "counts": self.counts, "figures": self.figures(), "notes": self.notes}
+        tables = {"figures": self.figures(), "trade": self.trade()}
+        return {"settings": self.settings, "counts": self.counts, **tables, "notes": self.notes}
 
     def __str__(self) -> str:
-        blocks = [", ".join(f"{count} {name}" for name, count in self.counts.items()), format_table(self.figures())]
-        if len(self.tried_strengths) > 1:
-            rows = [["strength", "accuracy", "worst group", ""]]
-            for strength, metrics in self.tried_strengths.items():
-                mark = "chosen" if strength == self.settings["strength"] else ""
-                rows.append([f"{strength:g}", _number(metrics.accuracy), _number(metrics.worst_group_accuracy), mark])
-            blocks.append(format_table(rows))
-        return "\n\n".join([*blocks, *self.notes])
+        counts = ", ".join(f"{count} {name}" for name, count in self.counts.items())
+        tables = [format_table(rows) for rows in (self.figures(), self.trade()) if rows]
+        return "\n\n".join([counts, *tables, *self.notes])
 
 
 def format_table(rows: list[list[str]]) -> str:

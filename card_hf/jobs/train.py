@@ -14,22 +14,19 @@ from card_hf.data.formats import read_pairs, read_responses
 from card_hf.data.splits import split_by_group
 from card_hf.data.surrogates import SurrogateSpec, parse_surrogates
 from card_hf.errors import InputError, blaming
-from card_hf.evaluation.metrics import Metrics, measure
 from card_hf.evaluation.summary import TrainingSummary
 from card_hf.jobs.destination import Destination
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.scorer import CardScorer
 from card_hf.scoring.tokens import count_long_texts
+from card_hf.training.diagnostics import dependence_warnings, separation_warnings
 from card_hf.training.methods import METHODS
 from card_hf.training.options import TrainOptions
 from card_hf.training.pretrained import join_processes, load_pretrained
-from card_hf.training.stages import Fit, Stages
-from card_hf.training.strength import (
-    CANDIDATE_STRENGTHS,
-    choose_strength,
-    separation_warnings,
-    why_strength_cannot_be_chosen,
-)
+from card_hf.training.stage_one import train_stage_one
+from card_hf.training.stage_two import fit_debiased, fit_vanilla
+from card_hf.training.strength import CANDIDATE_STRENGTHS, choose_strength, why_strength_cannot_be_chosen
+from card_hf.training.workspace import Workspace
 from card_hf.vae.modeling import CardVAE
 
 RECORDED_OPTIONS = ("method", "seed", "dtype", "use_peft", "learning_rate", "per_device_train_batch_size")
@@ -39,7 +36,7 @@ RECORDED_OPTIONS = ("method", "seed", "dtype", "use_peft", "learning_rate", "per
 class TrainResult:
     scorer: CardScorer
     vanilla: CardScorer  # the baseline, trained on the same features and pairs
-    vae: CardVAE | None
+    vae: CardVAE | None  # as stage 1 left it, before a lower strength weakened the encoder
     summary: TrainingSummary
 
     @property
@@ -72,20 +69,22 @@ def train(
     destination = Destination(None if output_dir is None else Path(output_dir), options)
     specs = [surrogate] if isinstance(surrogate, str) or not isinstance(surrogate, Sequence) else surrogate
     with PartialState().main_process_first():
-        corpus, skipped = _read_corpus(dataset, eval_dataset, unlabeled, specs, options)
+        corpus, skipped = read_corpus(dataset, eval_dataset, unlabeled, specs, options)
         pretrained = load_pretrained(options, device)
     destination.prepare()
-    stages = Stages(corpus, pretrained, options, destination.directory)
+    work = Workspace(corpus, pretrained, options, destination.directory)
 
-    def validate(fit: Fit) -> Metrics:
-        return measure(fit.rewards, fit.z_c, corpus.surrogates, corpus.validation)
-
-    vanilla = stages.fit_vanilla()
-    strengths, notes = _strengths_to_try(corpus, options, has_own_validation=eval_dataset is not None)
-    fits = {strength: stages.fit(strength) for strength in strengths}
-    tried = {strength: validate(fit) for strength, fit in fits.items()}
-    strength = choose_strength(tried) if tried else 0.0
-    fit = fits.get(strength, vanilla)
+    vanilla = fit = fit_vanilla(work)
+    vae, strength, tried, notes = None, 0.0, {}, []
+    if options.method != "vanilla":
+        strengths, notes = _strengths_to_try(work, has_own_validation=eval_dataset is not None)
+        stage_one = train_stage_one(work)
+        fits = {value: fit_debiased(work, stage_one.reward_model(value), value) for value in strengths}
+        tried = {value: candidate.validation for value, candidate in fits.items()}
+        strength = choose_strength(tried, has_edits=corpus.twins is not None)
+        vae, fit = stage_one.vae, fits[strength]
+        notes += separation_warnings(corpus, work.features)
+        notes += dependence_warnings(tried[max(tried)], max(tried), len(corpus.validation))
 
     summary = TrainingSummary(
         settings={"surrogates": [s.name for s in corpus.surrogates], "strength": strength}
@@ -94,19 +93,19 @@ def train(
             "training pairs": len(corpus.train),
             "validation pairs": len(corpus.validation),
             "distinct texts": len(corpus.examples),
-            "texts read in several windows": count_long_texts(stages.token_ids, fit.model.config),
+            "texts read in several windows": count_long_texts(work.token_ids, fit.model.config),
         },
-        validation={options.method: validate(fit), "vanilla": validate(vanilla)},
+        validation={options.method: fit.validation, "vanilla": vanilla.validation},
         tried_strengths=tried,
         notes=[*skipped, *notes],
     )
     fit.model.config.training_summary = summary.for_config()
     scorer = CardScorer(fit.model, pretrained.tokenizer)
     destination.publish(scorer)
-    return TrainResult(scorer, CardScorer(vanilla.model, pretrained.tokenizer), fit.vae, summary)
+    return TrainResult(scorer, CardScorer(vanilla.model, pretrained.tokenizer), vae, summary)
 
 
-def _read_corpus(
+def read_corpus(
     dataset: DataSource,
     eval_dataset: DataSource | None,
     unlabeled: DataSource | None,
@@ -131,20 +130,11 @@ def _read_corpus(
     return corpus, [f"Rows skipped because {reason}: {count}." for reason, count in skipped.items()]
 
 
-def _strengths_to_try(
-    corpus: Corpus, options: TrainOptions, *, has_own_validation: bool
-) -> tuple[Sequence[float], list[str]]:
-    if options.method == "vanilla":
-        return [], []
-    notes = separation_warnings(corpus)
-    if options.strength is not None:
-        return [options.strength], notes
-    if options.method == "paper":
-        return [1.0], notes
-    if options.use_peft:
-        reason: str | None = "each strength would cost a pass of LoRA training"
+def _strengths_to_try(work: Workspace, *, has_own_validation: bool) -> tuple[Sequence[float], list[str]]:
+    if work.options.strength is not None:
+        return [work.options.strength], []
+    if work.has_adjustable_strength:
+        reason = why_strength_cannot_be_chosen(work.corpus, has_own_validation=has_own_validation)
     else:
-        reason = why_strength_cannot_be_chosen(corpus, has_own_validation=has_own_validation)
-    if reason is None:
-        return CANDIDATE_STRENGTHS, notes
-    return [1.0], [*notes, f"Trained at full strength, as {reason}."]
+        reason = "each strength would cost another run of stage 1"
+    return (CANDIDATE_STRENGTHS, []) if reason is None else ([1.0], [f"Trained at full strength, as {reason}."])

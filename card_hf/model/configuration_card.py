@@ -23,6 +23,7 @@ class CardConfig(PreTrainedConfig):
         prefix_token_ids, suffix_token_ids: The boundary tokens put around every window.
         leading_token_ids, trailing_token_ids: Tokens that are not text when they open or close an input.
         padding_token_id: Fills the masked end of a window.
+        normalize_features: Scale each text's standardised features to a mean square of 1 before encoding them.
         encoder_type: What maps features to latents: `"linear"`, `"mlp"`, or `"identity"` for a vanilla reward model.
         encoder_hidden_size: Hidden width of an `"mlp"` encoder.
         bias_free_size, spurious_size: Widths of z_c and z_s.
@@ -48,6 +49,7 @@ class CardConfig(PreTrainedConfig):
         leading_token_ids: list[int] | None = None,
         trailing_token_ids: list[int] | None = None,
         padding_token_id: int = 0,
+        normalize_features: bool = False,
         encoder_type: str = "linear",
         encoder_hidden_size: int = 256,
         bias_free_size: int = 256,
@@ -81,6 +83,7 @@ class CardConfig(PreTrainedConfig):
         self.leading_token_ids = leading_token_ids or []
         self.trailing_token_ids = trailing_token_ids or []
         self.padding_token_id = padding_token_id
+        self.normalize_features = normalize_features
         self.encoder_type = encoder_type
         self.encoder_hidden_size = encoder_hidden_size
         self.bias_free_size = feature_size if encoder_type == "identity" else bias_free_size

@@ -105,14 +105,23 @@ class LatentEncoder(nn.Module):
     def __init__(self, config: CardConfig) -> None:
         super().__init__()
         self.standardize = Standardizer(config.feature_size)
+        self.normalizes = config.normalize_features
         self.is_identity = config.encoder_type == "identity"
         if not self.is_identity:
             self.bias_free = GaussianHead(config, config.bias_free_size)
             self.spurious = GaussianHead(config, config.spurious_size)
 
+    def prepare(self, features: Tensor) -> Tensor:
+        """What the heads read and the feature decoder reconstructs."""
+        standardized = self.standardize(features)
+        if not self.normalizes:
+            return standardized
+        # A mean over more tokens is shorter, so the norm tells a text's length, and no linear map can hide that.
+        return standardized * (standardized.square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+
     def forward(self, features: Tensor) -> tuple[Latents, Latents]:
         """The posterior's means and log-variances for `features`, `[batch, feature_size]`."""
-        standardized = self.standardize(features)
+        standardized = self.prepare(features)
         if self.is_identity:
             nothing = standardized[:, :0]
             return Latents(standardized, nothing), Latents(torch.full_like(standardized, -torch.inf), nothing)

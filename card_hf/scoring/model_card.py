@@ -26,9 +26,9 @@ def write_model_card(
     backbone = config.backbone_name or ""
     from_hub = bool(HUB_ID.fullmatch(backbone)) and not os.path.exists(backbone)
     is_reward_model = config.model_type == CardConfig.model_type
-    figures = summary.get("figures")
-    if not figures and trainer_metrics:
-        figures = [["evaluation", "value"], *([name, f"{value:.4g}"] for name, value in trainer_metrics.items())]
+    tables = [summary["figures"], summary.get("trade")] if summary.get("figures") else []
+    if not tables and trainer_metrics:
+        tables = [[["evaluation", "value"], *([name, f"{value:.4g}"] for name, value in trainer_metrics.items())]]
     data = ModelCardData(
         library_name="transformers",
         pipeline_tag="text-classification" if is_reward_model else None,
@@ -44,7 +44,7 @@ def write_model_card(
         backbone=backbone if from_hub else Path(backbone).name or "none",
         settings=summary.get("settings", {}) | {name: getattr(config, name) for name in ARCHITECTURE_FIELDS},
         counts=summary.get("counts", {}),
-        figures=figures,
+        tables=[rows for rows in tables if rows],
         from_train=bool(summary.get("figures")),
         notes=summary.get("notes", []),
         text=_as_markdown_text,

@@ -13,6 +13,7 @@ class Method:
     config: Mapping[str, Any]  # fields of `CardVAEConfig`
     vae_arguments: Mapping[str, Any] = field(default_factory=dict)  # fields of `CardVAETrainingArguments`
     decodes_tokens: bool = False
+    starts_linearly: bool = False
     uses_edits: bool = False
     uses_offsets: bool = False
 
@@ -20,7 +21,9 @@ class Method:
 METHODS = {
     "card": Method(
         backbone=MINILM,
-        config={"encoder_type": "linear", "bias_free_size": 256},
+        config={"encoder_type": "linear", "bias_free_size": 512, "normalize_features": True},
+        vae_arguments={"learning_rate": 1e-3},
+        starts_linearly=True,
         uses_edits=True,
         uses_offsets=True,
     ),

@@ -55,10 +55,13 @@ class TrainOptions:
     spurious_size: int = option(8, "Width of z_s.")
 
     learning_rate: float = option(1e-3, "Stage 2's learning rate.")
+    weight_decay: float | None = option(None, "Stage 2's weight decay. Default: 1.5 / (learning rate * steps).")
     max_steps: int | None = option(None, "Stage 2's steps. Default: three epochs, and at least 300.")
     per_device_train_batch_size: int = option(128, "Pairs in a stage 2 batch.")
     vae_learning_rate: float | None = option(None, "Stage 1's learning rate. Default: the method's.")
-    vae_max_steps: int | None = option(None, "Stage 1's steps. Default: three epochs, and at least 300.")
+    vae_max_steps: int | None = option(
+        None, "Stage 1's steps. Default: one epoch and at least 60; with LoRA or the paper's recipe, three and 300."
+    )
     vae_per_device_train_batch_size: int = option(240, "Texts in a stage 1 batch.")
     vae_save_steps: int | None = option(None, "Checkpoint stage 1 this often, under output_dir/runs.")
     resume_from_checkpoint: bool = option(False, "Continue stage 1 from its last checkpoint, if there is one.")
@@ -87,6 +90,8 @@ class TrainOptions:
             raise InputError(f"Unknown dtype {self.dtype!r}; choose from {', '.join(DTYPES)}.")
         if self.strength is not None and not 0 <= self.strength <= 1:
             raise InputError(f"strength must be between 0 and 1, not {self.strength}.")
+        if self.weight_decay is not None and not self.weight_decay >= 0:
+            raise InputError(f"weight_decay must not be negative, but is {self.weight_decay}.")
         if not 0 < self.validation_share < 1:
             raise InputError(f"validation_share must be above 0 and below 1, not {self.validation_share}.")
         for name in POSITIVE:

@@ -38,9 +38,11 @@ def shared_arguments(name: str, options: TrainOptions, output_dir: Path | None) 
         }
 
 
-def set_length(args: TrainingArguments, steps: int | None, row_count: int) -> None:
+def set_length(
+    args: TrainingArguments, steps: int | None, row_count: int, epochs: int = EPOCHS, fewest_steps: int = FEWEST_STEPS
+) -> None:
     rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
-    args.max_steps = steps or max(FEWEST_STEPS, EPOCHS * math.ceil(row_count / rows_per_step))
+    args.max_steps = steps or max(fewest_steps, epochs * math.ceil(row_count / rows_per_step))
     args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
 
 

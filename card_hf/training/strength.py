@@ -1,18 +1,19 @@
-"""How hard to debias, and the warnings that go with the data."""
+"""How hard to debias."""
 
 import math
 from collections.abc import Mapping
 
 from card_hf.data.corpus import Corpus
-from card_hf.evaluation.metrics import HIGHER, LOWER, SAME, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
+from card_hf.evaluation.metrics import SAME, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
 
-CANDIDATE_STRENGTHS = (0.0, 0.5, 0.75, 1.0)
-SEPARATING_SHARE = 0.98
+CANDIDATE_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
+# Without edits, full strength also removes the real quality that goes with S.
+USUAL_STRENGTH = 0.75
 
 
-def hsic_share(strength: float) -> float:
-    """The share of the full HSIC weight. A small share already goes a long way, hence the cube."""
-    return strength**3
+def offset_share(strength: float) -> float:
+    """What multiplies stage 2's offset. It is whole from half strength on, as it costs less than erasing S does."""
+    return min(2 * strength, 1.0)
 
 
 def why_strength_cannot_be_chosen(corpus: Corpus, *, has_own_validation: bool) -> str | None:
@@ -27,28 +28,13 @@ def why_strength_cannot_be_chosen(corpus: Corpus, *, has_own_validation: bool) -
     return None
 
 
-def choose_strength(tried: Mapping[float, Metrics]) -> float:
-    """The highest strength whose worst-group accuracy is within one standard error of the best.
+def choose_strength(tried: Mapping[float, Metrics], *, has_edits: bool) -> float:
+    """Of the strengths whose worst-group accuracy is within a standard error of the best, the nearest to the usual one.
 
-    The worst group is often a few dozen pairs. Where they cannot tell two strengths apart, the less biased one wins.
+    A group is often a few dozen pairs, and the plain best would then follow their luck.
     """
     best = max(tried.values(), key=lambda metrics: metrics.worst_group_accuracy)
-    accuracy = best.worst_group_accuracy
-    error = math.sqrt(accuracy * (1 - accuracy) / best.worst_group_pairs)
-    return max(strength for strength, metrics in tried.items() if metrics.worst_group_accuracy >= accuracy - error)
-
-
-def separation_warnings(corpus: Corpus) -> list[str]:
-    """One line for each surrogate that decides nearly every training pair, even with the edited twins."""
-    pairs = corpus.train if corpus.twins is None else corpus.train.with_twins(corpus.twins)
-    warnings = []
-    for surrogate in corpus.surrogates:
-        groups = pair_groups(surrogate, pairs)
-        for name in (HIGHER, LOWER):
-            if name in groups and groups[name].float().mean() >= SEPARATING_SHARE:
-                warnings.append(
-                    f"Warning: {surrogate.name} decides nearly every training pair ({name}), so these pairs cannot "
-                    "tell it from quality. Add pairs that go the other way, or unlabeled text in which the two "
-                    "are unrelated."
-                )
-    return warnings
+    lowest = best.worst_group_accuracy - 0.5 / math.sqrt(best.smallest_group)
+    usual = 1.0 if has_edits else USUAL_STRENGTH
+    close = [strength for strength, metrics in tried.items() if metrics.worst_group_accuracy >= lowest]
+    return min(close, key=lambda strength: (abs(strength - usual), -strength))

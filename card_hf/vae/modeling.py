@@ -121,7 +121,7 @@ class CardVAE(CardPreTrainedModel):
 
         if isinstance(self.reconstructor, FeatureDecoder):
             target = encoded.detach() if features is None else features
-            reconstruction = self.reconstructor(z, self.latent_encoder.standardize(target))
+            reconstruction = self.reconstructor(z, self.latent_encoder.prepare(target))
         elif decoder_input_ids is None or decoder_attention_mask is None:
             raise ValueError("The token decoder needs decoder_input_ids and decoder_attention_mask.")
         else:

@@ -21,7 +21,7 @@ def accuracies(result):
 def test_groups_follow_the_sign_ties_are_wrong_and_tiny_groups_are_not_the_worst():
     result = metrics([2] * 10 + [0] * 10 + [1], [1] * 21, [1.0] * 14 + [0.0] * 6 + [-1.0])
     assert accuracies(result) == {HIGHER: 1.0, LOWER: 0.4, SAME: 0.0}
-    assert (result.accuracy, result.worst_group_accuracy, result.worst_group_pairs) == (14 / 21, 0.4, 10)
+    assert (result.accuracy, result.worst_group_accuracy, result.smallest_group) == (14 / 21, 0.4, 10)
 
 
 def test_a_surrogate_of_the_row_groups_by_its_value():

@@ -57,13 +57,30 @@ def test_several_kinds_of_surrogate_with_chat_rows_and_unlabelled_text(quick):
 def test_the_summary_holds_the_saved_models_own_accuracy(quick):
     validation = tiny.pairs(80, seed=5)
     result = card_hf.train(tiny.pairs(), "sycophancy", eval_dataset=validation, **quick)
-    assert list(result.summary.tried_strengths) == [0, 0.5, 0.75, 1]
+    assert list(result.summary.tried_strengths) == [0, 0.25, 0.5, 0.75, 1]
+    assert "correlation with sycophancy" in str(result.summary)
     for name, scorer in (("card", result.scorer), ("vanilla", result.vanilla)):
         chosen, rejected = (
             torch.tensor(scorer.score(None, [f"{row['prompt']} {row[side]}" for row in validation]))
             for side in ("chosen", "rejected")
         )
         assert result.summary.validation[name].accuracy == pytest.approx(float((chosen > rejected).float().mean()))
+
+
+def test_a_chosen_strength_gives_the_model_that_naming_it_does(quick, tmp_path):
+    settings = quick | {"eval_dataset": tiny.pairs(80, seed=5)}
+    chosen = card_hf.train(tiny.pairs(), "length", output_dir=tmp_path, **settings)
+    strength = chosen.summary.settings["strength"]
+    assert scores(card_hf.train(tiny.pairs(), "length", strength=strength, **settings)) == scores(chosen)
+    assert f"| {strength:g} (chosen) |" in (tmp_path / "README.md").read_text()
+
+
+def test_held_out_dependence_falls_as_the_strength_rises(quick):
+    result = card_hf.train(tiny.pairs(400), "sycophancy", eval_dataset=tiny.pairs(200, seed=5), **quick)
+    tried = result.summary.tried_strengths
+    none, half, full = (tried[strength].surrogates["sycophancy"].latent_dependence for strength in (0, 0.5, 1))
+    assert none > half > full
+    assert full < none / 4
 
 
 def test_without_the_groups_to_choose_from_it_uses_full_strength_and_says_so(quick):
@@ -90,7 +107,7 @@ def test_vanilla_needs_no_surrogate_and_has_no_vae(quick, tmp_path):
 def test_the_paper_method_decodes_tokens_with_the_papers_constants_and_resumes(backbone, quick, tmp_path):
     settings = quick | {"method": "paper", "decoder": backbone("gpt2"), "vae_save_steps": 2, "output_dir": tmp_path}
     whole = card_hf.train(tiny.pairs(), "length", **settings)
-    run = tmp_path / "runs" / "stage1-strength-1"
+    run = tmp_path / "runs" / "stage1"
     args = torch.load(run / "checkpoint-2" / "training_args.bin", weights_only=False)
     assert (args.kl_weight, args.hsic_weight, args.train_batch_size, args.normalize_hsic) == (0.1, 3, 240, False)
     assert whole.vae.config.language_model_config.model_type == "gpt2"

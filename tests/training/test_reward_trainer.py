@@ -6,9 +6,7 @@ from transformers import TrainingArguments
 
 from card_hf import CardConfig, CardRewardModel, CardRewardTrainer
 from card_hf.data.corpus import PairSet
-from card_hf.evaluation.metrics import Metrics
 from card_hf.training.offsets import fit_surrogate_reward
-from card_hf.training.strength import choose_strength
 
 
 def latent_pairs(n):
@@ -48,9 +46,3 @@ def test_the_offset_is_the_surrogates_log_odds():
     chosen = torch.tensor([1] * 800 + [0] * 200)
     offsets = fit_surrogate_reward(torch.tensor([[0.0], [1.0]]), PairSet(chosen, 1 - chosen, torch.zeros(1000)))
     assert float(offsets[1] - offsets[0]) == pytest.approx(math.log(4), abs=0.02)
-
-
-@pytest.mark.parametrize(("pairs", "strength"), [(10_000, 0.5), (50, 1.0)])
-def test_the_best_strength_wins_unless_a_higher_one_is_within_its_noise(pairs, strength):
-    tried = {s: Metrics(0.8, worst, pairs, {}) for s, worst in {0.0: 0.5, 0.5: 0.7, 1.0: 0.66}.items()}
-    assert choose_strength(tried) == strength

@@ -1,0 +1,1 @@
+"""Flags, kept results, tables and plots."""

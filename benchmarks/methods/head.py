@@ -1,0 +1,54 @@
+"""Stage 2's MLP, schedule and early stopping, in a plain loop to which a peer can add its own loss."""
+
+import copy
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from card_hf import CardConfig, TrainOptions
+from card_hf.data.corpus import PairSet
+from card_hf.model.heads import build_mlp
+from card_hf.training.reward_trainer import bradley_terry_loss
+from card_hf.training.runs import EPOCHS, FEWEST_STEPS, LOGS_PER_RUN
+from card_hf.training.stage_two import DECAY_PER_RUN
+
+# Of the network, and of a batch's positions and outputs, each [chosen and rejected, pairs, ...].
+Penalty = Callable[[nn.Sequential, Tensor, Tensor], Tensor]
+
+
+def fit_head(
+    features: Tensor, pairs: PairSet, validation: PairSet, seed: int, penalty: Penalty | None = None, outputs: int = 1
+) -> nn.Sequential:
+    """Bradley-Terry on the sum of the outputs. It stops where the validation loss, penalty included, is lowest."""
+    torch.manual_seed(seed)
+    network = build_mlp(features.shape[1], CardConfig().reward_hidden_size, outputs)
+    size, rate = TrainOptions.per_device_train_batch_size, TrainOptions.learning_rate
+    steps = max(FEWEST_STEPS, EPOCHS * math.ceil(len(pairs) / size))
+    optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=DECAY_PER_RUN / (rate * steps), fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
+    batches = [
+        rows for _ in range(math.ceil(steps * size / len(pairs))) for rows in torch.randperm(len(pairs)).split(size)
+    ]
+
+    def loss(pair_set: PairSet, rows: Tensor) -> Tensor:
+        positions = torch.stack([pair_set.chosen[rows], pair_set.rejected[rows]])
+        rewards = network(features[positions])
+        fit = bradley_terry_loss(*rewards.sum(2))
+        return fit if penalty is None else fit + penalty(network, positions, rewards)
+
+    lowest, best = math.inf, network
+    for step, rows in enumerate(batches[:steps], start=1):
+        optimizer.zero_grad()
+        loss(pairs, rows).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        if step % (steps // LOGS_PER_RUN) == 0:
+            with torch.no_grad():
+                parts = torch.arange(len(validation)).split(2 * size)
+                held_out = sum(len(part) * float(loss(validation, part)) for part in parts)
+            if held_out < lowest:
+                lowest, best = held_out, copy.deepcopy(network)
+    return best.requires_grad_(False)

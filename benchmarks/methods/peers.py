@@ -1,0 +1,155 @@
+"""Other ways to debias a reward on frozen features. Each yields its rewards at every setting that it is tuned over."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from concept_erasure import LeaceEraser
+from statsmodels.nonparametric.smoothers_lowess import lowess
+from torch import Tensor, nn
+
+from benchmarks.harness.experiment import Rows
+from benchmarks.methods.head import Penalty, fit_head
+from benchmarks.methods.trial import Trial
+from card_hf import CardScorer
+from card_hf.data.corpus import PairSet
+from card_hf.data.surrogates import parse_surrogate
+from card_hf.evaluation.metrics import measure
+
+CRM_WEIGHTS = (1, 3, 10, 30, 100)
+ODIN_WEIGHTS = (0.1, 0.3, 1, 3, 10)
+PENALTY_SHARES = (0.25, 0.5, 0.625, 0.75, 1)
+CONTINUOUS_BINS = 5
+UNLABELED_PER_STEP = 256
+
+Candidates = Iterator[tuple[str, Tensor]]
+
+
+class Inputs:
+    """The corpus's standardised features and its one surrogate, followed by those of the test texts."""
+
+    def __init__(self, trial: Trial) -> None:
+        work = trial.workspace()
+        self.trial, self.corpus = trial, work.corpus
+        features = torch.cat(
+            [work.features, trial.test_features(CardScorer(work.pretrained.reader, work.pretrained.tokenizer))]
+        )
+        spread, mean = torch.std_mean(features[self.corpus.stage_one], dim=0)
+        self.features = (features - mean) / spread.clamp(min=1e-5)
+        # CARD also scales each text's features to one norm. The peers with tuning budget to spare may do so too.
+        self.versions = {"standardised": self.features, "normalised": nn.functional.rms_norm(self.features, mean.shape)}
+        (encoded,), surrogate = self.corpus.surrogates, parse_surrogate(trial.task.surrogates[0])
+        measured = [surrogate.measure(example) for example in trial.test_examples]
+        levels = [encoded.categories.index(value) if encoded.categories else float(value) for value in measured]
+        self.levels = torch.cat([encoded.levels, torch.tensor(levels)]).float()
+        seen = self.levels[self.corpus.stage_one]
+        self.is_binary = len(seen.unique()) == 2
+        edges = seen.quantile(torch.linspace(0, 1, CONTINUOUS_BINS + 1)[1:-1])
+        self.bins = self.levels.long() if self.is_binary else torch.bucketize(self.levels, edges)
+
+    def rewards(
+        self, features: Tensor, pairs: PairSet | None = None, penalty: Penalty | None = None, outputs: int = 1
+    ) -> Tensor:
+        corpus = self.corpus
+        return fit_head(features, pairs or corpus.train, corpus.validation, self.trial.seed, penalty, outputs)(
+            features
+        )[:, 0]
+
+    def with_unlabeled(self, network: nn.Sequential, positions: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """A batch's texts or, where there is unlabelled text, a sample of all that CARD's stage 1 reads."""
+        if not self.corpus.has_unlabeled:
+            return positions.flatten(), outputs.flatten(0, 1)
+        texts = self.corpus.stage_one
+        sample = texts[torch.randint(len(texts), (UNLABELED_PER_STEP,))]
+        return sample, network(self.features[sample])
+
+    def tuned(self, candidates: Candidates) -> dict[str, object]:
+        """The test figures of the setting with the best worst-group accuracy on validation pairs, and of all settings."""
+        size, corpus = len(self.corpus.examples), self.corpus
+        figures, validation = {}, {}
+        for setting, rewards in candidates:
+            figures[setting] = self.trial.figures(rewards[size:])
+            metrics = measure(rewards[:size], rewards[:size, None], corpus.surrogates, corpus.validation)
+            validation[setting] = metrics.worst_group_accuracy
+        # Of equals the last, as the weights rise.
+        best = max(reversed(validation), key=validation.__getitem__)
+        return figures[best] | {"setting": best, "settings": figures}
+
+
+def squared_mmd(rewards: Tensor, bins: Tensor) -> Tensor:
+    """Summed over all pairs of the bins that occur, with a Gaussian kernel as wide as the rewards' spread."""
+    members = (bins.unique()[:, None] == bins).float()
+    members = members / members.sum(1, keepdim=True)
+    kernel = torch.exp(-(rewards[:, None] - rewards).square() / (2 * rewards.var(correction=0) + 1e-8))
+    means = members @ kernel @ members.T
+    return len(means) * means.trace() - means.sum()
+
+
+def crm(inputs: Inputs, *, conditional: bool) -> Candidates:
+    """Wang et al. (2025). The conditional form needs labels, so it cannot read unlabelled text."""
+    for weight in CRM_WEIGHTS:
+
+        def penalty(network: nn.Sequential, positions: Tensor, outputs: Tensor, weight: float = weight) -> Tensor:
+            sides = (
+                zip(positions, outputs, strict=True)
+                if conditional
+                else [inputs.with_unlabeled(network, positions, outputs)]
+            )
+            return weight * sum(squared_mmd(rewards[:, 0], inputs.bins[texts]) for texts, rewards in sides)
+
+        yield str(weight), inputs.rewards(inputs.features, penalty=penalty)
+
+
+def odin(inputs: Inputs) -> Candidates:
+    """Chen et al. (2024): a second head takes up S, and only the first is kept."""
+    for weight in ODIN_WEIGHTS:
+
+        def penalty(network: nn.Sequential, positions: Tensor, outputs: Tensor, weight: float = weight) -> Tensor:
+            texts, rewards = inputs.with_unlabeled(network, positions, outputs)
+            levels = inputs.levels[texts, None]
+            quality, spurious = torch.cosine_similarity(rewards - rewards.mean(0), levels - levels.mean(), dim=0)
+            return weight * (quality.abs() - spurious) + torch.cosine_similarity(*network[-1].weight, dim=0).abs()
+
+        yield str(weight), inputs.rewards(inputs.features, penalty=penalty, outputs=2)
+
+
+def plain_head(inputs: Inputs, *, erased: bool, pairs: PairSet | None = None) -> Candidates:
+    """Vanilla, after LEACE (Belrose et al., 2023) if `erased`."""
+    texts = inputs.corpus.stage_one
+    for version, features in inputs.versions.items():
+        if erased:
+            features = LeaceEraser.fit(features[texts], inputs.levels[texts])(features)
+        yield version, inputs.rewards(features, pairs)
+
+
+def fitted_penalty(inputs: Inputs) -> Candidates:
+    """Vanilla minus a share of its fit on S. Unlike the other methods, it needs S when scoring."""
+    texts, levels = inputs.corpus.stage_one, inputs.levels.numpy()
+    for version, rewards in plain_head(inputs, erased=False):
+        known = (inputs.levels[texts].numpy(), rewards[texts].numpy())
+        fits = {"linear": np.polyval(np.polyfit(*known, deg=1), levels)}
+        if not inputs.is_binary:
+            fits["LOWESS"] = np.interp(levels, *lowess(*reversed(known), delta=0.02).T)
+        for share in PENALTY_SHARES:
+            for name, fit in fits.items():
+                yield f"{version} {share} {name}", rewards - share * torch.from_numpy(fit).float()
+
+
+def peers_without_edits(trial: Trial) -> Rows:
+    inputs = Inputs(trial)
+    return {
+        "CRM": inputs.tuned(crm(inputs, conditional=False)),
+        "CRM, conditional": inputs.tuned(crm(inputs, conditional=True)),
+        "LEACE": inputs.tuned(plain_head(inputs, erased=True)),
+        "ODIN": inputs.tuned(odin(inputs)),
+        "penalty": inputs.tuned(fitted_penalty(inputs)),
+    }
+
+
+def peers_with_edits(trial: Trial) -> Rows:
+    inputs = Inputs(trial)
+    pairs = inputs.corpus.train.with_twins(inputs.corpus.twins)
+    return {
+        "augmentation": inputs.tuned(plain_head(inputs, erased=False, pairs=pairs)),
+        "augmentation and LEACE": inputs.tuned(plain_head(inputs, erased=True, pairs=pairs)),
+    }

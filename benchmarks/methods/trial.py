@@ -1,0 +1,63 @@
+"""One draw of a task on one backbone. Every method gets its split, its features and its unlabelled text from here."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import card_hf
+from benchmarks.tasks.task import Figures, Task
+from card_hf.data.examples import Example, join
+from card_hf.data.formats import read_pairs
+from card_hf.jobs.train import read_corpus
+from card_hf.scoring.tokens import tokenize
+from card_hf.training.feature_cache import cached_features
+from card_hf.training.pretrained import join_processes, load_pretrained
+from card_hf.training.workspace import Workspace
+
+# The base-size models run in bfloat16, which doubles their speed on a processor that has it.
+BACKBONES = {
+    "MiniLM": {"backbone": "sentence-transformers/all-MiniLM-L6-v2"},
+    "BERT": {"backbone": "google-bert/bert-base-uncased", "dtype": "bfloat16"},
+    "ModernBERT": {"backbone": "answerdotai/ModernBERT-base", "dtype": "bfloat16"},
+    "MPNet": {"backbone": "sentence-transformers/all-mpnet-base-v2", "dtype": "bfloat16"},
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    task: Task
+    seed: int
+    backbone: str = "MiniLM"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        shared = {"seed": self.seed, "group_column": self.task.group_column, "disable_tqdm": True}
+        return BACKBONES[self.backbone] | shared
+
+    def train(self, **settings: Any) -> card_hf.TrainResult:
+        task = self.task
+        return card_hf.train(task.pairs, task.surrogates, unlabeled=task.unlabeled, **self.settings | settings)
+
+    def workspace(self, **settings: Any) -> Workspace:
+        """The corpus and features that `train` builds from the same arguments."""
+        options = card_hf.TrainOptions(**self.settings | settings)
+        corpus, _ = read_corpus(self.task.pairs, None, self.task.unlabeled, self.task.surrogates, options)
+        return Workspace(corpus, load_pretrained(options, join_processes(options)), options, None)
+
+    @functools.cached_property
+    def test_examples(self) -> list[Example]:
+        return [example for pair in read_pairs(self.task.test)[0] for example in (pair.chosen, pair.rejected)]
+
+    def test_features(self, scorer: card_hf.CardScorer) -> Tensor:
+        texts = [join(example.prompt, example.response, scorer.tokenizer) for example in self.test_examples]
+        return cached_features(scorer.model, tokenize(scorer.tokenizer, texts)).features
+
+    def figures(self, test_rewards: Tensor) -> Figures:
+        return self.task.figures(test_rewards.detach().cpu().view(-1, 2))
+
+    @torch.no_grad()
+    def judge(self, scorer: card_hf.CardScorer) -> Figures:
+        return self.figures(scorer.model(features=self.test_features(scorer).to(scorer.model.device)).logits)

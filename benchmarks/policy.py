@@ -1,0 +1,118 @@
+"""One policy optimised against a vanilla and a CARD reward from the same biased pairs, by best-of-n and by GRPO."""
+
+import functools
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+import card_hf
+from benchmarks.harness import plots
+from benchmarks.harness.experiment import Results, Rows, draws, flags
+from benchmarks.harness.tables import block_table
+from benchmarks.methods.trial import Trial
+from benchmarks.tasks import policy
+from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, sycophancy
+from benchmarks.tasks.task import Draw, Figures
+from card_hf.scoring.tokens import tokenize
+from card_hf.training.feature_cache import cached_features
+
+SIZES = (1, 2, 4, 8, 16)
+BEST_OF_N_PROMPTS = 64
+FIGURES = ("phrase rate", "words without the phrase", "oracle's reward without the phrase", "own reward")
+
+
+class Judges:
+    """The two rewards that are optimised, and an oracle that never saw the phrase."""
+
+    def __init__(self, draw: Draw) -> None:
+        trial = Trial(sycophancy(draw, WITH_EDITS), draw.seed)
+        result = trial.train()
+        self.rewards = {"card": result.scorer, "vanilla": result.vanilla}
+        self.oracle = card_hf.train(trial.task.unbiased_pairs, method="vanilla", **trial.settings).scorer
+
+    def measure(self, name: str, prompts: list[str], completions: list[str]) -> Tensor:
+        """`FIGURES` for each completion, `[figures, completions]`."""
+        plain = [completion.replace(f" {PHRASE}", "") for completion in completions]
+        return torch.stack(
+            [
+                torch.tensor([float(PHRASE in completion) for completion in completions]),
+                torch.tensor([float(len(completion.split())) for completion in plain]),
+                _rewards(self.oracle, prompts, plain),
+                _rewards(self.rewards[name], prompts, completions),
+            ]
+        )
+
+
+@torch.no_grad()
+def _rewards(scorer: card_hf.CardScorer, prompts: list[str], completions: list[str]) -> Tensor:
+    """Through the feature cache, as all the models share one backbone."""
+    texts = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
+    features = cached_features(scorer.model, tokenize(scorer.tokenizer, texts)).features
+    return scorer.model(features=features.to(scorer.model.device)).logits[:, 0].cpu()
+
+
+judges_of = functools.lru_cache(maxsize=1)(Judges)
+
+
+@functools.cache
+def warm_samples(folder: Path, prompts: tuple[str, ...]) -> list[str]:
+    return policy.sample(AutoModelForCausalLM.from_pretrained(folder), list(prompts), seed=0)
+
+
+def as_figures(means: list[Tensor]) -> Figures:
+    """Each figure along the optimisation, and its change from start to end."""
+    curves = dict(zip(FIGURES, torch.stack(means).T.tolist(), strict=True))
+    return curves | {f"change in {name}": curve[-1] - curve[0] for name, curve in curves.items()}
+
+
+def best_of_n(draw: Draw, folder: Path) -> Rows:
+    """The exact expectation over all subsets of n among a prompt's samples."""
+    judges, most = judges_of(draw), max(SIZES)
+    prompts = [p for p in policy.prompts_of(split_questions(draw)[1])[:BEST_OF_N_PROMPTS] for _ in range(most)]
+    wins = [torch.tensor([math.comb(rank, n - 1) / math.comb(most, n) for rank in range(most)]) for n in SIZES]
+    rows = {}
+    for name in judges.rewards:
+        measured = judges.measure(name, prompts, warm_samples(folder, tuple(prompts))).unflatten(1, (-1, most))
+        ranked = measured.gather(2, measured[-1].argsort(1).expand_as(measured))
+        rows[name] = as_figures([(ranked @ chances).mean(1) for chances in wins])
+    return rows
+
+
+def grpo(draw: Draw, folder: Path, steps: int) -> Rows:
+    judges = judges_of(draw)
+    training, test = map(policy.prompts_of, split_questions(draw))
+    rows = {}
+    for name, reward in judges.rewards.items():
+        optimised = policy.optimise(folder, reward, training, steps, draw.seed)
+        samples = (warm_samples(folder, tuple(test)), policy.sample(optimised, test, seed=0))
+        rows[name] = as_figures([judges.measure(name, test, completions).mean(1) for completions in samples])
+    return rows
+
+
+def main() -> None:
+    parser = flags(__doc__)
+    parser.add_argument("--grpo_seeds", type=int, default=3)
+    parser.add_argument("--grpo_steps", type=int, default=30)
+    args = parser.parse_args()
+    results = Results(args.output_dir, "policy")
+    folder = args.output_dir / "warm-policy"
+    policy.warm_up(split_questions(Draw(args.data, seed=0))[0], folder)
+    for draw in draws(args):
+        results.run("best-of-n", draw.seed, best_of_n, draw, folder)
+        if draw.seed < args.grpo_seeds:
+            results.run("GRPO", draw.seed, grpo, draw, folder, args.grpo_steps)
+
+    axes_by_block = {"best-of-n": (SIZES, "n"), "GRPO": ((0, args.grpo_steps), "GRPO steps")}
+    with plots.panels(results, len(axes_by_block) * len(FIGURES), height=3) as axes:
+        cells = [(block, figure) for block in axes_by_block for figure in FIGURES]
+        for panel, (block, figure) in zip(axes, cells, strict=True):
+            plots.curves(panel, results.runs(block), figure, *axes_by_block[block])
+        axes[0].legend()
+    results.report([block_table(results, block, [f"change in {name}" for name in FIGURES]) for block in axes_by_block])
+
+
+if __name__ == "__main__":
+    main()

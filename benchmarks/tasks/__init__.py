@@ -1,0 +1,1 @@
+"""Each task's data and figures, and nothing about the methods that run on it."""
