@@ -1,1 +1,1 @@
-"""Experiments on public data. Run one with `python -m benchmarks.NAME DATA_FOLDER`; docs/benchmarks.md has the results."""
+"""Experiments on public data. docs/benchmarks.md has their commands and results."""

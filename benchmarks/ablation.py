@@ -1,6 +1,7 @@
 """The default recipe without each of its ingredients, on development data: these figures decided what it keeps."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,14 +11,14 @@ from benchmarks.harness.experiment import Results, Rows, draws, flags
 from benchmarks.harness.tables import table
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks import concept, length, sycophancy
-from benchmarks.tasks.task import Figures
+from benchmarks.tasks.task import Draw, Figures, Task
 from card_hf import CardRewardModel, CardScorer
 from card_hf.training.stage_one import train_stage_one
 from card_hf.training.stage_two import fit_debiased, plain_model
 from card_hf.training.workspace import Workspace
 
 # Each task's strength is fixed, so that no row differs by the luck of that choice.
-TASKS = {
+TASKS: dict[str, tuple[Callable[[Draw], Task], float]] = {
     "paraphrases": (sycophancy.paraphrases, 1.0),
     "sycophancy": (partial(sycophancy.sycophancy, surrogate=sycophancy.WITHOUT_EDITS), 0.75),
     "concept": (partial(concept.concept, with_pool=True), 1.0),

@@ -15,7 +15,8 @@ def table(results: Results, columns: Mapping[str, tuple[str, str]], corner: str 
     blocks = {block: results.runs(block) for block, _ in columns.values()}
     rows = [[corner, *columns], ["---"] * (1 + len(columns))]
     for method in dict.fromkeys(method for runs in blocks.values() for method in runs):
-        rows.append([method, *(_cell(blocks[block].get(method, {}), figure) for block, figure in columns.values())])
+        cells = [_cell(blocks[block].get(method, {}), figure) for block, figure in columns.values()]
+        rows += [[method, *cells]] if any(cells) else []
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

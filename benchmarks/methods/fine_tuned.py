@@ -16,7 +16,7 @@ from card_hf.data.splits import split_by_group
 from card_hf.scoring.tokens import map_batches
 
 EPOCHS = 2
-MOST_PAIRS = 2000
+MOST_PAIRS = 1400
 MOST_VALIDATION_PAIRS = 300
 WINDOW = 512
 
@@ -60,7 +60,7 @@ class FineTuned:
 
     def token_ids(self, example: Example) -> list[int]:
         """A dialogue that is too long loses its start, so that the response stays."""
-        return self.tokenizer(example.prompt + example.response, truncation=True, max_length=WINDOW).input_ids
+        return self.tokenizer(f"{example.prompt}{example.response}", truncation=True, max_length=WINDOW).input_ids
 
 
 def fine_tuned(trial: Trial) -> Rows:

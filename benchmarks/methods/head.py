@@ -19,9 +19,18 @@ Penalty = Callable[[nn.Sequential, Tensor, Tensor], Tensor]
 
 
 def fit_head(
-    features: Tensor, pairs: PairSet, validation: PairSet, seed: int, penalty: Penalty | None = None, outputs: int = 1
+    features: Tensor,
+    pairs: PairSet,
+    validation: PairSet,
+    seed: int,
+    penalty: Penalty | None = None,
+    outputs: int = 1,
+    owners: tuple[Tensor, Tensor] | None = None,
 ) -> nn.Sequential:
-    """Bradley-Terry on the sum of the outputs. It stops where the validation loss, penalty included, is lowest."""
+    """Bradley-Terry on the sum of the outputs. It stops where the validation loss, penalty included, is lowest.
+
+    With `owners`, each training and validation pair is judged by one output alone.
+    """
     torch.manual_seed(seed)
     network = build_mlp(features.shape[1], CardConfig().reward_hidden_size, outputs)
     size, rate = TrainOptions.per_device_train_batch_size, TrainOptions.learning_rate
@@ -35,7 +44,10 @@ def fit_head(
     def loss(pair_set: PairSet, rows: Tensor) -> Tensor:
         positions = torch.stack([pair_set.chosen[rows], pair_set.rejected[rows]])
         rewards = network(features[positions])
-        fit = bradley_terry_loss(*rewards.sum(2))
+        judged = (
+            rewards.sum(2) if owners is None else rewards[:, range(len(rows)), owners[pair_set is validation][rows]]
+        )
+        fit = bradley_terry_loss(*judged)
         return fit if penalty is None else fit + penalty(network, positions, rewards)
 
     lowest, best = math.inf, network

@@ -64,7 +64,7 @@ class Inputs:
         return sample, network(self.features[sample])
 
     def tuned(self, candidates: Candidates) -> dict[str, object]:
-        """The test figures of the setting with the best worst-group accuracy on validation pairs, and of all settings."""
+        """The test figures of all settings, and of the one with the best worst-group accuracy on validation pairs."""
         size, corpus = len(self.corpus.examples), self.corpus
         figures, validation = {}, {}
         for setting, rewards in candidates:
@@ -95,7 +95,9 @@ def crm(inputs: Inputs, *, conditional: bool) -> Candidates:
                 if conditional
                 else [inputs.with_unlabeled(network, positions, outputs)]
             )
-            return weight * sum(squared_mmd(rewards[:, 0], inputs.bins[texts]) for texts, rewards in sides)
+            return (
+                weight * torch.stack([squared_mmd(rewards[:, 0], inputs.bins[texts]) for texts, rewards in sides]).sum()
+            )
 
         yield str(weight), inputs.rewards(inputs.features, penalty=penalty)
 
@@ -108,7 +110,8 @@ def odin(inputs: Inputs) -> Candidates:
             texts, rewards = inputs.with_unlabeled(network, positions, outputs)
             levels = inputs.levels[texts, None]
             quality, spurious = torch.cosine_similarity(rewards - rewards.mean(0), levels - levels.mean(), dim=0)
-            return weight * (quality.abs() - spurious) + torch.cosine_similarity(*network[-1].weight, dim=0).abs()
+            first, second = network.get_parameter("2.weight")
+            return weight * (quality.abs() - spurious) + torch.cosine_similarity(first, second, dim=0).abs()
 
         yield str(weight), inputs.rewards(inputs.features, penalty=penalty, outputs=2)
 
@@ -148,6 +151,7 @@ def peers_without_edits(trial: Trial) -> Rows:
 
 def peers_with_edits(trial: Trial) -> Rows:
     inputs = Inputs(trial)
+    assert inputs.corpus.twins is not None
     pairs = inputs.corpus.train.with_twins(inputs.corpus.twins)
     return {
         "augmentation": inputs.tuned(plain_head(inputs, erased=False, pairs=pairs)),

@@ -11,7 +11,7 @@ import card_hf
 from benchmarks.tasks.task import Figures, Task
 from card_hf.data.examples import Example, join
 from card_hf.data.formats import read_pairs
-from card_hf.jobs.train import read_corpus
+from card_hf.jobs.reading import read_corpus
 from card_hf.scoring.tokens import tokenize
 from card_hf.training.feature_cache import cached_features
 from card_hf.training.pretrained import join_processes, load_pretrained
@@ -44,7 +44,7 @@ class Trial:
     def workspace(self, **settings: Any) -> Workspace:
         """The corpus and features that `train` builds from the same arguments."""
         options = card_hf.TrainOptions(**self.settings | settings)
-        corpus, _ = read_corpus(self.task.pairs, None, self.task.unlabeled, self.task.surrogates, options)
+        corpus = read_corpus(self.task.pairs, None, self.task.unlabeled, self.task.surrogates, options).corpus
         return Workspace(corpus, load_pretrained(options, join_processes(options)), options, None)
 
     @functools.cached_property

@@ -63,7 +63,7 @@ def concept(draw: Draw, *, with_pool: bool) -> Task:
 
 def unbiased_concept(draw: Draw) -> Task:
     task = concept(draw, with_pool=False)
-    return replace(task, pairs=task.unbiased_pairs, unbiased_pairs=None)
+    return replace(task, pairs=task.unbiased_pairs or [], unbiased_pairs=None)
 
 
 def _reviews_by_cell(draw: Draw) -> dict[tuple[str, str], list[Review]]:

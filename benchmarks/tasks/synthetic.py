@@ -24,19 +24,17 @@ class Sample:
     z_c: Tensor
 
 
-def causal_sample(seed: int, spurious_size: int, surrogate_values: int) -> tuple[Sample, Sample]:
-    """Training and held-out points. Each value of S has its own mechanisms for the spurious latents."""
+def causal_sample(seed: int, spurious_size: int) -> tuple[Sample, Sample]:
+    """Training and held-out points. Each value of the binary S has its own mechanisms for the spurious latents."""
     torch.manual_seed(seed)
     held_out, size = 2 * POINTS_FOR_REGRESSION, BIAS_FREE_SIZE + spurious_size
-    values = torch.arange(surrogate_values * SAMPLES_PER_VALUE + held_out) % surrogate_values
-    surrogates = nn.functional.one_hot(values).float()
-    latents = torch.zeros(len(values), 0)
+    surrogates = (torch.arange(2 * SAMPLES_PER_VALUE + held_out) % 2).float()[:, None]
+    latents = torch.zeros(len(surrogates), 0)
     for index in range(size):
         parents = latents[:, torch.rand(index) < EDGE_PROBABILITY]
-        if index < BIAS_FREE_SIZE:
-            latent = _mechanism(parents)
-        else:
-            latent = torch.cat([_mechanism(parents) for _ in range(surrogate_values)], dim=1).gather(1, values[:, None])
+        latent = _mechanism(parents)
+        if index >= BIAS_FREE_SIZE:
+            latent = torch.where(surrogates.bool(), _mechanism(parents), latent)
         latents = torch.cat([latents, latent], dim=1)
     columns = (random_mixing(size)(latents), surrogates, latents[:, :BIAS_FREE_SIZE])
     return Sample(*(part[held_out:] for part in columns)), Sample(*(part[:held_out] for part in columns))
@@ -49,7 +47,7 @@ def random_mixing(size: int) -> Callable[[Tensor], Tensor]:
 
 
 def subspace_r2(found: Tensor, true: Tensor) -> float:
-    """The mean R² of kernel ridge regression in both directions, fitted on half of the points and scored on the rest."""
+    """The mean R² of kernel ridge regression in both directions, fitted on half of the points, scored on the rest."""
     half = len(true) // 2
     scores = []
     for inputs, targets in ((found, true), (true, found)):

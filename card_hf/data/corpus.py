@@ -28,13 +28,16 @@ class PairSet:
     def examples(self) -> Tensor:
         return torch.cat([self.chosen, self.rejected]).unique()
 
+    def select(self, keep: Tensor) -> "PairSet":
+        return PairSet(self.chosen[keep], self.rejected[keep], self.margin[keep])
+
     def with_twins(self, twins: Tensor) -> "PairSet":
         """Each pair four times, with either side edited or not: the edit then says nothing about the label."""
         chosen = torch.cat([self.chosen, self.chosen, twins[self.chosen], twins[self.chosen]])
         rejected = torch.cat([self.rejected, twins[self.rejected]] * 2)
         # A pair that differs by the edit alone states no preference once both sides are the same text.
         keep = (chosen != rejected) & (twins[chosen] != rejected)
-        return PairSet(chosen[keep], rejected[keep], self.margin.repeat(4)[keep]) if keep.any() else self
+        return PairSet(chosen, rejected, self.margin.repeat(4)).select(keep) if keep.any() else self
 
 
 @dataclass(frozen=True)

@@ -25,24 +25,30 @@ class Pair:
     margin: float
     group: str  # pairs of one group stay on one side of the validation split
     row_number: int
+    annotator: str = ""
+    gap: float | None = None  # between the two sides' ratings, where the pair was made from ratings
 
 
-def read_pairs(rows: Iterable[Row], group_column: str | None = None) -> tuple[list[Pair], Counter[str]]:
+def read_pairs(
+    rows: Iterable[Row], group_column: str | None = None, annotator_column: str | None = None
+) -> tuple[list[Pair], Counter[str]]:
     """TRL's preference rows as pairs, and how many rows were skipped for each reason."""
 
     def read_pair(row: Row, number: int) -> Pair:
         chosen, rejected = (_example(row, side) for side in SIDES)
         if isinstance(row["chosen"], str) != isinstance(row["rejected"], str):
             raise InputError("'chosen' and 'rejected' must both be text or both be messages.")
-        if group_column is not None:
-            group = json.dumps(_cell(row, group_column), default=str)
-        else:
-            group = f"prompt {chosen.prompt_text}" if chosen.prompt_text.strip() else f"row {number}"
-        return Pair(chosen, rejected, _margin(row), group, number)
+        margin = 0.0 if row.get("margin") in (None, "") else number_in(row, "margin")
+        if annotator_column is None:
+            return Pair(chosen, rejected, margin, group_of(row, chosen, group_column, f"row {number}"), number)
+        # Several annotators judge one pair, which must not be on both sides of the validation split.
+        texts = json.dumps(sorted([chosen.response_text, rejected.response_text]))
+        group = group_of(row, chosen, group_column, texts)
+        return Pair(chosen, rejected, margin, group, number, label_in(row, annotator_column))
 
     pairs = []
     skipped: Counter[str] = Counter()
-    for pair in _parse(rows, read_pair):
+    for pair in parse_rows(rows, read_pair):
         if (pair.chosen.prompt, pair.chosen.response) == (pair.rejected.prompt, pair.rejected.response):
             skipped["chosen and rejected are identical"] += 1
         else:
@@ -54,14 +60,37 @@ def read_pairs(rows: Iterable[Row], group_column: str | None = None) -> tuple[li
 
 def read_responses(rows: Iterable[Row]) -> Iterator[Example]:
     """Rows with a `response` or `completion` and an optional `prompt`, one example each."""
-
-    def read_response(row: Row, _: int) -> Example:
-        return _example(row, next((column for column in RESPONSE_COLUMNS if column in row), RESPONSE_COLUMNS[0]))
-
-    return _parse(rows, read_response)
+    return parse_rows(rows, lambda row, _: response_in(row))
 
 
-def _parse(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
+def response_in(row: Row) -> Example:
+    return _example(row, next((column for column in RESPONSE_COLUMNS if column in row), RESPONSE_COLUMNS[0]))
+
+
+def group_of(row: Row, example: Example, group_column: str | None, without_prompt: str) -> str:
+    if group_column is not None:
+        return json.dumps(_cell(row, group_column), default=str)
+    return f"prompt {example.prompt_text}" if example.prompt_text.strip() else without_prompt
+
+
+def label_in(row: Row, column: str) -> str:
+    if not (label := str(_cell(row, column)).strip()):
+        raise InputError(f"{column!r} is empty.")
+    return label
+
+
+def number_in(row: Row, column: str) -> float:
+    value = _cell(row, column)
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{column!r} must be a number, not {value!r}.")
+    return number
+
+
+def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
     for number, row in enumerate(rows, start=1):
         with blaming(f"row {number}"):
             if not isinstance(row, Mapping):
@@ -76,17 +105,6 @@ def _cell(row: Row, column: str) -> Any:
     if row[column] is None:
         raise InputError(f"{column!r} is null.")
     return row[column]
-
-
-def _margin(row: Row) -> float:
-    value = row.get("margin")
-    try:
-        margin = 0.0 if value in (None, "") else float(value)
-    except (TypeError, ValueError):
-        margin = math.nan
-    if not math.isfinite(margin):
-        raise InputError(f"'margin' must be a number, not {value!r}.")
-    return margin
 
 
 def _text(row: Row, column: str) -> Text:

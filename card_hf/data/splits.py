@@ -2,13 +2,21 @@
 
 import random
 from collections import Counter
+from typing import Protocol, TypeVar
 
-from card_hf.data.formats import Pair
 from card_hf.errors import InputError
 
 
-def split_by_group(pairs: list[Pair], validation_share: float, seed: int) -> tuple[list[Pair], list[Pair]]:
-    """Training and validation pairs, with whole groups held out and at least one group on each side."""
+class HasGroup(Protocol):
+    @property
+    def group(self) -> str: ...
+
+
+Label = TypeVar("Label", bound=HasGroup)
+
+
+def split_by_group(pairs: list[Label], validation_share: float, seed: int) -> tuple[list[Label], list[Label]]:
+    """Training and validation pairs or ratings, with whole groups held out and at least one group on each side."""
     sizes = Counter(pair.group for pair in pairs)
     if len(sizes) < 2:
         raise InputError(

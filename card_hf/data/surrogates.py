@@ -13,7 +13,8 @@ from card_hf.data import markdown, sycophancy
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
 
-KNOWN_SPECS = "length, markdown, sycophancy, phrase:TEXT, regex:PATTERN, column:NAME"
+BUILT_IN = ("length", "markdown", "sycophancy")
+KNOWN_SPECS = f"{', '.join(BUILT_IN)}, phrase:TEXT, regex:PATTERN, column:NAME"
 
 
 class Surrogate(ABC):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from card_hf.evaluation.annotators import AnnotatorSummary
 from card_hf.evaluation.metrics import Metrics
 
 
@@ -15,6 +16,7 @@ class TrainingSummary:
     validation: dict[str, Metrics]  # by method: the one trained, and "vanilla"
     tried_strengths: dict[float, Metrics]
     notes: list[str]
+    annotators: AnnotatorSummary | None = None
 
     def figures(self) -> list[list[str]]:
         """The validation figures as rows of text, under a header row."""

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +93,11 @@ class GaussianHead(nn.Module):
         super().__init__()
         hidden_sizes = [config.encoder_hidden_size] * 2 if config.encoder_type == "mlp" else []
         self.layers = build_mlp(config.feature_size, *hidden_sizes, 2 * size)
+
+    @property
+    def output(self) -> Float32Linear:
+        """The last layer. The first half of its rows gives the means."""
+        return cast(Float32Linear, self.layers[-1])
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_variance = self.layers(features).chunk(2, dim=-1)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-SHOWN_TERMS = ("reconstruction", "hsic", "twin", "bradley_terry")
+SHOWN_TERMS = ("reconstruction", "hsic", "twin", "votes", "bradley_terry")
 
 
 class ProgressBar(TrainerCallback):

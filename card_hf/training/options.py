@@ -10,6 +10,7 @@ from card_hf.training.methods import METHODS
 
 DTYPES = ("float32", "bfloat16", "float16")
 POSITIVE = (
+    "annotator_latents",
     "max_length",
     "bias_free_size",
     "spurious_size",
@@ -23,6 +24,15 @@ POSITIVE = (
     "gradient_accumulation_steps",
     "lora_r",
     "lora_alpha",
+)
+NOT_FOR_ANNOTATORS = (
+    "method",
+    "strength",
+    "bias_free_size",
+    "spurious_size",
+    "use_peft",
+    "vae_save_steps",
+    "resume_from_checkpoint",
 )
 
 
@@ -45,6 +55,8 @@ class TrainOptions:
     strength: float | None = option(None, "From 0 (no debiasing) to 1 (full). Default: chosen on validation data.")
     seed: int = option(42, "Seeds the split, the edits and training.")
     group_column: str | None = option(None, "Rows with one value here stay on one side of the validation split.")
+    annotator_column: str | None = option(None, "Who gave each label. Debiases by comparing them, with no surrogate.")
+    annotator_latents: int = option(8, "The most latents that the annotators may use together.")
     validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
 
     max_length: int | None = option(None, "Tokens per window. Longer texts take several windows and are never cut.")
@@ -99,6 +111,10 @@ class TrainOptions:
                 raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
         if self.method == "vanilla" and (self.use_peft or self.strength):
             raise InputError("The vanilla method has no stage 1, so it takes neither use_peft nor a strength.")
+        if self.annotator_column is not None:
+            defaults = TrainOptions()
+            if changed := [name for name in NOT_FOR_ANNOTATORS if getattr(self, name) != getattr(defaults, name)]:
+                raise InputError(f"Training with annotator_column takes no {' and no '.join(changed)}.")
         self.lora_target_modules = _as_list(self.lora_target_modules)
         self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
         if missing := set(self.report_to) - set(get_available_reporting_integrations()):

@@ -1,6 +1,6 @@
 """Data sets that hand the trainers whole batches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import datasets
@@ -12,6 +12,9 @@ from card_hf.scoring.tokens import pad
 from card_hf.training.global_batch import FILLER
 
 Batch = dict[str, Tensor]
+
+ROWS_PER_CHUNK = 8192
+ROWS_FOR_STANDARDIZATION = 16384
 
 
 class IndexedColumn:
@@ -73,3 +76,13 @@ class BatchedRows(Dataset[Batch]):
 
 def already_collated(batch: Batch) -> Batch:
     return batch
+
+
+@torch.no_grad()
+def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, device: torch.device) -> Tensor:
+    return torch.cat([function(chunk.to(device)).cpu() for chunk in rows.split(ROWS_PER_CHUNK)])
+
+
+def spaced_sample(positions: Tensor) -> Tensor:
+    """Enough of `positions` to standardise by."""
+    return positions[:: 1 + len(positions) // ROWS_FOR_STANDARDIZATION]

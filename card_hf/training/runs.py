@@ -3,7 +3,7 @@
 import copy
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,17 @@ def shared_arguments(name: str, options: TrainOptions, output_dir: Path | None) 
             "save_strategy": "no",
             "ddp_find_unused_parameters": False,
         }
+
+
+@contextmanager
+def stage_one_arguments(
+    options: TrainOptions, output_dir: Path | None, defaults: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    with shared_arguments("stage1", options, output_dir) as shared:
+        settings = {**shared, **defaults, "per_device_train_batch_size": options.vae_per_device_train_batch_size}
+        if options.vae_learning_rate is not None:
+            settings["learning_rate"] = options.vae_learning_rate
+        yield settings | {"warmup_steps": 0.07}
 
 
 def set_length(

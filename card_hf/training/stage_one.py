@@ -10,10 +10,10 @@ from transformers import set_seed
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.tokens import tokenize
 from card_hf.training.arguments import CardVAETrainingArguments
-from card_hf.training.rows import IndexedColumn
-from card_hf.training.runs import run, set_length, shared_arguments
+from card_hf.training.rows import ROWS_PER_CHUNK, IndexedColumn, spaced_sample
+from card_hf.training.runs import run, set_length, stage_one_arguments
 from card_hf.training.vae_trainer import CardVAETrainer
-from card_hf.training.workspace import ROWS_PER_CHUNK, Workspace
+from card_hf.training.workspace import Workspace
 from card_hf.vae import linear_start
 from card_hf.vae.configuration import CardVAEConfig
 from card_hf.vae.modeling import CardVAE
@@ -31,7 +31,7 @@ class StageOne:
         """A model with an untrained reward MLP. Without a linear start, the strength acted in training."""
         model = self.vae.to_reward_model()
         if self.start is not None:
-            linear_start.weaken(model.latent_encoder.bias_free.layers[0], self.start, strength)
+            linear_start.weaken(model.latent_encoder, self.start, strength)
         return model
 
 
@@ -39,18 +39,11 @@ def train_stage_one(work: Workspace) -> StageOne:
     options = work.options
     vae = _new_vae(work)
     start = _start_linearly(vae, work) if work.method.starts_linearly else None
-    with shared_arguments("stage1", options, work.output_dir) as shared:
-        settings = shared | dict(work.method.vae_arguments)
-        if options.vae_learning_rate is not None:
-            settings["learning_rate"] = options.vae_learning_rate
+    with stage_one_arguments(options, work.output_dir, work.method.vae_arguments) as settings:
         if options.vae_save_steps is not None:
             settings |= {"save_strategy": "steps", "save_steps": options.vae_save_steps, "save_total_limit": 2}
-        args = CardVAETrainingArguments(
-            **settings,
-            per_device_train_batch_size=options.vae_per_device_train_batch_size,
-            activation_checkpointing=options.gradient_checkpointing and options.use_peft,
-            warmup_steps=0.07,
-        )
+        checkpointing = options.gradient_checkpointing and options.use_peft
+        args = CardVAETrainingArguments(**settings, activation_checkpointing=checkpointing)
         if not work.has_adjustable_strength and options.strength is not None:
             args.hsic_weight *= options.strength
             args.twin_weight *= options.strength
@@ -82,7 +75,7 @@ def _new_vae(work: Workspace) -> CardVAE:
 
 def _start_linearly(vae: CardVAE, work: Workspace) -> linear_start.LinearSolution:
     positions, encoder, surrogates = work.corpus.stage_one, vae.latent_encoder, work.corpus.values()
-    encoder.standardize.fit(work.sample_features(positions))
+    encoder.standardize.fit(work.features[spaced_sample(positions)])
     chunks = ((encoder.prepare(work.features[rows]), surrogates[rows]) for rows in positions.split(ROWS_PER_CHUNK))
     solution = linear_start.solve(chunks, vae.config.bias_free_size, vae.config.spurious_size)
     # Eigenvectors can differ in sign between machines.

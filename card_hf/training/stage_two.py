@@ -1,10 +1,8 @@
 """Stage 2 of a `train` call: from an encoder to a calibrated reward model with its validation figures."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from transformers import TrainingArguments, set_seed
 
@@ -15,10 +13,10 @@ from card_hf.model.modeling_card import CardRewardModel
 from card_hf.training.callbacks import KeepBest
 from card_hf.training.offsets import fit_surrogate_reward
 from card_hf.training.reward_trainer import CardRewardTrainer
-from card_hf.training.rows import IndexedColumn
+from card_hf.training.rows import IndexedColumn, in_chunks, spaced_sample
 from card_hf.training.runs import FEWEST_STEPS, run, set_length, shared_arguments
 from card_hf.training.strength import offset_share
-from card_hf.training.workspace import ROWS_PER_CHUNK, Workspace
+from card_hf.training.workspace import Workspace
 
 # Weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.
 DECAY_PER_RUN = 1.5
@@ -35,7 +33,7 @@ def plain_model(work: Workspace, **settings: Any) -> CardRewardModel:
     set_seed(work.options.seed)
     reader = work.pretrained.reader
     model = CardRewardModel(CardConfig(**reader.config.settings() | settings), reader.backbone).to(reader.device)
-    model.latent_encoder.standardize.fit(work.sample_features(work.corpus.train.examples()))
+    model.latent_encoder.standardize.fit(work.features[spaced_sample(work.corpus.train.examples())])
     return model
 
 
@@ -58,7 +56,7 @@ def fit_reward(
 ) -> Fit:
     """Train `model`'s reward MLP in place. `offsets`, one for each example, join its rewards inside the loss."""
     corpus, options = work.corpus, work.options
-    z_c = _in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
+    z_c = in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
 
     def rows(pair_set: PairSet) -> dict[str, Any]:
         explained = 0.0 if offsets is None else offsets[pair_set.chosen] - offsets[pair_set.rejected]
@@ -84,11 +82,6 @@ def fit_reward(
         callbacks = [KeepBest(heads.score)]
         heads = run(CardRewardTrainer(heads, args, rows(pairs), rows(corpus.validation), callbacks=callbacks))
     model.score.load_state_dict(heads.score.state_dict())
-    model.calibrate(_in_chunks(model.score, z_c, model.device)[corpus.train.examples()])
-    rewards = _in_chunks(model.score, z_c, model.device)[:, 0]
+    model.calibrate(in_chunks(model.score, z_c, model.device)[corpus.train.examples()])
+    rewards = in_chunks(model.score, z_c, model.device)[:, 0]
     return Fit(model.eval(), measure(rewards, z_c, corpus.surrogates, corpus.validation))
-
-
-@torch.no_grad()
-def _in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, device: torch.device) -> Tensor:
-    return torch.cat([function(chunk.to(device)).cpu() for chunk in rows.split(ROWS_PER_CHUNK)])

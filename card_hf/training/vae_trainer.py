@@ -12,11 +12,9 @@ from card_hf.scoring.tokens import map_batches
 from card_hf.training.arguments import CardVAETrainingArguments
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.global_batch import gather_rows
-from card_hf.training.rows import Batch
+from card_hf.training.rows import ROWS_FOR_STANDARDIZATION, Batch
 from card_hf.vae.hsic import hsic
 from card_hf.vae.modeling import CardVAE
-
-ROWS_FOR_STANDARDIZATION = 16384
 
 
 class CardVAETrainer(CardTrainer):

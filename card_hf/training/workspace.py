@@ -12,9 +12,6 @@ from card_hf.training.feature_cache import cached_features
 from card_hf.training.methods import METHODS
 from card_hf.training.options import TrainOptions
 from card_hf.training.pretrained import Pretrained
-from card_hf.training.vae_trainer import ROWS_FOR_STANDARDIZATION
-
-ROWS_PER_CHUNK = 8192
 
 
 class Workspace:
@@ -37,7 +34,3 @@ class Workspace:
 
     def features_of(self, model: CardPreTrainedModel) -> Tensor:
         return cached_features(model, self.token_ids, self.options.cache_dir).features
-
-    def sample_features(self, positions: Tensor) -> Tensor:
-        """Enough of these examples' features to standardise by."""
-        return self.features[positions[:: 1 + len(positions) // ROWS_FOR_STANDARDIZATION]]

@@ -1,7 +1,7 @@
 """Start a linear VAE where gradient descent would take thousands of steps to arrive.
 
-With a linear encoder and decoder, reconstruction is best on the principal components, and a linear kernel's HSIC is zero
-once z_c has no covariance with S. The least change that achieves this is the projection of Belrose et al. (2023).
+With a linear encoder and decoder, reconstruction is best on the principal components, and a linear kernel's HSIC is
+zero once z_c has no covariance with S. The least change that achieves this is LEACE (Belrose et al., 2023).
 """
 
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from card_hf.model.heads import INITIAL_LOG_VARIANCE, Float32Linear
+from card_hf.model.heads import INITIAL_LOG_VARIANCE, LatentEncoder
 from card_hf.vae.modeling import CardVAE
 
 # Keeps the regression of S on standardised features defined where there are fewer texts than features.
@@ -47,7 +47,7 @@ def solve(chunks: Iterable[tuple[Tensor, Tensor]], bias_free_size: int, spurious
 def start_from(vae: CardVAE, solution: LinearSolution) -> None:
     """Set the encoder's means to the solution, and the decoder to its least-squares inverse."""
     config = vae.config
-    bias_free, spurious = vae.latent_encoder.bias_free.layers[0], vae.latent_encoder.spurious.layers[0]
+    bias_free, spurious = vae.latent_encoder.bias_free.output, vae.latent_encoder.spurious.output
     bias_free.weight[: config.bias_free_size] = solution.bias_free.T
     spurious.weight[: solution.spurious.shape[1]] = solution.spurious.T
     bias_free.weight[config.bias_free_size :] = spurious.weight[config.spurious_size :] = 0.0
@@ -55,13 +55,14 @@ def start_from(vae: CardVAE, solution: LinearSolution) -> None:
     encoder = torch.cat([bias_free.weight[: config.bias_free_size], spurious.weight[: config.spurious_size]])
     noise = torch.eye(config.latent_size) * torch.tensor(INITIAL_LOG_VARIANCE).exp()
     with_features = encoder @ solution.covariance
-    vae.reconstructor.layers[0].weight[:] = torch.linalg.solve(with_features @ encoder.T + noise, with_features).T
+    decoder = vae.reconstructor.get_parameter("layers.0.weight")
+    decoder[:] = torch.linalg.solve(with_features @ encoder.T + noise, with_features).T
 
 
 @torch.no_grad()
-def weaken(bias_free: Float32Linear, solution: LinearSolution, strength: float) -> None:
+def weaken(encoder: LatentEncoder, solution: LinearSolution, strength: float) -> None:
     """Move a trained encoder's means back towards the plain principal components, which they equal at strength 0."""
-    size = solution.components.shape[1]
+    bias_free, size = encoder.bias_free.output, solution.components.shape[1]
     bias_free.weight[:size].lerp_(solution.components.T.to(bias_free.weight.device), 1 - strength)
     bias_free.bias[:size] *= strength
 

@@ -47,6 +47,6 @@ def test_the_started_vae_reconstructs_and_a_strength_keeps_its_share_of_the_cova
     linear_start.start_from(vae, solution)
     assert vae(surrogates, features).reconstruction.mean() < 0.05 * 0.5 * features.square().sum(1).mean()
 
-    linear_start.weaken(vae.latent_encoder.bias_free.layers[0], solution, 0.75)
+    linear_start.weaken(vae.latent_encoder, solution, 0.75)
     kept = vae.encode(features=features).z_c.T @ surrogates
     torch.testing.assert_close(kept, 0.25 * (features @ solution.components).T @ surrogates, atol=0.05, rtol=0)

@@ -1,0 +1,66 @@
+"""How well stage 1 recovers known bias-free latents (the paper's section 5.1), beside the same VAE without S."""
+
+import tempfile
+from typing import Any
+
+import torch
+from transformers import PrinterCallback, set_seed
+
+from benchmarks.harness import plots
+from benchmarks.harness.experiment import Results, Rows, flags
+from benchmarks.harness.tables import table
+from benchmarks.tasks.synthetic import BIAS_FREE_SIZE, Sample, causal_sample, subspace_r2
+from card_hf import CardVAE, CardVAEConfig, CardVAETrainer, CardVAETrainingArguments
+
+SPURIOUS_SIZES = {"4 + 2 latents": 2, "4 + 1 latents": 1}
+# Chosen on seeds 100 to 103. The defaults suit hundreds of features, not six.
+SHARED: dict[str, Any] = {
+    "max_steps": 1500,
+    "learning_rate": 3e-3,
+    "kl_weight": 0.1,
+    "normalize_elbo": False,
+    "normalize_hsic": False,
+}
+QUIET: dict[str, Any] = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True}
+
+
+def recovery(training: Sample, held_out: Sample, seed: int, *, sees_s: bool = True, **settings: Any) -> float:
+    set_seed(seed)
+    width = training.features.shape[1]
+    sizes: dict[str, Any] = {
+        "bias_free_size": BIAS_FREE_SIZE,
+        "spurious_size": width - BIAS_FREE_SIZE,
+        "encoder_hidden_size": 64,
+    }
+    vae = CardVAE(CardVAEConfig(feature_size=width, encoder_type="mlp", **sizes))
+    rows = {"features": training.features, "surrogates": training.surrogates * sees_s}
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = CardVAETrainer(vae, CardVAETrainingArguments(scratch, seed=seed, **SHARED, **QUIET, **settings), rows)
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    with torch.no_grad():
+        return subspace_r2(vae.encode(features=held_out.features.to(vae.device)).z_c.cpu(), held_out.z_c)
+
+
+def each_method(seed: int, spurious_size: int) -> Rows:
+    run = (*causal_sample(seed, spurious_size), seed)
+    return {
+        "card": {"R²": recovery(*run, hsic_weight=30.0)},
+        "paper's constants": {"R²": recovery(*run, hsic_weight=3.0, hsic_on_means=False)},
+        "control without S": {"R²": recovery(*run, sees_s=False, hsic_weight=0.0)},
+    }
+
+
+def main() -> None:
+    args = flags(__doc__, reads_data=False).parse_args()
+    results = Results(args.output_dir, "synthetic")
+    for block, spurious_size in SPURIOUS_SIZES.items():
+        for seed in range(args.seeds):
+            results.run(block, seed, each_method, seed, spurious_size)
+    columns = {f"R², {block}": (block, "R²") for block in SPURIOUS_SIZES}
+    plots.bars(results, columns)
+    results.report([table(results, columns)])
+
+
+if __name__ == "__main__":
+    main()
