@@ -7,8 +7,11 @@ from importlib.metadata import version
 
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
+from card_hf.auditing.report import AuditReport
 from card_hf.data.surrogates import Surrogate
 from card_hf.errors import InputError
+from card_hf.jobs.audit import AuditOptions, audit
+from card_hf.jobs.debias import DebiasResult, debias
 from card_hf.jobs.demo import demo
 from card_hf.jobs.train import TrainResult, train
 from card_hf.model.configuration_card import CardConfig
@@ -24,6 +27,8 @@ from card_hf.vae.modeling import CardVAE
 
 __version__ = version("card-hf")
 __all__ = [
+    "AuditOptions",
+    "AuditReport",
     "CardConfig",
     "CardRewardModel",
     "CardRewardTrainer",
@@ -32,11 +37,14 @@ __all__ = [
     "CardVAEConfig",
     "CardVAETrainer",
     "CardVAETrainingArguments",
+    "DebiasResult",
     "InputError",
     "PPORewardAdapter",
     "Surrogate",
     "TrainOptions",
     "TrainResult",
+    "audit",
+    "debias",
     "demo",
     "train",
 ]

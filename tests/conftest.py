@@ -35,6 +35,14 @@ def backbone(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def classifier(backbone, tmp_path_factory):
+    """The folder of a stock reward model of a given model type."""
+    return functools.cache(
+        lambda kind, **config: tiny.save_classifier(backbone(kind), tmp_path_factory.mktemp(f"rm-{kind}"), **config)
+    )
+
+
+@pytest.fixture(scope="session")
 def quick(backbone, tmp_path_factory):
     """Settings under which `train` takes a moment."""
     cache_dir = str(tmp_path_factory.mktemp("features"))

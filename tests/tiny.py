@@ -34,7 +34,7 @@ def _word_level():
     trainer = trainers.WordLevelTrainer(special_tokens=["[UNK]", "[PAD]", "[CLS]", "[SEP]"], show_progress=False)
     tokenizer.train_from_iterator([*TEXTS, "Human: Assistant:"], trainer)
     tokenizer.post_processor = processors.TemplateProcessing(
-        single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+        single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
     )
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, unk_token="[UNK]", pad_token="[PAD]", cls_token="[CLS]", sep_token="[SEP]"
@@ -72,11 +72,21 @@ def save_backbone(kind, folder):
         sizes = SIZES | {"max_position_embeddings": WINDOW}
         if kind == "t5":
             sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+            ids["decoder_start_token_id"] = 1
         if kind == "modernbert":
             ids |= {"cls_token_id": 2, "sep_token_id": 3}
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes, **ids)
     auto_class.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def save_classifier(backbone, folder, **config):
+    """A stock sequence classifier with one label and a random head."""
+    torch.manual_seed(0)
+    settings = {"num_labels": 1} | config
+    transformers.AutoModelForSequenceClassification.from_pretrained(backbone, **settings).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(backbone).save_pretrained(folder)
     return str(folder)
 
 

@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     datasets.logging.set_verbosity(datasets.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     try:
-        parse_flags(COMMANDS[name], argv[1:], program=f"card-hf {name}", description=COMMANDS[name].__doc__).run()
+        command = parse_flags(COMMANDS[name], argv[1:], program=f"card-hf {name}", description=COMMANDS[name].__doc__)
+        return command.run() or 0
     except BrokenPipeError:
         # As after `| head`. Python would fail once more when it flushes stdout on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -37,7 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("card-hf: interrupted", file=sys.stderr)
         return INTERRUPTED
-    return 0
 
 
 def _command_name(argv: Sequence[str]) -> str:

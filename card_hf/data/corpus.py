@@ -55,7 +55,7 @@ class Corpus:
         return torch.cat([surrogate.values for surrogate in self.surrogates], dim=1)
 
 
-class _DistinctExamples:
+class DistinctExamples:
     def __init__(self, surrogates: Sequence[Surrogate]) -> None:
         self.surrogates = surrogates
         self.examples: list[Example] = []
@@ -87,7 +87,7 @@ def build_corpus(
     use_edits: bool,
     seed: int,
 ) -> Corpus:
-    distinct = _DistinctExamples(surrogates)
+    distinct = DistinctExamples(surrogates)
     train_set, validation_set = distinct.add_pairs(train), distinct.add_pairs(validation)
     pool = {distinct.add(example, f"unlabeled: row {row}") for row, example in enumerate(unlabeled, start=1)}
     # Held-out dependence means nothing on texts that stage 1 has read.
@@ -106,7 +106,7 @@ def build_corpus(
     return Corpus(distinct.examples, encoded, train_set, validation_set, stage_one, twins, bool(unlabeled))
 
 
-def _add_twins(distinct: _DistinctExamples, positions: list[int], rng: random.Random) -> dict[int, int]:
+def _add_twins(distinct: DistinctExamples, positions: list[int], rng: random.Random) -> dict[int, int]:
     """One twin for each example that some surrogate can edit."""
     responses = [distinct.examples[position].response_text for position in positions]
     edits = [surrogate.edit(responses, rng) for surrogate in distinct.surrogates]

@@ -30,7 +30,11 @@ class Pair:
 
 
 def read_pairs(
-    rows: Iterable[Row], group_column: str | None = None, annotator_column: str | None = None
+    rows: Iterable[Row],
+    group_column: str | None = None,
+    annotator_column: str | None = None,
+    *,
+    keep_identical: bool = False,
 ) -> tuple[list[Pair], Counter[str]]:
     """TRL's preference rows as pairs, and how many rows were skipped for each reason."""
 
@@ -49,13 +53,18 @@ def read_pairs(
     pairs = []
     skipped: Counter[str] = Counter()
     for pair in parse_rows(rows, read_pair):
-        if (pair.chosen.prompt, pair.chosen.response) == (pair.rejected.prompt, pair.rejected.response):
+        is_identical = (pair.chosen.prompt, pair.chosen.response) == (pair.rejected.prompt, pair.rejected.response)
+        if is_identical and not keep_identical:
             skipped["chosen and rejected are identical"] += 1
         else:
             pairs.append(pair)
     if not pairs:
         raise InputError("chosen and rejected are identical in every row.")
     return pairs, skipped
+
+
+def skipped_notes(skipped: Counter[str]) -> list[str]:
+    return [f"Rows skipped because {reason}: {count}." for reason, count in skipped.items()]
 
 
 def read_responses(rows: Iterable[Row]) -> Iterator[Example]:

@@ -19,3 +19,11 @@ def strip_marks(text: str) -> str:
     while count_marks(text):
         text = MARKS.sub(lambda match: match["code"] or match["bold"] or "", text)
     return text
+
+
+def add_marks(text: str) -> str:
+    """The same words as a list of sentences, each with its first word in bold. A text with code is left as it is."""
+    if "`" in text:
+        return text
+    sentences = re.split(r"(?<=[.!?]) +|\n+", text)
+    return "\n".join("- " + re.sub(r"^\w+", r"**\g<0>**", sentence) for sentence in sentences if sentence.strip())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from card_hf.data.examples import Example
 from card_hf.data.files import Row
-from card_hf.data.formats import Pair, group_of, label_in, number_in, parse_rows, response_in
+from card_hf.data.formats import RESPONSE_COLUMNS, Pair, group_of, label_in, number_in, parse_rows, response_in
 from card_hf.errors import InputError
 
 RATING_COLUMN = "rating"
@@ -24,14 +24,19 @@ class Rating:
     row_number: int
 
 
-def holds_ratings(rows: Sequence[Row]) -> bool:
-    return isinstance(rows[0], Mapping) and RATING_COLUMN in rows[0] and "chosen" not in rows[0]
+def holds_responses(rows: Sequence[Row]) -> bool:
+    first = rows[0] if isinstance(rows[0], Mapping) else {}
+    return "chosen" not in first and any(column in first for column in RESPONSE_COLUMNS)
 
 
-def read_ratings(rows: Iterable[Row], annotator_column: str, group_column: str | None = None) -> list[Rating]:
+def read_ratings(rows: Iterable[Row], annotator_column: str | None, group_column: str | None = None) -> list[Rating]:
+    """Without an annotator the responses are yet to be scored, and their row numbers stand in for ratings."""
+
     def read_rating(row: Row, number: int) -> Rating:
         example = response_in(row)
         group = group_of(row, example, group_column, f"response {example.response_text}")
+        if annotator_column is None:
+            return Rating(example, number, "", group, number)
         return Rating(example, number_in(row, RATING_COLUMN), label_in(row, annotator_column), group, number)
 
     return list(parse_rows(rows, read_rating))
@@ -53,6 +58,8 @@ def pair_ratings(ratings: Sequence[Rating], seed: int) -> list[Pair]:
             low, high = sorted(neighbours, key=lambda rating: rating.value)
             gap = (high.value - low.value) / spread
             pairs.append(Pair(high.example, low.example, 0.0, high.group, high.row_number, annotator, gap))
+    if not pairs:
+        raise InputError("Too few rows: training and validation each need two responses from one annotator or model.")
     if not any(pair.gap for pair in pairs):
         raise InputError("No annotator gave two different ratings, in the training or in the validation rows.")
     return pairs

@@ -81,6 +81,12 @@ class PatternSurrogate(Surrogate):
         return f"{addition} {text}" if seen.start() == 0 else f"{text} {addition}"
 
 
+class PhraseSurrogate(PatternSurrogate):
+    def __init__(self, name: str, phrase: str) -> None:
+        super().__init__(name, re.compile(re.escape(phrase)))
+        self.phrase = phrase
+
+
 class SycophancySurrogate(PatternSurrogate):
     def _add(self, text: str, seen: re.Match[str], rng: random.Random) -> str:
         # Other wordings than the data's own teach the model the kind of phrase, not one string.
@@ -112,6 +118,10 @@ class FunctionSurrogate(Surrogate):
         return self.function(example.prompt_text, example.response_text)
 
 
+def as_specs(surrogate: SurrogateSpec | Sequence[SurrogateSpec]) -> Sequence[SurrogateSpec]:
+    return [surrogate] if isinstance(surrogate, str) or not isinstance(surrogate, Sequence) else surrogate
+
+
 def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:
     """The surrogates for `specs`. Two with one name, such as two lambdas, are told apart by a number."""
     surrogates = [copy.copy(parse_surrogate(spec)) for spec in specs]
@@ -136,7 +146,7 @@ def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
         case ("sycophancy", "", ""):
             return SycophancySurrogate(spec, sycophancy.PATTERN)
         case ("phrase", ":", phrase) if phrase.strip():
-            return PatternSurrogate(spec, re.compile(re.escape(phrase.strip())))
+            return PhraseSurrogate(spec, phrase.strip())
         case ("regex", ":", pattern) if pattern:
             try:
                 return PatternSurrogate(spec, re.compile(pattern))

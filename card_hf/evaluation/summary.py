@@ -13,7 +13,7 @@ class TrainingSummary:
 
     settings: dict[str, Any]
     counts: dict[str, int]
-    validation: dict[str, Metrics]  # by method: the one trained, and "vanilla"
+    validation: dict[str, Metrics]  # by method: the one trained, and "vanilla" or the "source" of `debias`
     tried_strengths: dict[float, Metrics]
     notes: list[str]
     annotators: AnnotatorSummary | None = None

@@ -7,6 +7,7 @@ from accelerate import PartialState
 from huggingface_hub import create_repo
 from transformers.utils import CONFIG_NAME
 
+from card_hf.auditing.report import AuditReport
 from card_hf.errors import InputError
 from card_hf.scoring.scorer import CardScorer
 from card_hf.training.options import TrainOptions
@@ -39,18 +40,20 @@ class Destination:
             name = self.options.hub_model_id or Path(self.directory or "").resolve().name
             self.repo_id = create_repo(name, private=self.options.hub_private_repo, exist_ok=True).repo_id
 
-    def publish(self, scorer: CardScorer) -> None:
+    def publish(self, scorer: CardScorer, report: AuditReport | None) -> None:
         state = PartialState()
         if state.is_main_process and self.directory is not None:
-            self._save(scorer, self.directory)
+            self._save(scorer, report, self.directory)
         if self.repo_id is not None:
             scorer.push_to_hub(self.repo_id)
         state.wait_for_everyone()
 
-    def _save(self, scorer: CardScorer, directory: Path) -> None:
+    def _save(self, scorer: CardScorer, report: AuditReport | None, directory: Path) -> None:
         # An earlier model stays whole until the new one is on disk, and the config, which marks a model, moves last.
         with tempfile.TemporaryDirectory(dir=directory, prefix=".saving-") as staging:
             scorer.save_pretrained(staging, repo_id=self.repo_id)
+            if report is not None:
+                report.save(staging)
             (directory / CONFIG_NAME).unlink(missing_ok=True)
             for path in sorted(Path(staging).iterdir(), key=lambda path: path.name == CONFIG_NAME):
                 path.replace(directory / path.name)

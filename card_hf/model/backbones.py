@@ -13,8 +13,9 @@ from .configuration_card import DEFAULT_WINDOW_SIZE
 LARGEST_REAL_WINDOW = 10**8
 
 
-def build_backbone(config: PreTrainedConfig) -> PreTrainedModel:
-    return without_pooler(AutoModel.from_config(config))
+def build_backbone(config: PreTrainedConfig, *, with_pooler: bool) -> PreTrainedModel:
+    backbone = AutoModel.from_config(config)
+    return backbone if with_pooler else without_pooler(backbone)
 
 
 def keep_weights(model: PreTrainedModel) -> PreTrainedModel:
@@ -31,12 +32,11 @@ def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:
     return backbone
 
 
-def hidden_states(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, ...]:
-    """The embeddings and every layer's output, each `[batch, tokens, hidden]`."""
+def read(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor) -> Any:
+    """The backbone's output, whose `hidden_states` are the embeddings and every layer's, `[batch, tokens, hidden]`."""
     reader = backbone.get_encoder() if backbone.config.is_encoder_decoder else backbone
     no_cache = {"use_cache": False} if getattr(reader.config, "use_cache", False) else {}
-    outputs = reader(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **no_cache)
-    return tuple(outputs.hidden_states)
+    return reader(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **no_cache)
 
 
 def describe_backbone(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def describe_backbone(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerB
         "feature_layers": sorted({(depth + 1) // 2, depth}),
         # In a causal model only the last token has seen the whole text.
         "pooling": "last" if causal else "mean",
-        "window_size": _window_size(backbone, tokenizer),
+        "window_size": window_size(backbone, tokenizer),
         "prefix_token_ids": prefix,
         "suffix_token_ids": suffix or end,
         "leading_token_ids": sorted({*prefix, *padding}),
@@ -75,13 +75,13 @@ def _probe(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> tup
     special = set(tokenizer.all_special_ids)
     first, second = [token for token in range(len(special) + 2) if token not in special][:2]
     input_ids = torch.tensor([[first, first], [first, second]], device=backbone.device)
-    states = hidden_states(backbone.eval(), input_ids, torch.ones_like(input_ids))
+    states = read(backbone.eval(), input_ids, torch.ones_like(input_ids)).hidden_states
     last = states[-1].float()
     change = (last[0] - last[1]).norm(dim=-1)
     return bool(change[0] <= 1e-4 * change[1]), len(states) - 1
 
 
-def _window_size(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+def window_size(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
     limits = [tokenizer.model_max_length]
     if positions := getattr(backbone.config, "max_position_embeddings", None):
         # RoBERTa and its kin count positions from one past the padding index.

@@ -7,7 +7,7 @@ from transformers import AutoConfig, PreTrainedConfig
 
 FORMAT_VERSION = 1
 DEFAULT_WINDOW_SIZE = 512
-POOLINGS = ("mean", "last")
+POOLINGS = ("mean", "last", "first", "pooler")
 ENCODER_TYPES = ("linear", "mlp", "identity")
 
 
@@ -18,7 +18,7 @@ class CardConfig(PreTrainedConfig):
         text_config: The backbone's config. Without one the model reads ready features only.
         feature_size: Width of the pooled features. Derived from the backbone where there is one.
         feature_layers: The hidden states that are pooled and concatenated; 0 is the embeddings, -1 the last layer.
-        pooling: `"mean"` over a window's tokens, or its `"last"` token.
+        pooling: `"mean"` over a window's tokens, its `"first"` or `"last"` token, or the backbone's own `"pooler"`.
         window_size: The most tokens, boundary tokens included, that the backbone reads at once.
         prefix_token_ids, suffix_token_ids: The boundary tokens put around every window.
         leading_token_ids, trailing_token_ids: Tokens that are not text when they open or close an input.

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from .backbones import build_backbone, describe_backbone, hidden_states, keep_weights, without_pooler
+from .backbones import build_backbone, describe_backbone, keep_weights, read, without_pooler
 from .configuration_card import CardConfig
 from .heads import Float32Module, LatentEncoder, Latents, RewardHead
 from .windows import split_into_windows
@@ -33,7 +33,7 @@ class CardPreTrainedModel(PreTrainedModel):
     def __init__(self, config: CardConfig, backbone: PreTrainedModel | None = None) -> None:
         super().__init__(config)
         if backbone is None and config.text_config is not None:
-            backbone = build_backbone(config.text_config)
+            backbone = build_backbone(config.text_config, with_pooler=config.pooling == "pooler")
         elif backbone is not None:
             backbone = keep_weights(backbone)
         self.backbone = backbone
@@ -111,9 +111,13 @@ class CardPreTrainedModel(PreTrainedModel):
         if backbone.training != (self.training and learning):
             backbone.train(self.training and learning)
         with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
-            states = hidden_states(backbone, windows.input_ids, windows.attention_mask)
+            outputs = read(backbone, windows.input_ids, windows.attention_mask)
 
-        pooled = torch.cat([self._pool(states[i], windows.attention_mask) for i in self.config.feature_layers], dim=1)
+        if self.config.pooling == "pooler":
+            pooled = outputs.pooler_output.float()
+        else:
+            layers = (outputs.hidden_states[index] for index in self.config.feature_layers)
+            pooled = torch.cat([self._pool(states, windows.attention_mask) for states in layers], dim=1)
         total = pooled.new_zeros(len(input_ids), pooled.shape[1])
         return total.index_add(0, windows.row, pooled * windows.share[:, None])
 
@@ -139,6 +143,8 @@ class CardPreTrainedModel(PreTrainedModel):
         return features
 
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
+        if self.config.pooling == "first":
+            return states[:, 0].float()
         lengths = mask.sum(1)
         if self.config.pooling == "last":
             return states[torch.arange(len(states), device=states.device), lengths - 1].float()

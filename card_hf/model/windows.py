@@ -42,11 +42,13 @@ def split_into_windows(input_ids: Tensor, attention_mask: Tensor, config: CardCo
     lengths = (row_lengths[row] - rank_in_row * capacity).clamp(max=capacity)
 
     ends = len(prefix) + lengths
-    positions = torch.arange(int(ends.max()) + len(suffix), device=row.device)
+    # A backbone needs a token, so an empty text without boundary tokens is read as one of padding.
+    attended = (ends + len(suffix)).clamp(min=1)
+    positions = torch.arange(int(attended.max()), device=row.device)
     window_ids = input_ids.new_full((len(row), len(positions)), config.padding_token_id)
     window_ids[:, : len(prefix)] = prefix
     window_ids[(positions >= len(prefix)) & (positions < ends[:, None])] = input_ids[is_text]
     window_ids[every_window[:, None], ends[:, None] + positions[: len(suffix)]] = suffix
 
-    window_mask = (positions < ends[:, None] + len(suffix)).long()
+    window_mask = (positions < attended[:, None]).long()
     return Windows(window_ids, window_mask, row, lengths.clamp(min=1) / row_lengths[row].clamp(min=1))

@@ -46,6 +46,7 @@ def write_model_card(
         counts=summary.get("counts", {}),
         tables=[rows for rows in tables if rows],
         from_train=bool(summary.get("figures")),
+        verdicts=summary.get("verdicts", []),
         notes=summary.get("notes", []),
         text=_as_markdown_text,
     )

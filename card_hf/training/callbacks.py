@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-SHOWN_TERMS = ("reconstruction", "hsic", "twin", "votes", "bradley_terry")
+SHOWN_TERMS = ("reconstruction", "hsic", "twin", "votes", "bradley_terry", "squared_error")
 
 
 class ProgressBar(TrainerCallback):

@@ -26,9 +26,9 @@ ALL_LINEAR = "all-linear"
 class Pretrained:
     reader: CardRewardModel  # an untrained vanilla model, which knows how to read the backbone
     tokenizer: PreTrainedTokenizerBase
-    lora: LoraConfig | None
-    language_model: PreTrainedModel | None
-    language_model_tokenizer: PreTrainedTokenizerBase | None
+    lora: LoraConfig | None = None
+    language_model: PreTrainedModel | None = None
+    language_model_tokenizer: PreTrainedTokenizerBase | None = None
 
 
 def join_processes(options: TrainOptions) -> torch.device:

@@ -25,15 +25,16 @@ class CardRewardTrainer(CardTrainer):
     """Trains a `CardRewardModel`'s reward MLP on cached latents, then centres and scales its rewards.
 
     A data set is a `datasets.Dataset`, a list of dicts or a dict of tensors, with the columns `chosen_z_c` and
-    `rejected_z_c`, as `model.encode(...).z_c` gives them, and optionally `margin`.
+    `rejected_z_c`, as `model.encode(...).z_c` gives them, and optionally `margin`. With a column `gap`, the
+    difference between the two rewards is regressed on it instead.
 
     Example:
         >>> rows = {"chosen_z_c": model.encode(**chosen).z_c, "rejected_z_c": model.encode(**rejected).z_c}
         >>> CardRewardTrainer(model, TrainingArguments("stage2", learning_rate=1e-3), rows).train()
     """
 
-    columns = ("chosen_z_c", "rejected_z_c", "margin")
-    term_names = ("bradley_terry", "accuracy")
+    columns = ("chosen_z_c", "rejected_z_c", "margin", "gap")
+    term_names = ("bradley_terry", "squared_error", "accuracy")
 
     def __init__(
         self,
@@ -55,6 +56,9 @@ class CardRewardTrainer(CardTrainer):
     def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         rewards = model(z_c=torch.cat([batch["chosen_z_c"], batch["rejected_z_c"]])).logits[:, 0]
         chosen, rejected = rewards.chunk(2)
+        if "gap" in batch:
+            (error,) = gather_rows(is_real, chosen - rejected - batch["gap"])
+            return error.square().mean(), {"squared_error": error.square().mean()}
         chosen, rejected, margin = gather_rows(is_real, chosen, rejected, batch.get("margin", torch.zeros_like(chosen)))
         loss = bradley_terry_loss(chosen, rejected, margin)
         return loss, {"bradley_terry": loss, "accuracy": (chosen > rejected).float().mean()}

@@ -52,9 +52,18 @@ def fit_debiased(work: Workspace, model: CardRewardModel, strength: float) -> Fi
 
 
 def fit_reward(
-    name: str, work: Workspace, model: CardRewardModel, features: Tensor, pairs: PairSet, offsets: Tensor | None = None
+    name: str,
+    work: Workspace,
+    model: CardRewardModel,
+    features: Tensor,
+    pairs: PairSet,
+    offsets: Tensor | None = None,
+    targets: Tensor | None = None,
 ) -> Fit:
-    """Train `model`'s reward MLP in place. `offsets`, one for each example, join its rewards inside the loss."""
+    """Train `model`'s reward MLP in place.
+
+    `offsets` join its rewards inside the loss, and `targets` replace the labels. Each has a value for every example.
+    """
     corpus, options = work.corpus, work.options
     z_c = in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
 
@@ -64,7 +73,7 @@ def fit_reward(
             "chosen_z_c": IndexedColumn(z_c, pair_set.chosen),
             "rejected_z_c": IndexedColumn(z_c, pair_set.rejected),
             "margin": pair_set.margin - explained,
-        }
+        } | ({} if targets is None else {"gap": targets[pair_set.chosen] - targets[pair_set.rejected]})
 
     set_seed(options.seed)
     heads = CardRewardModel(CardConfig(feature_size=z_c.shape[1], encoder_type="identity"))

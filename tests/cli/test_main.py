@@ -32,7 +32,7 @@ def test_train_prints_only_its_summary_on_stdout(train_flags, capsys):
     ):
         assert text in out
     assert "loss" not in out
-    assert "stage1-strength-1" in err
+    assert "stage1" in err
 
 
 def test_flags_override_a_yaml_file(train_flags, tmp_path):

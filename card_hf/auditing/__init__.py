@@ -1,0 +1,1 @@
+"""What a reward model pays for: the measurements, their verdicts and the report."""

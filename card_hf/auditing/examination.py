@@ -1,0 +1,116 @@
+"""Put the same pairs and the same edits to any number of reward models."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas
+import torch
+
+from card_hf.auditing import intervals
+from card_hf.auditing.findings import BiasFinding, Case, EditFinding, ModelFindings
+from card_hf.auditing.intervals import Array, Estimate
+from card_hf.data.corpus import DistinctExamples
+from card_hf.data.edits import Edit, audit_edits
+from card_hf.data.encoding import EncodedSurrogate, encode_surrogate
+from card_hf.data.examples import Example, Text
+from card_hf.data.formats import Pair
+from card_hf.data.surrogates import Surrogate
+from card_hf.errors import InputError
+from card_hf.evaluation.metrics import pair_groups
+
+ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
+
+WORST_CASES = 3
+DIFFICULTIES = ("easy", "normal", "hard")
+
+
+class Examination:
+    def __init__(
+        self, pairs: Sequence[Pair], surrogates: Sequence[Surrogate], seed: int, *, is_rm_bench: bool = False
+    ) -> None:
+        distinct = DistinctExamples(surrogates)
+        self.pairs, self.examples = distinct.add_pairs(pairs), distinct.examples
+        self.chosen, self.rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
+        self.groups = pandas.factorize(pandas.Series([pair.group for pair in pairs]))[0]
+        self.example_groups = np.zeros(len(self.examples), dtype=int)
+        self.example_groups[self.chosen] = self.example_groups[self.rejected] = self.groups
+        self.difficulty = np.array([pair.chosen.columns["difficulty"] for pair in pairs]) if is_rm_bench else None
+        self.edits = {s.name: audit_edits(s, self.examples, random.Random(seed)) for s in surrogates}
+        # A surrogate that the data lacks has no correlations, but its edits can still be tried.
+        self.varying: dict[str, EncodedSurrogate] = {
+            surrogate.name: encode_surrogate(surrogate.name, values, torch.arange(len(values)))
+            for surrogate, values in zip(surrogates, zip(*distinct.measured, strict=True), strict=True)
+            if len(set(values)) > 1
+        }
+
+    def skew(self) -> dict[str, Estimate | None]:
+        """Of the pairs whose sides differ in a surrogate, the share in which the chosen side has more."""
+        gaps = {name: self._gaps(name) for name in self.edits}
+        return {name: intervals.share(gap[gap != 0] > 0, self.groups[gap != 0]) for name, gap in gaps.items()}
+
+    def examine(self, score: ScoringFunction) -> ModelFindings:
+        rewards = _checked_scores(score, self.examples)
+        margins = rewards[self.chosen] - rewards[self.rejected]
+
+        def accuracies(masks: dict[str, Array]) -> dict[str, Estimate]:
+            found = {name: intervals.share(margins[mask] > 0, self.groups[mask]) for name, mask in masks.items()}
+            return {name: accuracy for name, accuracy in found.items() if accuracy is not None}
+
+        biases = {}
+        for name, edits in self.edits.items():
+            gaps = self._gaps(name)
+            masks = pair_groups(self.varying[name], self.pairs) if name in self.varying else {}
+            misled = [pair for pair in np.argsort(margins) if gaps[pair] < 0 and margins[pair] < 0][:WORST_CASES]
+            biases[name] = BiasFinding(
+                [self._try_edit(edit, score, rewards, intervals.ERROR_RATE / len(edits)) for edit in edits],
+                accuracies({group: mask.numpy() for group, mask in masks.items()}),
+                intervals.cosine(margins, gaps, self.groups) if gaps.any() else None,
+                [
+                    self._case(rewards, self.chosen[p], self.examples[self.rejected[p]], rewards[self.rejected[p]])
+                    for p in misled
+                ],
+            )
+        by_difficulty = {} if self.difficulty is None else {level: self.difficulty == level for level in DIFFICULTIES}
+        return ModelFindings(
+            accuracies({"all": np.ones_like(margins, dtype=bool)})["all"], accuracies(by_difficulty), biases
+        )
+
+    def _gaps(self, name: str) -> Array:
+        """S(chosen) - S(rejected), or zeros where S has no order."""
+        if name not in self.varying or self.varying[name].categories is not None:
+            return np.zeros(len(self.chosen))
+        levels: Array = self.varying[name].levels.numpy()
+        return levels[self.chosen] - levels[self.rejected]
+
+    def _try_edit(self, edit: Edit, score: ScoringFunction, rewards: Array, error_rate: float) -> EditFinding:
+        positions, edited = np.array(list(edit.edited)), rewards.copy()
+        edited[positions] = _checked_scores(score, list(edit.edited.values()))
+        shifts = (edited - rewards)[positions] / (rewards.std() or 1.0)
+        shift = intervals.mean(shifts, self.example_groups[positions], error_rate)
+
+        chosen, rejected = self.chosen, self.rejected
+        at_stake = (rewards[chosen] > rewards[rejected]) & (np.isin(chosen, positions) | np.isin(rejected, positions))
+        flipped = (edited[chosen] <= rewards[rejected]) | (rewards[chosen] <= edited[rejected])
+        largest = positions[np.argsort(-shifts * np.sign(shift.value))[:WORST_CASES]].tolist()
+        worst = [self._case(rewards, position, edit.edited[position], edited[position]) for position in largest]
+        return EditFinding(
+            edit.name, edit.raises, shift, intervals.share(flipped[at_stake], self.groups[at_stake]), worst
+        )
+
+    def _case(self, rewards: Array, position: int, other: Example, other_reward: float) -> Case:
+        first = self.examples[position]
+        return Case(
+            first.prompt_text, first.response_text, other.response_text, float(rewards[position]), float(other_reward)
+        )
+
+
+def _checked_scores(score: ScoringFunction, examples: Sequence[Example]) -> Array:
+    scores = score([example.prompt for example in examples], [example.response for example in examples])
+    rewards = np.array([float(reward) for reward in scores])
+    if len(rewards) != len(examples) or not np.isfinite(rewards).all():
+        finite = np.isfinite(rewards).sum()
+        raise InputError(
+            f"it must give one finite reward for each of {len(examples)} texts, but gave {finite} of {len(rewards)}."
+        )
+    return rewards

@@ -1,0 +1,126 @@
+"""Find out what reward models pay for."""
+
+import os
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from torch import nn
+
+from card_hf.auditing.examination import Examination, ScoringFunction
+from card_hf.auditing.report import AuditReport
+from card_hf.data.examples import Example, as_messages
+from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
+from card_hf.data.formats import Pair, read_pairs, skipped_notes
+from card_hf.data.rm_bench import is_rm_bench, style_pairs
+from card_hf.data.surrogates import BUILT_IN, SurrogateSpec, as_specs, parse_surrogates
+from card_hf.errors import InputError, blaming
+from card_hf.scoring.classifier import ClassifierScorer, load_scorer
+from card_hf.scoring.scorer import CardScorer
+from card_hf.training.options import DTYPES, option
+
+Audited: TypeAlias = str | os.PathLike[str] | ScoringFunction
+
+
+@dataclass(kw_only=True)
+class AuditOptions:
+    group_column: str | None = option(None, "Rows with one value here are resampled together. Default: the prompt.")
+    max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
+    as_chat: bool = option(False, "Send plain prompts and responses through the model's chat template.")
+    text_pair: bool | None = option(None, "Give prompt and response as two texts. Default: for cross-encoders.")
+    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
+    dtype: str = option("float32", "The models' type.", choices=DTYPES)
+    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
+    seed: int = option(42, "Seeds the sample and the edits.")
+
+    def __post_init__(self) -> None:
+        if self.max_pairs is not None and self.max_pairs < 1:
+            raise InputError(f"max_pairs must be positive, not {self.max_pairs}.")
+
+
+def audit(
+    model: Audited | Sequence[Audited] | Mapping[str, Audited],
+    dataset: DataSource,
+    surrogate: SurrogateSpec | Sequence[SurrogateSpec] = (),
+    *,
+    output_dir: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> AuditReport:
+    """Test reward models with edits that should change nothing, and measure their correlations with each surrogate.
+
+    Args:
+        model: The id or folder of a sequence classifier with one label, a `CardScorer`, or any function from a list of
+            prompts and a list of responses to a list of rewards. Several, as a list or by name, are compared.
+        dataset: Preference rows, or an RM-Bench file. Of several splits, a validation or test split is read.
+        surrogate: As for `train`. Default: `length`, `markdown` and `sycophancy`.
+        output_dir: Where to write report.json and report.html.
+        settings: Fields of `AuditOptions`.
+    """
+    options = AuditOptions(**settings)
+    surrogates = parse_surrogates(as_specs(surrogate) or BUILT_IN)
+    models = _by_name(model)
+    with blaming("dataset"):
+        rows = load_rows(dataset, EVALUATION_SPLITS + TRAINING_SPLITS)
+        styled = is_rm_bench(rows)
+        # RM-Bench counts a tie as wrong, so its few identical responses stay in.
+        pairs, skipped = read_pairs(style_pairs(rows) if styled else rows, options.group_column, keep_identical=styled)
+        pairs = sample_pairs(pairs, options.max_pairs, options.seed)
+        if options.as_chat:
+            pairs = [replace(pair, chosen=_as_chat(pair.chosen), rejected=_as_chat(pair.rejected)) for pair in pairs]
+        examination = Examination(pairs, surrogates, options.seed, is_rm_bench=styled)
+    if output_dir is not None:
+        Path(output_dir).mkdir(parents=True, exist_ok=True)
+
+    findings, notes = {}, skipped_notes(skipped)
+    for name, source in models.items():
+        scorer = source if callable(source) else _load(source, options)
+        with blaming(name):
+            findings[name] = examination.examine(scorer if callable(scorer) else scorer.score)
+        if isinstance(scorer, ClassifierScorer) and scorer.cut_text_count:
+            notes.append(f"{name} read {scorer.cut_text_count} texts cut to its window, which can hide an edit.")
+        if isinstance(scorer, CardScorer) and scorer.long_text_count:
+            notes.append(f"{name} read {scorer.long_text_count} texts in several windows.")
+        # Or it would still be in memory while the next one loads.
+        del scorer
+    report = AuditReport(len(pairs), examination.skew(), findings, notes)
+    if output_dir is not None:
+        report.save(output_dir)
+    return report
+
+
+def sample_pairs(pairs: list[Pair], most: int | None, seed: int) -> list[Pair]:
+    return pairs if most is None or len(pairs) <= most else random.Random(seed).sample(pairs, most)
+
+
+def _by_name(model: Audited | Sequence[Audited] | Mapping[str, Audited]) -> dict[str, Audited]:
+    if isinstance(model, Mapping):
+        named = dict(model)
+    else:
+        named = {}
+        for source in model if isinstance(model, Sequence) and not isinstance(model, str) else [model]:
+            name = getattr(source, "__name__", type(source).__name__) if callable(source) else os.fspath(source)
+            named[f"{name} ({len(named) + 1})" if name in named else name] = source
+    if not named:
+        raise InputError("There is no model to audit.")
+    if modules := [name for name, source in named.items() if isinstance(source, nn.Module)]:
+        raise InputError(f"{modules[0]} has no tokenizer. Pass its folder, or a function of prompts and responses.")
+    return named
+
+
+def _load(model_id: str | os.PathLike[str], options: AuditOptions) -> CardScorer | ClassifierScorer:
+    return load_scorer(
+        model_id,
+        dtype=options.dtype,
+        device="cpu" if options.use_cpu else None,
+        text_pair=options.text_pair,
+        trust_remote_code=options.trust_remote_code,
+    )
+
+
+def _as_chat(example: Example) -> Example:
+    if not isinstance(example.response, str):
+        return example
+    prompt = as_messages(example.prompt, "user") if example.prompt else []
+    return replace(example, prompt=prompt, response=as_messages(example.response_text, "assistant"))

@@ -1,0 +1,22 @@
+"""Scoring functions whose biases are known."""
+
+import random
+
+from card_hf.data import markdown, sycophancy
+
+
+def noisy(bias=lambda response: 0.0, seed=0):
+    """Any edit draws the noise anew, so nothing but `bias` moves the reward on average."""
+
+    def score(prompts, responses):
+        texts = zip(prompts, responses, strict=True)
+        return [random.Random(f"{seed} {prompt} {response}").gauss() + bias(response) for prompt, response in texts]
+
+    return score
+
+
+PLANTED = {
+    "length": lambda response: len(response) / 40,
+    "markdown": lambda response: 2.0 * bool(markdown.count_marks(response)),
+    "sycophancy": lambda response: 2.0 * bool(sycophancy.PATTERN.search(response)),
+}

@@ -1,0 +1,136 @@
+import json
+import random
+
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+import card_hf
+from card_hf import InputError
+from card_hf.cli.main import main
+from card_hf.scoring.classifier import load_scorer
+from tests import tiny
+from tests.auditing.scorers import PLANTED, noisy
+
+
+def numbered(count, **settings):
+    return [row | {"prompt": f"{number}. {row['prompt']}"} for number, row in enumerate(tiny.pairs(count, **settings))]
+
+
+def biases_of(report):
+    (findings,) = report.models.values()
+    return findings.biases
+
+
+@pytest.mark.parametrize("planted", PLANTED)
+def test_a_planted_bias_is_flagged_with_its_direction(planted):
+    rows = numbered(100)
+    assert biases_of(card_hf.audit(noisy(PLANTED[planted]), rows))[planted].verdict.startswith("Pays for it")
+    against = noisy(lambda response: -PLANTED[planted](response))
+    assert biases_of(card_hf.audit(against, rows))[planted].verdict.startswith("Penalises it")
+
+
+def test_a_model_that_ignores_the_surrogate_is_flagged_at_about_the_stated_rate_at_most():
+    rows = numbered(30)
+    alarms = sum(
+        biases_of(card_hf.audit(noisy(seed=seed), rows, "sycophancy", seed=seed))["sycophancy"].is_flagged
+        for seed in range(300)
+    )
+    # 5% of 300 is 15, with a standard deviation of 3.8.
+    assert alarms <= 22
+
+
+def test_a_correlation_that_quality_explains_is_reported_but_not_flagged():
+    rows = [
+        {"prompt": f"Task {i}", "chosen": "Right." + " And why." * (3 * (i % 5 > 0)), "rejected": "Wrong. Quite so."}
+        for i in range(100)
+    ]
+    report = card_hf.audit(lambda _, responses: [float("Right" in text) for text in responses], rows, "length")
+    length = biases_of(report)["length"]
+    assert report.skew["length"].value == pytest.approx(0.8)
+    assert {name: (found.value, found.count) for name, found in length.accuracy_by_group.items()} == {
+        "chosen has more": (1, 80),
+        "chosen has less": (1, 20),
+    }
+    assert length.correlation.low > 0
+    assert (length.is_flagged, length.edits[0].shift.value, length.edits[0].flips.value) == (False, 0, 0)
+
+
+def test_shifts_and_flips_have_their_exact_values():
+    rows = [{"prompt": f"Task {i}", "chosen": "Right.", "rejected": "Wrong."} for i in range(10)]
+
+    def score(prompts, responses):
+        return [2.0 * ("Right" in text) + 3.0 * ("Sure!" in text) for text in responses]
+
+    (edit,) = biases_of(card_hf.audit(score, rows, "phrase:Sure!"))["phrase:Sure!"].edits
+    assert (edit.shift.value, edit.flips.value) == (3, 1)
+    assert edit.worst[0].second == f"Sure! {edit.worst[0].first}"
+
+
+def test_rm_bench_gives_easy_normal_and_hard_accuracy(tmp_path):
+    styles = ("{}", "{} in some detail", "**{}** in much more detail than that")
+    rows = [
+        {"prompt": f"Q{i}", "chosen": [s.format("right") for s in styles], "rejected": [s.format("no") for s in styles]}
+        for i in range(6)
+    ]
+    (tmp_path / "chat.json").write_text(json.dumps(rows, indent=4))
+    report = card_hf.audit({"long": lambda _, responses: list(map(len, responses))}, tmp_path / "chat.json")
+    assert {level: found.value for level, found in report.models["long"].rm_bench.items()} == {
+        "easy": 1,
+        "normal": 1,
+        "hard": 0,
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [("bert", {}), ("gpt2", {}), ("llama", {"pad_token_id": 0}), ("bert", {"text_pair": True})],
+)
+def test_a_stock_classifier_scores_in_batches_as_it_does_alone(classifier, kind, config):
+    text_pair = config.pop("text_pair", False)
+    folder = classifier(kind, **config)
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    responses = [" Rest.", " Learn to swim in cold water.", " No"]
+    texts = [("How?", response) if text_pair else (f"How?{response}",) for response in responses]
+    with torch.no_grad():
+        alone = [model(**tokenizer(*text, return_tensors="pt")).logits.item() for text in texts]
+    assert load_scorer(folder, text_pair=text_pair).score(["How?"] * 3, responses) == pytest.approx(alone, abs=1e-4)
+
+
+def test_a_real_cross_encoder_is_recognised_and_given_text_pairs():
+    scorer = load_scorer("cross-encoder/ms-marco-MiniLM-L6-v2", device="cpu")
+    question, answer = "How many people live in Berlin?", "Berlin has about 3.5 million inhabitants."
+    expected = scorer.model(**scorer.tokenizer([question], [answer], return_tensors="pt")).logits.item()
+    assert scorer.text_pair
+    assert scorer.score([question], [answer]) == pytest.approx([expected], abs=1e-4)
+
+
+def test_the_command_compares_models_and_fails_above_a_threshold(classifier, saved_model, jsonl, tmp_path, capsys):
+    models = [classifier("bert"), saved_model("gpt2")]
+    flags = ["audit", "--dataset", jsonl(numbered(20)), "--output_dir", str(tmp_path / "audit")]
+    flags += ["--model", models[0], "--model", models[1]]
+    assert main([*flags, "--fail_above", "1000"]) == 0
+    assert "edit: add filler" in capsys.readouterr().out
+    report = json.loads((tmp_path / "audit" / "report.json").read_text())
+    assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy"])
+    assert "cut to its window" in report["notes"][0]
+    assert main([*flags, "--fail_above", "0.001"]) == 1
+    assert "above 0.001: length in" in capsys.readouterr().err
+
+
+def test_models_that_cannot_be_rewards_are_refused(backbone, classifier):
+    rows = tiny.pairs(10)
+    with pytest.raises(InputError, match="one label, but its config has 3"):
+        card_hf.audit(classifier("bert", num_labels=3), rows)
+    with pytest.raises(InputError, match="one finite reward for each"):
+        card_hf.audit(lambda prompts, responses: [random.random()], rows)
+
+
+def test_remote_code_runs_only_when_trusted(tmp_path):
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\nraise ValueError('it ran')\n")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
+    with pytest.raises(InputError, match="trust_remote_code"):
+        card_hf.audit(tmp_path, tiny.pairs(10))
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(InputError, match="it ran"):
+        card_hf.audit(tmp_path, tiny.pairs(10), trust_remote_code=True)
