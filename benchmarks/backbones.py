@@ -9,13 +9,12 @@ from benchmarks.harness.tables import table
 from benchmarks.methods.trial import BACKBONES, Trial
 from benchmarks.tasks.task import Task
 
-TASKS = {name: ablation.TASKS[name] for name in ("sycophancy", "concept", "UKP")}
+TASKS = {name: ablation.TASKS[name] for name in ("sycophancy", "UKP")}
 TIMED_PAIRS = 32
 COLUMNS = {
     "sycophancy, worst case": ("sycophancy", "worst-case accuracy"),
-    "concept, worst case": ("concept", "worst-case accuracy"),
     "UKP, worst group": ("UKP", "worst-group accuracy"),
-    "scoring time beside MiniLM's": ("concept", "relative time"),
+    "scoring time beside MiniLM's": ("UKP", "relative time"),
 }
 
 
@@ -38,7 +37,7 @@ def main() -> None:
     for draw in draws(args, development=True):
         for block, (build, strength) in TASKS.items():
             results.run(block, draw.seed, each_backbone, build(draw), draw.seed, strength)
-    plots.bars(results, COLUMNS, per_row=2)
+    plots.bars(results, COLUMNS, per_row=3)
     results.report([table(results, COLUMNS)])
 
 

@@ -94,11 +94,12 @@ def grpo(draw: Draw, folder: Path, steps: int) -> Rows:
 
 def main() -> None:
     parser = flags(__doc__)
+    parser.add_argument("--policy_dir", type=Path, default=Path("outputs/warm-policy"))
     parser.add_argument("--grpo_seeds", type=int, default=3)
     parser.add_argument("--grpo_steps", type=int, default=30)
     args = parser.parse_args()
     results = Results(args.output_dir, "policy")
-    folder = args.output_dir / "warm-policy"
+    folder = args.policy_dir
     policy.warm_up(split_questions(Draw(args.data, seed=0))[0], folder)
     for draw in draws(args):
         results.run("best-of-n", draw.seed, best_of_n, draw, folder)

@@ -18,14 +18,14 @@ from card_hf.scoring.tokens import map_batches
 EPOCHS = 2
 MOST_PAIRS = 1400
 MOST_VALIDATION_PAIRS = 300
-WINDOW = 512
+WINDOW = 256
 
 
 class FineTuned:
     """Trains on the trial's split, and keeps the epoch with the lower validation loss."""
 
     def __init__(self, trial: Trial) -> None:
-        backbone = BACKBONES[trial.backbone]["backbone"]
+        backbone = BACKBONES[trial.backbone]
         self.tokenizer = AutoTokenizer.from_pretrained(backbone, eos_token="[SEP]", truncation_side="left")
         pairs, _ = read_pairs(trial.task.pairs, trial.task.group_column)
         splits = zip(split_by_group(pairs, 0.15, trial.seed), (MOST_PAIRS, MOST_VALIDATION_PAIRS), strict=True)

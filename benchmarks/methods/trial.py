@@ -17,12 +17,11 @@ from card_hf.training.feature_cache import cached_features
 from card_hf.training.pretrained import join_processes, load_pretrained
 from card_hf.training.workspace import Workspace
 
-# The base-size models run in bfloat16, which doubles their speed on a processor that has it.
 BACKBONES = {
-    "MiniLM": {"backbone": "sentence-transformers/all-MiniLM-L6-v2"},
-    "BERT": {"backbone": "google-bert/bert-base-uncased", "dtype": "bfloat16"},
-    "ModernBERT": {"backbone": "answerdotai/ModernBERT-base", "dtype": "bfloat16"},
-    "MPNet": {"backbone": "sentence-transformers/all-mpnet-base-v2", "dtype": "bfloat16"},
+    "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
+    "BERT": "google-bert/bert-base-uncased",
+    "ModernBERT": "answerdotai/ModernBERT-base",
+    "MPNet": "sentence-transformers/all-mpnet-base-v2",
 }
 
 
@@ -35,7 +34,7 @@ class Trial:
     @property
     def settings(self) -> dict[str, Any]:
         shared = {"seed": self.seed, "group_column": self.task.group_column, "disable_tqdm": True}
-        return BACKBONES[self.backbone] | shared
+        return shared | {"backbone": BACKBONES[self.backbone]}
 
     def train(self, **settings: Any) -> card_hf.TrainResult:
         task = self.task
