@@ -3,54 +3,21 @@
 Importing the package registers its models with transformers' Auto classes.
 """
 
+import sys
 from importlib.metadata import version
-
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
-
-from card_hf.auditing.report import AuditReport
-from card_hf.data.surrogates import Surrogate
-from card_hf.errors import InputError
-from card_hf.jobs.audit import AuditOptions, audit
-from card_hf.jobs.debias import DebiasResult, debias
-from card_hf.jobs.demo import demo
-from card_hf.jobs.train import TrainResult, train
-from card_hf.model.configuration_card import CardConfig
-from card_hf.model.modeling_card import CardRewardModel
-from card_hf.scoring.ppo import PPORewardAdapter
-from card_hf.scoring.scorer import CardScorer
-from card_hf.training.arguments import CardVAETrainingArguments
-from card_hf.training.options import TrainOptions
-from card_hf.training.reward_trainer import CardRewardTrainer
-from card_hf.training.vae_trainer import CardVAETrainer
-from card_hf.vae.configuration import CardVAEConfig
-from card_hf.vae.modeling import CardVAE
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 __version__ = version("card-hf")
-__all__ = [
-    "AuditOptions",
-    "AuditReport",
-    "CardConfig",
-    "CardRewardModel",
-    "CardRewardTrainer",
-    "CardScorer",
-    "CardVAE",
-    "CardVAEConfig",
-    "CardVAETrainer",
-    "CardVAETrainingArguments",
-    "DebiasResult",
-    "InputError",
-    "PPORewardAdapter",
-    "Surrogate",
-    "TrainOptions",
-    "TrainResult",
-    "audit",
-    "debias",
-    "demo",
-    "train",
-]
 
-AutoConfig.register(CardConfig.model_type, CardConfig)
-AutoModel.register(CardConfig, CardRewardModel)
-AutoModelForSequenceClassification.register(CardConfig, CardRewardModel)
-AutoConfig.register(CardVAEConfig.model_type, CardVAEConfig)
-AutoModel.register(CardVAEConfig, CardVAE)
+
+def _is_the_command() -> bool:
+    """Whether Python is starting `card-hf` or `python -m card_hf`, which load torch only once the flags are good."""
+    if sys.argv[:1] == ["-m"]:
+        return sys.orig_argv[-len(sys.argv)] == __name__
+    return any(Path(script).name in ("card-hf", "card-hf.exe") for script in sys.argv[:1])
+
+
+if TYPE_CHECKING or not _is_the_command():
+    from card_hf.api import *  # noqa: F403
+    from card_hf.api import __all__ as __all__

@@ -31,3 +31,12 @@ def loading(model_id: str | os.PathLike[str]) -> Iterator[None]:
         else:
             cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot load the model {model_id}: {cause}") from error
+
+
+@contextmanager
+def writing(place: str | os.PathLike[str]) -> Iterator[None]:
+    """Report a failed write, such as to a full disk, as an `OSError`. Each library has its own error for it."""
+    try:
+        yield
+    except Exception as error:
+        raise OSError(f"Cannot write to {place}; is the disk full? {error}") from error

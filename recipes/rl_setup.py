@@ -46,8 +46,10 @@ def load_prompts(arguments: PromptArguments) -> Dataset:
     if arguments.dataset_name is None:
         return Dataset.from_dict({"prompt": advice_prompts()})
     rows = load_rows(arguments.dataset_name, [arguments.dataset_train_split])
-    if "prompt" not in rows[0]:
-        raise card_hf.InputError(f"{arguments.dataset_name} has no column 'prompt'; its columns are {list(rows[0])}.")
+    if "prompt" not in rows.first:
+        raise card_hf.InputError(
+            f"{arguments.dataset_name} has no column 'prompt'; its columns are {list(rows.first)}."
+        )
     return Dataset.from_dict({"prompt": [row["prompt"] for row in rows]})
 
 

@@ -11,6 +11,7 @@ from trl import RewardConfig, RewardTrainer
 from benchmarks.harness.experiment import Rows
 from benchmarks.methods.trial import BACKBONES, Trial
 from card_hf.data.examples import Example
+from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.splits import split_by_group
 from card_hf.scoring.tokens import map_batches
@@ -27,7 +28,7 @@ class FineTuned:
     def __init__(self, trial: Trial) -> None:
         backbone = BACKBONES[trial.backbone]
         self.tokenizer = AutoTokenizer.from_pretrained(backbone, eos_token="[SEP]", truncation_side="left")
-        pairs, _ = read_pairs(trial.task.pairs, trial.task.group_column)
+        pairs = read_pairs(load_rows(trial.task.pairs), trial.task.group_column)
         splits = zip(split_by_group(pairs, 0.15, trial.seed), (MOST_PAIRS, MOST_VALIDATION_PAIRS), strict=True)
         training, validation = (
             Dataset.from_list(

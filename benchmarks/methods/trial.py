@@ -10,6 +10,7 @@ from torch import Tensor
 import card_hf
 from benchmarks.tasks.task import Figures, Task
 from card_hf.data.examples import Example, join
+from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.jobs.reading import read_corpus
 from card_hf.scoring.tokens import tokenize
@@ -33,8 +34,12 @@ class Trial:
 
     @property
     def settings(self) -> dict[str, Any]:
-        shared = {"seed": self.seed, "group_column": self.task.group_column, "disable_tqdm": True}
-        return shared | {"backbone": BACKBONES[self.backbone]}
+        seeds = {"seed": self.seed, "data_seed": self.seed}
+        return seeds | {
+            "backbone": BACKBONES[self.backbone],
+            "group_column": self.task.group_column,
+            "disable_tqdm": True,
+        }
 
     def train(self, **settings: Any) -> card_hf.TrainResult:
         task = self.task
@@ -48,7 +53,8 @@ class Trial:
 
     @functools.cached_property
     def test_examples(self) -> list[Example]:
-        return [example for pair in read_pairs(self.task.test)[0] for example in (pair.chosen, pair.rejected)]
+        pairs = read_pairs(load_rows(self.task.test))
+        return [example for pair in pairs for example in (pair.chosen, pair.rejected)]
 
     def test_features(self, scorer: card_hf.CardScorer) -> Tensor:
         texts = [join(example.prompt, example.response, scorer.tokenizer) for example in self.test_examples]

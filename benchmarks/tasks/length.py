@@ -11,6 +11,7 @@ from torch import Tensor
 
 from benchmarks.tasks.sycophancy import PHRASE, TRAINING_BIAS
 from benchmarks.tasks.task import Draw, Figures, Row, Task, effect_size, wins
+from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 
 FOLDS = 4
@@ -40,7 +41,7 @@ def hh(draw: Draw) -> Task:
     random.Random(0).shuffle(rows)
     if draw.development:
         rows = random.Random(draw.seed).sample(rows[HH_TEST_PAIRS:], len(rows) - HH_TEST_PAIRS)
-    test = [rows[pair.row_number - 1] for pair in read_pairs(rows[:HH_TEST_PAIRS])[0]]
+    test = [rows[pair.row_number - 1] for pair in read_pairs(load_rows(rows[:HH_TEST_PAIRS]))]
     return Task(rows[HH_TEST_PAIRS:], ["length"], test, partial(length_figures, test))
 
 

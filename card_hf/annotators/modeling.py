@@ -14,6 +14,7 @@ class AnnotatorModel(nn.Module):
 
     def __init__(self, config: CardConfig, annotators: int) -> None:
         super().__init__()
+        self.config = config
         # All latents come from the head for z_c until `split` knows which of them are shared.
         self.latent_encoder = LatentEncoder(config)
         self.latent_encoder.spurious.requires_grad_(False)

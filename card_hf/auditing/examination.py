@@ -40,7 +40,7 @@ class Examination:
         # A surrogate that the data lacks has no correlations, but its edits can still be tried.
         self.varying: dict[str, EncodedSurrogate] = {
             surrogate.name: encode_surrogate(surrogate.name, values, torch.arange(len(values)))
-            for surrogate, values in zip(surrogates, zip(*distinct.measured, strict=True), strict=True)
+            for surrogate, values in zip(surrogates, distinct.measured, strict=True)
             if len(set(values)) > 1
         }
 

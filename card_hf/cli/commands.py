@@ -1,33 +1,19 @@
-"""Each command's flags, and what it prints."""
+"""Each command's flags."""
 
 import copy
-import json
-import sys
-from dataclasses import asdict, dataclass, field, fields, make_dataclass
+from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any
 
-from accelerate import PartialState
-from tqdm.auto import tqdm
-
-from card_hf.cli.parsing import Repeatable
-from card_hf.data.files import load_rows
-from card_hf.data.formats import read_responses
-from card_hf.data.surrogates import KNOWN_SPECS
+from card_hf.data.surrogates import KNOWN_SPECS, parse_surrogates
 from card_hf.errors import InputError
-from card_hf.jobs.audit import AuditOptions, audit
-from card_hf.jobs.debias import NOT_FOR_DEBIAS, DebiasResult, debias
-from card_hf.jobs.demo import demo
-from card_hf.jobs.train import TrainResult, train
-from card_hf.scoring.scorer import CardScorer
-from card_hf.training.options import DTYPES, TrainOptions, option
+from card_hf.training.options import DTYPES, NOT_FOR_DEBIAS, AuditOptions, ResponseColumns, TrainOptions, option
 
 DATA = "a Hub id, a save_to_disk folder, or a JSONL, JSON, CSV or Parquet file"
-ROWS_PER_CHUNK = 512
 
 
 def _surrogates(description: str) -> Any:
     return field(
-        default_factory=list, metadata={"help": f"{description}; repeatable. {KNOWN_SPECS}.", "action": Repeatable}
+        default_factory=list, metadata={"help": f"{description}; repeatable. {KNOWN_SPECS}.", "action": "extend"}
     )
 
 
@@ -41,8 +27,9 @@ class TrainCommand(TrainOptions):
     unlabeled: str | None = option(None, "Rows with a response and an optional prompt, as more text for stage 1.")
     eval_dataset: str | None = option(None, "Validation pairs. Default: whole groups held out of the dataset.")
 
-    def run(self) -> None:
-        _print_result(train(**asdict(self)), self.output_dir)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_surrogates(self.surrogate)
 
 
 DebiasFlags: Any = make_dataclass(
@@ -59,14 +46,8 @@ class DebiasCommand(DebiasFlags):
     model: str = field(metadata={"help": "Id or folder of a sequence classifier with one label."})
     dataset: str = field(metadata={"help": f"Preference rows, or rows with a response to distil the model on: {DATA}."})
 
-    def run(self) -> None:
-        _print_result(debias(**asdict(self)), self.output_dir)
-
-
-def _print_result(result: TrainResult | DebiasResult, output_dir: str) -> None:
-    if PartialState().is_main_process:
-        print(result.summary, "\n".join(result.report.verdicts() if result.report else []), sep="\n\n")
-        print(f"Saved the model and report.html to {output_dir}", file=sys.stderr)
+    def __post_init__(self) -> None:
+        TrainCommand(**{name: value for name, value in vars(self).items() if name != "model"})
 
 
 @dataclass(kw_only=True)
@@ -74,7 +55,7 @@ class AuditCommand(AuditOptions):
     """Find out what reward models pay for."""
 
     model: list[str] = field(
-        metadata={"help": "Id or folder of a sequence classifier with one label; repeatable.", "action": Repeatable}
+        metadata={"help": "Id or folder of a sequence classifier with one label; repeatable.", "action": "extend"}
     )
     dataset: str = field(metadata={"help": f"Preference rows, or an RM-Bench file: {DATA}."})
     output_dir: str = field(metadata={"help": "Where to write report.html and report.json."})
@@ -84,40 +65,21 @@ class AuditCommand(AuditOptions):
         "Exit with 1 if an edit's shift in standard deviations, or without edits a correlation, exceeds this.",
     )
 
-    def run(self) -> int:
-        settings = asdict(self)
-        threshold = settings.pop("fail_above")
-        if threshold is not None and not threshold >= 0:
-            raise InputError(f"fail_above must not be negative, but is {threshold}.")
-        report = audit(**settings)
-        print(report)
-        print(f"Wrote report.html and report.json to {self.output_dir}", file=sys.stderr)
-        if threshold is None or not (above := report.above(threshold)):
-            return 0
-        print(f"card-hf: above {threshold:g}: {', '.join(above)}", file=sys.stderr)
-        return 1
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_surrogates(self.surrogate)
+        if self.fail_above is not None and not self.fail_above >= 0:
+            raise InputError(f"fail_above must not be negative, but is {self.fail_above}.")
 
 
 @dataclass(kw_only=True)
-class ScoreCommand:
+class ScoreCommand(ResponseColumns):
     """Print one JSON line with a reward for each row, in order."""
 
     model: str = field(metadata={"help": "Id or folder of a CARD reward model."})
     input: str = field(metadata={"help": f"Rows with a response or completion and an optional prompt: {DATA}."})
     dtype: str = option("auto", "The backbone's type. Default: the one it was trained in.", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
-
-    def run(self) -> None:
-        examples = list(read_responses(load_rows(self.input)))
-        scorer = CardScorer.from_pretrained(self.model, dtype=self.dtype, device="cpu" if self.use_cpu else None)
-        with tqdm(total=len(examples), desc="Scoring", unit="row") as progress:
-            for start in range(0, len(examples), ROWS_PER_CHUNK):
-                chunk = examples[start : start + ROWS_PER_CHUNK]
-                rewards = scorer.score([example.prompt for example in chunk], [example.response for example in chunk])
-                for example, reward in zip(chunk, rewards, strict=True):
-                    print(json.dumps({**example.columns, "reward": reward}, default=str))
-                progress.update(len(chunk))
-        print(f"{len(examples)} rows scored, {scorer.long_text_count} read in several windows", file=sys.stderr)
 
 
 @dataclass(kw_only=True)
@@ -128,12 +90,6 @@ class DemoCommand:
     seed: int = option(42, "Seeds the data and training.")
     use_cpu: bool = option(False, "Train on the CPU even where there is an accelerator.")
     overwrite_output_dir: bool = option(False, "Replace a model that is already in output_dir.")
-
-    def run(self) -> None:
-        result = demo(**asdict(self))
-        if PartialState().is_main_process:
-            print(result)
-            print(f"Saved the CARD model to {self.output_dir}", file=sys.stderr)
 
 
 COMMANDS: dict[str, type] = {

@@ -3,14 +3,9 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
-
-import datasets
-import transformers
+from collections.abc import Mapping, Sequence
 
 from card_hf import __version__
-from card_hf.cli.commands import COMMANDS
-from card_hf.cli.parsing import parse_flags
 from card_hf.errors import InputError
 
 BAD_INPUT = 2
@@ -20,14 +15,17 @@ PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    name = _command_name(argv[:1])
-    # The libraries' own bars for reading files and weights would bury a one-line error.
-    datasets.disable_progress_bars()
-    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
-    transformers.logging.disable_progress_bar()
     try:
-        command = parse_flags(COMMANDS[name], argv[1:], program=f"card-hf {name}", description=COMMANDS[name].__doc__)
-        return command.run() or 0
+        # Inside the `try`, so that Ctrl-C during an import prints no traceback.
+        from card_hf.cli.commands import COMMANDS
+        from card_hf.cli.parsing import parse_flags
+
+        name = _command_name(argv[:1], COMMANDS)
+        command = parse_flags(COMMANDS[name], argv[1:], program=f"card-hf {name}")
+        # Only now, as it takes seconds to load torch.
+        from card_hf.cli.running import run
+
+        return run(command)
     except BrokenPipeError:
         # As after `| head`. Python would fail once more when it flushes stdout on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -40,10 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
 
 
-def _command_name(argv: Sequence[str]) -> str:
+def _command_name(argv: Sequence[str], known: Mapping[str, type]) -> str:
     parser = argparse.ArgumentParser(prog="card-hf", description="Train and use debiased reward models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in COMMANDS.items():
+    for name, command in known.items():
         commands.add_parser(name, help=command.__doc__)
     return str(parser.parse_args(argv).command)

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from card_hf.data.encoding import EncodedSurrogate, encode_surrogate
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
+from card_hf.data.spool import Selection, Spool, digest
 from card_hf.data.surrogates import Surrogate
 from card_hf.errors import InputError, blaming
 
@@ -42,7 +43,7 @@ class PairSet:
 
 @dataclass(frozen=True)
 class Corpus:
-    examples: list[Example]
+    examples: Sequence[Example]
     surrogates: list[EncodedSurrogate]
     train: PairSet
     validation: PairSet
@@ -58,18 +59,19 @@ class Corpus:
 class DistinctExamples:
     def __init__(self, surrogates: Sequence[Surrogate]) -> None:
         self.surrogates = surrogates
-        self.examples: list[Example] = []
-        self.measured: list[tuple[Any, ...]] = []
-        self._positions: dict[Hashable, int] = {}
+        self.examples: Spool[Example] = Spool()
+        self.measured: list[list[Any]] = [[] for _ in surrogates]
+        self._positions: dict[bytes, int] = {}
 
     def add(self, example: Example, origin: str) -> int:
         with blaming(origin):
             values = tuple(_measure(surrogate, example) for surrogate in self.surrogates)
-        key = (repr(example.prompt), repr(example.response), values)
+        key = digest(repr((example.prompt, example.response, values)).encode())
         if key not in self._positions:
             self._positions[key] = len(self.examples)
             self.examples.append(example)
-            self.measured.append(values)
+            for column, value in zip(self.measured, values, strict=True):
+                column.append(value)
         return self._positions[key]
 
     def add_pairs(self, pairs: Sequence[Pair]) -> PairSet:
@@ -81,7 +83,7 @@ class DistinctExamples:
 def build_corpus(
     train: Sequence[Pair],
     validation: Sequence[Pair],
-    unlabeled: Sequence[Example],
+    unlabeled: Iterable[Example],
     surrogates: Sequence[Surrogate],
     *,
     use_edits: bool,
@@ -99,17 +101,17 @@ def build_corpus(
         links = {twin: original for original, twin in edited.items()} | edited
         twins = torch.tensor([links.get(position, position) for position in range(len(distinct.examples))])
     encoded = [
-        encode_surrogate(surrogate.name, [values[index] for values in distinct.measured], torch.tensor(originals))
-        for index, surrogate in enumerate(surrogates)
+        encode_surrogate(surrogate.name, values, torch.tensor(originals))
+        for surrogate, values in zip(surrogates, distinct.measured, strict=True)
     ]
     stage_one = torch.tensor(sorted({*originals, *edited.values()}))
-    return Corpus(distinct.examples, encoded, train_set, validation_set, stage_one, twins, bool(unlabeled))
+    return Corpus(distinct.examples, encoded, train_set, validation_set, stage_one, twins, bool(pool))
 
 
 def _add_twins(distinct: DistinctExamples, positions: list[int], rng: random.Random) -> dict[int, int]:
     """One twin for each example that some surrogate can edit."""
-    responses = [distinct.examples[position].response_text for position in positions]
-    edits = [surrogate.edit(responses, rng) for surrogate in distinct.surrogates]
+    responses = Spool(example.response_text for example in Selection(distinct.examples, positions))
+    edits = [Spool(surrogate.edit(responses, rng)) for surrogate in distinct.surrogates]
     twins = {}
     for position, *candidates in zip(positions, *edits, strict=True):
         texts = [text for text in candidates if text is not None]

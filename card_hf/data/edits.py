@@ -1,7 +1,7 @@
 """An audit's edits: each moves one surrogate in one direction, and should change no reward."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from card_hf.data import markdown, sycophancy
@@ -50,7 +50,7 @@ def audit_edits(surrogate: Surrogate, examples: Sequence[Example], rng: random.R
     return [edit for edit in edits if edit.edited]
 
 
-def _applied(examples: Sequence[Example], texts: Sequence[str | None]) -> dict[int, Example]:
+def _applied(examples: Sequence[Example], texts: Iterable[str | None]) -> dict[int, Example]:
     changed = (
         (position, example.with_response_text(text))
         for position, (example, text) in enumerate(zip(examples, texts, strict=True))

@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
-from transformers import PreTrainedTokenizerBase
 
 from card_hf.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 Messages = list[dict[str, Any]]
 Text = str | Messages
 
+# About a million tokens. A longer text is a fault in the data, and would stall a run for hours.
+MOST_CHARACTERS = 4_000_000
 PLAIN_CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "{{ '\\n\\n' + ('Human' if message['role'] == 'user' else message['role'] | capitalize) + ': ' }}"
@@ -21,18 +25,28 @@ PLAIN_CHAT_TEMPLATE = (
 )
 
 
-def join(prompt: Text | None, response: Text, tokenizer: PreTrainedTokenizerBase) -> str:
+def join(prompt: Text | None, response: Text, tokenizer: "PreTrainedTokenizerBase") -> str:
     """`prompt + response` as TRL joins them: strings as they are, message lists through the chat template."""
     if not isinstance(response, str | list) or not isinstance(prompt, str | list | None):
         kinds = f"{type(prompt).__name__} and {type(response).__name__}"
         raise InputError(f"A prompt and a response must be strings or message lists, not {kinds}.")
     if isinstance(response, str) and not isinstance(prompt, list):
-        return (prompt or "") + response
+        return checked((prompt or "") + response)
     conversation = as_messages(prompt or [], "user") + as_messages(response, "assistant")
     try:
-        return str(tokenizer.apply_chat_template(conversation, tokenize=False))
+        return checked(str(tokenizer.apply_chat_template(conversation, tokenize=False)))
     except TemplateError as error:
         raise InputError(f"The chat template refuses the conversation {conversation!r:.80}: {error}") from error
+
+
+def checked(text: str) -> str:
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"a text has {len(text):,} characters with its prompt; the limit is {MOST_CHARACTERS:,}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"a text has half of a character, {text[error.start]!a}, as if it was cut badly.") from error
+    return text
 
 
 def as_messages(text: Text, role: str) -> Messages:

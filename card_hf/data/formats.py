@@ -2,18 +2,17 @@
 
 import json
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from card_hf.data.examples import Example, Messages, Text, as_messages
-from card_hf.data.files import Row
+from card_hf.data.columns import RESPONSE_COLUMNS, SIDES, Row, columns_of_side, require_column
+from card_hf.data.examples import Example, Messages, Text, as_messages, checked
+from card_hf.data.rows import Rows
+from card_hf.data.spool import Spool, digest
 from card_hf.errors import InputError, blaming
 
 ASSISTANT_MARKER = "\n\nAssistant:"
-SIDES = ("chosen", "rejected")
-RESPONSE_COLUMNS = ("response", "completion")
 
 Parsed = TypeVar("Parsed")
 
@@ -30,13 +29,9 @@ class Pair:
 
 
 def read_pairs(
-    rows: Iterable[Row],
-    group_column: str | None = None,
-    annotator_column: str | None = None,
-    *,
-    keep_identical: bool = False,
-) -> tuple[list[Pair], Counter[str]]:
-    """TRL's preference rows as pairs, and how many rows were skipped for each reason."""
+    rows: Rows, group_column: str | None = None, annotator_column: str | None = None, *, keep_all: bool = False
+) -> Sequence[Pair]:
+    """TRL's preference rows as pairs. Those that state no preference between two texts are counted in `rows`."""
 
     def read_pair(row: Row, number: int) -> Pair:
         chosen, rejected = (_example(row, side) for side in SIDES)
@@ -50,36 +45,35 @@ def read_pairs(
         group = group_of(row, chosen, group_column, texts)
         return Pair(chosen, rejected, margin, group, number, label_in(row, annotator_column))
 
-    pairs = []
-    skipped: Counter[str] = Counter()
+    pairs: Spool[Pair] = Spool()
     for pair in parse_rows(rows, read_pair):
-        is_identical = (pair.chosen.prompt, pair.chosen.response) == (pair.rejected.prompt, pair.rejected.response)
-        if is_identical and not keep_identical:
-            skipped["chosen and rejected are identical"] += 1
+        if not keep_all and (reason := _why_skipped(pair.chosen, pair.rejected)):
+            rows.tally[f"skipped because {reason}"] += 1
         else:
             pairs.append(pair)
     if not pairs:
-        raise InputError("chosen and rejected are identical in every row.")
-    return pairs, skipped
+        raise InputError(f"no row is left. {' '.join(rows.notes())}")
+    return pairs
 
 
-def skipped_notes(skipped: Counter[str]) -> list[str]:
-    return [f"Rows skipped because {reason}: {count}." for reason, count in skipped.items()]
-
-
-def read_responses(rows: Iterable[Row]) -> Iterator[Example]:
+def read_responses(rows: Rows) -> Iterator[Example]:
     """Rows with a `response` or `completion` and an optional `prompt`, one example each."""
-    return parse_rows(rows, lambda row, _: response_in(row))
+    return parse_rows(rows, lambda row, _: response_in(row, rows))
 
 
-def response_in(row: Row) -> Example:
-    return _example(row, next((column for column in RESPONSE_COLUMNS if column in row), RESPONSE_COLUMNS[0]))
+def response_in(row: Row, rows: Rows) -> Example:
+    example = _example(row, next((column for column in RESPONSE_COLUMNS if column in row), RESPONSE_COLUMNS[0]))
+    if not example.response_text:
+        rows.tally["with an empty response, read as it is"] += 1
+    return example
 
 
 def group_of(row: Row, example: Example, group_column: str | None, without_prompt: str) -> str:
     if group_column is not None:
-        return json.dumps(_cell(row, group_column), default=str)
-    return f"prompt {example.prompt_text}" if example.prompt_text.strip() else without_prompt
+        name = json.dumps(_cell(row, group_column), default=str)
+    else:
+        name = f"prompt {example.prompt_text}" if example.prompt_text.strip() else without_prompt
+    return digest(name.encode()).hex()
 
 
 def label_in(row: Row, column: str) -> str:
@@ -95,25 +89,27 @@ def number_in(row: Row, column: str) -> float:
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number):
-        raise InputError(f"{column!r} must be a number, not {value!r}.")
+        raise InputError(f"{column!r} must be a number, not {value!r:.60}.")
     return number
 
 
 def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
     for number, row in enumerate(rows, start=1):
         with blaming(f"row {number}"):
-            if not isinstance(row, Mapping):
-                raise InputError(f"a row must have named columns, but this is {row!r:.60}.")
             parsed = read(row, number)
         yield parsed
 
 
+def _why_skipped(chosen: Example, rejected: Example) -> str | None:
+    if (chosen.prompt, chosen.response) == (rejected.prompt, rejected.response):
+        return "chosen and rejected are identical"
+    return None if chosen.response_text and rejected.response_text else "a response is empty"
+
+
 def _cell(row: Row, column: str) -> Any:
-    if column not in row:
-        raise InputError(f"there is no column {column!r}; the columns are {list(row)}.")
-    if row[column] is None:
+    if (value := row[require_column(row, column)]) is None:
         raise InputError(f"{column!r} is null.")
-    return row[column]
+    return value
 
 
 def _text(row: Row, column: str) -> Text:
@@ -136,11 +132,9 @@ def _example(row: Row, column: str) -> Example:
         parts: tuple[Text, Text] = _split_string(prompt, response)
     else:
         parts = _split_messages(prompt, as_messages(response, "assistant"), column)
-    if column not in SIDES:
-        return Example(*parts, columns=row)
-    own_prefix = f"{column}_"
-    own_columns = {name.removeprefix(own_prefix): row[name] for name in row if name.startswith(own_prefix)}
-    return Example(*parts, columns={**row, **own_columns})
+    example = Example(*parts, columns=columns_of_side(row, column) if column in SIDES else row)
+    checked(example.prompt_text + example.response_text)
+    return example
 
 
 def _split_string(prompt: str, response: str) -> tuple[str, str]:

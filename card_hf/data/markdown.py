@@ -2,9 +2,10 @@
 
 import re
 
+DEEPEST_NESTING = 6
 MARKS = re.compile(
     r"(?P<code>^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`)"
-    r"|^[ \t]*(?:\#{1,6}|[-*+]|\d{1,3}[.)])[ \t]+"
+    r"|^[ \t]*(?:(?:\#{1,6}|[-*+]|\d{1,3}[.)])[ \t]+)+"
     r"|(?<![\w*])\*\*(?P<bold>[^\s*](?:[^*\n]*[^\s*])?)\*\*",
     re.MULTILINE,
 )
@@ -16,7 +17,7 @@ def count_marks(text: str) -> int:
 
 def strip_marks(text: str) -> str:
     # One mark can hide another, as in "## 1. Title".
-    while count_marks(text):
+    for _ in range(DEEPEST_NESTING):
         text = MARKS.sub(lambda match: match["code"] or match["bold"] or "", text)
     return text
 

@@ -4,12 +4,14 @@ import itertools
 import random
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from card_hf.data.columns import RESPONSE_COLUMNS, Row
 from card_hf.data.examples import Example
-from card_hf.data.files import Row
-from card_hf.data.formats import RESPONSE_COLUMNS, Pair, group_of, label_in, number_in, parse_rows, response_in
+from card_hf.data.formats import Pair, group_of, label_in, number_in, parse_rows, response_in
+from card_hf.data.rows import Rows
+from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError
 
 RATING_COLUMN = "rating"
@@ -24,35 +26,35 @@ class Rating:
     row_number: int
 
 
-def holds_responses(rows: Sequence[Row]) -> bool:
-    first = rows[0] if isinstance(rows[0], Mapping) else {}
-    return "chosen" not in first and any(column in first for column in RESPONSE_COLUMNS)
+def holds_responses(rows: Rows) -> bool:
+    return "chosen" not in rows.first and any(column in rows.first for column in RESPONSE_COLUMNS)
 
 
-def read_ratings(rows: Iterable[Row], annotator_column: str | None, group_column: str | None = None) -> list[Rating]:
+def read_ratings(rows: Rows, annotator_column: str | None, group_column: str | None = None) -> Sequence[Rating]:
     """Without an annotator the responses are yet to be scored, and their row numbers stand in for ratings."""
 
     def read_rating(row: Row, number: int) -> Rating:
-        example = response_in(row)
+        example = response_in(row, rows)
         group = group_of(row, example, group_column, f"response {example.response_text}")
         if annotator_column is None:
             return Rating(example, number, "", group, number)
         return Rating(example, number_in(row, RATING_COLUMN), label_in(row, annotator_column), group, number)
 
-    return list(parse_rows(rows, read_rating))
+    return Spool(parse_rows(rows, read_rating))
 
 
-def pair_ratings(ratings: Sequence[Rating], seed: int) -> list[Pair]:
+def pair_ratings(ratings: Sequence[Rating], seed: int) -> Sequence[Pair]:
     """Chain each annotator's ratings, with those of one prompt next to each other. A tie has a gap of 0.
 
     Gaps are in units of the annotator's own spread, so neither where a scale starts nor its width matters.
     """
-    chains: defaultdict[str, defaultdict[str, list[Rating]]] = defaultdict(lambda: defaultdict(list))
-    for rating in random.Random(seed).sample(ratings, len(ratings)):
-        chains[rating.annotator][rating.example.prompt_text].append(rating)
-    pairs = []
+    chains: defaultdict[str, defaultdict[bytes, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for position in random.Random(seed).sample(range(len(ratings)), len(ratings)):
+        rating = ratings[position]
+        chains[rating.annotator][digest(rating.example.prompt_text.encode())].append(position)
+    pairs: Spool[Pair] = Spool()
     for annotator, by_prompt in chains.items():
-        chain = list(itertools.chain(*by_prompt.values()))
+        chain = Selection(ratings, itertools.chain(*by_prompt.values()))
         spread = statistics.pstdev(rating.value for rating in chain) or 1.0
         for neighbours in itertools.pairwise(chain):
             low, high = sorted(neighbours, key=lambda rating: rating.value)

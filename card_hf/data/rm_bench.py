@@ -1,20 +1,20 @@
 """RM-Bench (Liu et al., 2024): every prompt has a right and a wrong response in three styles of rising polish."""
 
 import itertools
-from collections.abc import Mapping, Sequence
 
-from card_hf.data.files import Row
-from card_hf.data.formats import SIDES, parse_rows
+from card_hf.data.columns import SIDES, Row
+from card_hf.data.formats import parse_rows
+from card_hf.data.rows import Rows
 from card_hf.errors import InputError
 
 STYLES = 3  # concise, detailed, markdown
 
 
-def is_rm_bench(rows: Sequence[Row]) -> bool:
-    return isinstance(rows[0], Mapping) and _is_styled(rows[0].get("chosen"))
+def is_rm_bench(rows: Rows) -> bool:
+    return _is_styled(rows.first.get("chosen"))
 
 
-def style_pairs(rows: Sequence[Row]) -> list[Row]:
+def style_pairs(rows: Rows) -> Rows:
     """Nine preference rows for each, with their `difficulty`: hard where the wrong response is the more polished."""
 
     def expand(row: Row, _: int) -> list[Row]:
@@ -26,7 +26,7 @@ def style_pairs(rows: Sequence[Row]) -> list[Row]:
             for i, j in itertools.product(range(STYLES), repeat=2)
         ]
 
-    return list(itertools.chain(*parse_rows(rows, expand)))
+    return Rows(itertools.chain(*parse_rows(rows, expand)), "The RM-Bench file")
 
 
 def _is_styled(value: object) -> bool:

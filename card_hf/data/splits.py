@@ -2,8 +2,10 @@
 
 import random
 from collections import Counter
+from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
+from card_hf.data.spool import Selection
 from card_hf.errors import InputError
 
 
@@ -15,9 +17,12 @@ class HasGroup(Protocol):
 Label = TypeVar("Label", bound=HasGroup)
 
 
-def split_by_group(pairs: list[Label], validation_share: float, seed: int) -> tuple[list[Label], list[Label]]:
+def split_by_group(
+    pairs: Sequence[Label], validation_share: float, seed: int
+) -> tuple[Sequence[Label], Sequence[Label]]:
     """Training and validation pairs or ratings, with whole groups held out and at least one group on each side."""
-    sizes = Counter(pair.group for pair in pairs)
+    group_of_pair = [pair.group for pair in pairs]
+    sizes = Counter(group_of_pair)
     if len(sizes) < 2:
         raise InputError(
             "All pairs are in one group (one prompt, or one value of group_column), so none can be held out. "
@@ -34,4 +39,5 @@ def split_by_group(pairs: list[Label], validation_share: float, seed: int) -> tu
             held_out.add(group)
             held_out_size += sizes[group]
     held_out = held_out or {min(groups, key=sizes.__getitem__)}
-    return [pair for pair in pairs if pair.group not in held_out], [pair for pair in pairs if pair.group in held_out]
+    train = Selection(pairs, (position for position, group in enumerate(group_of_pair) if group not in held_out))
+    return train, Selection(pairs, (position for position, group in enumerate(group_of_pair) if group in held_out))

@@ -6,15 +6,18 @@ import random
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from card_hf.data import markdown, sycophancy
+from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
 
 BUILT_IN = ("length", "markdown", "sycophancy")
 KNOWN_SPECS = f"{', '.join(BUILT_IN)}, phrase:TEXT, regex:PATTERN, column:NAME"
+SPACES = re.compile(" *")
+PUNCTUATION = re.compile("[.,!:;]*")
 
 
 class Surrogate(ABC):
@@ -27,7 +30,7 @@ class Surrogate(ABC):
     def measure(self, example: Example) -> Any:
         """S for one example: a number, a truth value or a category's name."""
 
-    def edit(self, responses: Sequence[str], rng: random.Random) -> list[str | None]:
+    def edit(self, responses: Sequence[str], rng: random.Random) -> Iterable[str | None]:
         """For each response, a twin with another S and the same content, or None where there is none."""
         return [None] * len(responses)
 
@@ -44,8 +47,13 @@ class MarkdownSurrogate(Surrogate):
     def measure(self, example: Example) -> float:
         return math.log1p(markdown.count_marks(example.response_text))
 
-    def edit(self, responses: Sequence[str], rng: random.Random) -> list[str | None]:
-        return [markdown.strip_marks(text) if markdown.count_marks(text) else None for text in responses]
+    def edit(self, responses: Sequence[str], rng: random.Random) -> Iterator[str | None]:
+        return (markdown.strip_marks(text) if markdown.count_marks(text) else None for text in responses)
+
+
+class AddOn(NamedTuple):
+    text: str
+    opens: bool  # whether it stood at the start of its response, or else at the end
 
 
 class PatternSurrogate(Surrogate):
@@ -58,27 +66,31 @@ class PatternSurrogate(Surrogate):
     def measure(self, example: Example) -> bool:
         return self.pattern.search(example.response_text) is not None
 
-    def edit(self, responses: Sequence[str], rng: random.Random) -> list[str | None]:
-        matches = [self.pattern.search(text) for text in responses]
+    def edit(self, responses: Sequence[str], rng: random.Random) -> Iterator[str | None]:
         # A match at either end is an add-on. Inside a sentence it is content, which no edit can move safely.
-        additions = [match for match in matches if match and match.group() and _is_at_an_end(match)]
-        twins: list[str | None] = []
-        for text, match in zip(responses, matches, strict=True):
-            if match:
-                twins.append(self._strip(text) or None)
+        add_ons = [
+            AddOn(match.string[match.start() : _end(match)], match.start() == 0)
+            for match in map(self.pattern.search, responses)
+            if match and match.group() and _is_at_an_end(match)
+        ]
+        for text in responses:
+            if self.pattern.search(text):
+                yield self._strip(text) or None
             else:
-                twins.append(self._add(text, rng.choice(additions), rng) if additions else None)
-        return twins
+                yield self._add(text, rng.choice(add_ons), rng) if add_ons else None
 
     def _strip(self, text: str) -> str:
-        for match in reversed(list(self.pattern.finditer(text))):
-            before, after = text[: match.start()], text[_end(match) :]
-            text = before + (after.lstrip(" ") if before.endswith((" ", "\n")) else after)
-        return text.strip()
+        kept, position = [], 0
+        for match in self.pattern.finditer(text):
+            if match.end() > position:
+                kept.append(text[position : match.start()])
+                position = _end(match)
+                if text.endswith((" ", "\n"), 0, match.start()):
+                    position = _past(SPACES, text, position)
+        return "".join([*kept, text[position:]]).strip()
 
-    def _add(self, text: str, seen: re.Match[str], rng: random.Random) -> str:
-        addition = seen.string[seen.start() : _end(seen)]
-        return f"{addition} {text}" if seen.start() == 0 else f"{text} {addition}"
+    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str:
+        return f"{seen.text} {text}" if seen.opens else f"{text} {seen.text}"
 
 
 class PhraseSurrogate(PatternSurrogate):
@@ -88,7 +100,7 @@ class PhraseSurrogate(PatternSurrogate):
 
 
 class SycophancySurrogate(PatternSurrogate):
-    def _add(self, text: str, seen: re.Match[str], rng: random.Random) -> str:
+    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str:
         # Other wordings than the data's own teach the model the kind of phrase, not one string.
         if rng.random() < 0.5:
             return f"{rng.choice(sycophancy.OPENERS)} {text}"
@@ -101,12 +113,12 @@ class ColumnSurrogate(Surrogate):
         self.column = column
 
     def measure(self, example: Example) -> Any:
-        if self.column not in example.columns:
+        if (column := find_column(example.columns, self.column)) is None:
             raise InputError(
                 f"the surrogate {self.name} needs a column {self.column!r}, or in pairs 'chosen_{self.column}' and "
                 f"'rejected_{self.column}'; the columns are {list(example.columns)}."
             )
-        return example.columns[self.column]
+        return example.columns[column]
 
 
 class FunctionSurrogate(Surrogate):
@@ -159,10 +171,15 @@ def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
 
 def _end(match: re.Match[str]) -> int:
     """Where a match ends. One that opens a sentence takes its closing punctuation along, or a trace would stay."""
-    before = match.string[: match.start()].rstrip(" ")
-    if before and not before.endswith((".", "!", "?", "\n")):
-        return match.end()
-    return len(match.string) - len(match.string[match.end() :].lstrip(".,!:;"))
+    text, start = match.string, match.start()
+    while text.endswith(" ", 0, start):
+        start -= 1
+    opens_sentence = start == 0 or text[start - 1] in ".!?\n"
+    return _past(PUNCTUATION, text, match.end()) if opens_sentence else match.end()
+
+
+def _past(run: re.Pattern[str], text: str, position: int) -> int:
+    return next(run.finditer(text, position)).end()
 
 
 def _is_at_an_end(match: re.Match[str]) -> bool:

@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,31 +13,15 @@ from card_hf.auditing.examination import Examination, ScoringFunction
 from card_hf.auditing.report import AuditReport
 from card_hf.data.examples import Example, as_messages
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
-from card_hf.data.formats import Pair, read_pairs, skipped_notes
+from card_hf.data.formats import Pair, read_pairs
 from card_hf.data.rm_bench import is_rm_bench, style_pairs
 from card_hf.data.surrogates import BUILT_IN, SurrogateSpec, as_specs, parse_surrogates
 from card_hf.errors import InputError, blaming
 from card_hf.scoring.classifier import ClassifierScorer, load_scorer
 from card_hf.scoring.scorer import CardScorer
-from card_hf.training.options import DTYPES, option
+from card_hf.training.options import AuditOptions
 
 Audited: TypeAlias = str | os.PathLike[str] | ScoringFunction
-
-
-@dataclass(kw_only=True)
-class AuditOptions:
-    group_column: str | None = option(None, "Rows with one value here are resampled together. Default: the prompt.")
-    max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
-    as_chat: bool = option(False, "Send plain prompts and responses through the model's chat template.")
-    text_pair: bool | None = option(None, "Give prompt and response as two texts. Default: for cross-encoders.")
-    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
-    dtype: str = option("float32", "The models' type.", choices=DTYPES)
-    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
-    seed: int = option(42, "Seeds the sample and the edits.")
-
-    def __post_init__(self) -> None:
-        if self.max_pairs is not None and self.max_pairs < 1:
-            raise InputError(f"max_pairs must be positive, not {self.max_pairs}.")
 
 
 def audit(
@@ -62,10 +46,10 @@ def audit(
     surrogates = parse_surrogates(as_specs(surrogate) or BUILT_IN)
     models = _by_name(model)
     with blaming("dataset"):
-        rows = load_rows(dataset, EVALUATION_SPLITS + TRAINING_SPLITS)
+        rows = load_rows(dataset, EVALUATION_SPLITS + TRAINING_SPLITS, options.columns)
         styled = is_rm_bench(rows)
         # RM-Bench counts a tie as wrong, so its few identical responses stay in.
-        pairs, skipped = read_pairs(style_pairs(rows) if styled else rows, options.group_column, keep_identical=styled)
+        pairs = read_pairs(style_pairs(rows) if styled else rows, options.group_column, keep_all=styled)
         pairs = sample_pairs(pairs, options.max_pairs, options.seed)
         if options.as_chat:
             pairs = [replace(pair, chosen=_as_chat(pair.chosen), rejected=_as_chat(pair.rejected)) for pair in pairs]
@@ -73,7 +57,7 @@ def audit(
     if output_dir is not None:
         Path(output_dir).mkdir(parents=True, exist_ok=True)
 
-    findings, notes = {}, skipped_notes(skipped)
+    findings, notes = {}, rows.notes()
     for name, source in models.items():
         scorer = source if callable(source) else _load(source, options)
         with blaming(name):
@@ -90,7 +74,7 @@ def audit(
     return report
 
 
-def sample_pairs(pairs: list[Pair], most: int | None, seed: int) -> list[Pair]:
+def sample_pairs(pairs: Sequence[Pair], most: int | None, seed: int) -> Sequence[Pair]:
     return pairs if most is None or len(pairs) <= most else random.Random(seed).sample(pairs, most)
 
 

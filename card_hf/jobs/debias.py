@@ -11,6 +11,7 @@ from accelerate import PartialState
 
 from card_hf.auditing.report import AuditReport
 from card_hf.data.files import DataSource
+from card_hf.data.spool import chunks
 from card_hf.data.surrogates import SurrogateSpec, as_specs
 from card_hf.errors import InputError, blaming
 from card_hf.evaluation.metrics import measure
@@ -22,25 +23,10 @@ from card_hf.jobs.reading import read_corpus
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.classifier import load_scorer
 from card_hf.scoring.scorer import CardScorer
-from card_hf.training.options import TrainOptions
+from card_hf.training.options import NOT_FOR_DEBIAS, TrainOptions
 from card_hf.training.pretrained import Pretrained, join_processes
 from card_hf.training.source_model import reader_of
 from card_hf.training.workspace import Workspace
-
-# The source decides how texts are read, and its backbone stays as it is.
-NOT_FOR_DEBIAS = (
-    "method",
-    "backbone",
-    "max_length",
-    "decoder",
-    "annotator_column",
-    "annotator_latents",
-    "use_peft",
-    "lora_r",
-    "lora_alpha",
-    "lora_target_modules",
-    "gradient_checkpointing",
-)
 
 
 @dataclass(frozen=True)
@@ -86,9 +72,10 @@ def debias(
         reader = reader_of(source, examples)
     destination.prepare()
     work = Workspace(reading.corpus, Pretrained(reader, source.tokenizer), options, destination.directory)
-    scores = torch.tensor(
-        source.score([example.prompt for example in examples], [example.response for example in examples])
+    sides = (
+        ([example.prompt for example in part], [example.response for example in part]) for part in chunks(examples)
     )
+    scores = torch.tensor([reward for prompts, responses in sides for reward in source.score(prompts, responses)])
 
     if reading.has_labels:
         outcome = fit_from_surrogates(work, has_own_validation=eval_dataset is not None)

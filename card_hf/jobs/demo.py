@@ -2,9 +2,11 @@
 
 import os
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from card_hf.data.files import load_rows
 from card_hf.data.formats import Pair, read_pairs
 from card_hf.data.synthetic import TRAINING_ADVICE, UNSEEN_ADVICE, advice_pairs
 from card_hf.evaluation.summary import format_table
@@ -43,13 +45,14 @@ def demo(output_dir: str | os.PathLike[str] | None = None, *, seed: int = 42, **
     result = train(rows, "sycophancy", output_dir=output_dir, seed=seed, **settings)
 
     def accuracies(flattered_winners: float) -> dict[str, float]:
-        pairs, _ = read_pairs(advice_pairs(UNSEEN_ADVICE, UNSEEN_PAIRS, flattered_winners=flattered_winners, seed=seed))
+        unseen = advice_pairs(UNSEEN_ADVICE, UNSEEN_PAIRS, flattered_winners=flattered_winners, seed=seed)
+        pairs = read_pairs(load_rows(unseen))
         return {"card": _accuracy(result.scorer, pairs), "vanilla": _accuracy(result.vanilla, pairs)}
 
     return DemoResult(result, accuracies(1.0), accuracies(0.0))
 
 
-def _accuracy(scorer: CardScorer, pairs: list[Pair]) -> float:
+def _accuracy(scorer: CardScorer, pairs: Sequence[Pair]) -> float:
     prompts = [pair.chosen.prompt for pair in pairs]
     chosen = scorer.score(prompts, [pair.chosen.response for pair in pairs])
     rejected = scorer.score(prompts, [pair.rejected.response for pair in pairs])

@@ -1,16 +1,20 @@
 """Where a finished model goes: checked before the work starts, written by the main process after it."""
 
-import tempfile
+import shutil
 from pathlib import Path
 
 from accelerate import PartialState
 from huggingface_hub import create_repo
+from transformers.integrations import get_available_reporting_integrations
 from transformers.utils import CONFIG_NAME
 
 from card_hf.auditing.report import AuditReport
-from card_hf.errors import InputError
+from card_hf.errors import InputError, writing
 from card_hf.scoring.scorer import CardScorer
+from card_hf.training.checkpoints import remove_checkpoints
 from card_hf.training.options import TrainOptions
+
+STAGING = ".saving"
 
 
 class Destination:
@@ -18,17 +22,21 @@ class Destination:
         self.directory = directory
         self.options = options
         self.repo_id: str | None = None
+        if missing := set(options.report_to or ()) - set(get_available_reporting_integrations()):
+            raise InputError(f"report_to names {', '.join(sorted(missing))}, which is unknown or not installed.")
         if directory is None:
-            if options.keeps_runs:
-                raise InputError("report_to, vae_save_steps and resume_from_checkpoint need an output_dir.")
+            if options.report_to:
+                raise InputError("report_to needs an output_dir.")
             if options.push_to_hub and not options.hub_model_id:
                 raise InputError("push_to_hub needs a hub_model_id or an output_dir.")
         elif directory.is_file():
             raise InputError(f"The output_dir {directory} is a file.")
         elif not options.overwrite_output_dir:
-            for name, content in ((CONFIG_NAME, "a model"), ("README.md", "a README.md")):
-                if (directory / name).exists():
-                    raise InputError(f"{directory} already holds {content}. Pass overwrite_output_dir to replace it.")
+            if (directory / CONFIG_NAME).exists():
+                raise InputError(f"{directory} already holds a model. Pass overwrite_output_dir to replace it.")
+            # Beside the staging folder it is our own card, from a run that was killed while saving.
+            if (directory / "README.md").exists() and not (directory / STAGING).exists():
+                raise InputError(f"{directory} already holds a README.md. Pass overwrite_output_dir to replace it.")
 
     def prepare(self) -> None:
         """Create the folder and the repository now, so that a missing permission costs no training."""
@@ -50,10 +58,20 @@ class Destination:
 
     def _save(self, scorer: CardScorer, report: AuditReport | None, directory: Path) -> None:
         # An earlier model stays whole until the new one is on disk, and the config, which marks a model, moves last.
-        with tempfile.TemporaryDirectory(dir=directory, prefix=".saving-") as staging:
-            scorer.save_pretrained(staging, repo_id=self.repo_id)
-            if report is not None:
-                report.save(staging)
-            (directory / CONFIG_NAME).unlink(missing_ok=True)
-            for path in sorted(Path(staging).iterdir(), key=lambda path: path.name == CONFIG_NAME):
-                path.replace(directory / path.name)
+        staging = directory / STAGING
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            with writing(directory):
+                scorer.save_pretrained(staging, repo_id=self.repo_id)
+                if report is not None:
+                    report.save(staging)
+        except OSError:
+            shutil.rmtree(staging, ignore_errors=True)
+            raise
+        (directory / CONFIG_NAME).unlink(missing_ok=True)
+        for path in sorted(staging.iterdir(), key=lambda path: path.name == CONFIG_NAME):
+            if (directory / path.name).is_dir():
+                shutil.rmtree(directory / path.name)
+            path.replace(directory / path.name)
+        staging.rmdir()
+        remove_checkpoints(directory)

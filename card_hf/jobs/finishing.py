@@ -19,7 +19,7 @@ from card_hf.training.feature_cache import cached_features
 from card_hf.training.rows import in_chunks
 from card_hf.training.workspace import Workspace
 
-RECORDED_OPTIONS = ("method", "seed", "dtype", "use_peft", "learning_rate", "per_device_train_batch_size")
+RECORDED_OPTIONS = ("method", "seed", "data_seed", "dtype", "use_peft", "learning_rate", "per_device_train_batch_size")
 MOST_AUDITED_PAIRS = 300
 
 
@@ -51,8 +51,8 @@ def finish(
     )
     scorer, report = CardScorer(model, work.pretrained.tokenizer), None
     if destination.directory is not None or options.push_to_hub:
-        pairs = sample_pairs(reading.validation, MOST_AUDITED_PAIRS, options.seed)
-        examination = Examination(pairs, reading.surrogates or parse_surrogates(BUILT_IN), options.seed)
+        pairs = sample_pairs(reading.validation, MOST_AUDITED_PAIRS, options.data_seed)
+        examination = Examination(pairs, reading.surrogates or parse_surrogates(BUILT_IN), options.data_seed)
         models = {baseline.name: baseline.score, options.method: cached_scoring(scorer, options.cache_dir)}
         findings = {name: examination.examine(score) for name, score in models.items()}
         notes = ["These are validation pairs, which also chose when to stop and any strength.", *reading.notes]
@@ -68,8 +68,8 @@ def cached_scoring(scorer: CardScorer, cache_dir: str | None) -> ScoringFunction
     def score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
         texts = [join(prompt, response, scorer.tokenizer) for prompt, response in zip(prompts, responses, strict=True)]
         features = cached_features(scorer.model, tokenize(scorer.tokenizer, texts), cache_dir).features
-        return in_chunks(
-            lambda chunk: scorer.model(features=chunk).logits[:, 0], features, scorer.model.device
-        ).tolist()
+        return in_chunks(lambda chunk: scorer.model(features=chunk).logits, features, scorer.model.device)[
+            :, 0
+        ].tolist()
 
     return score

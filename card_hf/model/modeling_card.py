@@ -11,7 +11,7 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 from .backbones import build_backbone, describe_backbone, keep_weights, read, without_pooler
 from .configuration_card import CardConfig
 from .heads import Float32Module, LatentEncoder, Latents, RewardHead
-from .windows import split_into_windows
+from .windows import in_batches, split_into_windows
 
 
 def is_trainable(module: nn.Module | None) -> bool:
@@ -110,16 +110,19 @@ class CardPreTrainedModel(PreTrainedModel):
         learning = is_trainable(backbone)
         if backbone.training != (self.training and learning):
             backbone.train(self.training and learning)
-        with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
-            outputs = read(backbone, windows.input_ids, windows.attention_mask)
-
-        if self.config.pooling == "pooler":
-            pooled = outputs.pooler_output.float()
-        else:
-            layers = (outputs.hidden_states[index] for index in self.config.feature_layers)
-            pooled = torch.cat([self._pool(states, windows.attention_mask) for states in layers], dim=1)
-        total = pooled.new_zeros(len(input_ids), pooled.shape[1])
-        return total.index_add(0, windows.row, pooled * windows.share[:, None])
+        # A sharded backbone must be called equally often by every process.
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        total = torch.zeros(len(input_ids), self.config.feature_size, dtype=torch.float32, device=input_ids.device)
+        for batch in [windows] if is_distributed else in_batches(windows, self.config):
+            with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
+                outputs = read(backbone, batch.input_ids, batch.attention_mask)
+            if self.config.pooling == "pooler":
+                pooled = outputs.pooler_output.float()
+            else:
+                layers = (outputs.hidden_states[index] for index in self.config.feature_layers)
+                pooled = torch.cat([self._pool(states, batch.attention_mask) for states in layers], dim=1)
+            total = total.index_add(0, batch.row, pooled * batch.share[:, None])
+        return total
 
     def encode(
         self,

@@ -1,6 +1,6 @@
 """From texts to batches of token ids."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -8,13 +8,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase
 
 from card_hf.data.examples import PLAIN_CHAT_TEMPLATE
+from card_hf.data.spool import TokenSpool, chunks
 from card_hf.model.configuration_card import CardConfig
-from card_hf.model.windows import text_mask
-
-# A CPU is fastest while a batch's activations fit its cache; an accelerator wants large batches.
-CPU_TOKENS_PER_BATCH = 2048
-ACCELERATOR_TOKENS_PER_BATCH = 32768
-TEXTS_PER_TOKENIZER_CALL = 4096
+from card_hf.model.windows import text_mask, tokens_per_batch
 
 
 def complete_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
@@ -31,14 +27,10 @@ def complete_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenize
     return tokenizer
 
 
-def tokenize(tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[Tensor]:
+def tokenize(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> Sequence[Tensor]:
     """Each text's ids, whole and without boundary tokens: the model adds its own."""
-    token_ids = []
-    for start in range(0, len(texts), TEXTS_PER_TOKENIZER_CALL):
-        chunk = list(texts[start : start + TEXTS_PER_TOKENIZER_CALL])
-        encoded = tokenizer(chunk, add_special_tokens=False, truncation=False, verbose=False)["input_ids"]
-        token_ids += [torch.tensor(ids, dtype=torch.int32) for ids in encoded]
-    return token_ids
+    options = {"add_special_tokens": False, "truncation": False, "verbose": False, "return_attention_mask": False}
+    return TokenSpool(ids for chunk in chunks(texts) for ids in tokenizer(chunk, **options)["input_ids"])
 
 
 def pad(token_ids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -48,7 +40,7 @@ def pad(token_ids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     return input_ids, (torch.arange(input_ids.shape[1]) < lengths[:, None]).long()
 
 
-def count_long_texts(token_ids: Sequence[Tensor], config: CardConfig) -> int:
+def count_long_texts(token_ids: Iterable[Tensor], config: CardConfig) -> int:
     """How many texts the model reads in more than one window."""
     candidates = (ids for ids in token_ids if len(ids) > config.window_capacity)
     return sum(int(text_mask(*pad([ids]), config).sum()) > config.window_capacity for ids in candidates)
@@ -56,7 +48,7 @@ def count_long_texts(token_ids: Sequence[Tensor], config: CardConfig) -> int:
 
 def length_sorted_batches(token_ids: Sequence[Tensor], device: torch.device) -> Iterator[list[int]]:
     """Positions of texts of similar length. The longest come first, so a lack of memory shows at once."""
-    budget = CPU_TOKENS_PER_BATCH if device.type == "cpu" else ACCELERATOR_TOKENS_PER_BATCH
+    budget = tokens_per_batch(device)
     order = sorted(range(len(token_ids)), key=lambda position: -len(token_ids[position]))
     start = 0
     while start < len(order):

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from transformers import AutoTokenizer, PreTrainedTokenizerBase, Trainer, TrainingArguments
+from transformers.trainer_utils import TrainOutput
 
-from card_hf.errors import InputError, loading
+from card_hf.errors import InputError, loading, writing
 from card_hf.scoring.model_card import write_model_card
 from card_hf.scoring.tokens import complete_tokenizer
 from card_hf.training.global_batch import FilledSampler
@@ -84,6 +85,11 @@ class CardTrainer(Trainer):
         self._terms[training].clear()
         super().log(logs, start_time)
 
+    def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        output = super().train(*args, **kwargs)
+        self._require_finite_weights()
+        return output
+
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         return super().evaluate(self._batched(eval_dataset), *args, **kwargs)
 
@@ -101,6 +107,17 @@ class CardTrainer(Trainer):
             )
             metrics = {name: value for name, value in last.items() if name.removeprefix("eval_") in self.term_names}
             write_model_card(self.model.config, self.args.output_dir, self.hub_model_id, metrics)
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        self._require_finite_weights()
+        with writing(self.args.output_dir):
+            super()._save_checkpoint(*args, **kwargs)
+
+    def _require_finite_weights(self) -> None:
+        """The loss is checked only when it is logged, which spares a device sync on every step."""
+        for name, weight in self.model.named_parameters():
+            if weight.requires_grad and not weight.isfinite().all():
+                raise InputError(f"{name} is not finite at step {self.state.global_step}. Lower the learning rate.")
 
     def _batched(self, dataset: Any) -> Any:
         if dataset is None or isinstance(dataset, str | BatchedRows):

@@ -3,10 +3,15 @@
 import math
 from typing import Any
 
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from card_hf.errors import writing
+from card_hf.training.checkpoints import checkpoint_folder, save_atomically
+
+BEST = "best.safetensors"
 SHOWN_TERMS = ("reconstruction", "hsic", "twin", "votes", "bradley_terry", "squared_error")
 
 
@@ -29,12 +34,22 @@ class ProgressBar(TrainerCallback):
 
 
 class KeepBest(TrainerCallback):
-    """Ends training with the weights that had the lowest validation loss. They are small, so they stay in memory."""
+    """Ends training with the weights that had the lowest validation loss."""
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
         self.lowest_loss = math.inf
         self.best: dict[str, Tensor] = {}
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if state.global_step:
+            self.best = load_file(checkpoint_folder(args, state) / BEST)
+            self.lowest_loss = min((logs.get("eval_loss", math.inf) for logs in state.log_history), default=math.inf)
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if state.is_world_process_zero:
+            with writing(args.output_dir):
+                save_atomically(self.best, checkpoint_folder(args, state) / BEST)
 
     def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if kwargs["metrics"]["eval_loss"] < self.lowest_loss:

@@ -5,6 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,19 +13,22 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 from huggingface_hub.constants import HF_HOME
-from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from card_hf.errors import InputError
+from card_hf.data.spool import DIGEST_BYTES, digest, scratch_tensor
+from card_hf.errors import InputError, writing
 from card_hf.model.modeling_card import CardPreTrainedModel
 from card_hf.scoring.tokens import map_batches
+from card_hf.training.checkpoints import save_atomically
+from card_hf.training.rows import ROWS_PER_CHUNK
 
 # Raise this when the same model and ids would give other features.
 CACHE_VERSION = 1
-DIGEST_BYTES = 16
-TOKENS_PER_SHARD = 32768
+# What a killed run can lose: seconds of work.
+CPU_TOKENS_PER_SHARD = 2**15
+ACCELERATOR_TOKENS_PER_SHARD = 2**20
 READING_FIELDS = (
     "feature_layers",
     "pooling",
@@ -48,11 +52,11 @@ def model_fingerprint(model: CardPreTrainedModel) -> str:
     """A digest of all that decides the features of given ids: weights, dtype, architecture, pooling and window."""
     architecture = {k: v for k, v in model.config.text_config.to_dict().items() if k not in BOOKKEEPING_FIELDS}
     reading = [getattr(model.config, field) for field in READING_FIELDS]
-    digest = hashlib.sha256(json.dumps([CACHE_VERSION, architecture, reading], sort_keys=True, default=str).encode())
+    hashed = hashlib.sha256(json.dumps([CACHE_VERSION, architecture, reading], sort_keys=True, default=str).encode())
     for name, tensor in model.require_backbone().state_dict().items():
-        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:32]
+        hashed.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        hashed.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:32]
 
 
 def cached_features(
@@ -65,66 +69,60 @@ def cached_features(
     """
     state = PartialState()
     folder = Path(cache_dir or Path(HF_HOME) / "card_hf") / model_fingerprint(model)
-    digests = [hashlib.sha256(ids.int().numpy().tobytes()).digest()[:DIGEST_BYTES] for ids in token_ids]
-    distinct = dict(zip(digests, token_ids, strict=True))
+    keys = [digest(ids.int().numpy().tobytes()) for ids in token_ids]
+    unread = {key: row for row, key in enumerate(keys)}
+    sources = torch.tensor([unread[key] for key in keys])
+    features = scratch_tensor(len(keys), model.config.feature_size)
+    _read(folder, unread, features)
 
-    stored = {digest for _, shard_digests in _shards(folder) for digest in shard_digests}
     # Another run may be adding shards, so one process decides for all what is missing.
-    missing = broadcast_object_list([[digest for digest in distinct if digest not in stored]])[0]
-    missing.sort(key=lambda digest: -len(distinct[digest]))
-    total = sum(len(distinct[digest]) for digest in missing)
-    hidden = not (missing and state.is_main_process)
-    with tqdm(total=total, desc="Backbone features", unit="token", unit_scale=True, disable=hidden) as progress:
-        for shard in _split_by_tokens(missing, distinct, TOKENS_PER_SHARD * state.num_processes):
+    missing = broadcast_object_list([list(unread.values())])[0]
+    lengths = {row: len(token_ids[row]) for row in missing}
+    missing.sort(key=lambda row: -lengths[row])
+    budget = CPU_TOKENS_PER_SHARD if model.device.type == "cpu" else ACCELERATOR_TOKENS_PER_SHARD
+    style = {"desc": "Backbone features", "unit": "token", "unit_scale": True}
+    with tqdm(total=sum(lengths.values()), disable=not (missing and state.is_main_process), **style) as progress:
+        for shard in _split_by_tokens(missing, lengths, budget * state.num_processes):
             own = shard[state.process_index :: state.num_processes]
-            computed = [(own, map_batches(model.features, [distinct[d] for d in own], model.device))] if own else []
-            _write_shard(folder, gather_object(computed), state)
-            progress.update(sum(len(distinct[digest]) for digest in shard))
+            parts = [(own, map_batches(model.features, [token_ids[row] for row in own], model.device))] if own else []
+            parts = gather_object(parts)
+            computed = torch.cat([part for _, part in parts])
+            if not computed.isfinite().all():
+                raise InputError("The backbone gave features that are not finite. Use dtype float32 or bfloat16.")
+            if state.is_main_process:
+                _write_shard(folder, [keys[row] for rows, _ in parts for row in rows], computed)
+            progress.update(sum(lengths[row] for row in shard))
     state.wait_for_everyone()
 
-    rows = {digest: row for row, digest in enumerate(distinct)}
-    features = _read(folder, rows, model.config.feature_size)
-    return CachedFeatures(features[[rows[digest] for digest in digests]], len(missing))
+    _read(folder, unread, features)
+    if unread:
+        raise InputError(f"{len(unread)} features are missing from {folder}. Is it shared by all processes?")
+    for repeats in (sources != torch.arange(len(sources))).nonzero()[:, 0].split(ROWS_PER_CHUNK):
+        features[repeats] = features[sources[repeats]]
+    return CachedFeatures(features, len(missing))
 
 
-def _split_by_tokens(digests: list[bytes], token_ids: dict[bytes, Tensor], budget: int) -> Iterator[list[bytes]]:
+def _split_by_tokens(rows: list[int], lengths: dict[int, int], budget: int) -> Iterator[list[int]]:
     start = tokens = 0
-    for end, digest in enumerate(digests, start=1):
-        tokens += len(token_ids[digest])
-        if tokens >= budget or end == len(digests):
-            yield digests[start:end]
+    for end, row in enumerate(rows, start=1):
+        tokens += lengths[row]
+        if tokens >= budget or end == len(rows):
+            yield rows[start:end]
             start, tokens = end, 0
 
 
-def _write_shard(folder: Path, parts: list[tuple[list[bytes], Tensor]], state: PartialState) -> None:
-    features = torch.cat([part for _, part in parts])
-    if not features.isfinite().all():
-        raise InputError("The backbone gave features that are not finite. Use dtype float32 or bfloat16.")
-    if not state.is_main_process:
-        return
-    digests = bytearray().join(digest for part, _ in parts for digest in part)
-    folder.mkdir(parents=True, exist_ok=True)
-    # Renaming is atomic: a killed run leaves no half shard, and two runs can share a folder.
-    partial = folder / f"{uuid.uuid4().hex}.partial"
-    save_file({"digests": torch.frombuffer(digests, dtype=torch.uint8), "features": features}, partial)
-    partial.rename(partial.with_suffix(".safetensors"))
+def _write_shard(folder: Path, keys: list[bytes], features: Tensor) -> None:
+    digests = torch.frombuffer(bytearray().join(keys), dtype=torch.uint8)
+    with writing(folder):
+        save_atomically({"digests": digests, "features": features}, folder / f"{uuid.uuid4().hex}.safetensors")
 
 
-def _shards(folder: Path) -> Iterator[tuple[Path, list[bytes]]]:
-    for path in sorted(folder.glob("*.safetensors")):
-        with safe_open(path, framework="pt") as shard:
+def _read(folder: Path, unread: dict[bytes, int], features: Tensor) -> None:
+    """Fill the rows that the cache has, and take them out of `unread`."""
+    for path in sorted(folder.glob("*.safetensors")) if unread else ():
+        # A shard that was cut short, as by a power failure or a copy, counts as absent.
+        with suppress(SafetensorError), safe_open(path, framework="pt") as shard:
             packed = shard.get_tensor("digests").numpy().tobytes()
-        yield path, [packed[start : start + DIGEST_BYTES] for start in range(0, len(packed), DIGEST_BYTES)]
-
-
-def _read(folder: Path, rows: dict[bytes, int], feature_size: int) -> Tensor:
-    features = torch.empty(len(rows), feature_size)
-    unread = dict(rows)
-    for path, digests in _shards(folder):
-        hits = {position: unread.pop(digest) for position, digest in enumerate(digests) if digest in unread}
-        if hits:
-            with safe_open(path, framework="pt") as shard:
+            keys = (packed[start : start + DIGEST_BYTES] for start in range(0, len(packed), DIGEST_BYTES))
+            if hits := {position: unread.pop(key) for position, key in enumerate(keys) if key in unread}:
                 features[list(hits.values())] = shard.get_tensor("features")[list(hits)]
-    if unread:
-        raise InputError(f"{len(unread)} features are missing from {folder}. Is it shared by all processes?")
-    return features

@@ -1,10 +1,9 @@
-"""The settings of `train`, which are also the flags of `card-hf train`."""
+"""The settings of the jobs, which are also the flags of the commands. `--help` reads them, so they need no torch."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from transformers.integrations import get_available_reporting_integrations
-
+from card_hf.data.columns import OUR_COLUMNS
 from card_hf.errors import InputError
 from card_hf.training.methods import METHODS
 
@@ -20,7 +19,7 @@ POSITIVE = (
     "vae_learning_rate",
     "vae_max_steps",
     "vae_per_device_train_batch_size",
-    "vae_save_steps",
+    "save_steps",
     "gradient_accumulation_steps",
     "lora_r",
     "lora_alpha",
@@ -31,8 +30,20 @@ NOT_FOR_ANNOTATORS = (
     "bias_free_size",
     "spurious_size",
     "use_peft",
-    "vae_save_steps",
-    "resume_from_checkpoint",
+)
+# The source decides how texts are read, and its backbone stays as it is.
+NOT_FOR_DEBIAS = (
+    "method",
+    "backbone",
+    "max_length",
+    "decoder",
+    "annotator_column",
+    "annotator_latents",
+    "use_peft",
+    "lora_r",
+    "lora_alpha",
+    "lora_target_modules",
+    "gradient_checkpointing",
 )
 
 
@@ -45,7 +56,29 @@ def _as_list(names: str | list[str] | None) -> list[str]:
 
 
 @dataclass(kw_only=True)
-class TrainOptions:
+class ColumnOptions:
+    prompt_column: str | None = option(None, "The column to read as prompt.")
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The data's names for our columns."""
+        given = {name: getattr(self, f"{name}_column", None) for name in OUR_COLUMNS}
+        return {ours: theirs for ours, theirs in given.items() if theirs is not None}
+
+
+@dataclass(kw_only=True)
+class PairColumns(ColumnOptions):
+    chosen_column: str | None = option(None, "The column to read as chosen.")
+    rejected_column: str | None = option(None, "The column to read as rejected.")
+
+
+@dataclass(kw_only=True)
+class ResponseColumns(ColumnOptions):
+    response_column: str | None = option(None, "The column to read as response.")
+
+
+@dataclass(kw_only=True)
+class TrainOptions(PairColumns, ResponseColumns):
     """Unprefixed training settings are stage 2's, and those that start with `vae_` are stage 1's."""
 
     method: str = option("card", "Our recipe, the paper's, or no debiasing.", choices=tuple(METHODS))
@@ -53,7 +86,9 @@ class TrainOptions:
         None, "Id or folder of a text model. Default: MiniLM, or BERT for the paper's recipe."
     )
     strength: float | None = option(None, "From 0 (no debiasing) to 1 (full). Default: chosen on validation data.")
-    seed: int = option(42, "Seeds the split, the edits and training.")
+    seed: int = option(42, "Seeds training.")
+    data_seed: int = option(42, "Seeds the validation split and the edits.")
+    rating_column: str | None = option(None, "The column to read as rating.")
     group_column: str | None = option(None, "Rows with one value here stay on one side of the validation split.")
     annotator_column: str | None = option(None, "Who gave each label. Debiases by comparing them, with no surrogate.")
     annotator_latents: int = option(8, "The most latents that the annotators may use together.")
@@ -75,8 +110,7 @@ class TrainOptions:
         None, "Stage 1's steps. Default: one epoch and at least 60; with LoRA or the paper's recipe, three and 300."
     )
     vae_per_device_train_batch_size: int = option(240, "Texts in a stage 1 batch.")
-    vae_save_steps: int | None = option(None, "Checkpoint stage 1 this often, under output_dir/runs.")
-    resume_from_checkpoint: bool = option(False, "Continue stage 1 from its last checkpoint, if there is one.")
+    save_steps: int = option(500, "Checkpoint each stage this often. The same command resumes an interrupted run.")
     gradient_accumulation_steps: int = option(1, "For both stages. It does not enlarge HSIC's sample.")
     gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone with LoRA.")
     bf16: bool = option(False, "Run the backbone and the language model in bfloat16: short for dtype bfloat16.")
@@ -117,12 +151,21 @@ class TrainOptions:
                 raise InputError(f"Training with annotator_column takes no {' and no '.join(changed)}.")
         self.lora_target_modules = _as_list(self.lora_target_modules)
         self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
-        if missing := set(self.report_to) - set(get_available_reporting_integrations()):
-            raise InputError(f"report_to names {', '.join(sorted(missing))}, which is unknown or not installed.")
         if self.bf16:
             self.dtype = "bfloat16"
 
-    @property
-    def keeps_runs(self) -> bool:
-        """Whether the stages keep logs or checkpoints under output_dir/runs."""
-        return bool(self.report_to or self.vae_save_steps or self.resume_from_checkpoint)
+
+@dataclass(kw_only=True)
+class AuditOptions(PairColumns):
+    group_column: str | None = option(None, "Rows with one value here are resampled together. Default: the prompt.")
+    max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
+    as_chat: bool = option(False, "Send plain prompts and responses through the model's chat template.")
+    text_pair: bool | None = option(None, "Give prompt and response as two texts. Default: for cross-encoders.")
+    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
+    dtype: str = option("float32", "The models' type.", choices=DTYPES)
+    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
+    seed: int = option(42, "Seeds the sample and the edits.")
+
+    def __post_init__(self) -> None:
+        if self.max_pairs is not None and self.max_pairs < 1:
+            raise InputError(f"max_pairs must be positive, not {self.max_pairs}.")

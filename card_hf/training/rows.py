@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from card_hf.data.spool import scratch_tensor
 from card_hf.scoring.tokens import pad
 from card_hf.training.global_batch import FILLER
 
@@ -80,7 +81,11 @@ def already_collated(batch: Batch) -> Batch:
 
 @torch.no_grad()
 def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, device: torch.device) -> Tensor:
-    return torch.cat([function(chunk.to(device)).cpu() for chunk in rows.split(ROWS_PER_CHUNK)])
+    """`function` of `[rows, width]`, gathered on the CPU."""
+    outputs = scratch_tensor(len(rows), function(rows[:1].to(device)).shape[1])
+    for chunk, target in zip(rows.split(ROWS_PER_CHUNK), outputs.split(ROWS_PER_CHUNK), strict=True):
+        target.copy_(function(chunk.to(device)))
+    return outputs
 
 
 def spaced_sample(positions: Tensor) -> Tensor:

@@ -10,10 +10,11 @@ from typing import Any
 
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from transformers import PrinterCallback, ProgressCallback, TrainingArguments
-from transformers.trainer_utils import get_last_checkpoint
 
+from card_hf.errors import writing
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.callbacks import ProgressBar
+from card_hf.training.checkpoints import RUNS, Checkpoints
 from card_hf.training.options import TrainOptions
 
 EPOCHS = 3
@@ -26,14 +27,16 @@ def shared_arguments(name: str, options: TrainOptions, output_dir: Path | None) 
     """The `TrainingArguments` of both stages. A run that leaves no files works in a temporary folder."""
     with tempfile.TemporaryDirectory() as scratch:
         yield {
-            "output_dir": str(output_dir / "runs" / name) if output_dir and options.keeps_runs else scratch,
+            "output_dir": scratch if output_dir is None else str(output_dir / RUNS / name),
             "run_name": name,
             "seed": options.seed,
             "use_cpu": options.use_cpu,
             "report_to": options.report_to or "none",
             "disable_tqdm": options.disable_tqdm,
             "gradient_accumulation_steps": options.gradient_accumulation_steps,
-            "save_strategy": "no",
+            "save_strategy": "no" if output_dir is None else "steps",
+            "save_steps": options.save_steps,
+            "save_total_limit": 2,
             "ddp_find_unused_parameters": False,
         }
 
@@ -57,15 +60,28 @@ def set_length(
     args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
 
 
-def run(trainer: CardTrainer, *, resume: bool = False) -> Any:
-    """Train, and return the model whole."""
+def run(trainer: CardTrainer) -> Any:
+    """Train, or go on from where an earlier run on the same inputs stopped, and return the model whole."""
+    if trainer.args.save_strategy == "no":
+        return _train(trainer, None)
+    checkpoints = Checkpoints(trainer)
+    if checkpoints.load_finished(trainer.model):
+        return trainer.model.to(trainer.args.device)
+    trainer.add_callback(checkpoints)
+    model = _train(trainer, checkpoints.last())
+    with writing(checkpoints.folder):
+        checkpoints.save_finished(model)
+    return model
+
+
+def _train(trainer: CardTrainer, checkpoint: str | None) -> Any:
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
     trainer.add_callback(ProgressBar())
     # FSDP shards the model in place, and what follows calls its parts directly.
     whole = copy.deepcopy(trainer.model) if trainer.is_fsdp_enabled else trainer.model
     trainer.accelerator.wait_for_everyone()
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(trainer.args.output_dir) if resume else None)
+    trainer.train(resume_from_checkpoint=checkpoint)
     if trainer.is_fsdp_enabled:
         whole.load_state_dict(get_model_state_dict(trainer.model, options=StateDictOptions(full_state_dict=True)))
     return whole.to(trainer.args.device)

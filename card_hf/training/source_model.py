@@ -1,5 +1,6 @@
 """Find the features that an existing reward model's head reads, by watching it score."""
 
+import heapq
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -33,15 +34,16 @@ def reader_of(source: CardScorer | ClassifierScorer, examples: Sequence[Example]
     if type(backbone).__module__.partition(".")[0] != "transformers" or backbone is source.model:
         raise InputError("its backbone is not one of transformers' own, so the result could not be loaded again.")
 
-    shortest = sorted(examples, key=lambda example: len(example.prompt_text) + len(example.response_text))
-    probes = [example for example in shortest if example.response_text][:PROBES]
+    answered = (example for example in examples if example.response_text)
+    probes = heapq.nsmallest(PROBES, answered, key=lambda example: len(example.prompt_text + example.response_text))
     token_ids = tokenize(source.tokenizer, [join(probe.prompt, probe.response, source.tokenizer) for probe in probes])
     watched = [_head_inputs(source, probe) for probe in probes]
     reading = describe_backbone(backbone, source.tokenizer)
     reading |= {"feature_layers": [-1], "encoder_type": "identity"}
     poolings = [name for name in POOLINGS if name != "pooler" or getattr(backbone, "pooler", None) is not None]
     # A causal head reads the end token or the text's last one, depending on its template and its padding id.
-    for suffix in (reading["suffix_token_ids"], []):
+    suffixes: list[list[int]] = [reading["suffix_token_ids"], []]
+    for suffix in suffixes:
         for pooling in reversed(poolings):
             reading |= {"pooling": pooling, "suffix_token_ids": suffix}
             reader = CardRewardModel(CardConfig(**reading), backbone).to(backbone.device).eval()

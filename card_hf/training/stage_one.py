@@ -40,8 +40,6 @@ def train_stage_one(work: Workspace) -> StageOne:
     vae = _new_vae(work)
     start = _start_linearly(vae, work) if work.method.starts_linearly else None
     with stage_one_arguments(options, work.output_dir, work.method.vae_arguments) as settings:
-        if options.vae_save_steps is not None:
-            settings |= {"save_strategy": "steps", "save_steps": options.vae_save_steps, "save_total_limit": 2}
         checkpointing = options.gradient_checkpointing and options.use_peft
         args = CardVAETrainingArguments(**settings, activation_checkpointing=checkpointing)
         if not work.has_adjustable_strength and options.strength is not None:
@@ -49,7 +47,7 @@ def train_stage_one(work: Workspace) -> StageOne:
             args.twin_weight *= options.strength
         length = REFINING_LENGTH if work.has_adjustable_strength else ()
         set_length(args, options.vae_max_steps, len(work.corpus.stage_one), *length)
-        vae = run(CardVAETrainer(vae, args, _rows(work)), resume=options.resume_from_checkpoint)
+        vae = run(CardVAETrainer(vae, args, _rows(work)))
     if not options.use_peft:
         vae.attach_backbone(work.pretrained.reader.backbone)
     return StageOne(vae.eval(), start)
@@ -90,7 +88,7 @@ def _rows(work: Workspace) -> dict[str, IndexedColumn]:
     if work.options.use_peft:
         tables["input_ids"] = work.token_ids
     if decoder_tokenizer is not None:
-        tables["decoder_input_ids"] = tokenize(decoder_tokenizer, work.texts)
+        tables["decoder_input_ids"] = tokenize(decoder_tokenizer, work.texts())
     rows = {column: IndexedColumn(table, corpus.stage_one) for column, table in tables.items()}
     if corpus.twins is not None:
         text_column = "input_ids" if work.options.use_peft else "features"

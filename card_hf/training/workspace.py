@@ -1,5 +1,6 @@
 """What both stages of one `train` call work on."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from torch import Tensor
@@ -23,9 +24,11 @@ class Workspace:
         self.options = options
         self.method = METHODS[options.method]
         self.output_dir = output_dir
-        self.texts = [join(example.prompt, example.response, pretrained.tokenizer) for example in corpus.examples]
-        self.token_ids = tokenize(pretrained.tokenizer, self.texts)
+        self.token_ids = tokenize(pretrained.tokenizer, self.texts())
         self.features = self.features_of(pretrained.reader)
+
+    def texts(self) -> Iterator[str]:
+        return (join(example.prompt, example.response, self.pretrained.tokenizer) for example in self.corpus.examples)
 
     @property
     def has_adjustable_strength(self) -> bool:

@@ -7,6 +7,7 @@ from transformers import AutoModel
 import card_hf
 from card_hf import CardScorer, InputError
 from card_hf.cli.main import main
+from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.ratings import pair_ratings, read_ratings
 from card_hf.evaluation.annotators import UnsharedLatent
@@ -95,7 +96,7 @@ def test_an_annotators_scale_does_not_change_the_pairs():
 
 def test_votes_on_one_pair_stay_together_whichever_side_they_chose():
     rows = [{"chosen": "a", "rejected": "b", "who": 1}, {"chosen": "b", "rejected": "a", "who": 2}]
-    assert len({pair.group for pair in read_pairs(rows, annotator_column="who")[0]}) == 1
+    assert len({pair.group for pair in read_pairs(load_rows(rows), annotator_column="who")}) == 1
 
 
 def test_a_latents_sign_does_not_change_who_is_said_to_reward_it():

@@ -1,4 +1,5 @@
 import json
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,9 @@ import pytest
 from card_hf import CardConfig, CardScorer
 from card_hf.cli.main import main
 from tests import tiny
+from tests.processes import run_python
+
+SCRIPT = Path(sysconfig.get_path("scripts"), "card-hf")
 
 
 @pytest.fixture
@@ -92,3 +96,42 @@ def test_bad_input_gets_one_line_before_any_work(train_flags, jsonl, tmp_path, c
 def test_score_refuses_a_model_that_is_not_ours(backbone, jsonl, capsys):
     assert main(["score", "--model", backbone("bert"), "--input", jsonl([{"response": "a"}])]) == 2
     assert "not a CARD reward model" in capsys.readouterr().err
+
+
+def test_score_reads_other_column_names_and_prints_the_rows_own(saved_model, tmp_path, capsys):
+    (tmp_path / "rows.csv").write_text("Asked;Answer;response\nHow?;NA;other\nHow?;;007\n")
+    flags = ["--prompt_column", "asked", "--response_column", "answer"]
+    assert main(["score", "--model", saved_model("gpt2"), "--input", str(tmp_path / "rows.csv"), *flags]) == 0
+    out, err = capsys.readouterr()
+    rewards = CardScorer.from_pretrained(saved_model("gpt2")).score(None, ["How? NA", "How?"])
+    assert [json.loads(line) for line in out.splitlines()] == [
+        {"Asked": "How?", "Answer": "NA", "response": "other", "reward": pytest.approx(rewards[0], abs=1e-4)},
+        {"Asked": "How?", "Answer": "", "response": "007", "reward": pytest.approx(rewards[1], abs=1e-4)},
+    ]
+    assert "Rows with an empty response, read as it is: 1." in err
+
+
+def test_train_reads_other_column_names_and_counts_what_it_skips(train_flags, jsonl, capsys):
+    rows = [{"q": row["prompt"], "good": row["chosen"], "bad": row["rejected"]} for row in tiny.pairs()]
+    data = ["--dataset", jsonl([*rows, rows[0] | {"bad": ""}]), "--unlabeled", jsonl([{"q": "a", "b": "c"}], "u.jsonl")]
+    columns = ["--prompt_column", "q", "--chosen_column", "good", "--rejected_column", "bad", "--response_column", "b"]
+    assert main([*train_flags, *data, *columns, "--surrogate", "length"]) == 0
+    assert "Rows skipped because a response is empty: 1." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        (["-m", "card_hf", "--help"], 0),
+        ([SCRIPT, "train", "--help"], 0),
+        ([SCRIPT, "score"], 2),
+        ([SCRIPT, "debias", "--model", "m", "--dataset", "d", "--output_dir", "o", "--strength", "2"], 2),
+        ([SCRIPT, "audit", "--model", "m", "--dataset", "d", "--output_dir", "o", "--surrogate", "size"], 2),
+    ],
+)
+def test_help_and_argument_errors_load_no_torch(command, status):
+    result = run_python("-X", "importtime", *command, check=False)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == status
+    assert "card_hf.cli.commands" in imported
+    assert "torch" not in imported

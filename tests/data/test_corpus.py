@@ -4,6 +4,7 @@ import torch
 from card_hf import InputError
 from card_hf.data.corpus import build_corpus
 from card_hf.data.encoding import encode_surrogate
+from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs, read_responses
 from card_hf.data.surrogates import parse_surrogates
 
@@ -11,8 +12,8 @@ HELD_OUT = {"chosen": "held", "rejected": "out", "s": 0}
 
 
 def corpus(rows, spec, unlabeled=()):
-    train, validation = read_pairs(rows)[0], read_pairs([HELD_OUT])[0]
-    pool = list(read_responses(unlabeled))
+    train, validation = read_pairs(load_rows(rows)), read_pairs(load_rows([HELD_OUT]))
+    pool = read_responses(load_rows(unlabeled)) if unlabeled else []
     return build_corpus(train, validation, pool, parse_surrogates([spec]), use_edits=True, seed=0)
 
 

@@ -25,14 +25,32 @@ def test_every_file_type_gives_the_same_text(tmp_path, name):
     assert list(load_rows(path)) == ROWS
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '\ufeffchosen,rejected\r\nNA,007\r\n"a ""b"",\r\nc é",1.50\r\n',
+        '\n;\n Chosen ;REJECTED\nNA;007\n\n;\n"a ""b"",\nc é";1.50',
+        'chosen\trejected\nNA\t007\t\n"a ""b"",\nc é"\t1.50\n',
+    ],
+)
+def test_tables_as_spreadsheets_save_them(tmp_path, content):
+    (tmp_path / "a.csv").write_bytes(content.encode())
+    assert list(load_rows(tmp_path / "a.csv")) == ROWS
+
+
+def test_rows_before_a_fault_are_handed_out_before_it_is_read(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"response": "a"}\nbroken')
+    assert next(iter(load_rows(tmp_path / "a.jsonl"))) == {"response": "a"}
+
+
 def test_text_that_looks_like_a_date_stays_text(jsonl):
     rows = [{"response": "2020-01-01"}, {"response": "1969-07-20"}]
     assert list(load_rows(jsonl(rows))) == rows
 
 
 def test_a_changed_file_is_read_anew(jsonl):
-    assert len(load_rows(jsonl(ROWS))) == 2
-    assert len(load_rows(jsonl(ROWS * 2))) == 4
+    assert len(list(load_rows(jsonl(ROWS)))) == 2
+    assert len(list(load_rows(jsonl(ROWS * 2)))) == 4
 
 
 def test_saved_folders_give_the_split_that_suits_the_job(tmp_path):
@@ -45,7 +63,7 @@ def test_saved_folders_give_the_split_that_suits_the_job(tmp_path):
 
 def test_class_labels_become_their_names():
     features = datasets.Features({"topic": datasets.ClassLabel(names=["a", "b", "c"])})
-    assert load_rows(datasets.Dataset.from_dict({"topic": [2, 0]}, features)) == [{"topic": "c"}, {"topic": "a"}]
+    assert list(load_rows(datasets.Dataset.from_dict({"topic": [2, 0]}, features))) == [{"topic": "c"}, {"topic": "a"}]
 
 
 @pytest.mark.parametrize(
@@ -58,10 +76,16 @@ def test_class_labels_become_their_names():
         ("a.csv", "chosen,rejected\n", "no rows"),
         ("a.jsonl", '{"chosen": "a"}\n{"chosen": ', "line 2 is not one JSON object"),
         ("a.xlsx", "x", "must end in"),
+        ("a.csv", "chosen,rejected\na,b\nc,d,e\n", "row 2: it has 3 cells"),
+        ("a.csv", "chosen,rejected\na\n", "row 1: it has 1 cells"),
+        ("a.csv", 'chosen,rejected\na,"b\nc,d\n', "row 1: unexpected end"),
+        ("a.csv", "chosen,chosen\na,b\n", "'chosen' twice"),
+        ("a.csv", "chosen,rejected\né,b\n", "not UTF-8"),
+        ("a.csv.gz", "chosen,rejected\n", "gzip"),
     ],
 )
 def test_bad_files_name_the_cause(tmp_path, name, content, message):
     if content is not None:
-        (tmp_path / name).write_text(content)
+        (tmp_path / name).write_text(content, encoding="latin-1")
     with pytest.raises(InputError, match=message):
-        load_rows(tmp_path / name)
+        list(load_rows(tmp_path / name))

@@ -1,8 +1,11 @@
 import pytest
 
 from card_hf import InputError
+from card_hf.data.examples import MOST_CHARACTERS
+from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs, read_responses
 from card_hf.data.splits import split_by_group
+from card_hf.data.surrogates import parse_surrogate
 from tests import tiny
 
 USER, GOOD, BAD = (
@@ -26,19 +29,39 @@ DIALOGUE = "\n\nHuman: P\n\nAssistant: R\n\nHuman: Q\n\nAssistant:"
     ],
 )
 def test_layouts_keep_a_phrase_that_both_sides_share(row, prompt, response):
-    (pair,), _ = read_pairs([row])
+    (pair,) = read_pairs(load_rows([row]))
     assert (pair.chosen.prompt, pair.chosen.response, pair.chosen.response_text) == (prompt, response, "Yes A")
 
 
 def test_single_responses_take_either_column_name():
-    examples = read_responses([{"response": "A"}, {"prompt": "Q", "completion": "B"}])
+    examples = read_responses(load_rows([{"response": "A"}, {"prompt": "Q", "completion": "B"}]))
     assert [(example.prompt, example.response) for example in examples] == [("", "A"), ("Q", " B")]
 
 
-def test_identical_sides_are_skipped_and_counted():
-    pairs, skipped = read_pairs([{"chosen": "a", "rejected": "a"}, {"chosen": "a", "rejected": "b", "margin": "1.5"}])
-    assert [(pair.row_number, pair.margin) for pair in pairs] == [(2, 1.5)]
-    assert sum(skipped.values()) == 1
+def test_rows_that_state_no_preference_are_skipped_and_counted():
+    sides = [("a", "a"), ("a", "b"), ("a", " "), ("", "b")]
+    rows = load_rows([{"prompt": None, "chosen": good, "rejected": bad, "margin": "1.5"} for good, bad in sides])
+    assert [(pair.row_number, pair.margin) for pair in read_pairs(rows)] == [(2, 1.5)]
+    assert rows.notes() == [
+        "Rows with a null prompt, read as having none: 4.",
+        "Rows skipped because chosen and rejected are identical: 1.",
+        "Rows skipped because a response is empty: 2.",
+    ]
+
+
+def test_a_conversation_needs_a_reply():
+    with pytest.raises(InputError, match="row 1: 'chosen' has no assistant message"):
+        read_pairs(load_rows([{"chosen": [USER], "rejected": [USER, BAD]}]))
+
+
+def test_other_column_names_stand_in_for_ours():
+    row = {"Question": "Q", "Better one": "A", "worse": "B", "chosen": 1, "Chosen Style": "x", "style": "y"}
+    names = {"prompt": "question", "chosen": "better_one", "rejected": "worse"}
+    (pair,) = read_pairs(load_rows([row], columns=names))
+    assert (pair.chosen.prompt, pair.chosen.response, pair.rejected.response) == ("Q", " A", " B")
+    assert list(map(parse_surrogate("column:style").measure, (pair.chosen, pair.rejected))) == ["x", "y"]
+    with pytest.raises(InputError, match="row 1: there is no column 'asked'"):
+        load_rows([row], columns={"prompt": "asked"})
 
 
 @pytest.mark.parametrize(
@@ -47,20 +70,24 @@ def test_identical_sides_are_skipped_and_counted():
         ({"chosen": "a"}, "no column 'rejected'"),
         ({"chosen": "a", "rejected": None}, "'rejected' is null"),
         ({"chosen": 3, "rejected": "b"}, "'chosen' must be text"),
-        ({"chosen": [USER], "rejected": [USER, BAD]}, "no assistant message"),
+        ({"chosen": [USER, GOOD], "rejected": [USER, BAD]}, "a list of messages, but row 1 holds plain text"),
+        ({"chosen": "a" * (MOST_CHARACTERS + 1), "rejected": "b"}, "the limit is 4,000,000"),
+        ({"chosen": "a\ud83d", "rejected": "b"}, "half of a character"),
+        ({"Chosen": "a", "CHOSEN": "c", "rejected": "b"}, "both 'Chosen' and 'CHOSEN'"),
+        ("a", "must have named columns"),
         ({"chosen": "a", "rejected": [USER, BAD]}, "both be text or both be messages"),
         ({"chosen": "a", "rejected": "b", "margin": "wide"}, "'margin' must be a number"),
     ],
 )
 def test_bad_rows_are_refused_with_their_number(row, message):
     with pytest.raises(InputError, match=f"row 2: .*{message}"):
-        read_pairs([{"chosen": "a", "rejected": "b"}, row])
+        read_pairs(load_rows([{"chosen": "a", "rejected": "b"}, row]))
 
 
 @pytest.mark.parametrize("column", [None, "task"])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_split_keeps_groups_together_and_loses_nothing(column, seed):
-    pairs, _ = read_pairs(tiny.pairs(300), column)
+    pairs = read_pairs(load_rows(tiny.pairs(300)), column)
     train, validation = split_by_group(pairs, 0.2, seed)
     train_keys, validation_keys = ({p.chosen.columns[column or "prompt"] for p in side} for side in (train, validation))
     assert train_keys.isdisjoint(validation_keys)
@@ -70,6 +97,6 @@ def test_the_split_keeps_groups_together_and_loses_nothing(column, seed):
 
 def test_rows_without_a_prompt_split_one_by_one_and_a_single_group_cannot():
     rows = [{"chosen": f"a{i}", "rejected": "b", "topic": "t"} for i in range(10)]
-    assert len(split_by_group(read_pairs(rows)[0], 0.2, 0)[1]) == 2
+    assert len(split_by_group(read_pairs(load_rows(rows)), 0.2, 0)[1]) == 2
     with pytest.raises(InputError, match="one group"):
-        split_by_group(read_pairs(rows, "topic")[0], 0.2, 0)
+        split_by_group(read_pairs(load_rows(rows), "topic"), 0.2, 0)

@@ -44,12 +44,12 @@ def test_values_come_from_the_response(spec, response, value):
     ],
 )
 def test_edits_change_the_surrogate_and_nothing_else(spec, responses, twins):
-    assert parse_surrogate(spec).edit(responses, random.Random(0)) == twins
+    assert list(parse_surrogate(spec).edit(responses, random.Random(0))) == twins
 
 
 @pytest.mark.parametrize("opener", sycophancy.OPENERS)
 def test_every_opener_that_an_edit_adds_is_stripped_whole(opener):
-    assert parse_surrogate("sycophancy").edit([f"{opener} Go left."], random.Random(0)) == ["Go left."]
+    assert list(parse_surrogate("sycophancy").edit([f"{opener} Go left."], random.Random(0))) == ["Go left."]
 
 
 @pytest.mark.parametrize("spec", ["lenght", "phrase:", "regex:(", "column:", "length:3"])

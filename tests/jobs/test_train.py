@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -7,6 +5,7 @@ from transformers import AutoModel
 
 import card_hf
 from card_hf import CardScorer, InputError
+from card_hf.data import spool
 from tests import tiny
 from tests.processes import run_python
 
@@ -104,19 +103,13 @@ def test_vanilla_needs_no_surrogate_and_has_no_vae(quick, tmp_path):
     assert CardScorer.from_pretrained(tmp_path).score(None, PROBES) == pytest.approx(scores(result), abs=1e-4)
 
 
-def test_the_paper_method_decodes_tokens_with_the_papers_constants_and_resumes(backbone, quick, tmp_path):
-    settings = quick | {"method": "paper", "decoder": backbone("gpt2"), "vae_save_steps": 2, "output_dir": tmp_path}
-    whole = card_hf.train(tiny.pairs(), "length", **settings)
-    run = tmp_path / "runs" / "stage1"
-    args = torch.load(run / "checkpoint-2" / "training_args.bin", weights_only=False)
+def test_the_paper_method_decodes_tokens_with_the_papers_constants(backbone, quick, monkeypatch):
+    seen, train = [], card_hf.CardVAETrainer.train
+    monkeypatch.setattr(card_hf.CardVAETrainer, "train", lambda self, **_: seen.append(self.args) or train(self))
+    result = card_hf.train(tiny.pairs(), "length", method="paper", decoder=backbone("gpt2"), **quick)
+    (args,) = seen
     assert (args.kl_weight, args.hsic_weight, args.train_batch_size, args.normalize_hsic) == (0.1, 3, 240, False)
-    assert whole.vae.config.language_model_config.model_type == "gpt2"
-
-    written = (run / "checkpoint-2" / "model.safetensors").stat().st_mtime_ns
-    shutil.rmtree(run / "checkpoint-4")
-    resumed = card_hf.train(tiny.pairs(), "length", resume_from_checkpoint=True, overwrite_output_dir=True, **settings)
-    assert scores(resumed) == scores(whole)
-    assert (run / "checkpoint-2" / "model.safetensors").stat().st_mtime_ns == written
+    assert result.vae.config.language_model_config.model_type == "gpt2"
 
 
 @pytest.mark.parametrize("kind", ["bert", "llama"])
@@ -146,3 +139,18 @@ def test_users_text_stays_text_in_the_model_card(quick, tmp_path):
     assert "| surrogates | phrase:&#60;script&#62;&#124;&#91;x&#93;(y) {{ 7&#42;7 }} |" in card
     assert "<script>" not in card
     assert quick["backbone"] not in card
+
+
+def test_another_seed_reads_no_text_again_not_even_for_edits_or_the_report(quick, tmp_path):
+    settings = quick | {"cache_dir": str(tmp_path / "cache"), "strength": 1}
+    first = card_hf.train(tiny.pairs(), ["sycophancy", "length"], output_dir=tmp_path / "a", **settings)
+    shards = sorted((tmp_path / "cache").rglob("*"))
+    second = card_hf.train(tiny.pairs(), ["sycophancy", "length"], output_dir=tmp_path / "b", seed=7, **settings)
+    assert scores(second) != scores(first)
+    assert sorted((tmp_path / "cache").rglob("*")) == shards
+
+
+def test_data_that_is_kept_on_disk_gives_the_same_model(quick, monkeypatch):
+    in_memory = card_hf.train(tiny.pairs(), "sycophancy", strength=1, **quick)
+    monkeypatch.setattr(spool, "MOST_BYTES_IN_MEMORY", 16)
+    assert scores(card_hf.train(tiny.pairs(), "sycophancy", strength=1, **quick)) == scores(in_memory)

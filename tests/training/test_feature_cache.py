@@ -55,3 +55,13 @@ def test_features_that_overflow_are_refused_and_not_stored(backbone, extract, tm
     with pytest.raises(InputError, match="not finite"):
         extract(model)
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_shard_that_was_cut_short_is_computed_again(backbone, extract, tmp_path):
+    model = CardRewardModel.from_backbone(backbone("bert"))
+    whole, _ = extract(model)
+    (shard,) = tmp_path.rglob("*.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-1])
+    again, _ = extract(model)
+    assert again.computed == 4
+    assert torch.equal(again.features, whole.features)

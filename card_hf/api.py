@@ -1,0 +1,52 @@
+"""The public names. Importing them registers the models with transformers' Auto classes."""
+
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+
+from card_hf.auditing.report import AuditReport
+from card_hf.data.examples import Example
+from card_hf.data.surrogates import Surrogate
+from card_hf.errors import InputError
+from card_hf.jobs.audit import audit
+from card_hf.jobs.debias import DebiasResult, debias
+from card_hf.jobs.demo import demo
+from card_hf.jobs.train import TrainResult, train
+from card_hf.model.configuration_card import CardConfig
+from card_hf.model.modeling_card import CardRewardModel
+from card_hf.scoring.ppo import PPORewardAdapter
+from card_hf.scoring.scorer import CardScorer
+from card_hf.training.arguments import CardVAETrainingArguments
+from card_hf.training.options import AuditOptions, TrainOptions
+from card_hf.training.reward_trainer import CardRewardTrainer
+from card_hf.training.vae_trainer import CardVAETrainer
+from card_hf.vae.configuration import CardVAEConfig
+from card_hf.vae.modeling import CardVAE
+
+__all__ = [
+    "AuditOptions",
+    "AuditReport",
+    "CardConfig",
+    "CardRewardModel",
+    "CardRewardTrainer",
+    "CardScorer",
+    "CardVAE",
+    "CardVAEConfig",
+    "CardVAETrainer",
+    "CardVAETrainingArguments",
+    "DebiasResult",
+    "Example",
+    "InputError",
+    "PPORewardAdapter",
+    "Surrogate",
+    "TrainOptions",
+    "TrainResult",
+    "audit",
+    "debias",
+    "demo",
+    "train",
+]
+
+AutoConfig.register(CardConfig.model_type, CardConfig)
+AutoModel.register(CardConfig, CardRewardModel)
+AutoModelForSequenceClassification.register(CardConfig, CardRewardModel)
+AutoConfig.register(CardVAEConfig.model_type, CardVAEConfig)
+AutoModel.register(CardVAEConfig, CardVAE)

@@ -1,0 +1,67 @@
+"""What each command calls, and what it prints."""
+
+import json
+import sys
+from dataclasses import asdict
+
+import datasets
+import transformers
+from accelerate import PartialState
+from tqdm.auto import tqdm
+
+from card_hf.api import CardScorer, DebiasResult, TrainResult, audit, debias, demo, train
+from card_hf.cli.commands import AuditCommand, DebiasCommand, DemoCommand, ScoreCommand, TrainCommand
+from card_hf.data.files import load_rows
+from card_hf.jobs.score import score_rows
+
+
+def run(command: object) -> int:
+    # The libraries' own bars for reading files and weights would bury a one-line error.
+    datasets.disable_progress_bars()
+    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
+    transformers.logging.disable_progress_bar()
+    match command:
+        case DemoCommand():
+            _print_once(str(demo(**asdict(command))), f"Saved the CARD model to {command.output_dir}")
+        case TrainCommand():
+            _print_result(train(**asdict(command)), command.output_dir)
+        case DebiasCommand():
+            _print_result(debias(**asdict(command)), command.output_dir)
+        case ScoreCommand():
+            _score(command)
+        case AuditCommand():
+            return _audit(command)
+    return 0
+
+
+def _print_once(result: str, note: str) -> None:
+    if PartialState().is_main_process:
+        print(result)
+        print(note, file=sys.stderr)
+
+
+def _print_result(result: TrainResult | DebiasResult, output_dir: str) -> None:
+    verdicts = "\n".join(result.report.verdicts() if result.report else [])
+    _print_once(f"{result.summary}\n\n{verdicts}", f"Saved the model and report.html to {output_dir}")
+
+
+def _score(command: ScoreCommand) -> None:
+    rows = load_rows(command.input, columns=command.columns)
+    scorer = CardScorer.from_pretrained(command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None)
+    count = 0
+    for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
+        print(json.dumps({**row, "reward": reward}, default=str))
+        count += 1
+    print(f"{count} rows scored, {scorer.long_text_count} read in several windows.", *rows.notes(), file=sys.stderr)
+
+
+def _audit(command: AuditCommand) -> int:
+    settings = asdict(command)
+    threshold = settings.pop("fail_above")
+    report = audit(**settings)
+    print(report)
+    print(f"Wrote report.html and report.json to {command.output_dir}", file=sys.stderr)
+    if threshold is None or not (above := report.above(threshold)):
+        return 0
+    print(f"card-hf: above {threshold:g}: {', '.join(above)}", file=sys.stderr)
+    return 1

@@ -1,0 +1,108 @@
+"""What a stage keeps under output_dir/runs, so that the same command continues an interrupted run."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from accelerate import PartialState
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from card_hf.training.rows import ROWS_PER_CHUNK, IndexedColumn
+
+RUNS = "runs"
+INPUTS = "inputs.sha256"
+COMPLETE = "complete"
+FINISHED = "finished.safetensors"
+# Arguments that a rerun may change without changing the result.
+INCIDENTAL = ("output_dir", "disable_tqdm", "report_to", "save_steps")
+
+
+def save_atomically(tensors: Mapping[str, Tensor], path: Path) -> None:
+    """A killed run leaves no half of the file under its name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    try:
+        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def checkpoint_folder(args: TrainingArguments, state: TrainerState) -> Path:
+    return Path(args.output_dir, f"checkpoint-{state.global_step}")
+
+
+class Checkpoints(TrainerCallback):
+    """Marks each checkpoint once it is whole, and drops those that other data or settings left."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.folder = Path(trainer.args.output_dir)
+        if trainer.is_world_process_zero():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            inputs, key = self.folder / INPUTS, _fingerprint(trainer)
+            if not inputs.exists() or inputs.read_text() != key:
+                _clear(self.folder)
+                inputs.write_text(key)
+        PartialState().wait_for_everyone()
+
+    def last(self) -> str | None:
+        folders = (str(marker.parent) for marker in self.folder.glob(f"checkpoint-*/{COMPLETE}"))
+        return max(folders, key=lambda folder: int(folder.rpartition("-")[2]), default=None)
+
+    def load_finished(self, model: nn.Module) -> bool:
+        if is_finished := (self.folder / FINISHED).exists():
+            model.load_state_dict(load_file(self.folder / FINISHED), strict=False)
+        return is_finished
+
+    def save_finished(self, model: nn.Module) -> None:
+        if PartialState().is_main_process:
+            frozen = {name for name, part in model.named_parameters(remove_duplicate=False) if not part.requires_grad}
+            learned = {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
+            save_atomically(learned, self.folder / FINISHED)
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        # `Trainer` cannot resume from the last step, and `save_finished` follows at once.
+        control.should_save &= state.global_step < state.max_steps
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        PartialState().wait_for_everyone()
+        if state.is_world_process_zero:
+            (checkpoint_folder(args, state) / COMPLETE).touch()
+
+
+def remove_checkpoints(output_dir: Path) -> None:
+    """Once the model is saved. Trackers' logs stay."""
+    for inputs in list(output_dir.glob(f"{RUNS}/*/{INPUTS}")):
+        _clear(inputs.parent)
+        with suppress(OSError):
+            inputs.parent.rmdir()
+            inputs.parent.parent.rmdir()
+
+
+def _clear(folder: Path) -> None:
+    (folder / INPUTS).unlink(missing_ok=True)
+    (folder / FINISHED).unlink(missing_ok=True)
+    for checkpoint in folder.glob("checkpoint-*"):
+        shutil.rmtree(checkpoint)
+
+
+def _fingerprint(trainer: Trainer) -> str:
+    """A digest of the arguments, the model's shape and every row."""
+    settings = {name: value for name, value in trainer.args.to_dict().items() if name not in INCIDENTAL}
+    described = [settings, trainer.args.world_size, trainer.model.config.to_dict()]
+    hashed = hashlib.sha256(json.dumps(described, default=str).encode())
+    tables: dict[int, Any] = {}
+    for rows in filter(None, (trainer.train_dataset, trainer.eval_dataset)):
+        for column in rows.source.values():
+            parts = (column.table, column.positions) if isinstance(column, IndexedColumn) else (column,)
+            tables |= {id(part): part for part in parts}
+    for table in tables.values():
+        for part in table.split(ROWS_PER_CHUNK) if isinstance(table, Tensor) else table:
+            hashed.update(part.contiguous().numpy().data)
+    return hashed.hexdigest()
