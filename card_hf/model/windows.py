@@ -12,7 +12,7 @@ from torch import Tensor
 from .configuration_card import CardConfig
 
 # A CPU is fastest while a batch's activations fit its cache; an accelerator wants large batches.
-CPU_TOKENS_PER_BATCH = 2048
+CPU_TOKENS_PER_BATCH = 512
 ACCELERATOR_TOKENS_PER_BATCH = 32768
 
 
