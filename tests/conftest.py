@@ -62,6 +62,13 @@ def saved_model(backbone, quick, tmp_path_factory):
     return train
 
 
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's result on the real MiniLM, and its folder."""
+    folder, cache = tmp_path_factory.mktemp("demo"), tmp_path_factory.mktemp("demo-features")
+    return card_hf.demo(folder, cache_dir=str(cache), use_cpu=True, disable_tqdm=True), folder
+
+
 @pytest.fixture
 def jsonl(tmp_path):
     def write(rows, name="rows.jsonl"):

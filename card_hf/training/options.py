@@ -39,6 +39,7 @@ NOT_FOR_DEBIAS = (
     "decoder",
     "annotator_column",
     "annotator_latents",
+    "rating_column",
     "use_peft",
     "lora_r",
     "lora_alpha",
@@ -88,9 +89,9 @@ class TrainOptions(PairColumns, ResponseColumns):
     strength: float | None = option(None, "From 0 (no debiasing) to 1 (full). Default: chosen on validation data.")
     seed: int = option(42, "Seeds training.")
     data_seed: int = option(42, "Seeds the validation split and the edits.")
-    rating_column: str | None = option(None, "The column to read as rating.")
     group_column: str | None = option(None, "Rows with one value here stay on one side of the validation split.")
     annotator_column: str | None = option(None, "Who gave each label. Debiases by comparing them, with no surrogate.")
+    rating_column: str | None = option(None, "The column to read as rating, beside an annotator_column.")
     annotator_latents: int = option(8, "The most latents that the annotators may use together.")
     validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
 

@@ -16,8 +16,8 @@ def scores(result):
     return result.scorer.score(None, PROBES)
 
 
-def test_card_beats_vanilla_under_shift_on_real_minilm(tmp_path):
-    result = card_hf.demo(tmp_path / "model", cache_dir=str(tmp_path / "cache"), use_cpu=True, disable_tqdm=True)
+def test_card_beats_vanilla_under_shift_on_real_minilm(demo):
+    result, folder = demo
     assert result.same_bias["vanilla"] > 0.9
     assert result.reversed_bias["card"] > max(0.7, result.reversed_bias["vanilla"] + 0.2)
     assert "synthetic" in str(result)
@@ -27,7 +27,7 @@ def test_card_beats_vanilla_under_shift_on_real_minilm(tmp_path):
         "inputs = AutoTokenizer.from_pretrained(sys.argv[1])(sys.argv[2:], padding=True, return_tensors='pt')\n"
         "print(*AutoModel.from_pretrained(sys.argv[1])(**inputs).logits[:, 0].tolist())"
     )
-    printed = run_python("-c", program, tmp_path / "model", *PROBES).stdout.split()
+    printed = run_python("-c", program, folder, *PROBES).stdout.split()
     assert list(map(float, printed)) == pytest.approx(scores(result.training), abs=1e-4)
 
 

@@ -1,0 +1,72 @@
+"""Users' programs rely on these. Add to the lists freely; take nothing out, and keep the order of arguments."""
+
+import inspect
+import operator
+import re
+
+import pytest
+
+import card_hf
+from card_hf.cli.main import main
+
+NAMES = """AuditOptions AuditReport CardConfig CardRewardModel CardRewardTrainer CardScorer CardVAE CardVAEConfig
+    CardVAETrainer CardVAETrainingArguments DebiasResult Example InputError PPORewardAdapter Surrogate TrainOptions
+    TrainResult audit debias demo train"""
+TRAINER = "model args train_dataset eval_dataset processing_class"
+ARGUMENTS = {
+    "train": "dataset surrogate output_dir unlabeled eval_dataset settings",
+    "debias": "model dataset surrogate output_dir unlabeled eval_dataset settings",
+    "audit": "model dataset surrogate output_dir settings",
+    "demo": "output_dir seed settings",
+    "TrainResult": "scorer vanilla vae summary report",
+    "DebiasResult": "scorer summary report",
+    "AuditReport": "pairs skew models notes",
+    "CardScorer": "model tokenizer",
+    "CardScorer.from_pretrained": "model_id dtype device kwargs",
+    "CardScorer.score": "self prompts responses",
+    "CardScorer.calibrate": "self prompts responses",
+    "CardScorer.save_pretrained": "self directory repo_id",
+    "CardScorer.push_to_hub": "self repo_id private token commit_message",
+    "CardRewardModel.from_backbone": "backbone tokenizer dtype max_length settings",
+    "CardRewardModel.forward": "self input_ids attention_mask features z_c",
+    "CardRewardModel.features": "self input_ids attention_mask",
+    "CardRewardModel.encode": "self input_ids attention_mask features",
+    "CardVAETrainer": f"{TRAINER} peft_config",
+    "CardRewardTrainer": TRAINER,
+    "PPORewardAdapter": "scorer policy_tokenizer prompts",
+    "PPORewardAdapter.encode_prompt": "self prompt",
+    "Surrogate.measure": "self example",
+    "Surrogate.edit": "self responses rng",
+}
+PAIRS = "dataset output_dir surrogate prompt_column chosen_column rejected_column group_column dtype use_cpu seed"
+FITTING = f"""{PAIRS} unlabeled eval_dataset response_column strength data_seed validation_share cache_dir
+    bias_free_size spurious_size learning_rate weight_decay max_steps per_device_train_batch_size vae_learning_rate
+    vae_max_steps vae_per_device_train_batch_size save_steps gradient_accumulation_steps bf16 report_to disable_tqdm
+    overwrite_output_dir push_to_hub hub_model_id hub_private_repo"""
+FLAGS = {
+    "demo": "output_dir seed use_cpu overwrite_output_dir",
+    "train": f"""{FITTING} method backbone max_length decoder annotator_column annotator_latents rating_column
+        use_peft lora_r lora_alpha lora_target_modules gradient_checkpointing""",
+    "score": "model input prompt_column response_column dtype use_cpu",
+    "audit": f"{PAIRS} model max_pairs as_chat text_pair trust_remote_code fail_above",
+    "debias": f"{FITTING} model",
+}
+
+
+def test_the_public_names():
+    assert set(card_hf.__all__) == set(NAMES.split()) <= set(dir(card_hf))
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_the_arguments(name):
+    pinned = ARGUMENTS[name].split()
+    assert [
+        found for found in inspect.signature(operator.attrgetter(name)(card_hf)).parameters if found in pinned
+    ] == pinned
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_the_flags(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert {"config", *FLAGS[command].split()} <= set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))

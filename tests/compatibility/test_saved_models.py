@@ -1,0 +1,19 @@
+"""Never regenerate these models: each stands for what users saved in its format version."""
+
+import json
+from pathlib import Path
+
+import pytest
+from transformers import AutoModel
+
+from card_hf import CardScorer
+
+
+@pytest.mark.parametrize("name", ["format-1/bert", "format-1/gpt2"])
+def test_a_saved_model_opens_whole_and_keeps_its_scores(name):
+    folder = Path(__file__).parent / name
+    _, found = AutoModel.from_pretrained(folder, output_loading_info=True)
+    assert not any(found.values())
+    expected = json.loads((folder / "expected.json").read_text())
+    rewards = CardScorer.from_pretrained(folder).score(None, [row["text"] for row in expected])
+    assert rewards == pytest.approx([row["reward"] for row in expected], abs=1e-4)

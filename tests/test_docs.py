@@ -1,0 +1,36 @@
+import json
+import re
+import shutil
+
+import pytest
+
+from card_hf.training import feature_cache
+from tests import tiny
+from tests.processes import ROOT
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLES = {
+    name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL) for name, page in PAGES.items()
+}
+
+
+@pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
+def test_python_examples_run_and_print_what_they_say(page, demo, classifier, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(feature_cache, "HF_HOME", tmp_path)
+    for name, folder in (("card-demo", demo[1]), ("org/name", demo[1]), ("org/reward-model", classifier("bert"))):
+        shutil.copytree(folder, name)
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, tiny.pairs(30))))
+    code = "\n".join(EXAMPLES[page])
+    exec(code, {"__name__": "__main__"})
+    assert set(re.findall(r"^print\(.*  # (.*)", code, re.MULTILINE)) <= set(capsys.readouterr().out.splitlines())
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text("utf-8")):
+        target = PAGES[page].parent / path if path else PAGES[page]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
