@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from datasets import Dataset
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, BertConfig, BertModel, PrinterCallback
@@ -22,9 +23,9 @@ NEW_SHARDS = "new cache files"
 
 def training(backbone: str, pairs: list[Row], surrogate: str, other_surrogate: str, dtype: str) -> Rows:
     with tempfile.TemporaryDirectory() as scratch:
+        settings: dict[str, Any] = {"backbone": backbone, "dtype": dtype, "cache_dir": scratch, "disable_tqdm": True}
 
         def card(spec: str, seed: int) -> dict[str, float]:
-            settings = {"backbone": backbone, "dtype": dtype, "cache_dir": scratch, "disable_tqdm": True}
             before = len(list(Path(scratch).rglob("*.safetensors")))
             taken = seconds(lambda: card_hf.train(pairs, spec, seed=seed, **settings))
             return {"seconds": taken, NEW_SHARDS: len(list(Path(scratch).rglob("*.safetensors"))) - before}
