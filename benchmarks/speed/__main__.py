@@ -6,11 +6,12 @@ import pandas
 
 from benchmarks.harness.experiment import Results, flags
 from benchmarks.harness.tables import block_table, table
-from benchmarks.methods.trial import BACKBONES
+from benchmarks.methods.trial import BACKBONES, Trial
+from benchmarks.speed import precision
 from benchmarks.speed.scoring import SHARE, TIME, scoring
 from benchmarks.speed.training import NEW_SHARDS, scale, training
 from benchmarks.tasks.length import hh
-from benchmarks.tasks.sycophancy import WITHOUT_EDITS, sycophancy
+from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, sycophancy
 from benchmarks.tasks.task import Draw
 from card_hf.training.options import DTYPES
 
@@ -37,6 +38,10 @@ def main() -> None:
         "training, TruthfulQA": (sycophancy(draw, WITHOUT_EDITS).pairs, WITHOUT_EDITS, "length"),
     }
     for seed in range(args.seeds):
+        if args.dtype == "float32":
+            results.run(
+                "bfloat16", seed, precision.precision, Trial(sycophancy(Draw(args.data, seed), WITH_EDITS), seed)
+            )
         for block, (backbone, data) in scored.items():
             if backbone == "MiniLM" or seed < args.slow_seeds:
                 texts = random.Random(seed).sample(*samples[data])
@@ -51,6 +56,7 @@ def main() -> None:
         for figure in (TIME, SHARE, "texts per second")
     ]
     tables += [block_table(results, block, ("seconds", TIME, NEW_SHARDS)) for block in trained]
+    tables.append(block_table(results, "bfloat16", precision.FIGURES))
     figures = [f"{name}{suffix}" for name in ("seconds", "peak memory in MiB") for suffix in ("", ", relative")]
     results.report([*tables, block_table(results, "scale", figures)])
 

@@ -30,7 +30,10 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
 def scoring(backbone: str, texts: list[str], dtype: str) -> Rows:
     """The peers cut a text at the window, and we read all of it."""
     device, tokenizer = default_device(), AutoTokenizer.from_pretrained(backbone)
-    scorer = CardScorer(CardRewardModel.from_backbone(backbone, dtype=dtype).to(device), tokenizer)
+    scorer, halved = (
+        CardScorer(CardRewardModel.from_backbone(backbone, dtype=name).to(device), tokenizer)
+        for name in (dtype, "bfloat16")
+    )
     classifier = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=1, dtype=dtype).to(device)
     classify = pipeline("text-classification", classifier, tokenizer=tokenizer, device=device)
     encoder = SentenceTransformer(backbone, device=str(device), model_kwargs={"dtype": dtype})
@@ -50,6 +53,8 @@ def scoring(backbone: str, texts: list[str], dtype: str) -> Rows:
         f"sorted loop, batches of {USUAL_BATCH}": partial(sorted_loop, batch_size=USUAL_BATCH),
         f"sorted loop, batches of {SMALL_BATCH}": partial(sorted_loop, batch_size=SMALL_BATCH),
     }
+    if dtype != "bfloat16":
+        methods["card in bfloat16"] = partial(halved.score, None)
     for method in methods.values():
         method(texts[:2])
     times = {name: seconds(method, texts) for name, method in methods.items()}
