@@ -57,6 +57,8 @@ def _byte_level(adds_bos=False, **options):
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|end|>", **options)
 
 
+# Fixtures build these on first use, which must not move the seed that a test has set.
+@torch.random.fork_rng()
 def save_backbone(kind, folder):
     """Like the real ones, `gpt2` has no padding token, `llama` a chat template, and the encoders no end token."""
     torch.manual_seed(0)
@@ -81,6 +83,7 @@ def save_backbone(kind, folder):
     return str(folder)
 
 
+@torch.random.fork_rng()
 def save_classifier(backbone, folder, **config):
     """A stock sequence classifier with one label and a random head."""
     torch.manual_seed(0)

@@ -12,6 +12,7 @@ from benchmarks.tasks.synthetic import subspace_r2
 from benchmarks.tasks.task import Draw
 from card_hf.data import sycophancy as flattery
 from card_hf.data.synthetic import ADVICE
+from card_hf.training import feature_cache
 
 
 @pytest.fixture
@@ -52,8 +53,9 @@ def test_mmd_matches_a_direct_computation():
     assert float(peers.squared_mmd(rewards, bins)) == pytest.approx(float(direct), abs=1e-5)
 
 
-def test_augmentation_learns_quality_from_the_features_that_train_reads(questions, quick, monkeypatch):
-    monkeypatch.setitem(trial.BACKBONES, "tiny", {name: quick[name] for name in ("backbone", "cache_dir", "use_cpu")})
+def test_augmentation_learns_quality_from_the_features_that_train_reads(questions, backbone, monkeypatch):
+    monkeypatch.setitem(trial.BACKBONES, "tiny", backbone("bert"))
+    monkeypatch.setattr(feature_cache, "HF_HOME", questions)
     task = sycophancy.sycophancy(Draw(questions, 0), sycophancy.WITH_EDITS)
     rows = peers.peers_with_edits(trial.Trial(task, 0, "tiny"))
     assert rows["augmentation"]["worst-case accuracy"] > 0.8

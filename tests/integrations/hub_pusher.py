@@ -31,7 +31,7 @@ scorer.tokenizer.push_to_hub("org/stock")
 scores = dict.fromkeys(["me/command", "org/scorer", "org/stock"], scorer.score(None, texts))
 
 common = {"max_steps": 2, "use_cpu": True, "eval_strategy": "epoch"}
-rows = {"chosen_z_c": torch.randn(8, 256), "rejected_z_c": torch.randn(8, 256)}
+rows = {side: torch.randn(8, scorer.model.config.bias_free_size) for side in ("chosen_z_c", "rejected_z_c")}
 args = TrainingArguments("stage2", hub_model_id="org/stage2", learning_rate=0.1, **common)
 trainer = card_hf.CardRewardTrainer(scorer.model, args, rows, rows)
 trainer.train()
