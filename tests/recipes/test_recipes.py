@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import card_hf
+from card_hf.data.spool import DIGEST_BYTES
 from tests import tiny
 from tests.processes import ROOT, launch, run_python
 
@@ -65,7 +67,11 @@ def test_two_processes_share_the_features_and_save_one_model(quick, jsonl, tmp_p
     result = launch(2, ROOT / "recipes/train_card.py", *flags, cwd=tmp_path)
     assert result.stdout.count("training pairs") == 1
     shards = sorted((tmp_path / "cache").rglob("*.safetensors"))
-    assert len(shards) == (2 if lora else 1)
+    assert len({shard.parent for shard in shards}) == (2 if lora else 1)
+    entries = [
+        (shard.parent, *key) for shard in shards for key in load_file(shard)["digests"].view(-1, DIGEST_BYTES).tolist()
+    ]
+    assert len(entries) == len(set(entries))
 
     # Stage 1 samples differently on two processes. Vanilla does not, so it shows that the features are the same.
     shared, alone = (
