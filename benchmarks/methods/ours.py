@@ -9,7 +9,7 @@ from benchmarks.methods.trial import Trial
 from benchmarks.tasks.task import Figures
 
 # Far less than the paper's run, but what a CPU can do in minutes.
-PAPER_SETTINGS = {"method": "paper", "vae_max_steps": 80, "vae_per_device_train_batch_size": 32}
+PAPER_SETTINGS = {"method": "paper", "vae_max_steps": 50, "vae_per_device_train_batch_size": 32}
 DECODED_TEXTS = 64
 
 
