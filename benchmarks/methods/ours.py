@@ -8,7 +8,7 @@ from benchmarks.harness.experiment import Rows
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.task import Figures
 
-# Far less than the paper's run, but what a CPU can do in minutes.
+# Far less than the paper's run, but what one core can do in an hour.
 PAPER_SETTINGS = {"method": "paper", "vae_max_steps": 50, "vae_per_device_train_batch_size": 32}
 DECODED_TEXTS = 64
 
