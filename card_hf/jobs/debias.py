@@ -26,6 +26,7 @@ from card_hf.scoring.scorer import CardScorer
 from card_hf.training.options import NOT_FOR_DEBIAS, TrainOptions
 from card_hf.training.pretrained import Pretrained, join_processes
 from card_hf.training.source_model import reader_of
+from card_hf.training.whitening import whiten
 from card_hf.training.workspace import Workspace
 
 
@@ -77,11 +78,14 @@ def debias(
     )
     scores = torch.tensor([reward for prompts, responses in sides for reward in source.score(prompts, responses)])
 
-    if reading.has_labels:
-        outcome = fit_from_surrogates(work, has_own_validation=eval_dataset is not None)
-    else:
+    if not reading.has_labels:
         reading = reading.ranked_by(scores)
         work.corpus = reading.corpus
-        outcome = fit_by_distilling(work, scores)
+    whitened, whitening = whiten(work)
+    if reading.has_labels:
+        outcome = fit_from_surrogates(whitened, has_own_validation=eval_dataset is not None)
+    else:
+        outcome = fit_by_distilling(whitened, scores)
+    whitening.fold_into(outcome.fit.model.latent_encoder)
     before = measure(scores, work.features, work.corpus.surrogates, work.corpus.validation)
     return DebiasResult(*finish(work, reading, outcome, destination, Baseline("source", before, source.score)))
