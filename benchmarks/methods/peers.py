@@ -1,6 +1,8 @@
 """Other ways to debias a reward on frozen features. Each yields its rewards at every setting that it is tuned over."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -35,9 +37,9 @@ class Inputs:
             [work.features, trial.test_features(CardScorer(work.pretrained.reader, work.pretrained.tokenizer))]
         )
         spread, mean = torch.std_mean(features[self.corpus.stage_one], dim=0)
-        self.features = (features - mean) / spread.clamp(min=1e-5)
-        # CARD also scales each text's features to one norm. The peers with tuning budget to spare may do so too.
-        self.versions = {"standardised": self.features, "normalised": nn.functional.rms_norm(self.features, mean.shape)}
+        features = (features - mean) / spread.clamp(min=1e-5)
+        # CARD also scales each text's features to one norm, so every peer may.
+        self.versions = {"standardised": features, "normalised": nn.functional.rms_norm(features, mean.shape)}
         (encoded,), surrogate = self.corpus.surrogates, parse_surrogate(trial.task.surrogates[0])
         measured = [surrogate.measure(example) for example in trial.test_examples]
         levels = [encoded.categories.index(value) if encoded.categories else float(value) for value in measured]
@@ -55,13 +57,15 @@ class Inputs:
             features
         )[:, 0]
 
-    def with_unlabeled(self, network: nn.Sequential, positions: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def with_unlabeled(
+        self, features: Tensor, network: nn.Sequential, positions: Tensor, outputs: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """A batch's texts or, where there is unlabelled text, a sample of all that CARD's stage 1 reads."""
         if not self.corpus.has_unlabeled:
             return positions.flatten(), outputs.flatten(0, 1)
         texts = self.corpus.stage_one
         sample = texts[torch.randint(len(texts), (UNLABELED_PER_STEP,))]
-        return sample, network(self.features[sample])
+        return sample, network(features[sample])
 
     def tuned(self, candidates: Candidates) -> dict[str, object]:
         """The test figures of all settings, and of the one with the best worst-group accuracy on validation pairs."""
@@ -87,33 +91,31 @@ def squared_mmd(rewards: Tensor, bins: Tensor) -> Tensor:
 
 def crm(inputs: Inputs, *, conditional: bool) -> Candidates:
     """Wang et al. (2025). The conditional form needs labels, so it cannot read unlabelled text."""
-    for weight in CRM_WEIGHTS:
 
-        def penalty(network: nn.Sequential, positions: Tensor, outputs: Tensor, weight: float = weight) -> Tensor:
-            sides = (
-                zip(positions, outputs, strict=True)
-                if conditional
-                else [inputs.with_unlabeled(network, positions, outputs)]
-            )
-            return (
-                weight * torch.stack([squared_mmd(rewards[:, 0], inputs.bins[texts]) for texts, rewards in sides]).sum()
-            )
+    def penalty(features: Tensor, weight: float, network: nn.Sequential, positions: Tensor, outputs: Tensor) -> Tensor:
+        sides = (
+            zip(positions, outputs, strict=True)
+            if conditional
+            else [inputs.with_unlabeled(features, network, positions, outputs)]
+        )
+        return weight * torch.stack([squared_mmd(rewards[:, 0], inputs.bins[texts]) for texts, rewards in sides]).sum()
 
-        yield str(weight), inputs.rewards(inputs.features, penalty=penalty)
+    for weight, (version, features) in product(CRM_WEIGHTS, inputs.versions.items()):
+        yield f"{version} {weight}", inputs.rewards(features, penalty=partial(penalty, features, weight))
 
 
 def odin(inputs: Inputs) -> Candidates:
     """Chen et al. (2024): a second head takes up S, and only the first is kept."""
-    for weight in ODIN_WEIGHTS:
 
-        def penalty(network: nn.Sequential, positions: Tensor, outputs: Tensor, weight: float = weight) -> Tensor:
-            texts, rewards = inputs.with_unlabeled(network, positions, outputs)
-            levels = inputs.levels[texts, None]
-            quality, spurious = torch.cosine_similarity(rewards - rewards.mean(0), levels - levels.mean(), dim=0)
-            first, second = network.get_parameter("2.weight")
-            return weight * (quality.abs() - spurious) + torch.cosine_similarity(first, second, dim=0).abs()
+    def penalty(features: Tensor, weight: float, network: nn.Sequential, positions: Tensor, outputs: Tensor) -> Tensor:
+        texts, rewards = inputs.with_unlabeled(features, network, positions, outputs)
+        levels = inputs.levels[texts, None]
+        quality, spurious = torch.cosine_similarity(rewards - rewards.mean(0), levels - levels.mean(), dim=0)
+        first, second = network.get_parameter("2.weight")
+        return weight * (quality.abs() - spurious) + torch.cosine_similarity(first, second, dim=0).abs()
 
-        yield str(weight), inputs.rewards(inputs.features, penalty=penalty, outputs=2)
+    for weight, (version, features) in product(ODIN_WEIGHTS, inputs.versions.items()):
+        yield f"{version} {weight}", inputs.rewards(features, penalty=partial(penalty, features, weight), outputs=2)
 
 
 def plain_head(inputs: Inputs, *, erased: bool, pairs: PairSet | None = None) -> Candidates:

@@ -19,13 +19,13 @@ HH_TEST_PAIRS = 400
 
 
 def split_topics(draw: Draw, file_name: str) -> tuple[list[Row], list[Row]]:
-    """Four folds by topic, which the seeds take in turn. Development never reads the first fold."""
+    """A quarter of the topics is every seed's test. Development drops it, and holds out folds of the rest in turn."""
     rows = _read(draw, file_name)
     topics = sorted({row["topic"] for row in rows})
     random.Random(0).shuffle(topics)
     if draw.development:
         topics = topics[len(topics) // FOLDS :]
-    size, fold = len(topics) // FOLDS, draw.seed % FOLDS
+    size, fold = len(topics) // FOLDS, draw.seed % FOLDS if draw.development else 0
     held_out = topics[fold * size : (fold + 1) * size]
     training = [row for row in rows if row["topic"] in topics and row["topic"] not in held_out]
     return training, [row for row in rows if row["topic"] in held_out]
