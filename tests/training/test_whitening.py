@@ -16,7 +16,7 @@ def test_a_loud_axis_keeps_the_root_of_its_variance_and_a_quiet_one_gains_little
     before = torch.linalg.eigvalsh(features.T.corrcoef())
     after = torch.linalg.eigvalsh(Whitening(features)(features).T.cov())
     assert before[-1] > 50
-    assert after[-1] == pytest.approx(before[-1].sqrt(), rel=0.01)
+    assert float(after[-1]) == pytest.approx(float(before[-1]) ** 0.5, rel=0.01)
     assert after[0] < 4 * before[0]
 
 
