@@ -14,17 +14,15 @@ from card_hf import CardVAE, CardVAEConfig, CardVAETrainer, CardVAETrainingArgum
 
 SPURIOUS_SIZES = {"4 + 2 latents": 2, "4 + 1 latents": 1}
 # Chosen on seeds 100 to 103. The defaults suit hundreds of features, not six.
-SHARED: dict[str, Any] = {
-    "max_steps": 1500,
-    "learning_rate": 3e-3,
-    "kl_weight": 0.1,
-    "normalize_elbo": False,
-    "normalize_hsic": False,
-}
+SHARED: dict[str, Any] = {"max_steps": 1500, "normalize_elbo": False, "normalize_hsic": False}
+CARD: dict[str, Any] = {"encoder": "linear", "learning_rate": 2e-2, "kl_weight": 0.03}
+PAPER: dict[str, Any] = {"encoder": "mlp", "learning_rate": 3e-3, "kl_weight": 0.1, "hsic_on_means": False}
 QUIET: dict[str, Any] = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True}
 
 
-def recovery(training: Sample, held_out: Sample, seed: int, *, sees_s: bool = True, **settings: Any) -> float:
+def recovery(
+    training: Sample, held_out: Sample, seed: int, *, encoder: str, sees_s: bool = True, **settings: Any
+) -> float:
     set_seed(seed)
     width = training.features.shape[1]
     sizes: dict[str, Any] = {
@@ -32,7 +30,7 @@ def recovery(training: Sample, held_out: Sample, seed: int, *, sees_s: bool = Tr
         "spurious_size": width - BIAS_FREE_SIZE,
         "encoder_hidden_size": 64,
     }
-    vae = CardVAE(CardVAEConfig(feature_size=width, encoder_type="mlp", **sizes))
+    vae = CardVAE(CardVAEConfig(feature_size=width, encoder_type=encoder, **sizes))
     rows = {"features": training.features, "surrogates": training.surrogates * sees_s}
     with tempfile.TemporaryDirectory() as scratch:
         trainer = CardVAETrainer(vae, CardVAETrainingArguments(scratch, seed=seed, **SHARED, **QUIET, **settings), rows)
@@ -45,9 +43,9 @@ def recovery(training: Sample, held_out: Sample, seed: int, *, sees_s: bool = Tr
 def each_method(seed: int, spurious_size: int) -> Rows:
     run = (*causal_sample(seed, spurious_size), seed)
     return {
-        "card": {"R²": recovery(*run, hsic_weight=30.0)},
-        "paper's constants": {"R²": recovery(*run, hsic_weight=3.0, hsic_on_means=False)},
-        "control without S": {"R²": recovery(*run, sees_s=False, hsic_weight=0.0)},
+        "card": {"R²": recovery(*run, **CARD, hsic_weight=100.0)},
+        "paper's constants": {"R²": recovery(*run, **PAPER, hsic_weight=3.0)},
+        "control without S": {"R²": recovery(*run, **CARD, sees_s=False, hsic_weight=0.0)},
     }
 
 
