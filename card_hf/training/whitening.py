@@ -38,7 +38,7 @@ class Whitening:
         """Make a linear encoder of whitened features give the same latents from the plain ones."""
         for layer in (encoder.bias_free.output, encoder.spurious.output):
             weight = layer.weight / encoder.standardize.std
-            layer.bias -= weight @ encoder.standardize.mean
+            layer.bias.sub_(weight @ encoder.standardize.mean)
             layer.weight[:] = weight @ self.matrix.to(weight.device)
         encoder.standardize.load_state_dict(self.standardize.state_dict())
 
