@@ -97,7 +97,13 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_saves_no_model(quick, tmp_p
 def start_training(quick, dataset, folder, **settings):
     settings = quick | {"dataset": dataset, "output_dir": folder, "surrogate": "length", "strength": 1} | settings
     flags = [f"--{name}={value}" for name, value in settings.items()]
-    return subprocess.Popen([sys.executable, "-m", "card_hf", "train", *flags], stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [sys.executable, "-m", "card_hf", "train", *flags],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background jobs ignore Ctrl-C, and so would their children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 def test_ctrl_c_exits_without_a_traceback(quick, jsonl, tmp_path):
