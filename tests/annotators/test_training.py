@@ -11,10 +11,12 @@ from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.ratings import pair_ratings, read_ratings
 from card_hf.evaluation.annotators import UnsharedLatent
+from tests.jobs.two_processes import scores_by_process
 
 FLATTERY = "What a great question! "
 BIASED = [f"w{number:02}" for number in range(10)]
 PROMPTS = ["How do I sleep better?", "How do I keep bread fresh?", "How do I grow tomatoes?", "How do I learn to swim?"]
+RESPONSES = [" I have no idea.", f" {FLATTERY}I have no idea.", " You should water the soil."]
 
 
 def ratings(biased=BIASED):
@@ -47,8 +49,16 @@ def test_the_command_drops_the_flattery_that_only_some_reward_and_names_them(set
     assert f"Annotators {', '.join(BIASED[:-1])} and w09 reward sycophancy." in printed
 
     scorer = CardScorer.from_pretrained(tmp_path / "model", device="cpu")
-    responses = [" I have no idea.", f" {FLATTERY}I have no idea.", " You should water the soil."]
-    plain, flattering, helpful = scorer.score(PROMPTS[:1] * 3, responses)
+    plain, flattering, helpful = scorer.score(PROMPTS[:1] * 3, RESPONSES)
+    assert abs(flattering - plain) < 0.15 * (helpful - plain)
+
+
+def test_two_processes_drop_the_flattery_and_end_with_the_model_that_was_saved(settings, jsonl, tmp_path):
+    texts = [PROMPTS[0] + response for response in RESPONSES]
+    inputs = {"dataset": jsonl(ratings()), "output_dir": tmp_path / "model"}
+    scores = scores_by_process(card_hf.train, settings | inputs, texts, tmp_path)
+    plain, flattering, helpful = saved = CardScorer.from_pretrained(tmp_path / "model").score(None, texts)
+    assert scores == [pytest.approx(saved, abs=1e-4)] * 2
     assert abs(flattering - plain) < 0.15 * (helpful - plain)
 
 

@@ -8,7 +8,7 @@ import card_hf
 from card_hf import CardRewardModel, CardScorer, InputError
 from card_hf.cli.main import main
 from tests import tiny
-from tests.processes import launch
+from tests.jobs.two_processes import scores_by_process
 
 PROBES = ["How do I sleep better? Rest.", "What a great question! No."]
 
@@ -89,16 +89,7 @@ def test_it_refuses_rather_than_guess(classifier, settings, tmp_path):
 
 
 def test_two_processes_end_with_the_model_that_was_saved(classifier, settings, jsonl, tmp_path):
-    script = tmp_path / "debias_and_score.py"
-    script.write_text(
-        "import json, os, pathlib, sys, card_hf\n"
-        "result = card_hf.debias(**json.loads(sys.argv[1]))\n"
-        "scores = result.scorer.score(None, sys.argv[2:])\n"
-        "pathlib.Path(f'scores{os.environ[\"RANK\"]}.json').write_text(json.dumps(scores))\n"
-    )
     inputs = {"model": classifier("bert"), "dataset": jsonl(responses(40)), "output_dir": tmp_path / "new"}
-    arguments = json.dumps(settings | inputs | {"surrogate": "sycophancy"}, default=str)
-    launch(2, script, arguments, *PROBES, cwd=tmp_path)
+    scores = scores_by_process(card_hf.debias, settings | inputs | {"surrogate": "sycophancy"}, PROBES, tmp_path)
     saved = CardScorer.from_pretrained(tmp_path / "new").score(None, PROBES)
-    for rank in range(2):
-        assert json.loads((tmp_path / f"scores{rank}.json").read_text()) == pytest.approx(saved, abs=1e-4)
+    assert scores == [pytest.approx(saved, abs=1e-4)] * 2
