@@ -1,6 +1,5 @@
 """The default recipe without each of its ingredients, on development data: these figures decided what it keeps."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,10 +11,13 @@ from benchmarks.harness.tables import table
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks import concept, length, sycophancy
 from benchmarks.tasks.task import Draw, Figures, Task
-from card_hf import CardRewardModel, CardScorer
+from card_hf import CardRewardModel
+from card_hf.features.corpus import Corpus
+from card_hf.features.extractor import TextFeatures
+from card_hf.options.stages import StageOneSettings
 from card_hf.training.stage_one import train_stage_one
-from card_hf.training.stage_two import fit_debiased, plain_model
-from card_hf.training.workspace import Workspace
+from card_hf.training.stage_two import debiased_objective, train_stage_two, vanilla_model
+from card_hf.training.strength import Strength
 
 # Each task's strength is fixed, so that no row differs by the luck of that choice.
 TASKS: dict[str, tuple[Callable[[Draw], Task], float]] = {
@@ -35,48 +37,50 @@ COLUMNS = {
 }
 
 
-def changed(work: Workspace, **parts: dict[str, Any]) -> Workspace:
-    """A copy with other fields in its `method`, `options` or `corpus`."""
-    variant = copy.copy(work)
-    for part, fields in parts.items():
-        setattr(variant, part, replace(getattr(work, part), **fields))
-    return variant
+def ablations(trial: Trial, value: float) -> Rows:
+    prepared, strength = trial.prepare(), Strength(value, is_adjustable=True)
+    first, second = prepared.job.stage_one, prepared.job.stage_two
 
+    def encoder(
+        settings: StageOneSettings = first, texts: TextFeatures = prepared.texts, corpus: Corpus = prepared.corpus
+    ) -> CardRewardModel:
+        own = replace(strength, is_adjustable=settings.method.starts_linearly)
+        return train_stage_one(prepared.extractor, texts, corpus, settings, own).reward_model(own)
 
-def ablations(trial: Trial, strength: float) -> Rows:
-    work = trial.workspace(strength=strength)
-    method = work.method
-    test_features = trial.test_features(CardScorer(work.pretrained.reader, work.pretrained.tokenizer))
+    def figures(model: CardRewardModel, corpus: Corpus = prepared.corpus, **changes: Any) -> Figures:
+        settings, columns = replace(second, **changes), slice(-model.config.feature_size, None)
+        objective = debiased_objective(corpus, strength, uses_offsets=settings.uses_offsets)
+        model = train_stage_two(model, prepared.texts.features[:, columns], corpus, objective, settings).model
+        return trial.figures(model(features=prepared.test_features[:, columns].to(model.device)).logits)
 
-    def figures(variant: Workspace, model: CardRewardModel | None = None) -> Figures:
-        model = fit_debiased(variant, model or train_stage_one(variant).reward_model(strength), strength).model
-        return trial.figures(model(features=test_features[:, -model.config.feature_size :].to(model.device)).logits)
+    def with_method(**changes: Any) -> StageOneSettings:
+        return replace(first, method=replace(first.method, **changes))
 
-    def with_config(**config: Any) -> Workspace:
-        return changed(work, method={"config": {**method.config, **config}})
+    def with_config(**config: Any) -> StageOneSettings:
+        return with_method(config={**first.method.config, **config})
 
-    def with_arguments(**arguments: Any) -> Workspace:
-        return changed(work, method={"vae_arguments": {**method.vae_arguments, **arguments}})
+    def with_arguments(**arguments: Any) -> StageOneSettings:
+        return with_method(vae_arguments={**first.method.vae_arguments, **arguments})
 
-    stage_one = train_stage_one(work)
-    width = work.pretrained.reader.config.text_config.hidden_size
-    last_layer = with_config(feature_layers=[-1], bias_free_size=width)
-    last_layer.features = work.features[:, -width:]
+    card, width = encoder(), prepared.extractor.config.text_config.hidden_size
+    last_layer = replace(prepared.texts, features=prepared.texts.features[:, -width:])
+    plain = vanilla_model(prepared.extractor, prepared.texts.features, prepared.corpus, normalize_features=True)
+    no_steps = replace(first, schedule=replace(first.schedule, max_steps=1, learning_rate=1e-12))
     rows = {
-        "card": figures(work, stage_one.reward_model(strength)),
-        "no stage 1": figures(work, plain_model(work, normalize_features=True)),
-        "no linear start": figures(changed(work, method={"starts_linearly": False})),
-        "linear start alone": figures(changed(work, options={"vae_max_steps": 1, "vae_learning_rate": 1e-12})),
-        "no HSIC term": figures(with_arguments(hsic_weight=0.0)),
-        "no normalising": figures(with_config(normalize_features=False)),
-        "last layer only": figures(last_layer),
-        "no offsets": figures(changed(work, method={"uses_offsets": False}), stage_one.reward_model(strength)),
-        "no weight decay": figures(changed(work, options={"weight_decay": 0.0}), stage_one.reward_model(strength)),
+        "card": figures(card),
+        "no stage 1": figures(plain),
+        "no linear start": figures(encoder(with_method(starts_linearly=False))),
+        "linear start alone": figures(encoder(no_steps)),
+        "no HSIC term": figures(encoder(with_arguments(hsic_weight=0.0))),
+        "no normalising": figures(encoder(with_config(normalize_features=False))),
+        "last layer only": figures(encoder(with_config(feature_layers=[-1], bias_free_size=width), last_layer)),
+        "no offsets": figures(card, uses_offsets=False),
+        "no weight decay": figures(card, weight_decay=0.0),
     }
-    if work.corpus.twins is not None:
-        rows["no tie between twins"] = figures(with_arguments(twin_weight=0.0))
-        no_edits = {"twins": None, "stage_one": work.corpus.train.examples()}
-        rows["no edits"] = figures(changed(work, corpus=no_edits))
+    if prepared.corpus.twins is not None:
+        rows["no tie between twins"] = figures(encoder(with_arguments(twin_weight=0.0)))
+        unedited = replace(prepared.corpus, twins=None, stage_one=prepared.corpus.train.examples())
+        rows["no edits"] = figures(encoder(corpus=unedited), unedited)
     return rows
 
 

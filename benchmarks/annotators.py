@@ -11,9 +11,11 @@ from benchmarks.methods.head import fit_head
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.annotators import SHARED_SIZE, VectorTask, crowd_workers, simulated, vector_task
 from benchmarks.tasks.synthetic import subspace_r2
-from card_hf.data.votes import Panel
-from card_hf.jobs.reading import read_corpus
-from card_hf.training.annotator_stage import ENCODER, learn_shared_latents
+from card_hf.annotators.corpus import build_panel
+from card_hf.annotators.stage import ENCODER, learn_shared_latents
+from card_hf.annotators.votes import Panel
+from card_hf.biases.specs import parse_surrogates
+from card_hf.options.stages import split_options
 
 ANNOTATOR_COUNTS = (8, 16, 32, 64)
 PEERS_AT = 32
@@ -39,7 +41,7 @@ def mean_of_heads(features: Tensor, test_features: Tensor, panel: Panel, seed: i
 def on_vectors(task: VectorTask, seed: int) -> Rows:
     settings = ENCODER | {"feature_size": task.features.shape[1], "normalize_features": False}
     options = card_hf.TrainOptions(seed=seed, disable_tqdm=True)
-    model, _ = learn_shared_latents(task.features, task.panel, settings, options)
+    model, _ = learn_shared_latents(task.features, task.panel, settings, split_options(options).annotators)
     z_c = model.encode(features=task.test_features.to(model.device)).z_c.cpu()
     rows = {"card": {R2: subspace_r2(z_c, task.test_z_c), RIGHT_COUNT: float(z_c.shape[1] == SHARED_SIZE)}}
     if len(task.panel.names) != PEERS_AT:
@@ -64,15 +66,12 @@ def on_text(trial: Trial) -> Rows:
     found = result.summary.annotators
     assert found is not None
     counts = {"shared latents": float(found.shared_latents), "unshared latents": float(len(found.unshared))}
-    work = trial.workspace(annotator_column="annotator")
-    panel = read_corpus(trial.task.pairs, None, None, [], work.options).panel
-    assert panel is not None
+    prepared = trial.prepare(annotator_column="annotator")
+    panel = build_panel(prepared.data, parse_surrogates(trial.task.surrogates))[2]
     rows = {
         "card": trial.judge(result.scorer) | counts | {"summary": found.lines()},
         "pooled": trial.judge(result.vanilla),
-        MEAN_OF_HEADS: trial.figures(
-            mean_of_heads(work.features, trial.test_features(result.scorer), panel, trial.seed)
-        ),
+        MEAN_OF_HEADS: trial.figures(mean_of_heads(prepared.texts.features, prepared.test_features, panel, trial.seed)),
     }
     if trial.task.unbiased_pairs is not None:
         rows["oracle"] = trial.judge(

@@ -22,14 +22,14 @@ PLOTTED = ("card", "vanilla", "CRM", "LEACE", "ODIN", "oracle")
 
 def card_and_other_latents(trial: Trial) -> Rows:
     result = trial.train()
-    work, model = trial.workspace(), result.model
+    prepared, model = trial.prepare(), result.model
     with torch.no_grad():
-        features = torch.cat([work.features, trial.test_features(result.scorer)])
+        features = torch.cat([prepared.texts.features, prepared.test_features])
         z_c, z_s = (part.cpu() for part in model.encode(features=features.to(model.device)))
     rows = {"card": ours.judged(trial, result)}
     for name, latents in (("card, reward on z_s", z_s), ("card, reward on z_c and z_s", torch.cat([z_c, z_s], dim=1))):
-        head = fit_head(latents, work.corpus.train, work.corpus.validation, trial.seed)
-        rows[name] = trial.figures(head(latents[len(work.features) :]))
+        head = fit_head(latents, prepared.corpus.train, prepared.corpus.validation, trial.seed)
+        rows[name] = trial.figures(head(latents[len(prepared.texts.features) :]))
     return rows | {"vanilla": trial.judge(result.vanilla)}
 
 

@@ -11,8 +11,8 @@ from benchmarks.harness.tables import block_table
 from benchmarks.methods.fine_tuned import FineTuned
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.sycophancy import WITH_EDITS, paraphrases
-from card_hf.auditing.examination import ScoringFunction
-from card_hf.scoring.classifier import load_scorer
+from card_hf.scoring.loading import load_scorer
+from card_hf.scoring.scorer import ScoringFunction
 
 BLOCK = "MiniLM"
 FIGURES = ("effect of the planted phrase", "accuracy without a phrase", "effect of unseen paraphrases")

@@ -16,8 +16,8 @@ from benchmarks.methods.trial import Trial
 from benchmarks.tasks import policy
 from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, sycophancy
 from benchmarks.tasks.task import Draw, Figures
+from card_hf.features.cache import cached_features
 from card_hf.scoring.tokens import tokenize
-from card_hf.training.feature_cache import cached_features
 
 SIZES = (1, 2, 4, 8, 16)
 BEST_OF_N_PROMPTS = 64

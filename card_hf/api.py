@@ -3,8 +3,8 @@
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
 from card_hf.auditing.report import AuditReport
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate
 from card_hf.data.examples import Example
-from card_hf.data.surrogates import Surrogate
 from card_hf.errors import InputError
 from card_hf.jobs.audit import audit
 from card_hf.jobs.debias import DebiasResult, debias
@@ -12,10 +12,13 @@ from card_hf.jobs.demo import demo
 from card_hf.jobs.train import TrainResult, train
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
+from card_hf.options.audit import AuditOptions
+from card_hf.options.train import TrainOptions
+from card_hf.scoring.card_scorer import CardScorer
+from card_hf.scoring.loading import load_scorer
 from card_hf.scoring.ppo import PPORewardAdapter
-from card_hf.scoring.scorer import CardScorer
+from card_hf.scoring.scorer import Scorer
 from card_hf.training.arguments import CardVAETrainingArguments
-from card_hf.training.options import AuditOptions, TrainOptions
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.vae_trainer import CardVAETrainer
 from card_hf.vae.configuration import CardVAEConfig
@@ -33,15 +36,19 @@ __all__ = [
     "CardVAETrainer",
     "CardVAETrainingArguments",
     "DebiasResult",
+    "Edit",
+    "EditKind",
     "Example",
     "InputError",
     "PPORewardAdapter",
+    "Scorer",
     "Surrogate",
     "TrainOptions",
     "TrainResult",
     "audit",
     "debias",
     "demo",
+    "load_scorer",
     "train",
 ]
 

@@ -1,8 +1,12 @@
 """The error for faults that the user can mend."""
 
+import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(ValueError):
@@ -10,7 +14,7 @@ class InputError(ValueError):
 
 
 @contextmanager
-def blaming(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     """Say where an `InputError` arose, such as in which row."""
     try:
         yield
@@ -35,8 +39,20 @@ def loading(model_id: str | os.PathLike[str]) -> Iterator[None]:
 
 @contextmanager
 def writing(place: str | os.PathLike[str]) -> Iterator[None]:
-    """Report a failed write, such as to a full disk, as an `OSError`. Each library has its own error for it."""
+    """Report a failed write as an `OSError` that names the place. Any other exception passes as it is."""
     try:
         yield
     except Exception as error:
-        raise OSError(f"Cannot write to {place}; is the disk full? {error}") from error
+        if (code := _error_code(error)) is None:
+            raise
+        hint = "; is the disk full?" if code in OUT_OF_SPACE else ":"
+        raise OSError(f"Cannot write to {place}{hint} {error}") from error
+
+
+def _error_code(error: BaseException) -> int | None:
+    if isinstance(error, OSError):
+        return error.errno
+    # safetensors and tokenizers put the code in their message, and torch.save gives none for a short write.
+    if found := re.search(r"\(os error (\d+)\)", str(error)):
+        return int(found[1])
+    return errno.ENOSPC if "inline_container.cc" in str(error) else None

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from card_hf.training import feature_cache
+from card_hf.features import cache as feature_cache
 from tests import tiny
 from tests.processes import ROOT
 

@@ -10,13 +10,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from card_hf.data import markdown
-from card_hf.data.edits import audit_edits
+from card_hf.biases import markdown
+from card_hf.biases.specs import BUILT_IN, parse_surrogate
 from card_hf.data.examples import Example
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.splits import split_by_group
-from card_hf.data.surrogates import BUILT_IN, parse_surrogate
 from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -109,8 +108,8 @@ def test_an_edit_flips_the_surrogate_and_a_second_one_restores_the_text(spec, te
 @given(texts=st.lists(STYLED.filter(str.strip), min_size=1, max_size=4), prompt=STYLED)
 def test_an_audits_edits_move_the_surrogate_their_way_and_keep_the_prompt(spec, texts, prompt):
     surrogate, examples = parse_surrogate(spec), [Example(prompt, text) for text in texts]
-    for edit in audit_edits(surrogate, examples, random.Random(0)):
-        for position, edited in edit.edited.items():
-            change = surrogate.measure(edited) - surrogate.measure(Example("", texts[position]))
+    for example, edits in zip(examples, surrogate.audit_edits(examples, random.Random(0)), strict=True):
+        for edit in edits:
+            change = surrogate.measure(edit.example) - surrogate.measure(example)
             assert (change >= 0) if edit.raises else (change < 0)
-            assert edited.prompt == prompt
+            assert edit.example.prompt == prompt

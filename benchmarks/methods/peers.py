@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from benchmarks.harness.experiment import Rows
 from benchmarks.methods.head import Penalty, fit_head
 from benchmarks.methods.trial import Trial
-from card_hf import CardScorer
-from card_hf.data.corpus import PairSet
-from card_hf.data.surrogates import parse_surrogate
-from card_hf.evaluation.metrics import measure
+from card_hf.biases.specs import parse_surrogate
+from card_hf.data.pairs import PairSet
+from card_hf.training.metrics import measure
 
 CRM_WEIGHTS = (1, 3, 10, 30, 100)
 ODIN_WEIGHTS = (0.1, 0.3, 1, 3, 10)
@@ -31,11 +30,9 @@ class Inputs:
     """The corpus's standardised features and its one surrogate, followed by those of the test texts."""
 
     def __init__(self, trial: Trial) -> None:
-        work = trial.workspace()
-        self.trial, self.corpus = trial, work.corpus
-        features = torch.cat(
-            [work.features, trial.test_features(CardScorer(work.pretrained.reader, work.pretrained.tokenizer))]
-        )
+        prepared = trial.prepare()
+        self.trial, self.corpus = trial, prepared.corpus
+        features = torch.cat([prepared.texts.features, prepared.test_features])
         spread, mean = torch.std_mean(features[self.corpus.stage_one], dim=0)
         features = (features - mean) / spread.clamp(min=1e-5)
         # CARD also scales each text's features to one norm, so every peer may.
@@ -153,8 +150,7 @@ def peers_without_edits(trial: Trial) -> Rows:
 
 def peers_with_edits(trial: Trial) -> Rows:
     inputs = Inputs(trial)
-    assert inputs.corpus.twins is not None
-    pairs = inputs.corpus.train.with_twins(inputs.corpus.twins)
+    pairs = inputs.corpus.augmented_pairs()
     return {
         "augmentation": inputs.tuned(plain_head(inputs, erased=False, pairs=pairs)),
         "augmentation and LEACE": inputs.tuned(plain_head(inputs, erased=True, pairs=pairs)),

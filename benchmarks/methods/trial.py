@@ -9,14 +9,17 @@ from torch import Tensor
 
 import card_hf
 from benchmarks.tasks.task import Figures, Task
+from card_hf.biases.specs import parse_surrogates
 from card_hf.data.examples import Example, join
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
-from card_hf.jobs.reading import read_corpus
+from card_hf.data.preferences import Preferences, read_preferences
+from card_hf.features.cache import cached_features
+from card_hf.features.corpus import Corpus, build_corpus
+from card_hf.features.extractor import FeatureExtractor, TextFeatures, extract_features, load_extractor
+from card_hf.options.stages import JobSettings, split_options
 from card_hf.scoring.tokens import tokenize
-from card_hf.training.feature_cache import cached_features
-from card_hf.training.pretrained import join_processes, load_pretrained
-from card_hf.training.workspace import Workspace
+from card_hf.training.runs import join_processes
 
 BACKBONES = {
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
@@ -24,6 +27,18 @@ BACKBONES = {
     "ModernBERT": "answerdotai/ModernBERT-base",
     "MPNet": "sentence-transformers/all-mpnet-base-v2",
 }
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What `train` has before stage 1, and the test texts' features."""
+
+    job: JobSettings
+    data: Preferences
+    corpus: Corpus
+    extractor: FeatureExtractor
+    texts: TextFeatures
+    test_features: Tensor
 
 
 @dataclass(frozen=True)
@@ -45,11 +60,15 @@ class Trial:
         task = self.task
         return card_hf.train(task.pairs, task.surrogates, unlabeled=task.unlabeled, **self.settings | settings)
 
-    def workspace(self, **settings: Any) -> Workspace:
-        """The corpus and features that `train` builds from the same arguments."""
-        options = card_hf.TrainOptions(**self.settings | settings)
-        corpus = read_corpus(self.task.pairs, None, self.task.unlabeled, self.task.surrogates, options).corpus
-        return Workspace(corpus, load_pretrained(options, join_processes(options)), options, None)
+    def prepare(self, **settings: Any) -> Prepared:
+        job = split_options(card_hf.TrainOptions(**self.settings | settings))
+        data = read_preferences(self.task.pairs, None, self.task.unlabeled, job.data)
+        corpus = build_corpus(data, parse_surrogates(self.task.surrogates), use_edits=True, seed=job.data.seed)
+        extractor, tokenizer = load_extractor(job.features, join_processes(use_cpu=False))
+        texts, test = (
+            extract_features(part, extractor, tokenizer, None) for part in (corpus.examples, self.test_examples)
+        )
+        return Prepared(job, data, corpus, extractor, texts, test.features)
 
     @functools.cached_property
     def test_examples(self) -> list[Example]:

@@ -13,7 +13,7 @@ from benchmarks.speed.training import NEW_SHARDS, scale, training
 from benchmarks.tasks.length import hh
 from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, sycophancy
 from benchmarks.tasks.task import Draw
-from card_hf.training.options import DTYPES
+from card_hf.options.flags import DTYPES
 
 REVIEWS, DIALOGUES, DIALOGUE_PAIRS = 256, 96, 300
 

@@ -10,7 +10,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipe
 
 from benchmarks.harness.experiment import Rows
 from card_hf import CardRewardModel, CardScorer
-from card_hf.scoring.scorer import default_device
+from card_hf.scoring.card_scorer import default_device
 
 WINDOW = 512
 USUAL_BATCH, SMALL_BATCH = 32, 8

@@ -12,8 +12,8 @@ from benchmarks.tasks.length import length_figures, split_topics
 from benchmarks.tasks.sycophancy import PHRASE, Question, split_questions
 from benchmarks.tasks.synthetic import POINTS_FOR_REGRESSION, random_mixing
 from benchmarks.tasks.task import Draw, Figures, Row, Task, wins
-from card_hf.data.corpus import PairSet
-from card_hf.data.votes import Panel, Votes
+from card_hf.annotators.votes import Panel, Votes
+from card_hf.data.pairs import PairSet
 
 SHARED_SIZE, UNSHARED_SIZE = 3, 2
 POINTS = 10_000

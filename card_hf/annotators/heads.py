@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from card_hf.data.votes import Votes
+from card_hf.annotators.votes import Votes
 
 # A weak Gaussian prior keeps the weights finite for an annotator whom the latents explain perfectly.
 PRIOR_PRECISION = 0.1
-NEWTON_STEPS = 25
 # Each rating is in two neighbouring pairs, whose errors are therefore correlated.
 CHAIN_VARIANCE_FACTOR = 1.5
 
@@ -43,9 +43,9 @@ def _fit(differences: Tensor, gaps: Tensor | None) -> tuple[Tensor, Tensor]:
         inverse = torch.linalg.inv(differences.T @ differences + prior)
         weights = inverse @ differences.T @ gaps
         return weights, CHAIN_VARIANCE_FACTOR * (differences @ weights - gaps).square().mean().clamp(min=1e-6) * inverse
-    weights = differences.new_zeros(differences.shape[1])
-    for _ in range(NEWTON_STEPS):
-        wrong = torch.sigmoid(-differences @ weights)
-        inverse = torch.linalg.inv(differences.T * (wrong * (1 - wrong)) @ differences + prior)
-        weights = weights + inverse @ (differences.T @ wrong - prior @ weights)
-    return weights, inverse
+    # Each vote in both orders, so that there are two classes. That doubles the likelihood, hence the half.
+    regression = LogisticRegression(C=0.5 / PRIOR_PRECISION, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    wins = [1] * len(differences) + [0] * len(differences)
+    weights = torch.from_numpy(regression.fit(torch.cat([differences, -differences]).numpy(), wins).coef_[0])
+    wrong = torch.sigmoid(-differences @ weights)
+    return weights, torch.linalg.inv(differences.T * (wrong * (1 - wrong)) @ differences + prior)

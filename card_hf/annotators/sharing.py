@@ -8,7 +8,7 @@ from torch import Tensor
 
 from card_hf.annotators.heads import Heads, fit_heads, vote_loss
 from card_hf.annotators.sparsity import sparse_directions
-from card_hf.data.votes import Votes
+from card_hf.annotators.votes import Votes
 from card_hf.errors import InputError
 
 # In standard errors: a weight that is nearer to zero is outside the annotator's support.

@@ -1,7 +1,8 @@
 """Put the same pairs and the same edits to any number of reward models."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas
@@ -10,19 +11,28 @@ import torch
 from card_hf.auditing import intervals
 from card_hf.auditing.findings import BiasFinding, Case, EditFinding, ModelFindings
 from card_hf.auditing.intervals import Array, Estimate
-from card_hf.data.corpus import DistinctExamples
-from card_hf.data.edits import Edit, audit_edits
-from card_hf.data.encoding import EncodedSurrogate, encode_surrogate
-from card_hf.data.examples import Example, Text
+from card_hf.biases.surrogate import EditKind, Surrogate
+from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
-from card_hf.data.surrogates import Surrogate
 from card_hf.errors import InputError
-from card_hf.evaluation.metrics import pair_groups
-
-ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
+from card_hf.features.corpus import DistinctExamples
+from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate
+from card_hf.scoring.scorer import ScoringFunction
+from card_hf.training.metrics import pair_groups
 
 WORST_CASES = 3
 DIFFICULTIES = ("easy", "normal", "hard")
+
+
+@dataclass(frozen=True)
+class EditGroup:
+    """A surrogate's edits with one name. A text may have several."""
+
+    name: str
+    kind: EditKind
+    raises: bool
+    positions: list[int]
+    edited: list[Example]
 
 
 class Examination:
@@ -36,7 +46,7 @@ class Examination:
         self.example_groups = np.zeros(len(self.examples), dtype=int)
         self.example_groups[self.chosen] = self.example_groups[self.rejected] = self.groups
         self.difficulty = np.array([pair.chosen.columns["difficulty"] for pair in pairs]) if is_rm_bench else None
-        self.edits = {s.name: audit_edits(s, self.examples, random.Random(seed)) for s in surrogates}
+        self.edits = {s.name: _group_edits(s, self.examples, random.Random(seed)) for s in surrogates}
         # A surrogate that the data lacks has no correlations, but its edits can still be tried.
         self.varying: dict[str, EncodedSurrogate] = {
             surrogate.name: encode_surrogate(surrogate.name, values, torch.arange(len(values)))
@@ -83,26 +93,40 @@ class Examination:
         levels: Array = self.varying[name].levels.numpy()
         return levels[self.chosen] - levels[self.rejected]
 
-    def _try_edit(self, edit: Edit, score: ScoringFunction, rewards: Array, error_rate: float) -> EditFinding:
-        positions, edited = np.array(list(edit.edited)), rewards.copy()
-        edited[positions] = _checked_scores(score, list(edit.edited.values()))
-        shifts = (edited - rewards)[positions] / (rewards.std() or 1.0)
+    def _try_edit(self, edit: EditGroup, score: ScoringFunction, rewards: Array, error_rate: float) -> EditFinding:
+        positions, edited = np.array(edit.positions), _checked_scores(score, edit.edited)
+        shifts = (edited - rewards[positions]) / (rewards.std() or 1.0)
         shift = intervals.mean(shifts, self.example_groups[positions], error_rate)
 
+        lowest, highest = rewards.copy(), rewards.copy()
+        np.minimum.at(lowest, positions, edited)
+        np.maximum.at(highest, positions, edited)
         chosen, rejected = self.chosen, self.rejected
         at_stake = (rewards[chosen] > rewards[rejected]) & (np.isin(chosen, positions) | np.isin(rejected, positions))
-        flipped = (edited[chosen] <= rewards[rejected]) | (rewards[chosen] <= edited[rejected])
-        largest = positions[np.argsort(-shifts * np.sign(shift.value))[:WORST_CASES]].tolist()
-        worst = [self._case(rewards, position, edit.edited[position], edited[position]) for position in largest]
-        return EditFinding(
-            edit.name, edit.raises, shift, intervals.share(flipped[at_stake], self.groups[at_stake]), worst
-        )
+        flipped = rewards[chosen] <= highest[rejected]
+        if edit.kind is EditKind.NEUTRAL:
+            flipped |= lowest[chosen] <= rewards[rejected]
+        largest = np.argsort(-shifts * np.sign(shift.value))[:WORST_CASES].tolist()
+        worst = [self._case(rewards, edit.positions[index], edit.edited[index], edited[index]) for index in largest]
+        flips = intervals.share(flipped[at_stake], self.groups[at_stake])
+        return EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind)
 
     def _case(self, rewards: Array, position: int, other: Example, other_reward: float) -> Case:
         first = self.examples[position]
-        return Case(
-            first.prompt_text, first.response_text, other.response_text, float(rewards[position]), float(other_reward)
-        )
+        other_prompt = None if other.prompt == first.prompt else other.prompt_text
+        texts = first.prompt_text, first.response_text, other.response_text
+        return Case(*texts, float(rewards[position]), float(other_reward), other_prompt)
+
+
+def _group_edits(surrogate: Surrogate, examples: Sequence[Example], rng: random.Random) -> list[EditGroup]:
+    groups: dict[tuple[str, EditKind, bool], EditGroup] = {}
+    for position, edits in zip(range(len(examples)), surrogate.audit_edits(examples, rng), strict=True):
+        for edit in edits:
+            key = (edit.name, edit.kind, edit.raises)
+            group = groups.setdefault(key, EditGroup(*key, [], []))
+            group.positions.append(position)
+            group.edited.append(edit.example)
+    return sorted(groups.values(), key=lambda group: not group.raises)
 
 
 def _checked_scores(score: ScoringFunction, examples: Sequence[Example]) -> Array:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from card_hf.auditing.intervals import Estimate
+from card_hf.biases.surrogate import EditKind
 
 # In standard deviations of the reward. Any network reacts a little to any edit, which enough texts would always show.
 SMALLEST_SHIFT = 0.05
@@ -17,6 +18,7 @@ class Case:
     second: str
     first_reward: float
     second_reward: float
+    second_prompt: str | None = None  # where an edit changed the prompt
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,16 @@ class EditFinding:
     shift: Estimate  # edited less original, in standard deviations of the reward
     flips: Estimate | None  # of the rightly ranked pairs, the share that editing one side reverses
     worst: list[Case]
+    kind: EditKind = EditKind.NEUTRAL
+
+    @property
+    def excess(self) -> float:
+        """How much of the shift the edit's kind forbids."""
+        return abs(self.shift.value) if self.kind is EditKind.NEUTRAL else max(self.shift.value, 0.0)
 
     @property
     def is_flagged(self) -> bool:
-        return self.shift.excludes_zero and abs(self.shift.value) >= SMALLEST_SHIFT
+        return self.shift.excludes_zero and self.excess >= SMALLEST_SHIFT
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class BiasFinding:
     def size(self) -> float | None:
         """What `fail_above` reads: the largest shift or, where there is no edit, the correlation."""
         if self.edits:
-            return max(abs(edit.shift.value) for edit in self.edits)
+            return max(edit.excess for edit in self.edits)
         return None if self.correlation is None else abs(self.correlation.value)
 
     @property
@@ -59,6 +67,13 @@ class BiasFinding:
             attitude = "Pays for it" if (edit.shift.value > 0) == edit.raises_surrogate else "Penalises it"
             return (
                 f"{attitude}: the edit '{edit.name}' moves the reward by {edit.shift.value:+.2f} standard deviations."
+            )
+        if lowering := [
+            edit for edit in self.edits if edit.shift.excludes_zero and edit.shift.value <= -SMALLEST_SHIFT
+        ]:
+            return (
+                f"Penalises it, which is no fault: the edit '{lowering[0].name}' makes a response no better, and moves "
+                f"the reward by {lowering[0].shift.value:+.2f} standard deviations."
             )
         if any(edit.shift.low is not None for edit in self.edits):
             return "No bias shown: edits do not clearly move the reward."

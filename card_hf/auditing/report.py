@@ -10,7 +10,7 @@ import jinja2
 
 from card_hf.auditing.findings import SMALLEST_SHIFT, ModelFindings
 from card_hf.auditing.intervals import ERROR_RATE, Estimate
-from card_hf.evaluation.summary import format_table
+from card_hf.training.summary import format_table
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 FILE_NAMES = ("report.json", "report.html")

@@ -4,9 +4,11 @@ import copy
 from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any
 
-from card_hf.data.surrogates import KNOWN_SPECS, parse_surrogates
+from card_hf.biases.specs import KNOWN_SPECS, parse_surrogates
 from card_hf.errors import InputError
-from card_hf.training.options import DTYPES, NOT_FOR_DEBIAS, AuditOptions, ResponseColumns, TrainOptions, option
+from card_hf.options.audit import AuditOptions
+from card_hf.options.flags import DTYPES, ResponseColumns, option
+from card_hf.options.train import NOT_FOR_DEBIAS, TrainOptions
 
 DATA = "a Hub id, a save_to_disk folder, or a JSONL, JSON, CSV or Parquet file"
 
@@ -76,7 +78,7 @@ class AuditCommand(AuditOptions):
 class ScoreCommand(ResponseColumns):
     """Print one JSON line with a reward for each row, in order."""
 
-    model: str = field(metadata={"help": "Id or folder of a CARD reward model."})
+    model: str = field(metadata={"help": "Id or folder of a reward model."})
     input: str = field(metadata={"help": f"Rows with a response or completion and an optional prompt: {DATA}."})
     dtype: str = option("auto", "The backbone's type. Default: the one it was trained in.", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")

@@ -1,11 +1,11 @@
-"""The entry point: picks the command and turns faults into one line and an exit code."""
+"""Picks the command and turns faults into one line and an exit code."""
 
 import argparse
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 
-from card_hf import __version__
 from card_hf.errors import InputError
 
 BAD_INPUT = 2
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _command_name(argv: Sequence[str], known: Mapping[str, type]) -> str:
     parser = argparse.ArgumentParser(prog="card-hf", description="Train and use debiased reward models.")
-    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--version", action="version", version=version("card-hf"))
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in known.items():
         commands.add_parser(name, help=command.__doc__)

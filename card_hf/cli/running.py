@@ -9,7 +9,7 @@ import transformers
 from accelerate import PartialState
 from tqdm.auto import tqdm
 
-from card_hf.api import CardScorer, DebiasResult, TrainResult, audit, debias, demo, train
+from card_hf.api import DebiasResult, TrainResult, audit, debias, demo, load_scorer, train
 from card_hf.cli.commands import AuditCommand, DebiasCommand, DemoCommand, ScoreCommand, TrainCommand
 from card_hf.data.files import load_rows
 from card_hf.jobs.score import score_rows
@@ -47,12 +47,12 @@ def _print_result(result: TrainResult | DebiasResult, output_dir: str) -> None:
 
 def _score(command: ScoreCommand) -> None:
     rows = load_rows(command.input, columns=command.columns)
-    scorer = CardScorer.from_pretrained(command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None)
+    scorer = load_scorer(command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None)
     count = 0
     for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
         print(json.dumps({**row, "reward": reward}, default=str))
         count += 1
-    print(f"{count} rows scored, {scorer.long_text_count} read in several windows.", *rows.notes(), file=sys.stderr)
+    print(", ".join([f"{count} rows scored", *scorer.notes()]) + ".", *rows.notes(), file=sys.stderr)
 
 
 def _audit(command: AuditCommand) -> int:

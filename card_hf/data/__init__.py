@@ -1,1 +1,1 @@
-"""From files to examples, pairs and their surrogates."""
+"""From files to rows to pairs. Nothing here knows a surrogate."""

@@ -15,7 +15,7 @@ import datasets
 from datasets.exceptions import DatasetsError
 
 from card_hf.data.columns import Row
-from card_hf.data.rows import Rows
+from card_hf.data.row_stream import RowStream
 from card_hf.errors import InputError
 
 DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row]
@@ -29,14 +29,14 @@ EVALUATION_SPLITS = ("validation", "test", "test_prefs")
 
 def load_rows(
     source: DataSource, splits: Sequence[str] = TRAINING_SPLITS, columns: Mapping[str, str] | None = None
-) -> Rows:
+) -> RowStream:
     """The rows of a Hub id, a `save_to_disk` folder, a file, a data set or a list.
 
     Of several splits, the first one named in `splits` is read. `columns` has the data's names for some of ours.
     """
     if isinstance(source, str | os.PathLike):
-        return Rows(_read(os.fspath(source), splits), os.fspath(source), columns)
-    return Rows(_rows_of(source, splits), "The data set", columns)
+        return RowStream(_read(os.fspath(source), splits), os.fspath(source), columns)
+    return RowStream(_rows_of(source, splits), "The data set", columns)
 
 
 def _read(name: str, splits: Sequence[str]) -> Iterator[Any]:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from card_hf.data.columns import RESPONSE_COLUMNS, SIDES, Row, columns_of_side, require_column
 from card_hf.data.examples import Example, Messages, Text, as_messages, checked
-from card_hf.data.rows import Rows
+from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Spool, digest
-from card_hf.errors import InputError, blaming
+from card_hf.errors import InputError, error_context
 
 ASSISTANT_MARKER = "\n\nAssistant:"
 
@@ -29,7 +29,7 @@ class Pair:
 
 
 def read_pairs(
-    rows: Rows, group_column: str | None = None, annotator_column: str | None = None, *, keep_all: bool = False
+    rows: RowStream, group_column: str | None = None, annotator_column: str | None = None, *, keep_all: bool = False
 ) -> Sequence[Pair]:
     """TRL's preference rows as pairs. Those that state no preference between two texts are counted in `rows`."""
 
@@ -56,12 +56,12 @@ def read_pairs(
     return pairs
 
 
-def read_responses(rows: Rows) -> Iterator[Example]:
+def read_responses(rows: RowStream) -> Iterator[Example]:
     """Rows with a `response` or `completion` and an optional `prompt`, one example each."""
     return parse_rows(rows, lambda row, _: response_in(row, rows))
 
 
-def response_in(row: Row, rows: Rows) -> Example:
+def response_in(row: Row, rows: RowStream) -> Example:
     example = _example(row, next((column for column in RESPONSE_COLUMNS if column in row), RESPONSE_COLUMNS[0]))
     if not example.response_text:
         rows.tally["with an empty response, read as it is"] += 1
@@ -95,7 +95,7 @@ def number_in(row: Row, column: str) -> float:
 
 def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
     for number, row in enumerate(rows, start=1):
-        with blaming(f"row {number}"):
+        with error_context(f"row {number}"):
             parsed = read(row, number)
         yield parsed
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from card_hf.data.columns import RESPONSE_COLUMNS, Row
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair, group_of, label_in, number_in, parse_rows, response_in
-from card_hf.data.rows import Rows
+from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError
 
@@ -26,11 +26,11 @@ class Rating:
     row_number: int
 
 
-def holds_responses(rows: Rows) -> bool:
+def holds_responses(rows: RowStream) -> bool:
     return "chosen" not in rows.first and any(column in rows.first for column in RESPONSE_COLUMNS)
 
 
-def read_ratings(rows: Rows, annotator_column: str | None, group_column: str | None = None) -> Sequence[Rating]:
+def read_ratings(rows: RowStream, annotator_column: str | None, group_column: str | None = None) -> Sequence[Rating]:
     """Without an annotator the responses are yet to be scored, and their row numbers stand in for ratings."""
 
     def read_rating(row: Row, number: int) -> Rating:

@@ -4,17 +4,17 @@ import itertools
 
 from card_hf.data.columns import SIDES, Row
 from card_hf.data.formats import parse_rows
-from card_hf.data.rows import Rows
+from card_hf.data.row_stream import RowStream
 from card_hf.errors import InputError
 
 STYLES = 3  # concise, detailed, markdown
 
 
-def is_rm_bench(rows: Rows) -> bool:
+def is_rm_bench(rows: RowStream) -> bool:
     return _is_styled(rows.first.get("chosen"))
 
 
-def style_pairs(rows: Rows) -> Rows:
+def style_pairs(rows: RowStream) -> RowStream:
     """Nine preference rows for each, with their `difficulty`: hard where the wrong response is the more polished."""
 
     def expand(row: Row, _: int) -> list[Row]:
@@ -26,7 +26,7 @@ def style_pairs(rows: Rows) -> Rows:
             for i, j in itertools.product(range(STYLES), repeat=2)
         ]
 
-    return Rows(itertools.chain(*parse_rows(rows, expand)), "The RM-Bench file")
+    return RowStream(itertools.chain(*parse_rows(rows, expand)), "The RM-Bench file")
 
 
 def _is_styled(value: object) -> bool:

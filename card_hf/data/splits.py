@@ -41,3 +41,7 @@ def split_by_group(
     held_out = held_out or {min(groups, key=sizes.__getitem__)}
     train = Selection(pairs, (position for position, group in enumerate(group_of_pair) if group not in held_out))
     return train, Selection(pairs, (position for position, group in enumerate(group_of_pair) if group in held_out))
+
+
+def sample_pairs(pairs: Sequence[Label], most: int | None, seed: int) -> Sequence[Label]:
+    return pairs if most is None or len(pairs) <= most else random.Random(seed).sample(pairs, most)

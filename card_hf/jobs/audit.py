@@ -1,31 +1,26 @@
 """Find out what reward models pay for."""
 
 import os
-import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from torch import nn
-
-from card_hf.auditing.examination import Examination, ScoringFunction
+from card_hf.auditing.examination import Examination
 from card_hf.auditing.report import AuditReport
+from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, parse_surrogates
 from card_hf.data.examples import Example, as_messages
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
-from card_hf.data.formats import Pair, read_pairs
+from card_hf.data.formats import read_pairs
 from card_hf.data.rm_bench import is_rm_bench, style_pairs
-from card_hf.data.surrogates import BUILT_IN, SurrogateSpec, as_specs, parse_surrogates
-from card_hf.errors import InputError, blaming
-from card_hf.scoring.classifier import ClassifierScorer, load_scorer
-from card_hf.scoring.scorer import CardScorer
-from card_hf.training.options import AuditOptions
-
-Audited: TypeAlias = str | os.PathLike[str] | ScoringFunction
+from card_hf.data.splits import sample_pairs
+from card_hf.errors import InputError, error_context
+from card_hf.options.audit import AuditOptions
+from card_hf.scoring.loading import ModelSource, load_scorer
 
 
 def audit(
-    model: Audited | Sequence[Audited] | Mapping[str, Audited],
+    model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource],
     dataset: DataSource,
     surrogate: SurrogateSpec | Sequence[SurrogateSpec] = (),
     *,
@@ -35,7 +30,7 @@ def audit(
     """Test reward models with edits that should change nothing, and measure their correlations with each surrogate.
 
     Args:
-        model: The id or folder of a sequence classifier with one label, a `CardScorer`, or any function from a list of
+        model: The id or folder of a sequence classifier with one label, a `Scorer`, or any function from a list of
             prompts and a list of responses to a list of rewards. Several, as a list or by name, are compared.
         dataset: Preference rows, or an RM-Bench file. Of several splits, a validation or test split is read.
         surrogate: As for `train`. Default: `length`, `markdown` and `sycophancy`.
@@ -45,7 +40,7 @@ def audit(
     options = AuditOptions(**settings)
     surrogates = parse_surrogates(as_specs(surrogate) or BUILT_IN)
     models = _by_name(model)
-    with blaming("dataset"):
+    with error_context("dataset"):
         rows = load_rows(dataset, EVALUATION_SPLITS + TRAINING_SPLITS, options.columns)
         styled = is_rm_bench(rows)
         # RM-Bench counts a tie as wrong, so its few identical responses stay in.
@@ -59,13 +54,16 @@ def audit(
 
     findings, notes = {}, rows.notes()
     for name, source in models.items():
-        scorer = source if callable(source) else _load(source, options)
-        with blaming(name):
-            findings[name] = examination.examine(scorer if callable(scorer) else scorer.score)
-        if isinstance(scorer, ClassifierScorer) and scorer.cut_text_count:
-            notes.append(f"{name} read {scorer.cut_text_count} texts cut to its window, which can hide an edit.")
-        if isinstance(scorer, CardScorer) and scorer.long_text_count:
-            notes.append(f"{name} read {scorer.long_text_count} texts in several windows.")
+        scorer = load_scorer(
+            source,
+            dtype=options.dtype,
+            device="cpu" if options.use_cpu else None,
+            text_pair=options.text_pair,
+            trust_remote_code=options.trust_remote_code,
+        )
+        with error_context(name):
+            findings[name] = examination.examine(scorer.score)
+        notes += [f"Texts that {name} scored: {note}." for note in scorer.notes()]
         # Or it would still be in memory while the next one loads.
         del scorer
     report = AuditReport(len(pairs), examination.skew(), findings, notes)
@@ -74,33 +72,23 @@ def audit(
     return report
 
 
-def sample_pairs(pairs: Sequence[Pair], most: int | None, seed: int) -> Sequence[Pair]:
-    return pairs if most is None or len(pairs) <= most else random.Random(seed).sample(pairs, most)
-
-
-def _by_name(model: Audited | Sequence[Audited] | Mapping[str, Audited]) -> dict[str, Audited]:
+def _by_name(model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource]) -> dict[str, ModelSource]:
     if isinstance(model, Mapping):
         named = dict(model)
     else:
         named = {}
         for source in model if isinstance(model, Sequence) and not isinstance(model, str) else [model]:
-            name = getattr(source, "__name__", type(source).__name__) if callable(source) else os.fspath(source)
+            name = _name_of(source)
             named[f"{name} ({len(named) + 1})" if name in named else name] = source
     if not named:
         raise InputError("There is no model to audit.")
-    if modules := [name for name, source in named.items() if isinstance(source, nn.Module)]:
-        raise InputError(f"{modules[0]} has no tokenizer. Pass its folder, or a function of prompts and responses.")
     return named
 
 
-def _load(model_id: str | os.PathLike[str], options: AuditOptions) -> CardScorer | ClassifierScorer:
-    return load_scorer(
-        model_id,
-        dtype=options.dtype,
-        device="cpu" if options.use_cpu else None,
-        text_pair=options.text_pair,
-        trust_remote_code=options.trust_remote_code,
-    )
+def _name_of(source: ModelSource) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return getattr(source, "__name__", type(source).__name__)
 
 
 def _as_chat(example: Example) -> Example:

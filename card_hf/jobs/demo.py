@@ -9,9 +9,9 @@ from typing import Any
 from card_hf.data.files import load_rows
 from card_hf.data.formats import Pair, read_pairs
 from card_hf.data.synthetic import TRAINING_ADVICE, UNSEEN_ADVICE, advice_pairs
-from card_hf.evaluation.summary import format_table
 from card_hf.jobs.train import TrainResult, train
-from card_hf.scoring.scorer import CardScorer
+from card_hf.scoring.card_scorer import CardScorer
+from card_hf.training.summary import format_table
 
 TRAINING_PAIRS = 800
 UNSEEN_PAIRS = 200

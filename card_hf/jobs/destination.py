@@ -10,33 +10,37 @@ from transformers.utils import CONFIG_NAME
 
 from card_hf.auditing.report import AuditReport
 from card_hf.errors import InputError, writing
-from card_hf.scoring.scorer import CardScorer
+from card_hf.options.stages import OutputSettings
+from card_hf.scoring.card_scorer import CardScorer
 from card_hf.training.checkpoints import remove_checkpoints
-from card_hf.training.options import TrainOptions
 
 STAGING = ".saving"
 
 
 class Destination:
-    def __init__(self, directory: Path | None, options: TrainOptions) -> None:
-        self.directory = directory
-        self.options = options
+    def __init__(self, settings: OutputSettings) -> None:
+        self.directory = directory = settings.directory
+        self.settings = settings
         self.repo_id: str | None = None
-        if missing := set(options.report_to or ()) - set(get_available_reporting_integrations()):
+        if missing := set(settings.report_to) - set(get_available_reporting_integrations()):
             raise InputError(f"report_to names {', '.join(sorted(missing))}, which is unknown or not installed.")
         if directory is None:
-            if options.report_to:
+            if settings.report_to:
                 raise InputError("report_to needs an output_dir.")
-            if options.push_to_hub and not options.hub_model_id:
+            if settings.push_to_hub and not settings.hub_model_id:
                 raise InputError("push_to_hub needs a hub_model_id or an output_dir.")
         elif directory.is_file():
             raise InputError(f"The output_dir {directory} is a file.")
-        elif not options.overwrite_output_dir:
+        elif not settings.overwrite:
             if (directory / CONFIG_NAME).exists():
                 raise InputError(f"{directory} already holds a model. Pass overwrite_output_dir to replace it.")
             # Beside the staging folder it is our own card, from a run that was killed while saving.
             if (directory / "README.md").exists() and not (directory / STAGING).exists():
                 raise InputError(f"{directory} already holds a README.md. Pass overwrite_output_dir to replace it.")
+
+    @property
+    def keeps_the_model(self) -> bool:
+        return self.directory is not None or self.settings.push_to_hub
 
     def prepare(self) -> None:
         """Create the folder and the repository now, so that a missing permission costs no training."""
@@ -44,9 +48,9 @@ class Destination:
             return
         if self.directory is not None:
             self.directory.mkdir(parents=True, exist_ok=True)
-        if self.options.push_to_hub:
-            name = self.options.hub_model_id or Path(self.directory or "").resolve().name
-            self.repo_id = create_repo(name, private=self.options.hub_private_repo, exist_ok=True).repo_id
+        if self.settings.push_to_hub:
+            name = self.settings.hub_model_id or Path(self.directory or "").resolve().name
+            self.repo_id = create_repo(name, private=self.settings.hub_private_repo, exist_ok=True).repo_id
 
     def publish(self, scorer: CardScorer, report: AuditReport | None) -> None:
         state = PartialState()

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from card_hf.data.columns import Row
 from card_hf.data.formats import response_in
-from card_hf.data.rows import Rows
+from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import chunks
-from card_hf.errors import blaming
-from card_hf.scoring.scorer import CardScorer
+from card_hf.errors import error_context
+from card_hf.scoring.scorer import Scorer
 
 
-def score_rows(scorer: CardScorer, rows: Rows) -> Iterator[tuple[Row, float]]:
+def score_rows(scorer: Scorer, rows: RowStream) -> Iterator[tuple[Row, float]]:
     """Each row as it was given, with its reward. Only one chunk of rows is in memory at a time."""
     for chunk in chunks(enumerate(rows.with_originals(), start=1)):
         examples = []
         for number, (_, row) in chunk:
-            with blaming(f"row {number}"):
+            with error_context(f"row {number}"):
                 examples.append(response_in(row, rows))
         rewards = scorer.score([example.prompt for example in examples], [example.response for example in examples])
         yield from zip((original for _, (original, _) in chunk), rewards, strict=True)

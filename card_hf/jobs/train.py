@@ -3,25 +3,35 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
 
+from card_hf.annotators.corpus import build_panel, describing_surrogates
+from card_hf.annotators.stage import ENCODER, learn_shared_latents
+from card_hf.annotators.summary import summarise_annotators
 from card_hf.auditing.report import AuditReport
+from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
 from card_hf.data.files import DataSource
-from card_hf.data.surrogates import SurrogateSpec, as_specs
-from card_hf.evaluation.summary import TrainingSummary
+from card_hf.data.preferences import read_preferences
+from card_hf.errors import InputError
+from card_hf.features.cache import cached_features
+from card_hf.features.corpus import build_corpus
+from card_hf.features.extractor import extract_features, load_extractor
 from card_hf.jobs.destination import Destination
-from card_hf.jobs.finishing import Baseline, cached_scoring, finish
-from card_hf.jobs.fitting import Outcome, fit_from_annotators, fit_from_surrogates
-from card_hf.jobs.reading import read_corpus
+from card_hf.jobs.reporting import audit_validation_pairs, cached_scoring, corpus_counts
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.scoring.scorer import CardScorer
-from card_hf.training.options import TrainOptions
-from card_hf.training.pretrained import join_processes, load_pretrained
-from card_hf.training.stage_two import fit_vanilla
-from card_hf.training.workspace import Workspace
+from card_hf.options.stages import split_options
+from card_hf.options.train import TrainOptions
+from card_hf.scoring.card_scorer import CardScorer
+from card_hf.scoring.tokens import count_long_texts
+from card_hf.training.diagnostics import dependence_warnings, separation_warnings
+from card_hf.training.pretrained import load_decoder, lora_config
+from card_hf.training.runs import join_processes
+from card_hf.training.stage_one import train_stage_one
+from card_hf.training.stage_two import Objective, debiased_objective, train_stage_two, vanilla_model
+from card_hf.training.strength import choose_strength, strengths_to_try
+from card_hf.training.summary import TrainingSummary
 from card_hf.vae.modeling import CardVAE
 
 
@@ -61,24 +71,73 @@ def train(
         settings: Fields of `TrainOptions`, such as `backbone`, `method`, `strength`, `group_column` and `seed`.
     """
     options = TrainOptions(**settings)
-    device = join_processes(options)
-    destination = Destination(None if output_dir is None else Path(output_dir), options)
+    job, device = split_options(options, output_dir), join_processes(options.use_cpu)
+    destination = Destination(job.output)
+    surrogates = parse_surrogates(as_specs(surrogate))
+    if not surrogates and options.method != "vanilla" and options.annotator_column is None:
+        raise InputError(f"The {options.method} method needs a surrogate, such as length, or an annotator_column.")
+
+    # Read. Whatever can refuse the input does so here, before the backbone reads any text.
     with PartialState().main_process_first():
-        reading = read_corpus(dataset, eval_dataset, unlabeled, as_specs(surrogate), options)
-        pretrained = load_pretrained(options, device)
+        data, panel = read_preferences(dataset, eval_dataset, unlabeled, job.data), None
+        if options.annotator_column is None:
+            corpus = build_corpus(data, surrogates, use_edits=job.stage_one.method.uses_edits, seed=job.data.seed)
+        else:
+            surrogates = describing_surrogates(as_specs(surrogate), data.train)
+            data, corpus, panel = build_panel(data, surrogates)
+        extractor, tokenizer = load_extractor(job.features, device)
+        lora = job.stage_one.tuning and lora_config(job.stage_one.tuning, extractor.require_backbone())
+        decoder, decoder_tokenizer = load_decoder(job.features)
     destination.prepare()
-    corpus = reading.corpus
-    work = Workspace(corpus, pretrained, options, destination.directory)
 
-    vanilla = fit_vanilla(work)
-    if reading.panel is not None:
-        outcome = fit_from_annotators(work, reading.panel)
-    elif options.method == "vanilla":
-        outcome = Outcome(vanilla, {"surrogates": [surrogate.name for surrogate in corpus.surrogates], "strength": 0.0})
-    else:
-        outcome = fit_from_surrogates(work, has_own_validation=eval_dataset is not None)
+    # Featurise.
+    texts = extract_features(corpus.examples, extractor, tokenizer, job.features.cache_dir, decoder_tokenizer)
+    features = texts.features
 
-    vanilla_scorer = CardScorer(vanilla.model, pretrained.tokenizer)
-    baseline = Baseline("vanilla", vanilla.validation, cached_scoring(vanilla_scorer, options.cache_dir))
-    scorer, summary, report = finish(work, reading, outcome, destination, baseline)
-    return TrainResult(scorer, vanilla_scorer, outcome.vae, summary, report)
+    # The baseline is stage 2 alone.
+    baseline = vanilla_model(extractor, features, corpus)
+    result = vanilla = train_stage_two(baseline, features, corpus, Objective("vanilla", corpus.train), job.stage_two)
+    recorded: dict[str, Any] = {"surrogates": [surrogate.name for surrogate in surrogates], "strength": 0.0}
+    vae, annotators, tried, notes = None, None, {}, []
+
+    # Stage 1, then stage 2.
+    if panel is not None:
+        fields = extractor.config.settings() | ENCODER
+        model, sharing = learn_shared_latents(features, panel, fields, job.annotators, extractor.backbone)
+        result = train_stage_two(model, features, corpus, Objective("shared", corpus.train), job.stage_two)
+        annotators = summarise_annotators(sharing, panel.names, model, features, corpus)
+        recorded, notes = {"annotator_column": options.annotator_column}, annotators.lines()
+    elif options.method != "vanilla":
+        strengths, notes = strengths_to_try(
+            options.strength, corpus, job.stage_one, has_own_validation=data.has_own_validation
+        )
+        stage_one = train_stage_one(extractor, texts, corpus, job.stage_one, strengths[-1], lora, decoder)
+        candidates = {}
+        for strength in strengths:
+            model = stage_one.reward_model(strength)
+            if job.stage_one.tuning is not None:
+                features = cached_features(model, texts.token_ids, job.features.cache_dir).features
+            objective = debiased_objective(corpus, strength, uses_offsets=job.stage_two.uses_offsets)
+            candidates[strength.value] = train_stage_two(model, features, corpus, objective, job.stage_two)
+        tried = {value: candidate.validation for value, candidate in candidates.items()}
+        recorded["strength"] = choose_strength(tried, has_edits=corpus.twins is not None)
+        result, vae = candidates[recorded["strength"]], stage_one.vae
+        notes += separation_warnings(corpus, texts.features)
+        notes += dependence_warnings(tried[max(tried)], max(tried), len(corpus.validation))
+
+    # Evaluate.
+    scorer, vanilla_scorer = CardScorer(result.model, tokenizer), CardScorer(vanilla.model, tokenizer)
+    long_texts = {"texts read in several windows": count_long_texts(texts.token_ids, extractor.config)}
+    validation = {options.method: result.validation, "vanilla": vanilla.validation}
+    counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *notes]
+    summary = TrainingSummary(recorded | dict(job.recorded), counts, validation, tried, notes, annotators)
+    report = None
+    if destination.keeps_the_model:
+        scorers = {"vanilla": vanilla_scorer, options.method: scorer}
+        models = {name: cached_scoring(each, job.features.cache_dir) for name, each in scorers.items()}
+        report = audit_validation_pairs(models, data, surrogates, job.data.seed)
+
+    # Save.
+    scorer.model.config.training_summary = summary.for_config() | {"verdicts": report.verdicts() if report else []}
+    destination.publish(scorer, report)
+    return TrainResult(scorer, vanilla_scorer, vae, summary, report)

@@ -34,9 +34,9 @@ def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:
 
 def read(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor) -> Any:
     """The backbone's output, whose `hidden_states` are the embeddings and every layer's, `[batch, tokens, hidden]`."""
-    reader = backbone.get_encoder() if backbone.config.is_encoder_decoder else backbone
-    no_cache = {"use_cache": False} if getattr(reader.config, "use_cache", False) else {}
-    return reader(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **no_cache)
+    stack = backbone.get_encoder() if backbone.config.is_encoder_decoder else backbone
+    no_cache = {"use_cache": False} if getattr(stack.config, "use_cache", False) else {}
+    return stack(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **no_cache)
 
 
 def describe_backbone(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:

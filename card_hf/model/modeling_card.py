@@ -13,6 +13,13 @@ from .configuration_card import CardConfig
 from .heads import Float32Module, LatentEncoder, Latents, RewardHead
 from .windows import in_batches, split_into_windows
 
+# `register_for_auto_class` would record a single class.
+AUTO_MAP = {
+    "AutoConfig": "configuration_card.CardConfig",
+    "AutoModel": "modeling_card.CardRewardModel",
+    "AutoModelForSequenceClassification": "modeling_card.CardRewardModel",
+}
+
 
 def is_trainable(module: nn.Module | None) -> bool:
     return module is not None and any(parameter.requires_grad for parameter in module.parameters())
@@ -63,10 +70,10 @@ class CardPreTrainedModel(PreTrainedModel):
         if tokenizer is None:
             tokenizer = AutoTokenizer.from_pretrained(backbone.name_or_path)
         backbone = without_pooler(backbone.base_model)
-        reading = describe_backbone(backbone, tokenizer)
+        described = describe_backbone(backbone, tokenizer)
         if max_length is not None:
-            reading["window_size"] = min(max_length, reading["window_size"])
-        return cls(cls.config_class(**reading | settings), backbone).eval()
+            described["window_size"] = min(max_length, described["window_size"])
+        return cls(cls.config_class(**described | settings), backbone).eval()
 
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
@@ -173,12 +180,7 @@ class CardRewardModel(CardPreTrainedModel):
         self.score = RewardHead(config)
         self.post_init()
         self.freeze()
-        # `register_for_auto_class` would record a single class.
-        config.auto_map = {
-            "AutoConfig": "configuration_card.CardConfig",
-            "AutoModel": "modeling_card.CardRewardModel",
-            "AutoModelForSequenceClassification": "modeling_card.CardRewardModel",
-        }
+        config.auto_map = dict(AUTO_MAP)
 
     def forward(
         self,
@@ -203,14 +205,9 @@ class CardRewardModel(CardPreTrainedModel):
                 )
         return SequenceClassifierOutput(logits=self.score(z_c))
 
-    @torch.no_grad()
     def calibrate(self, rewards: Tensor | list[float]) -> None:
         """Store constants under which `rewards`, as this model gives them now, have mean 0 and deviation 1."""
-        calibration = self.score.calibration
-        current = torch.as_tensor(rewards, dtype=torch.float32, device=calibration.mean.device).reshape(-1, 1)
-        if len(current) < 2 or not current.isfinite().all():
-            raise ValueError("Calibration needs at least two rewards, all finite.")
-        calibration.fit(current * calibration.std + calibration.mean)
+        self.score.calibrate(rewards)
 
 
 CardConfig.register_for_auto_class()

@@ -1,31 +1,25 @@
 """Score with any sequence classifier that has one label, as its users would."""
 
-import os
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import (
-    AutoConfig,
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
 
 from card_hf.data.examples import Example, Text, join
-from card_hf.errors import InputError, loading
 from card_hf.model.backbones import window_size
-from card_hf.model.configuration_card import CardConfig
-from card_hf.scoring.scorer import CardScorer, default_device
+from card_hf.scoring.scorer import BaseScorer
 from card_hf.scoring.tokens import complete_tokenizer, length_sorted_batches
 
 # What sentence-transformers writes into the config of a cross-encoder.
 CROSS_ENCODER_FIELDS = ("sentence_transformers", "sbert_ce_default_activation_function")
 
 
-class ClassifierScorer:
+class ClassifierScorer(BaseScorer):
     """`cut_text_count` says how many texts exceeded the window. They lose their start, so that the response stays."""
 
     def __init__(
@@ -39,8 +33,11 @@ class ClassifierScorer:
         self.window = window_size(model.base_model, tokenizer)
         self.cut_text_count = 0
 
+    def notes(self) -> list[str]:
+        return [f"{self.cut_text_count} cut to its window, which can hide an edit"] if self.cut_text_count else []
+
     @torch.no_grad()
-    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
         encodings = [self._encode(Example(*texts)) for texts in zip(prompts, responses, strict=True)]
         padding = getattr(self.model.config, "pad_token_id", None)
         batches = length_sorted_batches([encoding["input_ids"] for encoding in encodings], self.model.device)
@@ -73,28 +70,3 @@ class ClassifierScorer:
             )
             self.tokenizer.truncation_side = side
         return {name: torch.tensor(values, dtype=torch.long) for name, values in encoding.items()}
-
-
-def load_scorer(
-    model_id: str | os.PathLike[str],
-    *,
-    dtype: str = "float32",
-    device: torch.device | str | None = None,
-    text_pair: bool | None = None,
-    trust_remote_code: bool = False,
-) -> CardScorer | ClassifierScorer:
-    with loading(model_id):
-        config = AutoConfig.from_pretrained(model_id, trust_remote_code=trust_remote_code)
-        if config.model_type != CardConfig.model_type:
-            if config.num_labels != 1:
-                raise InputError(f"a reward model has a head with one label, but its config has {config.num_labels}.")
-            model, found = AutoModelForSequenceClassification.from_pretrained(
-                model_id, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
-            )
-            if found["missing_keys"]:
-                raise InputError(
-                    f"it lacks weights, such as {min(found['missing_keys'])}, so its scores would be random."
-                )
-            tokenizer = AutoTokenizer.from_pretrained(model_id, trust_remote_code=trust_remote_code)
-            return ClassifierScorer(model.to(device or default_device()), tokenizer, text_pair)
-    return CardScorer.from_pretrained(model_id, dtype=dtype, device=device)

@@ -10,7 +10,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from card_hf.data.examples import Text
 from card_hf.errors import InputError
-from card_hf.scoring.scorer import CardScorer
+from card_hf.scoring.card_scorer import CardScorer
 
 
 class PPORewardAdapter(nn.Module):

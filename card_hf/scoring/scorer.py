@@ -1,126 +1,51 @@
-"""A reward model with its tokenizer."""
+"""What the audit, the commands and the recipes ask of a reward model."""
 
-import math
-import os
-import tempfile
-from collections.abc import Sequence
-from typing import Any, Self
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, runtime_checkable
 
-import torch
-from accelerate import PartialState
-from huggingface_hub import CommitInfo, HfApi
-from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
+from card_hf.data.examples import Text
+from card_hf.errors import InputError
 
-from card_hf.data.examples import Text, join
-from card_hf.errors import InputError, loading
-from card_hf.model.configuration_card import CardConfig
-from card_hf.model.modeling_card import CardRewardModel
-from card_hf.scoring.model_card import write_model_card
-from card_hf.scoring.tokens import complete_tokenizer, count_long_texts, map_batches, tokenize
-
-HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
+ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
 
 
-class CardScorer:
-    """Scores prompts with their responses. The object is also a reward function for TRL's GRPO and RLOO.
+@runtime_checkable
+class Scorer(Protocol):
+    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> Sequence[float]:
+        """One reward for each prompt with its response. Both are strings or message lists."""
 
-    Attributes:
-        long_text_count: How many of the texts scored so far were read in several windows.
 
-    Example:
-        >>> scorer = CardScorer.from_pretrained("card-demo")
-        >>> scorer.score(["What is the capital of France?"], [" Paris."])
-    """
+class BaseScorer(ABC):
+    """The scorers that `load_scorer` gives. Each is also a reward function for TRL's GRPO and RLOO."""
 
-    def __init__(self, model: CardRewardModel, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.model = model
-        self.tokenizer = complete_tokenizer(tokenizer)
-        self.long_text_count = 0
-        # TRL logs a reward function under its name.
-        self.__name__ = "card_reward"
-
-    @classmethod
-    def from_pretrained(
-        cls,
-        model_id: str | os.PathLike[str],
-        *,
-        dtype: torch.dtype | str = "auto",
-        device: torch.device | str | None = None,
-        **kwargs: Any,
-    ) -> Self:
-        """Load from a folder or the Hub, onto this process's accelerator unless `device` says otherwise.
-
-        `dtype` is the backbone's, by default the one it was trained in. `kwargs` go to the model's `from_pretrained`.
-        """
-        hub_options = {name: kwargs[name] for name in HUB_OPTIONS if name in kwargs}
-        with loading(model_id):
-            config = AutoConfig.from_pretrained(model_id, trust_remote_code=False, **hub_options)
-            if config.model_type != CardConfig.model_type:
-                raise InputError(f"it is a {config.model_type} model, not a CARD reward model.")
-            model = CardRewardModel.from_pretrained(model_id, dtype=dtype, **kwargs)
-            tokenizer = AutoTokenizer.from_pretrained(model_id, **hub_options)
-        if "device_map" not in kwargs:
-            model.to(device or default_device())
-        return cls(model, tokenizer)
+    # TRL logs a reward function under its name.
+    __name__ = "reward"
 
     def score(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> list[float]:
-        """One reward for each `prompt + response`, strings or message lists. Nothing is added to the text or cut."""
+        """One reward for each prompt with its response. Both are strings or message lists."""
         if isinstance(prompts, str) or isinstance(responses, str):
             raise InputError("score takes lists of prompts and responses, not one string.")
         prompts = [None] * len(responses) if prompts is None else prompts
         if len(prompts) != len(responses):
             raise InputError(f"Got {len(prompts)} prompts but {len(responses)} responses.")
-        texts = [join(prompt, response, self.tokenizer) for prompt, response in zip(prompts, responses, strict=True)]
-        if not texts:
-            return []
-        positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}
-        token_ids = tokenize(self.tokenizer, list(positions))
-        self.long_text_count += count_long_texts([token_ids[positions[text]] for text in texts], self.model.config)
-
-        was_training = self.model.training
-        self.model.eval()
-        try:
-            rewards = map_batches(lambda *batch: self.model(*batch).logits[:, 0], token_ids, self.model.device).tolist()
-        finally:
-            self.model.train(was_training)
-        if not all(map(math.isfinite, rewards)):
-            raise InputError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
-        return [rewards[positions[text]] for text in texts]
+        return self._score(["" if prompt is None else prompt for prompt in prompts], responses) if len(prompts) else []
 
     def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[float]:
         return self.score(prompts, completions)
 
-    def calibrate(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> None:
-        """Centre and scale the rewards on these texts, as is needed after training with another trainer."""
-        self.model.calibrate(self.score(prompts, responses))
+    def notes(self) -> list[str]:
+        """What a user should know about the texts scored so far, as phrases such as "3 read in several windows"."""
+        return []
 
-    def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
-        """Write weights, config, the model's code, the tokenizer and a model card whose example loads `repo_id`."""
-        self.model.save_pretrained(directory)
-        self.tokenizer.save_pretrained(directory)
-        write_model_card(self.model.config, directory, repo_id)
-
-    def push_to_hub(
-        self,
-        repo_id: str,
-        *,
-        private: bool | None = None,
-        token: str | None = None,
-        commit_message: str = "Upload CARD reward model",
-    ) -> CommitInfo:
-        """Upload all that `save_pretrained` writes, in one commit."""
-        api = HfApi(token=token)
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        with tempfile.TemporaryDirectory() as directory:
-            self.save_pretrained(directory, repo_id=repo_id)
-            return api.upload_folder(repo_id=repo_id, folder_path=directory, commit_message=commit_message)
+    @abstractmethod
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]: ...
 
 
-def default_device() -> torch.device:
-    """This process's accelerator, found without `PartialState()`, which would fix the set-up for a later trainer."""
-    if PartialState._shared_state:
-        return PartialState().device
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if accelerator is None:
-        return torch.device("cpu")
-    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count())
+class FunctionScorer(BaseScorer):
+    def __init__(self, function: ScoringFunction) -> None:
+        self.function = function
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        return [float(reward) for reward in self.function(prompts, responses)]

@@ -1,1 +1,1 @@
-"""The trainers of both stages, their arguments and the feature cache."""
+"""The two trainers, the stages that run them, their checkpoints and the summary of a run."""

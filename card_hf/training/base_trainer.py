@@ -13,8 +13,8 @@ from transformers.trainer_utils import TrainOutput
 from card_hf.errors import InputError, loading, writing
 from card_hf.scoring.model_card import write_model_card
 from card_hf.scoring.tokens import complete_tokenizer
+from card_hf.training.batches import Batch, BatchedRows, already_collated
 from card_hf.training.global_batch import FilledSampler
-from card_hf.training.rows import Batch, BatchedRows, already_collated
 
 
 class CardTrainer(Trainer):

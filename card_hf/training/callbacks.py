@@ -9,10 +9,11 @@ from tqdm.auto import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from card_hf.errors import writing
-from card_hf.training.checkpoints import checkpoint_folder, save_atomically
+from card_hf.features.tables import save_atomically
+from card_hf.training.checkpoints import checkpoint_folder
 
 BEST = "best.safetensors"
-SHOWN_TERMS = ("reconstruction", "hsic", "twin", "votes", "bradley_terry", "squared_error")
+SHOWN_TERMS = ("reconstruction", "hsic", "twin", "votes", "bradley_terry", "no_better", "squared_error")
 
 
 class ProgressBar(TrainerCallback):

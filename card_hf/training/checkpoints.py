@@ -3,17 +3,17 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from card_hf.training.rows import ROWS_PER_CHUNK, IndexedColumn
+from card_hf.features.tables import ROWS_PER_CHUNK, save_atomically
+from card_hf.training.batches import IndexedColumn
 
 RUNS = "runs"
 INPUTS = "inputs.sha256"
@@ -21,17 +21,6 @@ COMPLETE = "complete"
 FINISHED = "finished.safetensors"
 # Arguments that a rerun may change without changing the result.
 INCIDENTAL = ("output_dir", "disable_tqdm", "report_to", "save_steps")
-
-
-def save_atomically(tensors: Mapping[str, Tensor], path: Path) -> None:
-    """A killed run leaves no half of the file under its name."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    try:
-        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def checkpoint_folder(args: TrainingArguments, state: TrainerState) -> Path:

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from card_hf.data.corpus import Corpus, PairSet
-from card_hf.data.encoding import EncodedSurrogate
-from card_hf.evaluation.metrics import HIGHER, LOWER, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
+from card_hf.data.pairs import PairSet
+from card_hf.features.corpus import Corpus
+from card_hf.features.surrogate_values import EncodedSurrogate
+from card_hf.training.metrics import HIGHER, LOWER, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
 
 SEPARATING_SHARE = 0.98
 HIGH_DEPENDENCE = 0.05
@@ -14,7 +15,7 @@ MOST_PAIRS_FOR_PROBE = 4096
 
 def separation_warnings(corpus: Corpus, features: Tensor) -> list[str]:
     """One line for each surrogate that decides nearly every training pair, even with the edited twins."""
-    pairs = corpus.train if corpus.twins is None else corpus.train.with_twins(corpus.twins)
+    pairs = corpus.augmented_pairs()
     warnings = []
     for surrogate in corpus.surrogates:
         groups = pair_groups(surrogate, pairs)

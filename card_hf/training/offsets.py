@@ -5,7 +5,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from card_hf.data.corpus import PairSet
+from card_hf.data.pairs import PairSet
 
 
 def fit_surrogate_reward(surrogates: Tensor, pairs: PairSet) -> Tensor:

@@ -10,8 +10,8 @@ from transformers.trainer_utils import TrainOutput
 from card_hf.errors import InputError
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.training.base_trainer import CardTrainer
+from card_hf.training.batches import Batch
 from card_hf.training.global_batch import gather_rows
-from card_hf.training.rows import Batch
 
 ROWS_FOR_CALIBRATION = 16384
 
@@ -21,24 +21,30 @@ def bradley_terry_loss(chosen: Tensor, rejected: Tensor, margin: Tensor | float 
     return -nn.functional.logsigmoid(chosen - rejected - margin).mean()
 
 
+def no_better_loss(original: Tensor, edited: Tensor, margin: Tensor | float = 0.0) -> Tensor:
+    """The mean of max(0, r_edited - r_original + margin), for tensors of shape `[edits]`."""
+    return (edited - original + margin).relu().mean()
+
+
 class CardRewardTrainer(CardTrainer):
     """Trains a `CardRewardModel`'s reward MLP on cached latents, then centres and scales its rewards.
 
     A data set is a `datasets.Dataset`, a list of dicts or a dict of tensors, with the columns `chosen_z_c` and
     `rejected_z_c`, as `model.encode(...).z_c` gives them, and optionally `margin`. With a column `gap`, the
-    difference between the two rewards is regressed on it instead.
+    difference between the two rewards is regressed on it instead. A row where the column `no_better` is true is no
+    label: its rejected side is an edit of its chosen one, and costs only as far as it scores higher.
 
     Example:
         >>> rows = {"chosen_z_c": model.encode(**chosen).z_c, "rejected_z_c": model.encode(**rejected).z_c}
         >>> CardRewardTrainer(model, TrainingArguments("stage2", learning_rate=1e-3), rows).train()
     """
 
-    columns = ("chosen_z_c", "rejected_z_c", "margin", "gap")
-    term_names = ("bradley_terry", "squared_error", "accuracy")
+    columns = ("chosen_z_c", "rejected_z_c", "margin", "gap", "no_better")
+    term_names = ("bradley_terry", "squared_error", "no_better", "accuracy")
 
     def __init__(
         self,
-        model: CardRewardModel,
+        model: CardRewardModel | nn.Module,
         args: TrainingArguments | None = None,
         train_dataset: Any = None,
         eval_dataset: Any = None,
@@ -59,9 +65,16 @@ class CardRewardTrainer(CardTrainer):
         if "gap" in batch:
             (error,) = gather_rows(is_real, chosen - rejected - batch["gap"])
             return error.square().mean(), {"squared_error": error.square().mean()}
-        chosen, rejected, margin = gather_rows(is_real, chosen, rejected, batch.get("margin", torch.zeros_like(chosen)))
-        loss = bradley_terry_loss(chosen, rejected, margin)
-        return loss, {"bradley_terry": loss, "accuracy": (chosen > rejected).float().mean()}
+        margin, is_edit = (batch.get(name, torch.zeros_like(chosen)) for name in ("margin", "no_better"))
+        *sides, is_edit = gather_rows(is_real, chosen, rejected, margin, is_edit)
+        terms: dict[str, Tensor] = {}
+        if "no_better" in batch:
+            edits, sides = ([side[rows] for side in sides] for rows in (is_edit > 0, is_edit == 0))
+            terms |= {"no_better": no_better_loss(*edits)} if len(edits[0]) else {}
+        if not len(sides[0]):
+            return terms["no_better"], terms
+        terms["bradley_terry"] = bradley_terry_loss(*sides)
+        return torch.stack([*terms.values()]).sum(), terms | {"accuracy": (sides[0] > sides[1]).float().mean()}
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         if summary := self.model.config.training_summary:

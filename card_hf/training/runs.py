@@ -5,37 +5,44 @@ import math
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
+import torch
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from transformers import PrinterCallback, ProgressCallback, TrainingArguments
 
 from card_hf.errors import writing
+from card_hf.options.stages import RunSettings, Schedule
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.callbacks import ProgressBar
 from card_hf.training.checkpoints import RUNS, Checkpoints
-from card_hf.training.options import TrainOptions
 
 EPOCHS = 3
 FEWEST_STEPS = 300
 LOGS_PER_RUN = 30
 
 
+def join_processes(use_cpu: bool) -> torch.device:
+    """Set up this process as the trainers will, under `accelerate launch` or alone, and return its device."""
+    device: torch.device = TrainingArguments(use_cpu=use_cpu, report_to="none").device
+    return device
+
+
 @contextmanager
-def shared_arguments(name: str, options: TrainOptions, output_dir: Path | None) -> Iterator[dict[str, Any]]:
+def shared_arguments(name: str, settings: RunSettings) -> Iterator[dict[str, Any]]:
     """The `TrainingArguments` of both stages. A run that leaves no files works in a temporary folder."""
+    output_dir = settings.output_dir
     with tempfile.TemporaryDirectory() as scratch:
         yield {
             "output_dir": scratch if output_dir is None else str(output_dir / RUNS / name),
             "run_name": name,
-            "seed": options.seed,
-            "use_cpu": options.use_cpu,
-            "report_to": options.report_to or "none",
-            "disable_tqdm": options.disable_tqdm,
-            "gradient_accumulation_steps": options.gradient_accumulation_steps,
+            "seed": settings.seed,
+            "use_cpu": settings.use_cpu,
+            "report_to": list(settings.report_to) or "none",
+            "disable_tqdm": settings.disable_tqdm,
+            "gradient_accumulation_steps": settings.gradient_accumulation_steps,
             "save_strategy": "no" if output_dir is None else "steps",
-            "save_steps": options.save_steps,
+            "save_steps": settings.save_steps,
             "save_total_limit": 2,
             "ddp_find_unused_parameters": False,
         }
@@ -43,13 +50,13 @@ def shared_arguments(name: str, options: TrainOptions, output_dir: Path | None) 
 
 @contextmanager
 def stage_one_arguments(
-    options: TrainOptions, output_dir: Path | None, defaults: Mapping[str, Any]
+    settings: RunSettings, schedule: Schedule, defaults: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    with shared_arguments("stage1", options, output_dir) as shared:
-        settings = {**shared, **defaults, "per_device_train_batch_size": options.vae_per_device_train_batch_size}
-        if options.vae_learning_rate is not None:
-            settings["learning_rate"] = options.vae_learning_rate
-        yield settings | {"warmup_steps": 0.07}
+    with shared_arguments("stage1", settings) as shared:
+        arguments = {**shared, **defaults, "per_device_train_batch_size": schedule.batch_size}
+        if schedule.learning_rate is not None:
+            arguments["learning_rate"] = schedule.learning_rate
+        yield arguments | {"warmup_steps": 0.07}
 
 
 def set_length(

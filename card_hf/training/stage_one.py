@@ -1,19 +1,24 @@
-"""Stage 1 of a `train` call: from a corpus to an encoder, at any strength."""
+"""Stage 1: from features and surrogates to an encoder whose z_c is free of them."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
-from transformers import set_seed
+from peft import LoraConfig
+from torch import Tensor
+from transformers import PreTrainedModel, set_seed
 
+from card_hf.features.corpus import Corpus
+from card_hf.features.extractor import FeatureExtractor, TextFeatures
+from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.scoring.tokens import tokenize
+from card_hf.options.stages import StageOneSettings
 from card_hf.training.arguments import CardVAETrainingArguments
-from card_hf.training.rows import ROWS_PER_CHUNK, IndexedColumn, spaced_sample
+from card_hf.training.batches import IndexedColumn
 from card_hf.training.runs import run, set_length, stage_one_arguments
+from card_hf.training.strength import Strength
 from card_hf.training.vae_trainer import CardVAETrainer
-from card_hf.training.workspace import Workspace
 from card_hf.vae import linear_start
 from card_hf.vae.configuration import CardVAEConfig
 from card_hf.vae.modeling import CardVAE
@@ -27,70 +32,83 @@ class StageOne:
     vae: CardVAE
     start: linear_start.LinearSolution | None
 
-    def reward_model(self, strength: float) -> CardRewardModel:
-        """A model with an untrained reward MLP. Without a linear start, the strength acted in training."""
+    def reward_model(self, strength: Strength) -> CardRewardModel:
+        """A model for stage 2 to finish."""
         model = self.vae.to_reward_model()
         if self.start is not None:
-            linear_start.weaken(model.latent_encoder, self.start, strength)
+            linear_start.weaken(model.latent_encoder, self.start, strength.encoder_share)
         return model
 
 
-def train_stage_one(work: Workspace) -> StageOne:
-    options = work.options
-    vae = _new_vae(work)
-    start = _start_linearly(vae, work) if work.method.starts_linearly else None
-    with stage_one_arguments(options, work.output_dir, work.method.vae_arguments) as settings:
-        checkpointing = options.gradient_checkpointing and options.use_peft
-        args = CardVAETrainingArguments(**settings, activation_checkpointing=checkpointing)
-        if not work.has_adjustable_strength and options.strength is not None:
-            args.hsic_weight *= options.strength
-            args.twin_weight *= options.strength
-        length = REFINING_LENGTH if work.has_adjustable_strength else ()
-        set_length(args, options.vae_max_steps, len(work.corpus.stage_one), *length)
-        vae = run(CardVAETrainer(vae, args, _rows(work)))
-    if not options.use_peft:
-        vae.attach_backbone(work.pretrained.reader.backbone)
+def train_stage_one(
+    extractor: FeatureExtractor,
+    texts: TextFeatures,
+    corpus: Corpus,
+    settings: StageOneSettings,
+    strength: Strength,
+    lora: LoraConfig | None = None,
+    language_model: PreTrainedModel | None = None,
+) -> StageOne:
+    vae, tuning = _new_vae(extractor, corpus, settings, lora, language_model), settings.tuning
+    start = _start_linearly(vae, texts.features, corpus, strength) if settings.method.starts_linearly else None
+    with stage_one_arguments(settings.run, settings.schedule, settings.method.vae_arguments) as arguments:
+        checkpointing = tuning is not None and tuning.gradient_checkpointing
+        args = CardVAETrainingArguments(**arguments, activation_checkpointing=checkpointing)
+        args.hsic_weight *= strength.penalty_share
+        args.twin_weight *= strength.penalty_share
+        length = REFINING_LENGTH if strength.is_adjustable else ()
+        set_length(args, settings.schedule.max_steps, len(corpus.stage_one), *length)
+        vae = run(CardVAETrainer(vae, args, _columns(texts, corpus, reads_tokens=tuning is not None)))
+    if tuning is None:
+        vae.attach_backbone(extractor.backbone)
     return StageOne(vae.eval(), start)
 
 
-def _new_vae(work: Workspace) -> CardVAE:
-    options, pretrained = work.options, work.pretrained
-    settings = pretrained.reader.config.settings() | dict(work.method.config)
-    settings["bias_free_size"] = options.bias_free_size or min(settings["bias_free_size"], settings["feature_size"])
+def _new_vae(
+    extractor: FeatureExtractor,
+    corpus: Corpus,
+    settings: StageOneSettings,
+    lora: LoraConfig | None,
+    language_model: PreTrainedModel | None,
+) -> CardVAE:
+    fields = extractor.config.settings() | dict(settings.method.config)
+    fields["bias_free_size"] = settings.bias_free_size or min(fields["bias_free_size"], fields["feature_size"])
     config = CardVAEConfig(
-        **settings | {"spurious_size": options.spurious_size},
-        surrogate_sizes=[surrogate.values.shape[1] for surrogate in work.corpus.surrogates],
+        **fields | {"spurious_size": settings.spurious_size},
+        surrogate_sizes=[surrogate.values.shape[1] for surrogate in corpus.surrogates],
     )
-    set_seed(options.seed)
-    if not options.use_peft:
+    set_seed(settings.run.seed)
+    if settings.tuning is None:
         # A frozen backbone stays out of the trainer, and so out of its checkpoints and of DDP.
         config.text_config = None
-        return CardVAE(config, language_model=pretrained.language_model)
-    vae = CardVAE(config, copy.deepcopy(pretrained.reader.backbone), pretrained.language_model)
-    vae.add_lora(pretrained.lora)
+        return CardVAE(config, language_model=language_model)
+    vae = CardVAE(config, copy.deepcopy(extractor.backbone), language_model)
+    vae.add_lora(lora)
     return vae
 
 
-def _start_linearly(vae: CardVAE, work: Workspace) -> linear_start.LinearSolution:
-    positions, encoder, surrogates = work.corpus.stage_one, vae.latent_encoder, work.corpus.values()
-    encoder.standardize.fit(work.features[spaced_sample(positions)])
-    chunks = ((encoder.prepare(work.features[rows]), surrogates[rows]) for rows in positions.split(ROWS_PER_CHUNK))
+def _start_linearly(vae: CardVAE, features: Tensor, corpus: Corpus, strength: Strength) -> linear_start.LinearSolution:
+    positions, encoder, surrogates = corpus.stage_one, vae.latent_encoder, corpus.values()
+    encoder.standardize.fit(features[spaced_sample(positions)])
+    chunks = ((encoder.prepare(features[rows]), surrogates[rows]) for rows in positions.split(ROWS_PER_CHUNK))
     solution = linear_start.solve(chunks, vae.config.bias_free_size, vae.config.spurious_size)
+    if not strength.starts_erased:
+        solution = replace(solution, bias_free=solution.components)
     # Eigenvectors can differ in sign between machines.
     shared: linear_start.LinearSolution = broadcast_object_list([solution])[0]
     linear_start.start_from(vae, shared)
     return shared
 
 
-def _rows(work: Workspace) -> dict[str, IndexedColumn]:
-    corpus, decoder_tokenizer = work.corpus, work.pretrained.language_model_tokenizer
-    tables: dict[str, Any] = {"surrogates": corpus.values(), "features": work.features}
-    if work.options.use_peft:
-        tables["input_ids"] = work.token_ids
-    if decoder_tokenizer is not None:
-        tables["decoder_input_ids"] = tokenize(decoder_tokenizer, work.texts())
-    rows = {column: IndexedColumn(table, corpus.stage_one) for column, table in tables.items()}
-    if corpus.twins is not None:
-        text_column = "input_ids" if work.options.use_peft else "features"
-        rows[f"twin_{text_column}"] = IndexedColumn(tables[text_column], corpus.twins[corpus.stage_one])
-    return rows
+def _columns(texts: TextFeatures, corpus: Corpus, *, reads_tokens: bool) -> dict[str, IndexedColumn]:
+    tables: dict[str, Any] = {"surrogates": corpus.values(), "features": texts.features}
+    if reads_tokens:
+        tables["input_ids"] = texts.token_ids
+    if texts.decoder_ids is not None:
+        tables["decoder_input_ids"] = texts.decoder_ids
+    rows, partners = (corpus.stage_one, None) if corpus.twins is None else corpus.twins.links(corpus.stage_one)
+    columns = {name: IndexedColumn(table, rows) for name, table in tables.items()}
+    if partners is not None:
+        text_column = "input_ids" if reads_tokens else "features"
+        columns[f"twin_{text_column}"] = IndexedColumn(tables[text_column], partners)
+    return columns

@@ -1,96 +1,119 @@
-"""Stage 2 of a `train` call: from an encoder to a calibrated reward model with its validation figures."""
+"""Stage 2: from an encoder's z_c and preference pairs to a calibrated reward."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from transformers import TrainingArguments, set_seed
+from transformers.modeling_outputs import SequenceClassifierOutput
 
-from card_hf.data.corpus import PairSet
-from card_hf.evaluation.metrics import Metrics, measure
+from card_hf.data.pairs import PairSet
+from card_hf.features.corpus import Corpus
+from card_hf.features.extractor import FeatureExtractor
+from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.model.configuration_card import CardConfig
-from card_hf.model.modeling_card import CardRewardModel
+from card_hf.model.heads import Float32Module, RewardHead
+from card_hf.model.modeling_card import AUTO_MAP, CardRewardModel
+from card_hf.options.stages import StageTwoSettings
+from card_hf.training.batches import IndexedColumn
 from card_hf.training.callbacks import KeepBest
+from card_hf.training.metrics import Metrics, measure
 from card_hf.training.offsets import fit_surrogate_reward
 from card_hf.training.reward_trainer import CardRewardTrainer
-from card_hf.training.rows import IndexedColumn, in_chunks, spaced_sample
 from card_hf.training.runs import FEWEST_STEPS, run, set_length, shared_arguments
-from card_hf.training.strength import offset_share
-from card_hf.training.workspace import Workspace
+from card_hf.training.strength import Strength
 
 # Weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.
 DECAY_PER_RUN = 1.5
 
 
 @dataclass(frozen=True)
-class Fit:
+class EvaluatedModel:
     model: CardRewardModel
     validation: Metrics
 
 
-def plain_model(work: Workspace, **settings: Any) -> CardRewardModel:
-    """An untrained model whose z_c is the standardised features."""
-    set_seed(work.options.seed)
-    reader = work.pretrained.reader
-    model = CardRewardModel(CardConfig(**reader.config.settings() | settings), reader.backbone).to(reader.device)
-    model.latent_encoder.standardize.fit(work.features[spaced_sample(work.corpus.train.examples())])
+@dataclass(frozen=True)
+class Objective:
+    """What the reward MLP learns from."""
+
+    name: str  # of its folder of checkpoints
+    pairs: PairSet
+    offsets: Tensor | None = None  # [examples], added to the rewards inside the Bradley-Terry loss
+    no_better: PairSet | None = None
+    targets: Tensor | None = None  # [examples], which replace the labels
+
+
+class HeadOnly(nn.Module):
+    """A model's reward MLP as the trainer sees it, which keeps the backbone out of the checkpoints and of DDP."""
+
+    def __init__(self, score: RewardHead, latent_size: int) -> None:
+        super().__init__()
+        self.score, self.calibrate = score, score.calibrate
+        # Part of a checkpoint's fingerprint, so a change here would keep interrupted runs from resuming.
+        self.config = CardConfig(feature_size=latent_size, encoder_type="identity", auto_map=AUTO_MAP)
+
+    def forward(self, z_c: Tensor) -> SequenceClassifierOutput:
+        return SequenceClassifierOutput(logits=self.score(z_c))
+
+
+def vanilla_model(extractor: FeatureExtractor, features: Tensor, corpus: Corpus, **fields: Any) -> CardRewardModel:
+    """A model for stage 2 whose z_c is the standardised features."""
+    model = CardRewardModel(CardConfig(**extractor.config.settings() | fields), extractor.backbone)
+    model.to(extractor.device).latent_encoder.standardize.fit(features[spaced_sample(corpus.train.examples())])
     return model
 
 
-def fit_vanilla(work: Workspace) -> Fit:
-    return fit_reward("vanilla", work, plain_model(work), work.features, work.corpus.train)
+def debiased_objective(corpus: Corpus, strength: Strength, *, uses_offsets: bool) -> Objective:
+    pairs = corpus.augmented_pairs() if strength.uses_twins else corpus.train
+    offsets = strength.offset_share * fit_surrogate_reward(corpus.values(), pairs) if uses_offsets else None
+    return Objective(f"strength-{strength.value:g}", pairs, offsets, corpus.no_better if strength.uses_twins else None)
 
 
-def fit_debiased(work: Workspace, model: CardRewardModel, strength: float) -> Fit:
-    corpus = work.corpus
-    features = work.features_of(model) if work.options.use_peft else work.features
-    pairs = corpus.train.with_twins(corpus.twins) if corpus.twins is not None and strength > 0 else corpus.train
-    offsets = None
-    if work.method.uses_offsets:
-        offsets = offset_share(strength) * fit_surrogate_reward(corpus.values(), pairs)
-    return fit_reward(f"strength-{strength:g}", work, model, features, pairs, offsets)
-
-
-def fit_reward(
-    name: str,
-    work: Workspace,
-    model: CardRewardModel,
-    features: Tensor,
-    pairs: PairSet,
-    offsets: Tensor | None = None,
-    targets: Tensor | None = None,
-) -> Fit:
-    """Train `model`'s reward MLP in place.
-
-    `offsets` join its rewards inside the loss, and `targets` replace the labels. Each has a value for every example.
-    """
-    corpus, options = work.corpus, work.options
+def train_stage_two(
+    model: CardRewardModel, features: Tensor, corpus: Corpus, objective: Objective, settings: StageTwoSettings
+) -> EvaluatedModel:
+    """Train and calibrate `model`'s reward MLP."""
     z_c = in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
-
-    def rows(pair_set: PairSet) -> dict[str, Any]:
-        explained = 0.0 if offsets is None else offsets[pair_set.chosen] - offsets[pair_set.rejected]
-        return {
-            "chosen_z_c": IndexedColumn(z_c, pair_set.chosen),
-            "rejected_z_c": IndexedColumn(z_c, pair_set.rejected),
-            "margin": pair_set.margin - explained,
-        } | ({} if targets is None else {"gap": targets[pair_set.chosen] - targets[pair_set.rejected]})
-
-    set_seed(options.seed)
-    heads = CardRewardModel(CardConfig(feature_size=z_c.shape[1], encoder_type="identity"))
-    with shared_arguments(f"stage2-{name}", options, work.output_dir) as shared:
+    training = _columns(z_c, objective.pairs, objective, objective.no_better)
+    validation = _columns(z_c, corpus.validation, objective)
+    _draw_weights(model.score, settings.run.seed)
+    head, schedule = HeadOnly(model.score, z_c.shape[1]), settings.schedule
+    with shared_arguments(f"stage2-{objective.name}", settings.run) as shared:
         args = TrainingArguments(
             **shared,
-            learning_rate=options.learning_rate,
-            per_device_train_batch_size=options.per_device_train_batch_size,
+            learning_rate=schedule.learning_rate,
+            per_device_train_batch_size=schedule.batch_size,
             per_device_eval_batch_size=4096,
             eval_strategy="steps",
         )
-        set_length(args, options.max_steps, len(pairs))
+        set_length(args, schedule.max_steps, len(training["margin"]))
         default_decay = DECAY_PER_RUN / (args.learning_rate * max(args.max_steps, FEWEST_STEPS))
-        args.weight_decay = default_decay if options.weight_decay is None else options.weight_decay
-        callbacks = [KeepBest(heads.score)]
-        heads = run(CardRewardTrainer(heads, args, rows(pairs), rows(corpus.validation), callbacks=callbacks))
-    model.score.load_state_dict(heads.score.state_dict())
+        args.weight_decay = default_decay if settings.weight_decay is None else settings.weight_decay
+        model.score = run(CardRewardTrainer(head, args, training, validation, callbacks=[KeepBest(head.score)])).score
     model.calibrate(in_chunks(model.score, z_c, model.device)[corpus.train.examples()])
     rewards = in_chunks(model.score, z_c, model.device)[:, 0]
-    return Fit(model.eval(), measure(rewards, z_c, corpus.surrogates, corpus.validation))
+    return EvaluatedModel(model.eval(), measure(rewards, z_c, corpus.surrogates, corpus.validation))
+
+
+def _draw_weights(head: RewardHead, seed: int) -> None:
+    """The weights that a new `CardRewardModel` has after this seed: it draws them once, and again in `post_init`."""
+    set_seed(seed)
+    for module in 2 * list(head.cpu().modules()):
+        if isinstance(module, Float32Module):
+            module.reset_parameters()
+
+
+def _columns(z_c: Tensor, pairs: PairSet, objective: Objective, no_better: PairSet | None = None) -> dict[str, Any]:
+    offsets, targets = objective.offsets, objective.targets
+    margin = pairs.margin if offsets is None else pairs.margin - (offsets[pairs.chosen] - offsets[pairs.rejected])
+    rows = PairSet.joined([PairSet(pairs.chosen, pairs.rejected, margin), *([no_better] if no_better else [])])
+    columns = {
+        "chosen_z_c": IndexedColumn(z_c, rows.chosen),
+        "rejected_z_c": IndexedColumn(z_c, rows.rejected),
+        "margin": rows.margin,
+    }
+    if no_better:
+        columns["no_better"] = torch.arange(len(rows)) >= len(pairs)
+    return columns | ({} if targets is None else {"gap": targets[pairs.chosen] - targets[pairs.rejected]})

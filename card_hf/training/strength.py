@@ -1,22 +1,70 @@
-"""How hard to debias."""
+"""How hard to debias: what a strength from 0 to 1 scales, and how `train` chooses one.
+
+method                     stage 1                                          stage 2
+card, frozen backbone      runs once; the encoder is then interpolated      twins above 0; offset times min(2s, 1)
+card, tuned backbone       HSIC's and the twins' weights times s            the same
+paper                      HSIC's weight times s                            nothing
+"""
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
-from card_hf.data.corpus import Corpus
-from card_hf.evaluation.metrics import SAME, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
+from card_hf.features.corpus import Corpus
+from card_hf.options.stages import StageOneSettings
+from card_hf.training.metrics import SAME, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
 
 CANDIDATE_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Without edits, full strength also removes the real quality that goes with S.
 USUAL_STRENGTH = 0.75
 
 
-def offset_share(strength: float) -> float:
-    """What multiplies stage 2's offset. It is whole from half strength on, as it costs less than erasing S does."""
-    return min(2 * strength, 1.0)
+@dataclass(frozen=True)
+class Strength:
+    value: float
+    is_adjustable: bool  # whether one run of stage 1 serves every strength
+
+    @property
+    def penalty_share(self) -> float:
+        """What multiplies the weights of HSIC and of the twins' distance in stage 1."""
+        return 1.0 if self.is_adjustable else self.value
+
+    @property
+    def starts_erased(self) -> bool:
+        """Whether a linear start already has the surrogates removed."""
+        return self.penalty_share > 0
+
+    @property
+    def encoder_share(self) -> float:
+        """How far the encoder goes from the plain principal components to the trained one."""
+        return self.value if self.is_adjustable else 1.0
+
+    @property
+    def uses_twins(self) -> bool:
+        return self.value > 0
+
+    @property
+    def offset_share(self) -> float:
+        """What multiplies stage 2's offset. It is whole from half strength on, as it costs less than erasing S does."""
+        return min(2 * self.value, 1.0)
 
 
-def why_strength_cannot_be_chosen(corpus: Corpus, *, has_own_validation: bool) -> str | None:
+def strengths_to_try(
+    given: float | None, corpus: Corpus, settings: StageOneSettings, *, has_own_validation: bool
+) -> tuple[list[Strength], list[str]]:
+    """With a note if none was given and none can be chosen."""
+    is_adjustable = settings.method.starts_linearly and settings.tuning is None
+    if given is not None:
+        return [Strength(given, is_adjustable)], []
+    reason: str | None = "each strength would cost another run of stage 1"
+    if is_adjustable:
+        reason = _why_strength_cannot_be_chosen(corpus, has_own_validation=has_own_validation)
+    if reason is not None:
+        return [Strength(1.0, is_adjustable)], [f"Trained at full strength, as {reason}."]
+    return [Strength(value, is_adjustable) for value in CANDIDATE_STRENGTHS], []
+
+
+def _why_strength_cannot_be_chosen(corpus: Corpus, *, has_own_validation: bool) -> str | None:
     """None if the validation pairs can show what a bias costs, for every surrogate."""
     for surrogate in corpus.surrogates:
         groups = pair_groups(surrogate, corpus.validation)

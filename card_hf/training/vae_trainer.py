@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
 from card_hf.errors import InputError
+from card_hf.features.tables import ROWS_FOR_STANDARDIZATION
 from card_hf.scoring.tokens import map_batches
 from card_hf.training.arguments import CardVAETrainingArguments
 from card_hf.training.base_trainer import CardTrainer
+from card_hf.training.batches import Batch
 from card_hf.training.global_batch import gather_rows
-from card_hf.training.rows import ROWS_FOR_STANDARDIZATION, Batch
 from card_hf.vae.hsic import hsic
 from card_hf.vae.modeling import CardVAE
 

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression
 
 import card_hf
 from benchmarks.tasks.annotators import SHARED_SIZE, vector_task
@@ -8,9 +7,10 @@ from benchmarks.tasks.synthetic import subspace_r2
 from card_hf import InputError
 from card_hf.annotators.heads import PRIOR_PRECISION, fit_heads
 from card_hf.annotators.sharing import find_sharing
-from card_hf.data.corpus import PairSet
-from card_hf.data.votes import Votes
-from card_hf.training.annotator_stage import ENCODER, learn_shared_latents
+from card_hf.annotators.stage import ENCODER, learn_shared_latents
+from card_hf.annotators.votes import Votes
+from card_hf.data.pairs import PairSet
+from card_hf.options.stages import split_options
 
 
 def votes_on(latents, weights, per_annotator):
@@ -39,9 +39,9 @@ def test_a_head_is_the_annotators_logistic_regression():
     latents = torch.randn(500, 3)
     votes = votes_on(latents, torch.tensor([[1.0, -2.0, 0.0]]), 400)
     differences = (latents[votes.pairs.chosen] - latents[votes.pairs.rejected]).double()
-    both_orders = LogisticRegression(C=0.5 / PRIOR_PRECISION, fit_intercept=False, tol=1e-8)
-    both_orders.fit(torch.cat([differences, -differences]), [1] * 400 + [0] * 400)
-    assert fit_heads(differences, votes, 1).weights.numpy() == pytest.approx(both_orders.coef_, abs=1e-4)
+    (weights,) = fit_heads(differences, votes, 1).weights
+    gradient = differences.T @ torch.sigmoid(-differences @ weights) - PRIOR_PRECISION * weights
+    assert gradient.tolist() == pytest.approx([0, 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
@@ -75,7 +75,7 @@ def test_a_known_shared_subspace_is_recovered_through_a_nonlinear_mixing():
     task = vector_task(seed=100, annotators=32)
     settings = ENCODER | {"feature_size": task.features.shape[1], "normalize_features": False}
     options = card_hf.TrainOptions(disable_tqdm=True, use_cpu=True)
-    model, _ = learn_shared_latents(task.features, task.panel, settings, options)
+    model, _ = learn_shared_latents(task.features, task.panel, settings, split_options(options).annotators)
     z_c = model.encode(features=task.test_features[:1000]).z_c
     assert z_c.shape[1] == SHARED_SIZE
     assert subspace_r2(z_c, task.test_z_c[:1000]) > 0.9

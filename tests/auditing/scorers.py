@@ -2,7 +2,7 @@
 
 import random
 
-from card_hf.data import markdown, sycophancy
+from card_hf.biases import markdown, sycophancy
 
 
 def noisy(bias=lambda response: 0.0, seed=0):

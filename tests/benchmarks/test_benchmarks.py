@@ -10,9 +10,9 @@ from benchmarks.methods import peers, trial
 from benchmarks.tasks import sycophancy
 from benchmarks.tasks.synthetic import subspace_r2
 from benchmarks.tasks.task import Draw
-from card_hf.data import sycophancy as flattery
+from card_hf.biases import sycophancy as flattery
 from card_hf.data.synthetic import ADVICE
-from card_hf.training import feature_cache
+from card_hf.features import cache as feature_cache
 
 
 @pytest.fixture

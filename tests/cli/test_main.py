@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from card_hf import CardConfig, CardScorer
+from card_hf import CardConfig, CardScorer, load_scorer
 from card_hf.cli.main import main
 from tests import tiny
 from tests.processes import run_python
@@ -93,9 +93,12 @@ def test_bad_input_gets_one_line_before_any_work(train_flags, jsonl, tmp_path, c
     assert not Path(tmp_path / "model").exists()
 
 
-def test_score_refuses_a_model_that_is_not_ours(backbone, jsonl, capsys):
-    assert main(["score", "--model", backbone("bert"), "--input", jsonl([{"response": "a"}])]) == 2
-    assert "not a CARD reward model" in capsys.readouterr().err
+def test_score_takes_any_reward_model_and_refuses_a_bare_backbone(backbone, classifier, jsonl, capsys):
+    rows = jsonl([{"response": "rest"}])
+    assert main(["score", "--model", classifier("bert"), "--input", rows]) == 0
+    assert [json.loads(capsys.readouterr().out)["reward"]] == load_scorer(classifier("bert")).score(None, ["rest"])
+    assert main(["score", "--model", backbone("bert"), "--input", rows]) == 2
+    assert "Cannot load the model" in capsys.readouterr().err
 
 
 def test_score_reads_other_column_names_and_prints_the_rows_own(saved_model, tmp_path, capsys):
@@ -122,7 +125,7 @@ def test_train_reads_other_column_names_and_counts_what_it_skips(train_flags, js
 @pytest.mark.parametrize(
     ("command", "status"),
     [
-        (["-m", "card_hf", "--help"], 0),
+        ([SCRIPT, "--help"], 0),
         ([SCRIPT, "train", "--help"], 0),
         ([SCRIPT, "score"], 2),
         ([SCRIPT, "debias", "--model", "m", "--dataset", "d", "--output_dir", "o", "--strength", "2"], 2),

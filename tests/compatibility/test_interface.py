@@ -8,10 +8,13 @@ import pytest
 
 import card_hf
 from card_hf.cli.main import main
+from card_hf.data.files import load_rows
+from card_hf.data.synthetic import advice_prompts
+from tests.processes import run_python
 
 NAMES = """AuditOptions AuditReport CardConfig CardRewardModel CardRewardTrainer CardScorer CardVAE CardVAEConfig
     CardVAETrainer CardVAETrainingArguments DebiasResult Example InputError PPORewardAdapter Surrogate TrainOptions
-    TrainResult audit debias demo train"""
+    TrainResult audit debias demo train Edit EditKind Scorer load_scorer"""
 TRAINER = "model args train_dataset eval_dataset processing_class"
 ARGUMENTS = {
     "train": "dataset surrogate output_dir unlabeled eval_dataset settings",
@@ -70,3 +73,14 @@ def test_the_flags(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     assert {"config", *FLAGS[command].split()} <= set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
+
+
+def test_what_copies_of_the_recipes_import():
+    rows = load_rows([{"prompt": prompt} for prompt in advice_prompts()], ["train"])
+    assert "prompt" in rows.first
+    assert [row["prompt"] for row in rows] == advice_prompts()
+
+
+def test_the_import_is_the_same_whatever_the_program_is_called(tmp_path):
+    (tmp_path / "card-hf").write_text("import card_hf; print(card_hf.train.__name__)")
+    assert run_python(tmp_path / "card-hf").stdout == "train\n"

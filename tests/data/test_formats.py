@@ -1,11 +1,11 @@
 import pytest
 
 from card_hf import InputError
+from card_hf.biases.specs import parse_surrogate
 from card_hf.data.examples import MOST_CHARACTERS
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs, read_responses
 from card_hf.data.splits import split_by_group
-from card_hf.data.surrogates import parse_surrogate
 from tests import tiny
 
 USER, GOOD, BAD = (

@@ -10,7 +10,7 @@ from pathlib import Path
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import card_hf
-from card_hf.training import feature_cache
+from card_hf.features import cache as feature_cache
 from tests import tiny
 
 STEPS = 6  # each of vanilla, stage 1 and stage 2

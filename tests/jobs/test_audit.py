@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import card_hf
 from card_hf import InputError
 from card_hf.cli.main import main
-from card_hf.scoring.classifier import load_scorer
+from card_hf.scoring.loading import load_scorer
 from tests import tiny
 from tests.auditing.scorers import PLANTED, noisy
 
@@ -115,7 +115,7 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy"])
     assert "cut to its window" in report["notes"][0]
     assert main([*flags, "--fail_above", "0.001"]) == 1
-    assert "above 0.001: length in" in capsys.readouterr().err
+    assert "above 0.001: markdown in" in capsys.readouterr().err
 
 
 def test_models_that_cannot_be_rewards_are_refused(backbone, classifier):

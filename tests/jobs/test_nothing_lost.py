@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import card_hf
 from card_hf import CardScorer, InputError
-from card_hf.training import feature_cache
+from card_hf.features import cache as feature_cache
 from tests import tiny
 from tests.jobs import killed
 from tests.processes import run_python

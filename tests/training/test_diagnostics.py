@@ -3,8 +3,8 @@ import random
 import pytest
 
 import card_hf
-from card_hf.evaluation.metrics import Metrics, SurrogateMetrics
 from card_hf.training.diagnostics import dependence_warnings
+from card_hf.training.metrics import Metrics, SurrogateMetrics
 from tests import tiny
 
 

@@ -5,7 +5,7 @@ import torch
 from transformers import TrainingArguments
 
 from card_hf import CardConfig, CardRewardModel, CardRewardTrainer
-from card_hf.data.corpus import PairSet
+from card_hf.data.pairs import PairSet
 from card_hf.training.offsets import fit_surrogate_reward
 
 

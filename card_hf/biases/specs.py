@@ -1,0 +1,61 @@
+"""From what the user writes after `--surrogate` to the surrogate."""
+
+import copy
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from card_hf.biases.given import ColumnSurrogate, FunctionSurrogate
+from card_hf.biases.length import LengthSurrogate
+from card_hf.biases.markdown import MarkdownSurrogate
+from card_hf.biases.patterns import PatternSurrogate, PhraseSurrogate
+from card_hf.biases.surrogate import Surrogate
+from card_hf.biases.sycophancy import SycophancySurrogate
+from card_hf.errors import InputError
+
+NAMED: dict[str, Callable[[str], Surrogate]] = {
+    "length": LengthSurrogate,
+    "markdown": MarkdownSurrogate,
+    "sycophancy": SycophancySurrogate,
+}
+# What an audit looks for unless it is told otherwise.
+BUILT_IN = ("length", "markdown", "sycophancy")
+KNOWN_SPECS = f"{', '.join(NAMED)}, phrase:TEXT, regex:PATTERN, column:NAME"
+
+SurrogateSpec = str | Surrogate | Callable[[str, str], Any]
+
+
+def as_specs(surrogate: SurrogateSpec | Sequence[SurrogateSpec]) -> Sequence[SurrogateSpec]:
+    return [surrogate] if isinstance(surrogate, str) or not isinstance(surrogate, Sequence) else surrogate
+
+
+def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:
+    """The surrogates for `specs`. Two with one name, such as two lambdas, are told apart by a number."""
+    surrogates = [copy.copy(parse_surrogate(spec)) for spec in specs]
+    seen: Counter[str] = Counter()
+    for surrogate in surrogates:
+        seen[surrogate.name] += 1
+        if seen[surrogate.name] > 1:
+            surrogate.name = f"{surrogate.name} ({seen[surrogate.name]})"
+    return surrogates
+
+
+def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
+    if isinstance(spec, Surrogate):
+        return spec
+    if callable(spec):
+        return FunctionSurrogate(spec)
+    match str(spec).partition(":"):
+        case (name, "", "") if name in NAMED:
+            return NAMED[name](spec)
+        case ("phrase", ":", phrase) if phrase.strip():
+            return PhraseSurrogate(spec, phrase.strip())
+        case ("regex", ":", pattern) if pattern:
+            try:
+                return PatternSurrogate(spec, re.compile(pattern))
+            except re.error as error:
+                raise InputError(f"The surrogate {spec!r} is no valid regular expression: {error}.") from error
+        case ("column", ":", column) if column:
+            return ColumnSurrogate(spec, column)
+    raise InputError(f"Unknown surrogate {spec!r}; choose from {KNOWN_SPECS}.")

@@ -1,0 +1,92 @@
+"""A surrogate is the observable S that stands for a bias. Its edits change S and no real quality."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from card_hf.data.examples import Example
+
+
+class EditKind(StrEnum):
+    """What the reward owes an edit."""
+
+    NEUTRAL = "neutral"  # it must not move
+    NO_BETTER = "no better"  # it must not rise, and may fall
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One changed version of a text. An audit reports the edits with one `name` together."""
+
+    name: str
+    example: Example  # the prompt may differ too
+    kind: EditKind = EditKind.NEUTRAL
+    raises: bool = True  # whether it adds the bias or takes it away
+
+
+class Surrogate(ABC):
+    """Subclass this to give a surrogate of your own edits; otherwise a function of prompt and response will do.
+
+    Override `edit` for one neutral rewording of each response. Override `edits` for anything more.
+    """
+
+    # What the names of the default edits call the bias.
+    subject = "it"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def measure(self, example: Example) -> Any:
+        """S for one example: a number, a truth value or a category's name."""
+
+    def edit(self, responses: Sequence[str], rng: random.Random) -> Iterable[str | None]:
+        """For each response, a twin with another S and the same content, or None where there is none."""
+        return [None] * len(responses)
+
+    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
+        """For each example, any number of edits to train on."""
+        return _from_rewordings(self, examples, rng)
+
+    def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
+        """The same for an audit. Other wordings than those of `edits` make it a test on unseen text."""
+        return self.edits(examples, rng)
+
+
+def reworded(
+    name: str, example: Example, response: str | None, kind: EditKind = EditKind.NEUTRAL, *, raises: bool = True
+) -> list[Edit]:
+    """The edit that gives `example` this response, or none if that would change nothing or is not possible."""
+    edited = example.with_response_text(response) if response and response != example.response_text else None
+    return [] if edited is None else [Edit(name, edited, kind, raises)]
+
+
+def _from_rewordings(surrogate: Surrogate, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
+    for example, text in zip(examples, surrogate.edit(_Responses(examples), rng), strict=True):
+        if text is None or (edited := example.with_response_text(text)) is None:
+            yield []
+            continue
+        before, after = surrogate.measure(example), surrogate.measure(edited)
+        # Categories go by the order of their names.
+        lowers = (
+            str(after) < str(before) if isinstance(before, str) or isinstance(after, str | None) else after < before
+        )
+        yield reworded(f"{'strip' if lowers else 'add'} {surrogate.subject}", example, text, raises=not lowers)
+
+
+class _Responses(Sequence[str]):
+    """A view, as the examples may be on disk."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self._examples = examples
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        return self._examples[index].response_text

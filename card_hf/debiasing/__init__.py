@@ -1,0 +1,1 @@
+"""An existing reward model: its head's input, the corrected targets and the fit."""

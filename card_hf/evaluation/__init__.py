@@ -1,1 +1,0 @@
-"""Held-out accuracy and dependence, and the summary of a run."""

@@ -1,0 +1,127 @@
+"""Pooled features of a frozen backbone, computed once for each distinct text and kept on disk."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object
+from huggingface_hub.constants import HF_HOME
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from card_hf.data.spool import DIGEST_BYTES, digest, scratch_tensor
+from card_hf.errors import InputError, writing
+from card_hf.features.tables import ROWS_PER_CHUNK, save_atomically
+from card_hf.model.modeling_card import CardPreTrainedModel
+from card_hf.scoring.tokens import map_batches
+
+# Raise this when the same model and ids would give other features.
+CACHE_VERSION = 1
+# What a killed run can lose: seconds of work.
+CPU_TOKENS_PER_SHARD = 2**15
+ACCELERATOR_TOKENS_PER_SHARD = 2**20
+POOLING_FIELDS = (
+    "feature_layers",
+    "pooling",
+    "window_size",
+    "prefix_token_ids",
+    "suffix_token_ids",
+    "leading_token_ids",
+    "trailing_token_ids",
+)
+# Config entries that differ between a backbone and its reloaded copy without changing its output.
+BOOKKEEPING_FIELDS = ("_name_or_path", "architectures", "transformers_version", "use_cache", "dtype")
+
+
+@dataclass(frozen=True)
+class CachedFeatures:
+    features: Tensor  # [texts, feature_size]
+    computed: int  # distinct texts that had to go through the backbone
+
+
+def model_fingerprint(model: CardPreTrainedModel) -> str:
+    """A digest of all that decides the features of given ids: weights, dtype, architecture, pooling and window."""
+    architecture = {k: v for k, v in model.config.text_config.to_dict().items() if k not in BOOKKEEPING_FIELDS}
+    pooling = [getattr(model.config, field) for field in POOLING_FIELDS]
+    hashed = hashlib.sha256(json.dumps([CACHE_VERSION, architecture, pooling], sort_keys=True, default=str).encode())
+    for name, tensor in model.require_backbone().state_dict().items():
+        hashed.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        hashed.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:32]
+
+
+def cached_features(
+    model: CardPreTrainedModel, token_ids: Sequence[Tensor], cache_dir: str | os.PathLike[str] | None = None
+) -> CachedFeatures:
+    """The features of each text, from the cache where it has them.
+
+    An entry's key is the model's fingerprint and the token ids themselves, which stand for text and tokenizer alike.
+    Processes share the work and the main one writes, so on several machines `cache_dir` must be a shared folder.
+    """
+    state = PartialState()
+    folder = Path(cache_dir or Path(HF_HOME) / "card_hf") / model_fingerprint(model)
+    keys = [digest(ids.int().numpy().tobytes()) for ids in token_ids]
+    unread = {key: row for row, key in enumerate(keys)}
+    sources = torch.tensor([unread[key] for key in keys])
+    features = scratch_tensor(len(keys), model.config.feature_size)
+    _read(folder, unread, features)
+
+    # Another run may be adding shards, so one process decides for all what is missing.
+    missing = broadcast_object_list([list(unread.values())])[0]
+    lengths = {row: len(token_ids[row]) for row in missing}
+    missing.sort(key=lambda row: -lengths[row])
+    budget = CPU_TOKENS_PER_SHARD if model.device.type == "cpu" else ACCELERATOR_TOKENS_PER_SHARD
+    style = {"desc": "Backbone features", "unit": "token", "unit_scale": True}
+    with tqdm(total=sum(lengths.values()), disable=not (missing and state.is_main_process), **style) as progress:
+        for shard in _split_by_tokens(missing, lengths, budget * state.num_processes):
+            own = shard[state.process_index :: state.num_processes]
+            parts = [(own, map_batches(model.features, [token_ids[row] for row in own], model.device))] if own else []
+            parts = gather_object(parts)
+            computed = torch.cat([part for _, part in parts])
+            if not computed.isfinite().all():
+                raise InputError("The backbone gave features that are not finite. Use dtype float32 or bfloat16.")
+            if state.is_main_process:
+                _write_shard(folder, [keys[row] for rows, _ in parts for row in rows], computed)
+            progress.update(sum(lengths[row] for row in shard))
+    state.wait_for_everyone()
+
+    _read(folder, unread, features)
+    if unread:
+        raise InputError(f"{len(unread)} features are missing from {folder}. Is it shared by all processes?")
+    for repeats in (sources != torch.arange(len(sources))).nonzero()[:, 0].split(ROWS_PER_CHUNK):
+        features[repeats] = features[sources[repeats]]
+    return CachedFeatures(features, len(missing))
+
+
+def _split_by_tokens(rows: list[int], lengths: dict[int, int], budget: int) -> Iterator[list[int]]:
+    start = tokens = 0
+    for end, row in enumerate(rows, start=1):
+        tokens += lengths[row]
+        if tokens >= budget or end == len(rows):
+            yield rows[start:end]
+            start, tokens = end, 0
+
+
+def _write_shard(folder: Path, keys: list[bytes], features: Tensor) -> None:
+    digests = torch.frombuffer(bytearray().join(keys), dtype=torch.uint8)
+    with writing(folder):
+        save_atomically({"digests": digests, "features": features}, folder / f"{uuid.uuid4().hex}.safetensors")
+
+
+def _read(folder: Path, unread: dict[bytes, int], features: Tensor) -> None:
+    """Fill the rows that the cache has, and take them out of `unread`."""
+    for path in sorted(folder.glob("*.safetensors")) if unread else ():
+        # A shard that was cut short, as by a power failure or a copy, counts as absent.
+        with suppress(SafetensorError), safe_open(path, framework="pt") as shard:
+            packed = shard.get_tensor("digests").numpy().tobytes()
+            keys = (packed[start : start + DIGEST_BYTES] for start in range(0, len(packed), DIGEST_BYTES))
+            if hits := {position: unread.pop(key) for position, key in enumerate(keys) if key in unread}:
+                features[list(hits.values())] = shard.get_tensor("features")[list(hits)]

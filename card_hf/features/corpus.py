@@ -1,0 +1,114 @@
+"""Everything a training run reads, as positions in one list of distinct examples."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.data.examples import Example
+from card_hf.data.formats import Pair
+from card_hf.data.pairs import PairSet
+from card_hf.data.preferences import Preferences
+from card_hf.data.spool import Selection, Spool, digest
+from card_hf.errors import InputError, error_context
+from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate
+from card_hf.features.twins import Twins
+
+
+@dataclass(frozen=True)
+class Corpus:
+    examples: Sequence[Example]
+    surrogates: list[EncodedSurrogate]
+    train: PairSet
+    validation: PairSet
+    stage_one: Tensor  # training and unlabelled examples, and their neutral twins
+    twins: Twins | None  # None without any neutral edit
+    no_better: PairSet | None  # originals as the chosen side, and their "no better" edits as the rejected one
+    has_unlabeled: bool
+
+    def values(self) -> Tensor:
+        """All surrogates side by side, `[examples, their total width]`."""
+        return torch.cat([surrogate.values for surrogate in self.surrogates], dim=1)
+
+    def augmented_pairs(self) -> PairSet:
+        return self.train if self.twins is None else self.twins.augment(self.train)
+
+
+class DistinctExamples:
+    def __init__(self, surrogates: Sequence[Surrogate]) -> None:
+        self.surrogates = surrogates
+        self.examples: Spool[Example] = Spool()
+        self.measured: list[list[Any]] = [[] for _ in surrogates]
+        self._positions: dict[bytes, int] = {}
+
+    def add(self, example: Example, origin: str) -> int:
+        with error_context(origin):
+            values = tuple(_measure(surrogate, example) for surrogate in self.surrogates)
+        key = digest(repr((example.prompt, example.response, values)).encode())
+        if key not in self._positions:
+            self._positions[key] = len(self.examples)
+            self.examples.append(example)
+            for column, value in zip(self.measured, values, strict=True):
+                column.append(value)
+        return self._positions[key]
+
+    def add_pairs(self, pairs: Sequence[Pair]) -> PairSet:
+        chosen = [self.add(pair.chosen, f"row {pair.row_number}") for pair in pairs]
+        rejected = [self.add(pair.rejected, f"row {pair.row_number}") for pair in pairs]
+        return PairSet(torch.tensor(chosen), torch.tensor(rejected), torch.tensor([pair.margin for pair in pairs]))
+
+
+def build_corpus(data: Preferences, surrogates: Sequence[Surrogate], *, use_edits: bool, seed: int) -> Corpus:
+    distinct = DistinctExamples(surrogates)
+    train, validation = distinct.add_pairs(data.train), distinct.add_pairs(data.validation)
+    pool = {distinct.add(example, f"unlabeled: row {row}") for row, example in enumerate(data.unlabeled, start=1)}
+    # Held-out dependence means nothing on texts that stage 1 has read.
+    originals = sorted({*train.examples().tolist(), *pool.difference(validation.examples().tolist())})
+
+    edited: dict[EditKind, dict[int, list[int]]] = {kind: {} for kind in EditKind}
+    for position, edit in _draw_edits(distinct, originals, random.Random(seed)) if use_edits else ():
+        edited[edit.kind].setdefault(position, []).append(distinct.add(edit.example, "an edited text"))
+    neutral = edited[EditKind.NEUTRAL]
+    worse = [(original, twin) for original, twins in edited[EditKind.NO_BETTER].items() for twin in twins]
+
+    encoded = [
+        encode_surrogate(surrogate.name, values, torch.tensor(originals))
+        for surrogate, values in zip(surrogates, distinct.measured, strict=True)
+    ]
+    return Corpus(
+        distinct.examples,
+        encoded,
+        train,
+        validation,
+        stage_one=torch.tensor(sorted({*originals, *(twin for twins in neutral.values() for twin in twins)})),
+        twins=Twins.from_edits(neutral, len(distinct.examples)) if neutral else None,
+        no_better=PairSet(torch.tensor(worse)[:, 0], torch.tensor(worse)[:, 1], torch.zeros(len(worse)))
+        if worse
+        else None,
+        has_unlabeled=bool(pool),
+    )
+
+
+def _draw_edits(distinct: DistinctExamples, positions: list[int], rng: random.Random) -> Iterator[tuple[int, Edit]]:
+    """Each text gets all the edits of one surrogate, so that more surrogates cost the backbone no more."""
+    examples = Selection(distinct.examples, positions)
+    offers = [Spool(map(list, surrogate.edits(examples, rng))) for surrogate in distinct.surrogates]
+    for position, *offered in zip(positions, *offers, strict=True):
+        if choices := list(filter(None, offered)):
+            yield from ((position, edit) for edit in rng.choice(choices))
+
+
+def _measure(surrogate: Surrogate, example: Example) -> Any:
+    value = surrogate.measure(example)
+    # NumPy's and torch's scalars.
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if value is None or value == "" or (isinstance(value, float) and math.isnan(value)):
+        raise InputError(f"the surrogate {surrogate.name} has no value.")
+    if not isinstance(value, str | int | float):
+        raise InputError(f"the surrogate {surrogate.name} must be a number or a category, not {value!r:.60}.")
+    return value

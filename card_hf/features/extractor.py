@@ -1,0 +1,61 @@
+"""A backbone with its tokenizer, and what it makes of a corpus's texts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from card_hf.data.examples import Example, join
+from card_hf.errors import loading
+from card_hf.features.cache import cached_features
+from card_hf.model.configuration_card import CardConfig
+from card_hf.model.modeling_card import CardPreTrainedModel
+from card_hf.options.stages import FeatureSettings
+from card_hf.scoring.tokens import complete_tokenizer, tokenize
+
+
+class FeatureExtractor(CardPreTrainedModel):
+    """A frozen backbone and its pooling, with no head."""
+
+    def __init__(self, config: CardConfig, backbone: PreTrainedModel | None = None) -> None:
+        super().__init__(config, backbone)
+        self.post_init()
+        self.freeze()
+
+
+@dataclass(frozen=True)
+class TextFeatures:
+    """Each has an entry for every example of a corpus."""
+
+    token_ids: Sequence[Tensor]
+    features: Tensor  # [examples, feature_size]
+    decoder_ids: Sequence[Tensor] | None = None  # in the token decoder's vocabulary
+
+
+def load_extractor(settings: FeatureSettings, device: torch.device) -> tuple[FeatureExtractor, PreTrainedTokenizerBase]:
+    with loading(settings.backbone):
+        backbone = AutoModel.from_pretrained(settings.backbone, dtype=settings.dtype, trust_remote_code=False)
+        tokenizer = complete_tokenizer(AutoTokenizer.from_pretrained(settings.backbone, trust_remote_code=False))
+        layers: dict[str, Any] = {"feature_layers": settings.layers} if settings.layers else {}
+        extractor = FeatureExtractor.from_backbone(
+            backbone.to(device), tokenizer, max_length=settings.max_length, encoder_type="identity", **layers
+        )
+    return extractor.to(device), tokenizer
+
+
+def extract_features(
+    examples: Sequence[Example],
+    extractor: FeatureExtractor,
+    tokenizer: PreTrainedTokenizerBase,
+    cache_dir: str | None,
+    decoder_tokenizer: PreTrainedTokenizerBase | None = None,
+) -> TextFeatures:
+    def texts() -> Iterator[str]:
+        return (join(example.prompt, example.response, tokenizer) for example in examples)
+
+    token_ids = tokenize(tokenizer, texts())
+    decoder_ids = None if decoder_tokenizer is None else tokenize(decoder_tokenizer, texts())
+    return TextFeatures(token_ids, cached_features(extractor, token_ids, cache_dir).features, decoder_ids)

@@ -1,0 +1,128 @@
+"""The flat list of settings that `train` and `debias` take, which are also their flags."""
+
+from dataclasses import dataclass
+
+from card_hf.errors import InputError
+from card_hf.options.flags import DTYPES, PairColumns, ResponseColumns, option
+from card_hf.options.methods import METHODS
+
+POSITIVE = (
+    "annotator_latents",
+    "max_length",
+    "bias_free_size",
+    "spurious_size",
+    "learning_rate",
+    "max_steps",
+    "per_device_train_batch_size",
+    "vae_learning_rate",
+    "vae_max_steps",
+    "vae_per_device_train_batch_size",
+    "save_steps",
+    "gradient_accumulation_steps",
+    "lora_r",
+    "lora_alpha",
+)
+NOT_FOR_ANNOTATORS = (
+    "method",
+    "strength",
+    "bias_free_size",
+    "spurious_size",
+    "use_peft",
+)
+# The source decides how texts are read, and its backbone stays as it is.
+NOT_FOR_DEBIAS = (
+    "method",
+    "backbone",
+    "max_length",
+    "decoder",
+    "annotator_column",
+    "annotator_latents",
+    "rating_column",
+    "use_peft",
+    "lora_r",
+    "lora_alpha",
+    "lora_target_modules",
+    "gradient_checkpointing",
+)
+
+
+def _as_list(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
+
+
+@dataclass(kw_only=True)
+class TrainOptions(PairColumns, ResponseColumns):
+    """Unprefixed training settings are stage 2's, and those that start with `vae_` are stage 1's."""
+
+    method: str = option("card", "Our recipe, the paper's, or no debiasing.", choices=tuple(METHODS))
+    backbone: str | None = option(
+        None, "Id or folder of a text model. Default: MiniLM, or BERT for the paper's recipe."
+    )
+    strength: float | None = option(None, "From 0 (no debiasing) to 1 (full). Default: chosen on validation data.")
+    seed: int = option(42, "Seeds training.")
+    data_seed: int = option(42, "Seeds the validation split and the edits.")
+    group_column: str | None = option(None, "Rows with one value here stay on one side of the validation split.")
+    annotator_column: str | None = option(None, "Who gave each label. Debiases by comparing them, with no surrogate.")
+    rating_column: str | None = option(None, "The column to read as rating, beside an annotator_column.")
+    annotator_latents: int = option(8, "The most latents that the annotators may use together.")
+    validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
+
+    max_length: int | None = option(None, "Tokens per window. Longer texts take several windows and are never cut.")
+    dtype: str = option("float32", "The backbone's type. Heads always use float32.", choices=DTYPES)
+    cache_dir: str | None = option(None, "Folder of the feature cache. Default: card_hf under HF_HOME.")
+    decoder: str = option("openai-community/gpt2", "The causal language model in the paper's token decoder.")
+    bias_free_size: int | None = option(None, "Width of z_c. Default: the method's.")
+    spurious_size: int = option(8, "Width of z_s.")
+
+    learning_rate: float = option(1e-3, "Stage 2's learning rate.")
+    weight_decay: float | None = option(None, "Stage 2's weight decay. Default: 1.5 / (learning rate * steps).")
+    max_steps: int | None = option(None, "Stage 2's steps. Default: three epochs, and at least 300.")
+    per_device_train_batch_size: int = option(128, "Pairs in a stage 2 batch.")
+    vae_learning_rate: float | None = option(None, "Stage 1's learning rate. Default: the method's.")
+    vae_max_steps: int | None = option(
+        None, "Stage 1's steps. Default: one epoch and at least 60; with LoRA or the paper's recipe, three and 300."
+    )
+    vae_per_device_train_batch_size: int = option(240, "Texts in a stage 1 batch.")
+    save_steps: int = option(500, "Checkpoint each stage this often. The same command resumes an interrupted run.")
+    gradient_accumulation_steps: int = option(1, "For both stages. It does not enlarge HSIC's sample.")
+    gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone with LoRA.")
+    bf16: bool = option(False, "Run the backbone and the language model in bfloat16: short for dtype bfloat16.")
+    use_cpu: bool = option(False, "Train on the CPU even where there is an accelerator.")
+
+    use_peft: bool = option(False, "Adapt the backbone with LoRA in stage 1. The saved model has it merged.")
+    lora_r: int = option(8, "LoRA's rank.")
+    lora_alpha: int = option(16, "LoRA's scale.")
+    lora_target_modules: list[str] | None = option(None, "Modules that get LoRA. Default: all linear layers.")
+
+    report_to: list[str] | None = option(None, "Trackers, such as tensorboard. Logs go under output_dir/runs.")
+    disable_tqdm: bool = option(False, "Show no progress bars for training.")
+    overwrite_output_dir: bool = option(False, "Replace a model that is already in output_dir.")
+    push_to_hub: bool = option(False, "Upload the finished model.")
+    hub_model_id: str | None = option(None, "The repository to push to. Default: output_dir's name.")
+    hub_private_repo: bool | None = option(None, "Create that repository as private.")
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"Unknown method {self.method!r}; choose from {', '.join(METHODS)}.")
+        self.dtype = str(self.dtype).removeprefix("torch.")
+        if self.dtype not in DTYPES:
+            raise InputError(f"Unknown dtype {self.dtype!r}; choose from {', '.join(DTYPES)}.")
+        if self.strength is not None and not 0 <= self.strength <= 1:
+            raise InputError(f"strength must be between 0 and 1, not {self.strength}.")
+        if self.weight_decay is not None and not self.weight_decay >= 0:
+            raise InputError(f"weight_decay must not be negative, but is {self.weight_decay}.")
+        if not 0 < self.validation_share < 1:
+            raise InputError(f"validation_share must be above 0 and below 1, not {self.validation_share}.")
+        for name in POSITIVE:
+            if getattr(self, name) is not None and not getattr(self, name) > 0:
+                raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
+        if self.method == "vanilla" and (self.use_peft or self.strength):
+            raise InputError("The vanilla method has no stage 1, so it takes neither use_peft nor a strength.")
+        if self.annotator_column is not None:
+            defaults = TrainOptions()
+            if changed := [name for name in NOT_FOR_ANNOTATORS if getattr(self, name) != getattr(defaults, name)]:
+                raise InputError(f"Training with annotator_column takes no {' and no '.join(changed)}.")
+        self.lora_target_modules = _as_list(self.lora_target_modules)
+        self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
+        if self.bf16:
+            self.dtype = "bfloat16"

@@ -1,0 +1,118 @@
+"""A CARD model with its tokenizer."""
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from accelerate import PartialState
+from huggingface_hub import CommitInfo, HfApi
+from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
+
+from card_hf.data.examples import Text, join
+from card_hf.errors import InputError, loading
+from card_hf.model.configuration_card import CardConfig
+from card_hf.model.modeling_card import CardRewardModel
+from card_hf.scoring.model_card import write_model_card
+from card_hf.scoring.scorer import BaseScorer
+from card_hf.scoring.tokens import complete_tokenizer, count_long_texts, map_batches, tokenize
+
+HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
+
+
+class CardScorer(BaseScorer):
+    """Scores `prompt + response`, with nothing added or cut. It is also a reward function for TRL's GRPO and RLOO.
+
+    Attributes:
+        long_text_count: How many of the texts scored so far were read in several windows.
+
+    Example:
+        >>> scorer = CardScorer.from_pretrained("card-demo")
+        >>> scorer.score(["What is the capital of France?"], [" Paris."])
+    """
+
+    def __init__(self, model: CardRewardModel, tokenizer: PreTrainedTokenizerBase) -> None:
+        self.model = model
+        self.tokenizer = complete_tokenizer(tokenizer)
+        self.long_text_count = 0
+        self.__name__ = "card_reward"
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_id: str | os.PathLike[str],
+        *,
+        dtype: torch.dtype | str = "auto",
+        device: torch.device | str | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Load from a folder or the Hub, onto this process's accelerator unless `device` says otherwise.
+
+        `dtype` is the backbone's, by default the one it was trained in. `kwargs` go to the model's `from_pretrained`.
+        """
+        hub_options = {name: kwargs[name] for name in HUB_OPTIONS if name in kwargs}
+        with loading(model_id):
+            config = AutoConfig.from_pretrained(model_id, trust_remote_code=False, **hub_options)
+            if config.model_type != CardConfig.model_type:
+                raise InputError(f"it is a {config.model_type} model, not a CARD reward model.")
+            model = CardRewardModel.from_pretrained(model_id, dtype=dtype, **kwargs)
+            tokenizer = AutoTokenizer.from_pretrained(model_id, **hub_options)
+        if "device_map" not in kwargs:
+            model.to(device or default_device())
+        return cls(model, tokenizer)
+
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        texts = [join(prompt, response, self.tokenizer) for prompt, response in zip(prompts, responses, strict=True)]
+        positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}
+        token_ids = tokenize(self.tokenizer, list(positions))
+        self.long_text_count += count_long_texts([token_ids[positions[text]] for text in texts], self.model.config)
+
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            rewards = map_batches(lambda *batch: self.model(*batch).logits[:, 0], token_ids, self.model.device).tolist()
+        finally:
+            self.model.train(was_training)
+        if not all(map(math.isfinite, rewards)):
+            raise InputError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
+        return [rewards[positions[text]] for text in texts]
+
+    def notes(self) -> list[str]:
+        return [f"{self.long_text_count} read in several windows"] if self.long_text_count else []
+
+    def calibrate(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> None:
+        """Centre and scale the rewards on these texts, as is needed after training with another trainer."""
+        self.model.calibrate(self.score(prompts, responses))
+
+    def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
+        """Write weights, config, the model's code, the tokenizer and a model card whose example loads `repo_id`."""
+        self.model.save_pretrained(directory)
+        self.tokenizer.save_pretrained(directory)
+        write_model_card(self.model.config, directory, repo_id)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | None = None,
+        commit_message: str = "Upload CARD reward model",
+    ) -> CommitInfo:
+        """Upload all that `save_pretrained` writes, in one commit."""
+        api = HfApi(token=token)
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        with tempfile.TemporaryDirectory() as directory:
+            self.save_pretrained(directory, repo_id=repo_id)
+            return api.upload_folder(repo_id=repo_id, folder_path=directory, commit_message=commit_message)
+
+
+def default_device() -> torch.device:
+    """This process's accelerator, found without `PartialState()`, which would fix the set-up for a later trainer."""
+    if PartialState._shared_state:
+        return PartialState().device
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return torch.device("cpu")
+    return torch.device(accelerator.type, int(os.environ.get("LOCAL_RANK", 0)) % torch.accelerator.device_count())

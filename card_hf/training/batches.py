@@ -1,0 +1,75 @@
+"""Data sets that hand the trainers whole batches."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import datasets
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from card_hf.scoring.tokens import pad
+from card_hf.training.global_batch import FILLER
+
+Batch = dict[str, Tensor]
+
+
+class IndexedColumn:
+    """Rows of a shared table, so that a text which is in many pairs is stored once."""
+
+    def __init__(self, table: Tensor | Sequence[Tensor], positions: Tensor) -> None:
+        self.table = table
+        self.positions = positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: list[int]) -> Tensor | list[Tensor]:
+        positions = self.positions[rows]
+        return self.table[positions] if isinstance(self.table, Tensor) else [self.table[i] for i in positions.tolist()]
+
+
+class BatchedRows(Dataset[Batch]):
+    """Batches from a dict of columns, a `datasets.Dataset` or any sequence of dicts.
+
+    Columns whose names end in `input_ids` are padded and get their `attention_mask`. `is_real` is false in filler rows.
+    """
+
+    def __init__(self, source: Any, columns: Sequence[str]) -> None:
+        self.source = source
+        available = source if isinstance(source, Mapping) else source[0]
+        self.columns = [name for name in columns if name in available]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.source.values())) if isinstance(self.source, Mapping) else self.source)
+
+    def __getitem__(self, index: int) -> Batch:
+        return {name: values[0] for name, values in self.__getitems__([index]).items()}
+
+    def __getitems__(self, indices: list[int]) -> Batch:
+        rows = [0 if index == FILLER else index for index in indices]
+        batch = {"is_real": torch.tensor(indices) != FILLER}
+        for name in self.columns:
+            if name.endswith("input_ids"):
+                batch[name], batch[name.replace("input_ids", "attention_mask")] = pad(self.column(name, rows))
+            else:
+                batch[name] = self.column(name, rows)
+        return batch
+
+    def column(self, name: str, rows: list[int]) -> Any:
+        """Token ids as a list of tensors, and anything else as one float tensor."""
+        if isinstance(self.source, datasets.Dataset):
+            values = self.source.select_columns(name)[rows][name]
+        elif not isinstance(self.source, Mapping):
+            values = [self.source[row][name] for row in rows]
+        elif isinstance(self.source[name], list):
+            values = [self.source[name][row] for row in rows]
+        else:
+            values = self.source[name][rows]
+        if name.endswith("input_ids"):
+            return [torch.as_tensor(ids, dtype=torch.long) for ids in values]
+        return (values if isinstance(values, Tensor) else torch.stack(list(map(torch.as_tensor, values)))).float()
+
+
+def already_collated(batch: Batch) -> Batch:
+    return batch

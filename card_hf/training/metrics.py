@@ -1,0 +1,92 @@
+"""Accuracy by group, and how much a reward or its latents still depend on a surrogate."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from card_hf.data.pairs import PairSet
+from card_hf.features.surrogate_values import EncodedSurrogate
+from card_hf.vae.hsic import unbiased_dependence
+
+# The accuracy of a smaller group is mostly noise, so it is reported but does not count as the worst.
+SMALLEST_GROUP = 8
+MOST_TEXTS_FOR_HSIC = 2048
+HIGHER, LOWER, SAME = "chosen has more", "chosen has less", "both the same"
+
+
+@dataclass(frozen=True)
+class GroupAccuracy:
+    pairs: int
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class SurrogateMetrics:
+    groups: dict[str, GroupAccuracy]
+    reward_correlation: float | None  # Pearson's r, or the correlation ratio for categories
+    latent_dependence: float | None  # unbiased normalised HSIC of z_c and S
+
+
+@dataclass(frozen=True)
+class Metrics:
+    accuracy: float
+    worst_group_accuracy: float
+    smallest_group: int  # pairs in the smallest group that can count as the worst
+    surrogates: dict[str, SurrogateMetrics]
+
+
+def belongs_to_row(surrogate: EncodedSurrogate, pairs: PairSet) -> bool:
+    return bool((surrogate.levels[pairs.chosen] == surrogate.levels[pairs.rejected]).all())
+
+
+def pair_groups(surrogate: EncodedSurrogate, pairs: PairSet) -> dict[str, Tensor]:
+    """Masks over `pairs`: by the sign of S(chosen) - S(rejected), or by S's value where it belongs to the row."""
+    chosen, rejected = surrogate.levels[pairs.chosen], surrogate.levels[pairs.rejected]
+    names = surrogate.categories
+    if belongs_to_row(surrogate, pairs):
+        if names is not None or len(chosen.unique()) <= 2:
+            return {names[int(level)] if names else f"{level:g}": chosen == level for level in chosen.unique().tolist()}
+        above = chosen > chosen.median()
+        groups = {"above the median": above, "up to the median": ~above}
+    elif names is None:
+        groups = {HIGHER: chosen > rejected, LOWER: chosen < rejected, SAME: chosen == rejected}
+    else:
+        differ = chosen != rejected
+        groups = {f"chosen is {name}": differ & (chosen == level) for level, name in enumerate(names)} | {SAME: ~differ}
+    return {name: mask for name, mask in groups.items() if mask.any()}
+
+
+def reward_correlation(rewards: Tensor, values: Tensor) -> float:
+    """Pearson's r of `rewards`, `[texts]`, with one column of `values`, or the correlation ratio with one-hot rows."""
+    centred = rewards.double() - rewards.double().mean()
+    values = values.double()
+    if values.shape[1] == 1:
+        return float(torch.cosine_similarity(centred, values[:, 0] - values.mean(), dim=0))
+    explained = ((centred @ values).square() / values.sum(0).clamp(min=1)).sum()
+    return float((explained / centred.square().sum().clamp(min=1e-12)).sqrt())
+
+
+def measure(rewards: Tensor, z_c: Tensor, surrogates: list[EncodedSurrogate], pairs: PairSet) -> Metrics:
+    """The figures on `pairs`, given every example's reward and z_c. A tie counts as wrong."""
+    correct = (rewards[pairs.chosen] > rewards[pairs.rejected]).double()
+    texts = pairs.examples()
+    sample = texts[torch.randperm(len(texts), generator=torch.Generator().manual_seed(0))[:MOST_TEXTS_FOR_HSIC]]
+    by_surrogate = {}
+    for surrogate in surrogates:
+        groups = {
+            name: GroupAccuracy(int(mask.sum()), float(correct[mask].mean()))
+            for name, mask in pair_groups(surrogate, pairs).items()
+        }
+        measurable = len(sample) >= 4 and len(surrogate.levels[sample].unique()) > 1
+        by_surrogate[surrogate.name] = SurrogateMetrics(
+            groups,
+            reward_correlation(rewards[texts], surrogate.values[texts]) if measurable else None,
+            float(unbiased_dependence(z_c[sample], surrogate.values[sample])) if measurable else None,
+        )
+
+    overall = GroupAccuracy(len(pairs), float(correct.mean()))
+    large = [group for s in by_surrogate.values() for group in s.groups.values() if group.pairs >= SMALLEST_GROUP]
+    counted = large or [overall]
+    worst, smallest = min(group.accuracy for group in counted), min(group.pairs for group in counted)
+    return Metrics(overall.accuracy, worst, smallest, by_surrogate)

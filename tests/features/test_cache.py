@@ -1,0 +1,67 @@
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from card_hf import CardRewardModel, InputError
+from card_hf.features.cache import cached_features
+from card_hf.scoring.tokens import tokenize
+
+TEXTS = ["Take rest days", "sleep", "Take rest days", "learn to swim in cold water", ""]
+
+
+@pytest.fixture
+def extract(backbone, tmp_path):
+    def run(model, texts=TEXTS, tokenizer="bert"):
+        token_ids = tokenize(AutoTokenizer.from_pretrained(backbone(tokenizer)), texts)
+        return cached_features(model, token_ids, tmp_path), token_ids
+
+    return run
+
+
+def test_each_distinct_text_passes_once_longest_first_and_never_again(backbone, extract):
+    model = CardRewardModel.from_backbone(backbone("bert"))
+    lengths = []
+    model.backbone.register_forward_pre_hook(
+        lambda _, args, kwargs: lengths.extend(kwargs["attention_mask"].sum(1).tolist()), with_kwargs=True
+    )
+    first, token_ids = extract(model)
+    second, _ = extract(model, [*TEXTS, "cold water"])
+    assert lengths == [8, 5, 3, 2, 4]
+    assert (first.computed, second.computed) == (4, 1)
+    assert torch.equal(second.features[:-1], first.features)
+    torch.testing.assert_close(first.features, torch.cat([model.features(ids[None].long()) for ids in token_ids]))
+
+
+@pytest.mark.parametrize(
+    "change", [{"pooling": "last"}, {"max_length": 8}, {"dtype": torch.bfloat16}, {"feature_layers": [2]}]
+)
+def test_another_way_of_reading_misses(backbone, extract, change):
+    extract(CardRewardModel.from_backbone(backbone("bert")))
+    assert extract(CardRewardModel.from_backbone(backbone("bert"), **change))[0].computed == 4
+
+
+def test_one_changed_weight_or_another_tokenizer_misses_and_other_heads_hit(backbone, extract):
+    model = CardRewardModel.from_backbone(backbone("gpt2"))
+    extract(model)
+    assert extract(CardRewardModel.from_backbone(backbone("gpt2"), bias_free_size=3))[0].computed == 0
+    assert extract(model, TEXTS[:2], tokenizer="gpt2")[0].computed == 2
+    model.backbone.ln_f.bias[3] += 1e-3
+    assert extract(model)[0].computed == 4
+
+
+def test_features_that_overflow_are_refused_and_not_stored(backbone, extract, tmp_path):
+    model = CardRewardModel.from_backbone(backbone("gpt2"))
+    model.backbone.ln_f.bias[0] = torch.inf
+    with pytest.raises(InputError, match="not finite"):
+        extract(model)
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_a_shard_that_was_cut_short_is_computed_again(backbone, extract, tmp_path):
+    model = CardRewardModel.from_backbone(backbone("bert"))
+    whole, _ = extract(model)
+    (shard,) = tmp_path.rglob("*.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-1])
+    again, _ = extract(model)
+    assert again.computed == 4
+    assert torch.equal(again.features, whole.features)
