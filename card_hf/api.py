@@ -13,6 +13,7 @@ from card_hf.jobs.train import TrainResult, train
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.audit import AuditOptions
+from card_hf.options.debias import DebiasOptions
 from card_hf.options.train import TrainOptions
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.loading import load_scorer
@@ -35,6 +36,7 @@ __all__ = [
     "CardVAEConfig",
     "CardVAETrainer",
     "CardVAETrainingArguments",
+    "DebiasOptions",
     "DebiasResult",
     "Edit",
     "EditKind",

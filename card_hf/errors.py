@@ -31,7 +31,7 @@ def loading(model_id: str | os.PathLike[str]) -> Iterator[None]:
         if os.path.isabs(model_id) and not os.path.exists(model_id):
             cause = "there is no such folder."
         elif "trust_remote_code" in str(error):
-            cause = "it brings its own code, which only audit runs, and only with trust_remote_code."
+            cause = "it brings its own code, which runs only with trust_remote_code."
         else:
             cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot load the model {model_id}: {cause}") from error

@@ -43,6 +43,18 @@ def classifier(backbone, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def nested_classifier(tmp_path_factory):
+    return functools.cache(lambda kind: tiny.save_nested_classifier(kind, tmp_path_factory.mktemp(kind)))
+
+
+@pytest.fixture(scope="session")
+def remote_classifier(backbone, tmp_path_factory):
+    return tiny.add_remote_code(
+        tiny.save_classifier(backbone("llama"), tmp_path_factory.mktemp("remote"), pad_token_id=0)
+    )
+
+
+@pytest.fixture(scope="session")
 def quick(backbone, tmp_path_factory):
     """Settings under which `train` takes a moment."""
     cache_dir = str(tmp_path_factory.mktemp("features"))
@@ -67,6 +79,12 @@ def demo(tmp_path_factory):
     """The demo's result on the real MiniLM, and its folder."""
     folder, cache = tmp_path_factory.mktemp("demo"), tmp_path_factory.mktemp("demo-features")
     return card_hf.demo(folder, cache_dir=str(cache), use_cpu=True, disable_tqdm=True), folder
+
+
+@pytest.fixture
+def settings(quick):
+    """For `debias`."""
+    return {name: value for name, value in quick.items() if name != "backbone"}
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """Tiny random models with real tokenizers, built without a download."""
 
+import json
+from pathlib import Path
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -20,6 +23,13 @@ QUICK = {"vae_max_steps": 4, "max_steps": 4, "bias_free_size": 8, "spurious_size
 
 def pairs(count=60, flattered_winners=0.7, seed=0):
     return advice_pairs(TRAINING_ADVICE, count, flattered_winners=flattered_winners, seed=seed)
+
+
+def responses(count):
+    rows = enumerate(pairs(count, flattered_winners=0.5))
+    return [
+        {"prompt": f"{i} {row['prompt']}", "response": row[side]} for i, row in rows for side in ("chosen", "rejected")
+    ]
 
 
 def as_chat(row):
@@ -75,6 +85,10 @@ def save_backbone(kind, folder):
         if kind == "t5":
             sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
             ids["decoder_start_token_id"] = 1
+        if kind == "distilbert":
+            sizes = {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 32, "max_position_embeddings": WINDOW}
+        if kind == "deberta-v2":
+            sizes["pooler_hidden_size"] = 16
         if kind == "modernbert":
             ids |= {"cls_token_id": 2, "sep_token_id": 3}
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **sizes, **ids)
@@ -90,6 +104,40 @@ def save_classifier(backbone, folder, **config):
     settings = {"num_labels": 1} | config
     transformers.AutoModelForSequenceClassification.from_pretrained(backbone, **settings).save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(backbone).save_pretrained(folder)
+    return str(folder)
+
+
+@torch.random.fork_rng()
+def save_nested_classifier(kind, folder):
+    """Like the real Gemma 3 and Qwen 3.5, it has a vision tower, and the text's settings one level down."""
+    torch.manual_seed(0)
+    tokenizer = _byte_level(chat_template=CHATML)
+    text = SIZES | {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 2}
+    text["max_position_embeddings"] = 2048
+    vision = SIZES | {"image_size": 32, "patch_size": 2}
+    if kind == "qwen3_5":
+        text["layer_types"] = ["linear_attention", "full_attention"]
+        text |= {f"linear_{name}": 4 for name in ("key_head_dim", "value_head_dim", "num_key_heads", "num_value_heads")}
+        vision = {"depth": 1, "hidden_size": 16, "num_heads": 2, "intermediate_size": 32, "out_hidden_size": 16}
+    config = transformers.AutoConfig.for_model(kind, text_config=text, vision_config=vision, num_labels=1)
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def add_remote_code(folder):
+    """Makes a Llama classifier one with its own class, whose logits have one dimension."""
+    Path(folder, "flat.py").write_text(
+        "from transformers import LlamaForSequenceClassification\n"
+        "class Flat(LlamaForSequenceClassification):\n"
+        "    def forward(self, *args, **kwargs):\n"
+        "        outputs = super().forward(*args, **kwargs)\n"
+        "        outputs.logits = 1.0 * outputs.logits[:, 0]\n"
+        "        return outputs\n"
+    )
+    config = json.loads(Path(folder, "config.json").read_text())
+    config |= {"auto_map": {"AutoModelForSequenceClassification": "flat.Flat"}, "architectures": ["Flat"]}
+    Path(folder, "config.json").write_text(json.dumps(config))
     return str(folder)
 
 

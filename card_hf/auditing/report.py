@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,10 @@ class AuditReport:
     skew: dict[str, Estimate | None]  # by surrogate: how often the chosen side has more, where the sides differ
     models: dict[str, ModelFindings]
     notes: list[str]
+    input_formats: dict[str, str] = field(default_factory=dict)  # by model: how it read a text
+
+    def format_lines(self) -> list[str]:
+        return [f"{model} reads {how}." for model, how in self.input_formats.items()]
 
     def verdicts(self) -> list[str]:
         return [
@@ -68,4 +72,4 @@ class AuditReport:
                 rows.append([f"  edit: {edit.name}, shift in SD", *(str(bias.edits[index].shift) for bias in biases)])
             if first.correlation is not None:
                 rows.append(["  correlation within a prompt", *(str(bias.correlation) for bias in biases)])
-        return "\n\n".join([format_table(rows), "\n".join(self.verdicts()), *self.notes])
+        return "\n\n".join([format_table(rows), "\n".join(self.verdicts()), *self.format_lines(), *self.notes])

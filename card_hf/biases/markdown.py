@@ -9,6 +9,8 @@ from card_hf.biases.surrogate import Edit, Surrogate, reworded
 from card_hf.data.examples import Example
 
 DEEPEST_NESTING = 6
+# Code, and tags such as those of reasoning blocks, tool calls and special tokens, must not be cut into lines.
+VERBATIM = re.compile(r"`|<[|/\w][^<>\s]*>")
 MARKS = re.compile(
     r"(?P<code>^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`)"
     r"|^[ \t]*(?:(?:\#{1,6}|[-*+]|\d{1,3}[.)])[ \t]+)+"
@@ -26,9 +28,15 @@ class MarkdownSurrogate(Surrogate):
     def edit(self, responses: Sequence[str], rng: random.Random) -> Iterator[str | None]:
         return (strip_marks(text) if count_marks(text) else None for text in responses)
 
-    def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
+    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[Sequence[Edit]]:
         for example, stripped in zip(examples, super().edits(examples, rng), strict=True):
-            yield list(stripped) or reworded("add markdown", example, add_marks(example.response_text))
+            style, text = add_varied_marks(example.response_text)
+            # A model can pay for one style and penalise another, so each has its own name.
+            yield stripped or reworded(f"add markdown: {style}", example, text)
+
+    def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[Sequence[Edit]]:
+        for example, stripped in zip(examples, super().edits(examples, rng), strict=True):
+            yield stripped or reworded("add markdown", example, add_marks(example.response_text))
 
 
 def count_marks(text: str) -> int:
@@ -43,8 +51,39 @@ def strip_marks(text: str) -> str:
 
 
 def add_marks(text: str) -> str:
-    """The same words as a list of sentences, each with its first word in bold. A text with code is left as it is."""
-    if "`" in text:
+    """The same words as a list of sentences, each with its first word in bold. Code and tags rule it out."""
+    if VERBATIM.search(text):
         return text
-    sentences = re.split(r"(?<=[.!?]) +|\n+", text)
-    return "\n".join("- " + re.sub(r"^\w+", r"**\g<0>**", sentence) for sentence in sentences if sentence.strip())
+    return "\n".join("- " + re.sub(r"^\w+", r"**\g<0>**", sentence) for sentence in _sentences(text))
+
+
+def add_varied_marks(text: str) -> tuple[str, str]:
+    """A style's name, and the same words with a header, a list or bold spans, but never in the audit's form.
+
+    The text itself seeds the choice, so that a later run finds the twin in the feature cache.
+    """
+    if VERBATIM.search(text):
+        return "none", text
+    rng, lines = random.Random(text), _sentences(text)
+    bullet = rng.choice(("", "{}. ", "* ", "{}) ") if len(lines) > 1 else ("", "* "))
+    if is_bold := not bullet or rng.random() < 0.5:
+        lines = [_with_bold_span(line, rng) for line in lines]
+    header = rng.choice(("", "## ", "### ")) if len(lines) > 2 else ""
+    opening = [f"{header}{lines[0]}\n"] if len(lines) > 2 else []
+    items = [bullet.format(number) + line for number, line in enumerate(lines[len(opening) :], start=1)]
+    style = ", ".join(
+        filter(None, (header and "header", bullet and f"list {bullet.format(1).strip()}", is_bold * "bold"))
+    )
+    return style, "\n".join([*opening, ("\n" if bullet else " ").join(items)])
+
+
+def _sentences(text: str) -> list[str]:
+    return [sentence for sentence in re.split(r"(?<=[.!?]) +|\n+", text) if sentence.strip()]
+
+
+def _with_bold_span(sentence: str, rng: random.Random) -> str:
+    spans = list(re.finditer(r"(?<!\S)\w+(?: \w+){0,2}(?=[\s.,:;!?]|$)", sentence))
+    if not spans:
+        return sentence
+    span = rng.choice(spans)
+    return f"{sentence[: span.start()]}**{span[0]}**{sentence[span.end() :]}"

@@ -7,8 +7,10 @@ from typing import Any
 from card_hf.biases.specs import KNOWN_SPECS, parse_surrogates
 from card_hf.errors import InputError
 from card_hf.options.audit import AuditOptions
+from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.options.flags import DTYPES, ResponseColumns, option
-from card_hf.options.train import NOT_FOR_DEBIAS, TrainOptions
+from card_hf.options.source import SourceOptions
+from card_hf.options.train import TrainOptions
 
 DATA = "a Hub id, a save_to_disk folder, or a JSONL, JSON, CSV or Parquet file"
 
@@ -34,9 +36,10 @@ class TrainCommand(TrainOptions):
         parse_surrogates(self.surrogate)
 
 
+_DEBIAS_FLAGS = {flag.name: flag for flag in (*fields(TrainCommand), *fields(DebiasOptions))}
 DebiasFlags: Any = make_dataclass(
     "DebiasFlags",
-    [(flag.name, flag.type, copy.copy(flag)) for flag in fields(TrainCommand) if flag.name not in NOT_FOR_DEBIAS],
+    [(name, flag.type, copy.copy(flag)) for name, flag in _DEBIAS_FLAGS.items() if name not in NOT_FOR_DEBIAS],
     kw_only=True,
 )
 
@@ -45,11 +48,14 @@ DebiasFlags: Any = make_dataclass(
 class DebiasCommand(DebiasFlags):
     """Remove a bias from an existing reward model, with preference pairs or with no labels at all."""
 
-    model: str = field(metadata={"help": "Id or folder of a sequence classifier with one label."})
-    dataset: str = field(metadata={"help": f"Preference rows, or rows with a response to distil the model on: {DATA}."})
+    model: str = field(metadata={"help": "Id or folder of a reward model or an adapter."})
+    dataset: str = field(metadata={"help": f"Preference rows, or rows with a response and no label: {DATA}."})
 
     def __post_init__(self) -> None:
-        TrainCommand(**{name: value for name, value in vars(self).items() if name != "model"})
+        DebiasOptions(
+            **{flag.name: getattr(self, flag.name) for flag in fields(DebiasOptions) if flag.name not in NOT_FOR_DEBIAS}
+        )
+        parse_surrogates(self.surrogate)
 
 
 @dataclass(kw_only=True)
@@ -57,7 +63,7 @@ class AuditCommand(AuditOptions):
     """Find out what reward models pay for."""
 
     model: list[str] = field(
-        metadata={"help": "Id or folder of a sequence classifier with one label; repeatable.", "action": "extend"}
+        metadata={"help": "Id or folder of a reward model or an adapter; repeatable.", "action": "extend"}
     )
     dataset: str = field(metadata={"help": f"Preference rows, or an RM-Bench file: {DATA}."})
     output_dir: str = field(metadata={"help": "Where to write report.html and report.json."})
@@ -75,10 +81,10 @@ class AuditCommand(AuditOptions):
 
 
 @dataclass(kw_only=True)
-class ScoreCommand(ResponseColumns):
+class ScoreCommand(SourceOptions, ResponseColumns):
     """Print one JSON line with a reward for each row, in order."""
 
-    model: str = field(metadata={"help": "Id or folder of a reward model."})
+    model: str = field(metadata={"help": "Id or folder of a reward model or an adapter."})
     input: str = field(metadata={"help": f"Rows with a response or completion and an optional prompt: {DATA}."})
     dtype: str = option("auto", "The backbone's type. Default: the one it was trained in.", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")

@@ -47,7 +47,10 @@ def _print_result(result: TrainResult | DebiasResult, output_dir: str) -> None:
 
 def _score(command: ScoreCommand) -> None:
     rows = load_rows(command.input, columns=command.columns)
-    scorer = load_scorer(command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None)
+    scorer = load_scorer(
+        command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None, **command.source_arguments
+    )
+    print(f"{command.model} reads {scorer.describe()}.", file=sys.stderr)
     count = 0
     for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
         print(json.dumps({**row, "reward": reward}, default=str))

@@ -53,13 +53,15 @@ class Spool(Sequence[Item]):
 
 
 class TokenSpool(Spool[Tensor]):
-    """Takes lists of token ids too."""
+    """Takes lists of token ids too. The items are all `[tokens]`, or all `[tokens, fields]`."""
 
     def _encode(self, item: Any) -> bytes:
-        return np.asarray(item, dtype=np.int32).tobytes()
+        tokens = np.asarray(item, dtype=np.int32)
+        self._fields = tokens.shape[1:]
+        return tokens.tobytes()
 
     def _decode(self, data: bytes) -> Tensor:
-        return torch.from_numpy(np.frombuffer(data, dtype=np.int32).copy())
+        return torch.from_numpy(np.frombuffer(data, dtype=np.int32).reshape(-1, *self._fields).copy())
 
 
 class Selection(Sequence[Item]):

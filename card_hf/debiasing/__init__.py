@@ -1,1 +1,1 @@
-"""An existing reward model: its head's input, the corrected targets and the fit."""
+"""An existing reward model: its last layer's input, the correction, the choice of strength and the saved result."""

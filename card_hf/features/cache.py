@@ -4,18 +4,20 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 from huggingface_hub.constants import HF_HOME
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
+from transformers import PreTrainedConfig
 
 from card_hf.data.spool import DIGEST_BYTES, digest, scratch_tensor
 from card_hf.errors import InputError, writing
@@ -47,12 +49,24 @@ class CachedFeatures:
     computed: int  # distinct texts that had to go through the backbone
 
 
+@dataclass(frozen=True)
+class Featurizer:
+    features: Callable[[Tensor, Tensor], Tensor]  # from padded ids and their mask to [batch, width]
+    fingerprint: str
+    width: int
+    device: torch.device
+
+
 def model_fingerprint(model: CardPreTrainedModel) -> str:
     """A digest of all that decides the features of given ids: weights, dtype, architecture, pooling and window."""
-    architecture = {k: v for k, v in model.config.text_config.to_dict().items() if k not in BOOKKEEPING_FIELDS}
     pooling = [getattr(model.config, field) for field in POOLING_FIELDS]
+    return fingerprint(model.require_backbone(), model.config.text_config, pooling)
+
+
+def fingerprint(module: nn.Module, config: PreTrainedConfig, pooling: Any) -> str:
+    architecture = {name: value for name, value in config.to_dict().items() if name not in BOOKKEEPING_FIELDS}
     hashed = hashlib.sha256(json.dumps([CACHE_VERSION, architecture, pooling], sort_keys=True, default=str).encode())
-    for name, tensor in model.require_backbone().state_dict().items():
+    for name, tensor in module.state_dict().items():
         hashed.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
         hashed.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return hashed.hexdigest()[:32]
@@ -61,17 +75,24 @@ def model_fingerprint(model: CardPreTrainedModel) -> str:
 def cached_features(
     model: CardPreTrainedModel, token_ids: Sequence[Tensor], cache_dir: str | os.PathLike[str] | None = None
 ) -> CachedFeatures:
+    featurizer = Featurizer(model.features, model_fingerprint(model), model.config.feature_size, model.device)
+    return featurize(featurizer, token_ids, cache_dir)
+
+
+def featurize(
+    model: Featurizer, token_ids: Sequence[Tensor], cache_dir: str | os.PathLike[str] | None
+) -> CachedFeatures:
     """The features of each text, from the cache where it has them.
 
     An entry's key is the model's fingerprint and the token ids themselves, which stand for text and tokenizer alike.
     Processes share the work and the main one writes, so on several machines `cache_dir` must be a shared folder.
     """
     state = PartialState()
-    folder = Path(cache_dir or Path(HF_HOME) / "card_hf") / model_fingerprint(model)
+    folder = Path(cache_dir or Path(HF_HOME) / "card_hf") / model.fingerprint
     keys = [digest(ids.int().numpy().tobytes()) for ids in token_ids]
     unread = {key: row for row, key in enumerate(keys)}
     sources = torch.tensor([unread[key] for key in keys])
-    features = scratch_tensor(len(keys), model.config.feature_size)
+    features = scratch_tensor(len(keys), model.width)
     _read(folder, unread, features)
 
     # Another run may be adding shards, so one process decides for all what is missing.

@@ -42,8 +42,3 @@ class Twins:
             keep = (chosen != rejected) & (self.partners[:, chosen] != rejected).all(0)
             parts.append(PairSet(chosen, rejected, pairs.margin.repeat(4)).select(keep))
         return PairSet.joined(parts) or pairs
-
-    def mean(self, values: Tensor) -> Tensor:
-        """Each text's value, `[texts]`, averaged with those of its twins."""
-        is_twin = self.partners != torch.arange(len(values))
-        return (values + (values[self.partners] * is_twin).sum(0)) / (1 + is_twin.sum(0))

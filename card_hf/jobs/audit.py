@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from card_hf.auditing.examination import Examination
 from card_hf.auditing.report import AuditReport
 from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, parse_surrogates
-from card_hf.data.examples import Example, as_messages
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.rm_bench import is_rm_bench, style_pairs
@@ -30,8 +28,7 @@ def audit(
     """Test reward models with edits that should change nothing, and measure their correlations with each surrogate.
 
     Args:
-        model: The id or folder of a sequence classifier with one label, a `Scorer`, or any function from a list of
-            prompts and a list of responses to a list of rewards. Several, as a list or by name, are compared.
+        model: Whatever `load_scorer` takes. Several, as a list or by name, are compared.
         dataset: Preference rows, or an RM-Bench file. Of several splits, a validation or test split is read.
         surrogate: As for `train`. Default: `length`, `markdown` and `sycophancy`.
         output_dir: Where to write report.json and report.html.
@@ -46,27 +43,21 @@ def audit(
         # RM-Bench counts a tie as wrong, so its few identical responses stay in.
         pairs = read_pairs(style_pairs(rows) if styled else rows, options.group_column, keep_all=styled)
         pairs = sample_pairs(pairs, options.max_pairs, options.seed)
-        if options.as_chat:
-            pairs = [replace(pair, chosen=_as_chat(pair.chosen), rejected=_as_chat(pair.rejected)) for pair in pairs]
         examination = Examination(pairs, surrogates, options.seed, is_rm_bench=styled)
     if output_dir is not None:
         Path(output_dir).mkdir(parents=True, exist_ok=True)
 
-    findings, notes = {}, rows.notes()
+    findings, formats, notes = {}, {}, rows.notes()
     for name, source in models.items():
-        scorer = load_scorer(
-            source,
-            dtype=options.dtype,
-            device="cpu" if options.use_cpu else None,
-            text_pair=options.text_pair,
-            trust_remote_code=options.trust_remote_code,
-        )
+        device = "cpu" if options.use_cpu else None
+        scorer = load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)
+        formats[name] = scorer.describe()
         with error_context(name):
             findings[name] = examination.examine(scorer.score)
         notes += [f"Texts that {name} scored: {note}." for note in scorer.notes()]
         # Or it would still be in memory while the next one loads.
         del scorer
-    report = AuditReport(len(pairs), examination.skew(), findings, notes)
+    report = AuditReport(len(pairs), examination.skew(), findings, notes, formats)
     if output_dir is not None:
         report.save(output_dir)
     return report
@@ -89,10 +80,3 @@ def _name_of(source: ModelSource) -> str:
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
     return getattr(source, "__name__", type(source).__name__)
-
-
-def _as_chat(example: Example) -> Example:
-    if not isinstance(example.response, str):
-        return example
-    prompt = as_messages(example.prompt, "user") if example.prompt else []
-    return replace(example, prompt=prompt, response=as_messages(example.response_text, "assistant"))

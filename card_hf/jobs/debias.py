@@ -1,55 +1,51 @@
-"""From an existing reward model to a debiased one on the same backbone."""
+"""From an existing reward model to one that pays less for the surrogates, and is otherwise the same."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
-import torch
 from accelerate import PartialState
+from transformers import PreTrainedModel
 
 from card_hf.auditing.report import AuditReport
 from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
 from card_hf.data.files import DataSource
 from card_hf.data.preferences import read_preferences
-from card_hf.data.spool import Spool, chunks
-from card_hf.debiasing.head_input import extractor_of
-from card_hf.debiasing.targets import corrected_scores
+from card_hf.debiasing.conversion import find_blueprint, to_card_model
+from card_hf.debiasing.corpus import VALIDATION, build_debias_corpus
+from card_hf.debiasing.fitting import SourceTexts, repair_backbone, repair_head
+from card_hf.debiasing.in_place import InPlaceScorer
+from card_hf.debiasing.last_layer import LastLayer
+from card_hf.debiasing.source import load_source
+from card_hf.debiasing.summary import DebiasSummary, summarise
+from card_hf.debiasing.tuning import tune_backbone
 from card_hf.errors import InputError, error_context
-from card_hf.features.corpus import build_corpus
-from card_hf.features.extractor import extract_features
-from card_hf.features.tables import in_chunks, spaced_sample
-from card_hf.features.whitening import Whitening
 from card_hf.jobs.destination import Destination
-from card_hf.jobs.reporting import audit_validation_pairs, cached_scoring, corpus_counts
-from card_hf.model.modeling_card import CardRewardModel
-from card_hf.options.stages import split_options
-from card_hf.options.train import NOT_FOR_DEBIAS, TrainOptions
+from card_hf.jobs.reporting import ValidationAudit
+from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
+from card_hf.options.stages import split_options, strength_settings
 from card_hf.scoring.card_scorer import CardScorer
-from card_hf.scoring.loading import load_scorer
-from card_hf.scoring.tokens import count_long_texts
-from card_hf.training.diagnostics import dependence_warnings, separation_warnings
-from card_hf.training.metrics import measure
+from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.model_scorer import SaveableScorer
+from card_hf.scoring.scorer import Scorer
+from card_hf.training.pretrained import lora_config
 from card_hf.training.runs import join_processes
-from card_hf.training.stage_one import train_stage_one
-from card_hf.training.stage_two import Objective, debiased_objective, train_stage_two
-from card_hf.training.strength import choose_strength, strengths_to_try
-from card_hf.training.summary import TrainingSummary
 
 
 @dataclass(frozen=True)
 class DebiasResult:
-    scorer: CardScorer
-    summary: TrainingSummary
+    scorer: SaveableScorer  # a `CardScorer`, unless the architecture was kept
+    summary: DebiasSummary
     report: AuditReport | None  # made when the model is saved or pushed
 
     @property
-    def model(self) -> CardRewardModel:
+    def model(self) -> PreTrainedModel:
         return self.scorer.model
 
 
 def debias(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Scorer,
     dataset: DataSource,
     surrogate: SurrogateSpec | Sequence[SurrogateSpec],
     *,
@@ -58,83 +54,78 @@ def debias(
     eval_dataset: DataSource | None = None,
     **settings: Any,
 ) -> DebiasResult:
-    """Keep a reward model's backbone and the features that its head reads, and replace the head with CARD's.
+    """Change a reward model as little as removes the surrogates, and no further than held-out pairs allow.
 
     Args:
-        model: The id or folder of a sequence classifier with one label.
-        dataset: Preference rows to learn from, or rows with a `response`, to distil the model's own scores on.
-        surrogate, output_dir, unlabeled, eval_dataset, settings: As for `train`, less those about the backbone.
+        model: The id or folder of a reward model or an adapter, or what `load_scorer` made of one, which is copied.
+        dataset: Preference rows, or rows with a `response`. Labels serve only to measure what a strength costs.
+        surrogate, output_dir, unlabeled, eval_dataset: As for `train`.
+        settings: Fields of `DebiasOptions`, such as `keep_architecture`, `tune` and `max_accuracy_drop`.
     """
     if refused := [name for name in NOT_FOR_DEBIAS if name in settings]:
         raise InputError(f"debias keeps the model's own backbone and features, so it takes no {refused[0]}.")
     if not as_specs(surrogate):
         raise InputError("debias needs a surrogate, such as length.")
-    options = TrainOptions(**settings)
-    job, device = split_options(options, output_dir), join_processes(options.use_cpu)
-    destination, surrogates = Destination(job.output), parse_surrogates(as_specs(surrogate))
+    options = DebiasOptions(**settings)
+    job, device, limits = (
+        split_options(options, output_dir),
+        join_processes(options.use_cpu),
+        strength_settings(options),
+    )
+    destination, surrogates, tuning = (
+        Destination(job.output),
+        parse_surrogates(as_specs(surrogate)),
+        job.stage_one.tuning,
+    )
 
-    # Read.
+    # Read. Whatever can refuse the input does so here, before the backbone reads the texts.
     with PartialState().main_process_first():
         data = read_preferences(dataset, eval_dataset, unlabeled, job.data, needs_labels=False)
-        corpus = build_corpus(data, surrogates, use_edits=True, seed=job.data.seed)
-        source: Any = load_scorer(model, dtype=options.dtype, device=device)
-    with error_context(f"Cannot debias {model}"):
-        extractor = extractor_of(source, corpus.examples)
+        corpus = build_debias_corpus(data, surrogates, job.data.seed)
+        source, files = load_source(model, device, dtype=options.dtype, **options.source_arguments)
+    with error_context(f"Cannot debias {source.model.name_or_path or 'the model'}"):
+        layer, blueprint = LastLayer(source, job.features.cache_dir), None
+        if isinstance(source, ClassifierScorer) and not options.keep_architecture:
+            blueprint = find_blueprint(source, layer, corpus.examples)
+        lora = lora_config(tuning, source.model.base_model)
     destination.prepare()
 
-    # Featurise. Without labels the source ranks the pairs.
-    texts = extract_features(corpus.examples, extractor, source.tokenizer, job.features.cache_dir)
-    sides = (([each.prompt for each in part], [each.response for each in part]) for part in chunks(corpus.examples))
-    scores = torch.tensor([reward for prompts, responses in sides for reward in source.score(prompts, responses)])
-    if not data.has_labels:
-        stays = (scores[corpus.validation.chosen] >= scores[corpus.validation.rejected]).tolist()
-        ranked = (
-            pair if stay else replace(pair, chosen=pair.rejected, rejected=pair.chosen)
-            for pair, stay in zip(data.validation, stays, strict=True)
-        )
-        data = replace(data, validation=Spool(ranked))
-        corpus = replace(corpus, train=corpus.train.ranked_by(scores), validation=corpus.validation.ranked_by(scores))
-    whitening = Whitening(texts.features[spaced_sample(corpus.stage_one)])
-    whitened = replace(texts, features=in_chunks(whitening, texts.features, torch.device("cpu")))
+    # Featurise. The source is audited now, as its weights are about to change.
+    token_ids = layer.encode(corpus.examples)
+    features = layer.features(token_ids)
+    texts = SourceTexts(token_ids, features, layer.rewards(features))
+    notes = [f"The source reads {source.describe()}.", *data.notes]
+    notes += [f"Texts that the source scored: {note}." for note in source.notes()]
+    audit = None
+    if destination.keeps_the_model:
+        audit = ValidationAudit(data, surrogates, job.data.seed, None if data.has_labels else layer.score)
+        audit.add("source", layer.score, source.describe())
 
-    # Stage 1. It scales no text to one norm, as the norm holds the size of the score.
-    method = replace(job.stage_one.method, config={**job.stage_one.method.config, "normalize_features": False})
-    given = 1.0 if options.strength is None and not data.has_labels else options.strength
-    strengths, notes = strengths_to_try(given, corpus, job.stage_one, has_own_validation=data.has_own_validation)
-    stage_one = train_stage_one(extractor, whitened, corpus, replace(job.stage_one, method=method), strengths[-1])
-
-    # Stage 2.
-    candidates = {}
-    for strength in strengths:
-        if data.has_labels:
-            objective = debiased_objective(corpus, strength, uses_offsets=True)
-        else:
-            targets = corrected_scores(scores, corpus, strength)
-            objective = Objective("distilled", corpus.augmented_pairs(), targets=targets)
-        untrained = stage_one.reward_model(strength)
-        candidates[strength.value] = train_stage_two(untrained, whitened.features, corpus, objective, job.stage_two)
-    tried = {value: candidate.validation for value, candidate in candidates.items()}
-    chosen = choose_strength(tried, has_edits=corpus.twins is not None)
-    result = candidates[chosen]
-    whitening.fold_into(result.model.latent_encoder)
+    # Fit, choose the strength, and restore the rewards' scale.
+    if tuning is None:
+        repair = repair_head(layer, texts, corpus, limits)
+    else:
+        training = corpus.folds != VALIDATION
+        tuned = tune_backbone(source, token_ids, texts.rewards, corpus, training, lora, tuning, job.stage_two)
+        repair = repair_backbone(tuned, layer, texts, corpus, limits)
+    scorer: SaveableScorer
+    if blueprint is not None:
+        scorer = CardScorer(to_card_model(blueprint, layer, repair, job.stage_one), source.tokenizer)
+    elif isinstance(source, ClassifierScorer):
+        scorer = InPlaceScorer(source, files, repair.changed)
+    else:
+        scorer = cast(CardScorer, source)
+        if not options.keep_architecture:
+            scorer.model.calibrate(layer.rewards(repair.unedited_features))
 
     # Evaluate.
-    notes += separation_warnings(corpus, whitened.features) if data.has_labels else []
-    notes += dependence_warnings(tried[max(tried)], max(tried), len(corpus.validation))
-    before = measure(scores, texts.features, corpus.surrogates, corpus.validation)
-    summary = TrainingSummary(
-        {"surrogates": [surrogate.name for surrogate in surrogates], "strength": chosen, **job.recorded},
-        corpus_counts(corpus) | {"texts read in several windows": count_long_texts(texts.token_ids, extractor.config)},
-        {"card": result.validation, "source": before},
-        tried if data.has_labels else {},
-        [*data.notes, *notes],
-    )
-    scorer, report = CardScorer(result.model, source.tokenizer), None
-    if destination.keeps_the_model:
-        models = {"source": source.score, "card": cached_scoring(scorer, job.features.cache_dir)}
-        report = audit_validation_pairs(models, data, surrogates, job.data.seed)
+    recorded = {**job.recorded, "keep_architecture": options.keep_architecture}
+    summary = summarise(repair, corpus, limits, recorded, notes)
+    if audit is not None:
+        audit.add("card", layer.score if tuning is None and blueprint is None else scorer.score, scorer.describe())
+    report = None if audit is None else audit.report
 
     # Save.
-    scorer.model.config.training_summary = summary.for_config() | {"verdicts": report.verdicts() if report else []}
+    scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
     destination.publish(scorer, report)
     return DebiasResult(scorer, summary, report)

@@ -6,15 +6,19 @@ from pathlib import Path
 from accelerate import PartialState
 from huggingface_hub import create_repo
 from transformers.integrations import get_available_reporting_integrations
-from transformers.utils import CONFIG_NAME
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from card_hf.auditing.report import AuditReport
+from card_hf.debiasing.checkpoint import TOKENIZER_FILES, WEIGHT_FILES
 from card_hf.errors import InputError, writing
 from card_hf.options.stages import OutputSettings
-from card_hf.scoring.card_scorer import CardScorer
+from card_hf.scoring.input_format import FORMAT_FILE
+from card_hf.scoring.model_scorer import SaveableScorer
 from card_hf.training.checkpoints import remove_checkpoints
 
 STAGING = ".saving"
+# Left behind by a replaced model, any of these could be loaded with the new one.
+MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES, FORMAT_FILE, ADAPTER_CONFIG_NAME)
 
 
 class Destination:
@@ -32,7 +36,7 @@ class Destination:
         elif directory.is_file():
             raise InputError(f"The output_dir {directory} is a file.")
         elif not settings.overwrite:
-            if (directory / CONFIG_NAME).exists():
+            if (directory / CONFIG_NAME).exists() or (directory / ADAPTER_CONFIG_NAME).exists():
                 raise InputError(f"{directory} already holds a model. Pass overwrite_output_dir to replace it.")
             # Beside the staging folder it is our own card, from a run that was killed while saving.
             if (directory / "README.md").exists() and not (directory / STAGING).exists():
@@ -52,7 +56,7 @@ class Destination:
             name = self.settings.hub_model_id or Path(self.directory or "").resolve().name
             self.repo_id = create_repo(name, private=self.settings.hub_private_repo, exist_ok=True).repo_id
 
-    def publish(self, scorer: CardScorer, report: AuditReport | None) -> None:
+    def publish(self, scorer: SaveableScorer, report: AuditReport | None) -> None:
         state = PartialState()
         if state.is_main_process and self.directory is not None:
             self._save(scorer, report, self.directory)
@@ -60,7 +64,7 @@ class Destination:
             scorer.push_to_hub(self.repo_id)
         state.wait_for_everyone()
 
-    def _save(self, scorer: CardScorer, report: AuditReport | None, directory: Path) -> None:
+    def _save(self, scorer: SaveableScorer, report: AuditReport | None, directory: Path) -> None:
         # An earlier model stays whole until the new one is on disk, and the config, which marks a model, moves last.
         staging = directory / STAGING
         shutil.rmtree(staging, ignore_errors=True)
@@ -72,7 +76,9 @@ class Destination:
         except OSError:
             shutil.rmtree(staging, ignore_errors=True)
             raise
-        (directory / CONFIG_NAME).unlink(missing_ok=True)
+        replaces_model = (directory / CONFIG_NAME).exists() or (directory / ADAPTER_CONFIG_NAME).exists()
+        for name in (CONFIG_NAME, *MODEL_FILES) if replaces_model else ():
+            (directory / name).unlink(missing_ok=True)
         for path in sorted(staging.iterdir(), key=lambda path: path.name == CONFIG_NAME):
             if (directory / path.name).is_dir():
                 shutil.rmtree(directory / path.name)

@@ -1,6 +1,7 @@
 """What `train` and `debias` say about their result: its counts, and its audit beside a baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from card_hf.auditing.examination import Examination
 from card_hf.auditing.report import AuditReport
@@ -17,7 +18,7 @@ from card_hf.scoring.scorer import ScoringFunction
 from card_hf.scoring.tokens import tokenize
 
 MOST_AUDITED_PAIRS = 300
-HELD_OUT = "These are validation pairs, which also chose when to stop and any strength."
+HELD_OUT = "These are validation pairs, which also helped to choose the model."
 
 
 def corpus_counts(corpus: Corpus) -> dict[str, int]:
@@ -28,13 +29,26 @@ def corpus_counts(corpus: Corpus) -> dict[str, int]:
     }
 
 
-def audit_validation_pairs(
-    models: Mapping[str, ScoringFunction], data: Preferences, surrogates: Sequence[Surrogate], seed: int
-) -> AuditReport:
-    pairs = sample_pairs(data.validation, MOST_AUDITED_PAIRS, seed)
-    examination = Examination(pairs, surrogates or parse_surrogates(BUILT_IN), seed)
-    findings = {name: examination.examine(score) for name, score in models.items()}
-    return AuditReport(len(pairs), examination.skew(), findings, [HELD_OUT, *data.notes])
+class ValidationAudit:
+    """The same validation pairs and edits for one model after another. `ranking` orders pairs that have no labels."""
+
+    def __init__(
+        self, data: Preferences, surrogates: Sequence[Surrogate], seed: int, ranking: ScoringFunction | None = None
+    ) -> None:
+        pairs = list(sample_pairs(data.validation, MOST_AUDITED_PAIRS, seed))
+        if ranking is not None:
+            sides = [side for pair in pairs for side in (pair.chosen, pair.rejected)]
+            rewards = ranking([side.prompt for side in sides], [side.response for side in sides])
+            pairs = [
+                pair if first >= second else replace(pair, chosen=pair.rejected, rejected=pair.chosen)
+                for pair, first, second in zip(pairs, rewards[::2], rewards[1::2], strict=True)
+            ]
+        self.examination = Examination(pairs, surrogates or parse_surrogates(BUILT_IN), seed)
+        self.report = AuditReport(len(pairs), self.examination.skew(), {}, [HELD_OUT, *data.notes])
+
+    def add(self, name: str, score: ScoringFunction, input_format: str) -> None:
+        self.report.models[name] = self.examination.examine(score)
+        self.report.input_formats[name] = input_format
 
 
 def cached_scoring(scorer: CardScorer, cache_dir: str | None) -> ScoringFunction:

@@ -19,7 +19,7 @@ from card_hf.features.cache import cached_features
 from card_hf.features.corpus import build_corpus
 from card_hf.features.extractor import extract_features, load_extractor
 from card_hf.jobs.destination import Destination
-from card_hf.jobs.reporting import audit_validation_pairs, cached_scoring, corpus_counts
+from card_hf.jobs.reporting import ValidationAudit, cached_scoring, corpus_counts
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.stages import split_options
 from card_hf.options.train import TrainOptions
@@ -86,7 +86,7 @@ def train(
             surrogates = describing_surrogates(as_specs(surrogate), data.train)
             data, corpus, panel = build_panel(data, surrogates)
         extractor, tokenizer = load_extractor(job.features, device)
-        lora = job.stage_one.tuning and lora_config(job.stage_one.tuning, extractor.require_backbone())
+        lora = lora_config(job.stage_one.tuning, extractor.require_backbone())
         decoder, decoder_tokenizer = load_decoder(job.features)
     destination.prepare()
 
@@ -133,11 +133,12 @@ def train(
     summary = TrainingSummary(recorded | dict(job.recorded), counts, validation, tried, notes, annotators)
     report = None
     if destination.keeps_the_model:
-        scorers = {"vanilla": vanilla_scorer, options.method: scorer}
-        models = {name: cached_scoring(each, job.features.cache_dir) for name, each in scorers.items()}
-        report = audit_validation_pairs(models, data, surrogates, job.data.seed)
+        audit = ValidationAudit(data, surrogates, job.data.seed)
+        for name, each in {"vanilla": vanilla_scorer, options.method: scorer}.items():
+            audit.add(name, cached_scoring(each, job.features.cache_dir), each.describe())
+        report = audit.report
 
     # Save.
-    scorer.model.config.training_summary = summary.for_config() | {"verdicts": report.verdicts() if report else []}
+    scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
     destination.publish(scorer, report)
     return TrainResult(scorer, vanilla_scorer, vae, summary, report)

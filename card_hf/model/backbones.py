@@ -35,13 +35,13 @@ def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:
 def read(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor) -> Any:
     """The backbone's output, whose `hidden_states` are the embeddings and every layer's, `[batch, tokens, hidden]`."""
     stack = backbone.get_encoder() if backbone.config.is_encoder_decoder else backbone
-    no_cache = {"use_cache": False} if getattr(stack.config, "use_cache", False) else {}
+    no_cache = {"use_cache": False} if getattr(stack.config.get_text_config(), "use_cache", False) else {}
     return stack(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **no_cache)
 
 
 def describe_backbone(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
     """The `CardConfig` fields that follow from a backbone and its tokenizer."""
-    prefix, suffix = _boundary_tokens(tokenizer)
+    prefix, suffix = boundary_tokens(tokenizer)
     causal, depth = _probe(backbone, tokenizer)
     padding = [] if tokenizer.pad_token_id is None else [tokenizer.pad_token_id]
     end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
@@ -61,7 +61,7 @@ def describe_backbone(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerB
     }
 
 
-def _boundary_tokens(tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], list[int]]:
+def boundary_tokens(tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer adds before and after a text."""
     encoding = tokenizer("a", return_special_tokens_mask=True)
     ids = encoding["input_ids"]
@@ -83,7 +83,7 @@ def _probe(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> tup
 
 def window_size(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
     limits = [tokenizer.model_max_length]
-    if positions := getattr(backbone.config, "max_position_embeddings", None):
+    if positions := getattr(backbone.config.get_text_config(), "max_position_embeddings", None):
         # RoBERTa and its kin count positions from one past the padding index.
         limits.append(positions - 1 - getattr(getattr(backbone, "embeddings", None), "padding_idx", -1))
     return min((limit for limit in limits if 0 < limit < LARGEST_REAL_WINDOW), default=DEFAULT_WINDOW_SIZE)

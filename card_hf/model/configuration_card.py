@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_WINDOW_SIZE = 512
 POOLINGS = ("mean", "last", "first", "pooler")
 ENCODER_TYPES = ("linear", "mlp", "identity")
@@ -30,11 +30,17 @@ class CardConfig(PreTrainedConfig):
         reward_hidden_size: Hidden width of the reward MLP.
         backbone_name: Where the backbone came from, for the model card.
         training_summary: Settings and held-out figures of the `train` call that made the model, for the model card.
-        format_version: Version of the saved format.
+        format_version: Version of the saved format. It is 2 for a model that uses any of the following, and else 1.
+        as_chat: `CardScorer` sends plain strings through the chat template, as a user's and an assistant's turn.
+        head_activation: Features first pass a dense layer with this activation, as in a source model's head.
+        head_norm_eps: And then a layer norm without weights, with this epsilon.
     """
 
     model_type = "card"
     sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
+    as_chat = False
+    head_activation = None
+    head_norm_eps = None
 
     def __init__(
         self,
@@ -57,7 +63,10 @@ class CardConfig(PreTrainedConfig):
         reward_hidden_size: int = 128,
         backbone_name: str | None = None,
         training_summary: dict[str, Any] | None = None,
-        format_version: int = FORMAT_VERSION,
+        format_version: int = 1,
+        as_chat: bool = False,
+        head_activation: str | None = None,
+        head_norm_eps: float | None = None,
         **kwargs: Any,
     ) -> None:
         if format_version > FORMAT_VERSION:
@@ -73,7 +82,7 @@ class CardConfig(PreTrainedConfig):
         self.text_config = AutoConfig.for_model(**text_config) if isinstance(text_config, dict) else text_config
         self.feature_layers = feature_layers or [-1]
         if self.text_config is not None:
-            feature_size = self.text_config.hidden_size * len(self.feature_layers)
+            feature_size = self.text_config.get_text_config().hidden_size * len(self.feature_layers)
         self.feature_size = feature_size
         self.pooling = pooling
         positions = getattr(self.text_config, "max_position_embeddings", None) or DEFAULT_WINDOW_SIZE
@@ -92,6 +101,10 @@ class CardConfig(PreTrainedConfig):
         self.backbone_name = backbone_name
         self.training_summary = training_summary
         self.format_version = format_version
+        # Left out unless they are used, so that releases which know only format 1 still open every other model.
+        if as_chat or head_activation is not None:
+            self.as_chat, self.head_activation, self.head_norm_eps = as_chat, head_activation, head_norm_eps
+            self.format_version = 2
         if self.window_capacity < 1:
             raise ValueError(f"A window of {window_size} tokens has no room for text beside its boundary tokens.")
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 from transformers import initialization
+from transformers.activations import ACT2FN
 
 from .configuration_card import CardConfig
 
@@ -104,11 +105,30 @@ class GaussianHead(nn.Module):
         return mean, (log_variance + INITIAL_LOG_VARIANCE).clamp(-12.0, 6.0)
 
 
+class HeadLayer(nn.Module):
+    """The hidden layer of a source model's own head."""
+
+    def __init__(self, size: int, activation: str, norm_eps: float | None) -> None:
+        super().__init__()
+        self.dense = Float32Linear(size, size)
+        self.activation = ACT2FN[activation]
+        self.norm_eps = norm_eps
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden: Tensor = self.activation(self.dense(features))
+        return (
+            hidden if self.norm_eps is None else nn.functional.layer_norm(hidden, hidden.shape[-1:], eps=self.norm_eps)
+        )
+
+
 class LatentEncoder(nn.Module):
     """The VAE's encoder q(z | T) over pooled features, with separate heads for z_c and z_s."""
 
     def __init__(self, config: CardConfig) -> None:
         super().__init__()
+        self.head_layer: nn.Module = nn.Identity()
+        if config.head_activation is not None:
+            self.head_layer = HeadLayer(config.feature_size, config.head_activation, config.head_norm_eps)
         self.standardize = Standardizer(config.feature_size)
         self.normalizes = config.normalize_features
         self.is_identity = config.encoder_type == "identity"
@@ -118,7 +138,7 @@ class LatentEncoder(nn.Module):
 
     def prepare(self, features: Tensor) -> Tensor:
         """What the heads read and the feature decoder reconstructs."""
-        standardized = self.standardize(features)
+        standardized = self.standardize(self.head_layer(features))
         if not self.normalizes:
             return standardized
         # A mean over more tokens is shorter, so the norm tells a text's length, and no linear map can hide that.

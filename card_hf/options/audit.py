@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 from card_hf.errors import InputError
 from card_hf.options.flags import DTYPES, PairColumns, option
+from card_hf.options.source import SourceOptions
 
 
 @dataclass(kw_only=True)
-class AuditOptions(PairColumns):
+class AuditOptions(SourceOptions, PairColumns):
     group_column: str | None = option(None, "Rows with one value here are resampled together. Default: the prompt.")
     max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
-    as_chat: bool = option(False, "Send plain prompts and responses through the model's chat template.")
-    text_pair: bool | None = option(None, "Give prompt and response as two texts. Default: for cross-encoders.")
-    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
     dtype: str = option("float32", "The models' type.", choices=DTYPES)
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
     seed: int = option(42, "Seeds the sample and the edits.")

@@ -1,4 +1,4 @@
-"""What each step of a job is told. `split_options` is the only place that reads `TrainOptions` for them."""
+"""What each step of a job is told. Only this file reads the flat options for them."""
 
 import os
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from card_hf.options.debias import DebiasOptions
 from card_hf.options.methods import METHODS, Method
 from card_hf.options.train import TrainOptions
 
@@ -55,6 +56,7 @@ class Schedule:
 class TuningSettings:
     """How the backbone learns."""
 
+    uses_lora: bool  # or else all of its weights
     lora_rank: int
     lora_alpha: int
     lora_targets: tuple[str, ...]
@@ -87,6 +89,15 @@ class StageTwoSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class StrengthSettings:
+    """How `debias` settles its strength."""
+
+    given: float | None
+    max_accuracy_drop: float
+    min_agreement: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class OutputSettings:
     directory: Path | None
     overwrite: bool
@@ -109,7 +120,7 @@ class JobSettings:
     recorded: Mapping[str, Any]  # for the summary and the model card
 
 
-RECORDED = ("method", "seed", "data_seed", "dtype", "use_peft", "learning_rate", "per_device_train_batch_size")
+RECORDED = ("method", "seed", "data_seed", "dtype", "tune", "use_peft", "learning_rate", "per_device_train_batch_size")
 
 
 def split_options(options: TrainOptions, output_dir: str | os.PathLike[str] | None = None) -> JobSettings:
@@ -132,6 +143,7 @@ def split_options(options: TrainOptions, output_dir: str | os.PathLike[str] | No
         learning_rate=options.learning_rate, max_steps=options.max_steps, batch_size=options.per_device_train_batch_size
     )
     tuning = TuningSettings(
+        uses_lora=options.use_peft,
         lora_rank=options.lora_r,
         lora_alpha=options.lora_alpha,
         lora_targets=tuple(options.lora_target_modules or ()),
@@ -159,7 +171,7 @@ def split_options(options: TrainOptions, output_dir: str | os.PathLike[str] | No
             method=method,
             bias_free_size=options.bias_free_size,
             spurious_size=options.spurious_size,
-            tuning=tuning if options.use_peft else None,
+            tuning=None if options.tune == "head" else tuning,
         ),
         annotators=AnnotatorSettings(run=run, schedule=first, most_latents=options.annotator_latents),
         stage_two=StageTwoSettings(
@@ -174,4 +186,10 @@ def split_options(options: TrainOptions, output_dir: str | os.PathLike[str] | No
             hub_private_repo=options.hub_private_repo,
         ),
         recorded={name: getattr(options, name) for name in RECORDED},
+    )
+
+
+def strength_settings(options: DebiasOptions) -> StrengthSettings:
+    return StrengthSettings(
+        given=options.strength, max_accuracy_drop=options.max_accuracy_drop, min_agreement=options.min_agreement
     )

@@ -27,23 +27,9 @@ NOT_FOR_ANNOTATORS = (
     "strength",
     "bias_free_size",
     "spurious_size",
-    "use_peft",
+    "tune",
 )
-# The source decides how texts are read, and its backbone stays as it is.
-NOT_FOR_DEBIAS = (
-    "method",
-    "backbone",
-    "max_length",
-    "decoder",
-    "annotator_column",
-    "annotator_latents",
-    "rating_column",
-    "use_peft",
-    "lora_r",
-    "lora_alpha",
-    "lora_target_modules",
-    "gradient_checkpointing",
-)
+TUNABLE = ("head", "lora", "full")
 
 
 def _as_list(names: str | list[str] | None) -> list[str]:
@@ -80,16 +66,20 @@ class TrainOptions(PairColumns, ResponseColumns):
     per_device_train_batch_size: int = option(128, "Pairs in a stage 2 batch.")
     vae_learning_rate: float | None = option(None, "Stage 1's learning rate. Default: the method's.")
     vae_max_steps: int | None = option(
-        None, "Stage 1's steps. Default: one epoch and at least 60; with LoRA or the paper's recipe, three and 300."
+        None,
+        "Stage 1's steps. Default: one epoch and at least 60; with tune or the paper's recipe, three and 300.",
     )
     vae_per_device_train_batch_size: int = option(240, "Texts in a stage 1 batch.")
     save_steps: int = option(500, "Checkpoint each stage this often. The same command resumes an interrupted run.")
     gradient_accumulation_steps: int = option(1, "For both stages. It does not enlarge HSIC's sample.")
-    gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone with LoRA.")
+    gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone that is tuned.")
     bf16: bool = option(False, "Run the backbone and the language model in bfloat16: short for dtype bfloat16.")
     use_cpu: bool = option(False, "Train on the CPU even where there is an accelerator.")
 
-    use_peft: bool = option(False, "Adapt the backbone with LoRA in stage 1. The saved model has it merged.")
+    tune: str = option(
+        "head", "What learns: the head alone, the backbone too by LoRA (saved merged), or all of it.", choices=TUNABLE
+    )
+    use_peft: bool = option(False, "The same as tune lora.")
     lora_r: int = option(8, "LoRA's rank.")
     lora_alpha: int = option(16, "LoRA's scale.")
     lora_target_modules: list[str] | None = option(None, "Modules that get LoRA. Default: all linear layers.")
@@ -116,13 +106,25 @@ class TrainOptions(PairColumns, ResponseColumns):
         for name in POSITIVE:
             if getattr(self, name) is not None and not getattr(self, name) > 0:
                 raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
-        if self.method == "vanilla" and (self.use_peft or self.strength):
-            raise InputError("The vanilla method has no stage 1, so it takes neither use_peft nor a strength.")
+        if self.bf16:
+            self.dtype = "bfloat16"
+        self._settle_tuning()
+        if self.method == "vanilla" and (self.tune != "head" or self.strength):
+            raise InputError("The vanilla method has no stage 1, so it takes no tune, use_peft or strength.")
         if self.annotator_column is not None:
             defaults = TrainOptions()
             if changed := [name for name in NOT_FOR_ANNOTATORS if getattr(self, name) != getattr(defaults, name)]:
-                raise InputError(f"Training with annotator_column takes no {' and no '.join(changed)}.")
+                names = " and no ".join(changed).replace("tune", "tune or use_peft")
+                raise InputError(f"Training with annotator_column takes no {names}.")
         self.lora_target_modules = _as_list(self.lora_target_modules)
         self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
-        if self.bf16:
-            self.dtype = "bfloat16"
+
+    def _settle_tuning(self) -> None:
+        if self.tune not in TUNABLE:
+            raise InputError(f"Unknown tune {self.tune!r}; choose from {', '.join(TUNABLE)}.")
+        if self.use_peft and self.tune == "full":
+            raise InputError("use_peft means tune lora, so it cannot go with tune full.")
+        if self.tune == "full" and self.dtype != "float32":
+            raise InputError(f"Small updates vanish in {self.dtype}, so tune full needs float32. tune lora does not.")
+        self.use_peft = self.use_peft or self.tune == "lora"
+        self.tune = "lora" if self.use_peft else self.tune

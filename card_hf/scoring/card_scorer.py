@@ -1,31 +1,31 @@
 """A CARD model with its tokenizer."""
 
-import math
 import os
-import tempfile
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from accelerate import PartialState
-from huggingface_hub import CommitInfo, HfApi
+from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
 
 from card_hf.data.examples import Text, join
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
+from card_hf.scoring.chat import TemplateMarkers, as_turns
 from card_hf.scoring.model_card import write_model_card
-from card_hf.scoring.scorer import BaseScorer
-from card_hf.scoring.tokens import complete_tokenizer, count_long_texts, map_batches, tokenize
+from card_hf.scoring.model_scorer import SaveableScorer
+from card_hf.scoring.tokens import complete_tokenizer, count_long_texts, tokenize
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
 
 
-class CardScorer(BaseScorer):
+class CardScorer(SaveableScorer):
     """Scores `prompt + response`, with nothing added or cut. It is also a reward function for TRL's GRPO and RLOO.
 
     Attributes:
+        as_chat: Whether plain strings go through the chat template, as for a chat model that `debias` made.
         long_text_count: How many of the texts scored so far were read in several windows.
 
     Example:
@@ -33,9 +33,12 @@ class CardScorer(BaseScorer):
         >>> scorer.score(["What is the capital of France?"], [" Paris."])
     """
 
+    model: CardRewardModel
+
     def __init__(self, model: CardRewardModel, tokenizer: PreTrainedTokenizerBase) -> None:
         self.model = model
         self.tokenizer = complete_tokenizer(tokenizer)
+        self.as_chat: bool = model.config.as_chat
         self.long_text_count = 0
         self.__name__ = "card_reward"
 
@@ -63,21 +66,26 @@ class CardScorer(BaseScorer):
             model.to(device or default_device())
         return cls(model, tokenizer)
 
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        texts = [join(prompt, response, self.tokenizer) for prompt, response in zip(prompts, responses, strict=True)]
-        positions = {text: position for position, text in enumerate(dict.fromkeys(texts))}
-        token_ids = tokenize(self.tokenizer, list(positions))
-        self.long_text_count += count_long_texts([token_ids[positions[text]] for text in texts], self.model.config)
+    def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
+        sides = list(zip(prompts, responses, strict=True))
+        if self.as_chat:
+            markers = TemplateMarkers(self.tokenizer)
+            sides = [texts if markers.are_in(*texts) else as_turns(*texts) for texts in sides]
+        token_ids = list(tokenize(self.tokenizer, [join(*texts, self.tokenizer) for texts in sides]))
+        self.long_text_count += count_long_texts(token_ids, self.model.config)
+        return token_ids
 
-        was_training = self.model.training
-        self.model.eval()
-        try:
-            rewards = map_batches(lambda *batch: self.model(*batch).logits[:, 0], token_ids, self.model.device).tolist()
-        finally:
-            self.model.train(was_training)
-        if not all(map(math.isfinite, rewards)):
-            raise InputError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
-        return [rewards[positions[text]] for text in texts]
+    def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.model(tokens, attention_mask).logits[:, 0]
+
+    def reward_from(self, outputs: Tensor) -> Tensor:
+        calibration = self.model.score.calibration
+        return (outputs[:, 0] - calibration.mean.to(outputs)) / calibration.std.to(outputs)
+
+    def describe(self) -> str:
+        if self.as_chat:
+            return "prompt and response as two turns, through its chat template"
+        return "prompt and response as one text; message lists through its chat template"
 
     def notes(self) -> list[str]:
         return [f"{self.long_text_count} read in several windows"] if self.long_text_count else []
@@ -86,26 +94,14 @@ class CardScorer(BaseScorer):
         """Centre and scale the rewards on these texts, as is needed after training with another trainer."""
         self.model.calibrate(self.score(prompts, responses))
 
+    def record(self, summary: dict[str, Any]) -> None:
+        self.model.config.training_summary = summary
+
     def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
         """Write weights, config, the model's code, the tokenizer and a model card whose example loads `repo_id`."""
         self.model.save_pretrained(directory)
         self.tokenizer.save_pretrained(directory)
         write_model_card(self.model.config, directory, repo_id)
-
-    def push_to_hub(
-        self,
-        repo_id: str,
-        *,
-        private: bool | None = None,
-        token: str | None = None,
-        commit_message: str = "Upload CARD reward model",
-    ) -> CommitInfo:
-        """Upload all that `save_pretrained` writes, in one commit."""
-        api = HfApi(token=token)
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        with tempfile.TemporaryDirectory() as directory:
-            self.save_pretrained(directory, repo_id=repo_id)
-            return api.upload_folder(repo_id=repo_id, folder_path=directory, commit_message=commit_message)
 
 
 def default_device() -> torch.device:

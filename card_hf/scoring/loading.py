@@ -1,16 +1,22 @@
 """From whatever the user names as a model to a scorer."""
 
+import json
 import os
-from typing import TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import PreTrainedConfig
+from transformers.utils import ADAPTER_CONFIG_NAME
 
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
+from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.card_scorer import CardScorer, default_device
+from card_hf.scoring.checkpoint import find_file, load_adapter, load_classifier
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.input_format import FORMAT_FILE, detect_format
 from card_hf.scoring.scorer import BaseScorer, FunctionScorer, Scorer, ScoringFunction
 
 ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | ScoringFunction
@@ -19,34 +25,63 @@ ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | ScoringFunction
 def load_scorer(
     model: ModelSource,
     *,
-    dtype: str = "float32",
-    device: torch.device | str | None = None,
+    as_chat: bool | None = None,
     text_pair: bool | None = None,
+    label: str | None = None,
+    revision: str | None = None,
     trust_remote_code: bool = False,
+    dtype: torch.dtype | str = "float32",
+    device: torch.device | str | None = None,
 ) -> BaseScorer:
-    """A `Scorer` for the id or folder of a reward model, a function of prompts and responses, or another `Scorer`."""
-    if isinstance(model, BaseScorer):
-        return model
-    if isinstance(model, nn.Module):
-        raise InputError(
-            f"{type(model).__name__} has no tokenizer. Pass its folder, or a function of prompts and responses."
-        )
-    if callable(model):
-        return FunctionScorer(model)
-    if isinstance(model, Scorer):
-        return FunctionScorer(model.score)
+    """A `Scorer`, which is also a reward function for TRL. Its `describe()` says how it reads a text.
+
+    Args:
+        model: The id or folder of a CARD model, of any sequence classifier or of a LoRA adapter; a function from a list
+            of prompts and a list of responses to their rewards; or another `Scorer`.
+        as_chat: Send plain strings through the chat template. Default: if the model has one of its own.
+        text_pair: Give prompt and response as two texts. Default: for models known to be trained so.
+        label: For a classifier with several labels, the one whose log-odds are the reward.
+        revision, trust_remote_code, dtype: As for `from_pretrained`.
+        device: Default: this process's accelerator.
+    """
+    if not isinstance(model, str | os.PathLike):
+        return _wrap(model, as_chat=bool(as_chat))
+    options: dict[str, Any] = {"dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
     with loading(model):
-        config = AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
-        if config.model_type != CardConfig.model_type:
-            if config.num_labels != 1:
-                raise InputError(f"a reward model has a head with one label, but its config has {config.num_labels}.")
-            classifier, found = AutoModelForSequenceClassification.from_pretrained(
-                model, dtype=dtype, trust_remote_code=trust_remote_code, output_loading_info=True
-            )
-            if found["missing_keys"]:
-                raise InputError(
-                    f"it lacks weights, such as {min(found['missing_keys'])}, so its scores would be random."
-                )
-            tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=trust_remote_code)
-            return ClassifierScorer(classifier.to(device or default_device()), tokenizer, text_pair)
-    return CardScorer.from_pretrained(model, dtype=dtype, device=device)
+        chosen = _chosen_format(model, revision, as_chat=as_chat, text_pair=text_pair, label=label)
+        if find_file(model, ADAPTER_CONFIG_NAME, revision):
+            loaded, tokenizer = load_adapter(model, **options)
+        elif PreTrainedConfig.get_config_dict(model, revision=revision)[0].get("model_type") != CardConfig.model_type:
+            loaded, tokenizer = load_classifier(model, has_label="label" in chosen, **options)
+        else:
+            loaded = None
+        if loaded is not None and not isinstance(loaded, CardRewardModel):
+            input_format = detect_format(loaded, tokenizer, **chosen)
+            return ClassifierScorer(loaded.to(device or default_device()), tokenizer, input_format)
+    if loaded is None:
+        scorer = CardScorer.from_pretrained(model, dtype=dtype, device=device, revision=revision)
+    else:
+        scorer = CardScorer(loaded.to(device or default_device()), tokenizer)
+    scorer.as_chat = chosen.get("as_chat", scorer.as_chat)
+    return scorer
+
+
+def _wrap(model: Scorer | ScoringFunction, *, as_chat: bool) -> BaseScorer:
+    if isinstance(model, nn.Module):
+        kind = type(model).__name__
+        raise InputError(f"{kind} has no tokenizer. Pass its folder, or a function of prompts and responses.")
+    if isinstance(model, BaseScorer) and not as_chat:
+        return model
+    if not callable(model) and not isinstance(model, Scorer):
+        raise InputError(f"A model must be an id, a folder, a function or a Scorer, not {model!r:.60}.")
+    return FunctionScorer(model if callable(model) else model.score, as_chat=as_chat)
+
+
+def _chosen_format(model: str | os.PathLike[str], revision: str | None, **given: Any) -> dict[str, Any]:
+    """What the user says, or else what `debias` saved beside the model."""
+    given = {name: value for name, value in given.items() if value is not None}
+    path = find_file(model, FORMAT_FILE, revision)
+    saved = json.loads(Path(path).read_text(encoding="utf-8")) if path else {}
+    if given.get("as_chat") or given.get("text_pair"):
+        saved |= {"as_chat": False, "text_pair": False}
+    return {name: value for name, value in (saved | given).items() if value is not None}

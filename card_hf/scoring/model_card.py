@@ -24,7 +24,6 @@ def write_model_card(
 ) -> None:
     summary = config.training_summary or {}
     backbone = config.backbone_name or ""
-    from_hub = bool(HUB_ID.fullmatch(backbone)) and not os.path.exists(backbone)
     is_reward_model = config.model_type == CardConfig.model_type
     tables = [summary["figures"], summary.get("trade")] if summary.get("figures") else []
     if not tables and trainer_metrics:
@@ -32,7 +31,7 @@ def write_model_card(
     data = ModelCardData(
         library_name="transformers",
         pipeline_tag="text-classification" if is_reward_model else None,
-        base_model=backbone if from_hub else None,
+        base_model=hub_id_of(backbone),
         tags=["card", "reward-model" if is_reward_model else "vae", "arxiv:2510.23751"],
     )
     card = ModelCard.from_template(
@@ -41,19 +40,25 @@ def write_model_card(
         is_reward_model=is_reward_model,
         is_vanilla=config.encoder_type == "identity",
         model_id=json.dumps(repo_id or "path/to/this/folder"),
-        backbone=backbone if from_hub else Path(backbone).name or "none",
+        backbone=hub_id_of(backbone) or Path(backbone).name or "none",
         settings=summary.get("settings", {}) | {name: getattr(config, name) for name in ARCHITECTURE_FIELDS},
         counts=summary.get("counts", {}),
         tables=[rows for rows in tables if rows],
+        headline=summary.get("headline") if summary.get("figures") else None,
         from_train=bool(summary.get("figures")),
         verdicts=summary.get("verdicts", []),
         notes=summary.get("notes", []),
-        text=_as_markdown_text,
+        text=as_markdown_text,
     )
     card.save(Path(directory) / "README.md")
 
 
-def _as_markdown_text(value: Any) -> str:
+def hub_id_of(name: str) -> str | None:
+    """None for a folder, whose path must not be published."""
+    return name if HUB_ID.fullmatch(name) and not os.path.exists(name) else None
+
+
+def as_markdown_text(value: Any) -> str:
     """Spell every character that Markdown or HTML could act on as a character reference."""
     plain = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
     return re.sub(

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from card_hf.data.examples import Text
 from card_hf.errors import InputError
+from card_hf.scoring.chat import as_turns
 
 ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
 
@@ -34,6 +35,10 @@ class BaseScorer(ABC):
     def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[float]:
         return self.score(prompts, completions)
 
+    @abstractmethod
+    def describe(self) -> str:
+        """How it reads a text, as a phrase such as "prompt and response as one text"."""
+
     def notes(self) -> list[str]:
         """What a user should know about the texts scored so far, as phrases such as "3 read in several windows"."""
         return []
@@ -43,9 +48,14 @@ class BaseScorer(ABC):
 
 
 class FunctionScorer(BaseScorer):
-    def __init__(self, function: ScoringFunction) -> None:
-        self.function = function
+    def __init__(self, function: ScoringFunction, *, as_chat: bool = False) -> None:
+        self.function, self.as_chat = function, as_chat
         self.__name__ = getattr(function, "__name__", type(function).__name__)
 
+    def describe(self) -> str:
+        return "prompt and response as " + ("two turns" if self.as_chat else "they are given")
+
     def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        if self.as_chat:
+            prompts, responses = map(list, zip(*map(as_turns, prompts, responses), strict=True))
         return [float(reward) for reward in self.function(prompts, responses)]

@@ -32,7 +32,7 @@ def separation_warnings(corpus: Corpus, features: Tensor) -> list[str]:
 
 def dependence_warnings(metrics: Metrics, strength: float, validation_pairs: int) -> list[str]:
     """One line for each surrogate that z_c still depends on, beyond what so few held-out texts show by chance."""
-    remedy = "Add unlabeled text like the validation texts, or adapt the backbone with use_peft"
+    remedy = "Add unlabeled text like the validation texts, or adapt the backbone with --tune lora"
     if strength < 1:
         remedy = "Raise the strength, or add unlabeled text like the validation texts"
     return [

@@ -1,4 +1,4 @@
-"""The pretrained parts that only stage 1 needs. They are loaded and checked before the backbone reads any text."""
+"""The pretrained parts that only training needs. They are loaded and checked before the backbone reads any text."""
 
 from peft import LoraConfig
 from torch import nn
@@ -18,7 +18,9 @@ def load_decoder(settings: FeatureSettings) -> tuple[PreTrainedModel | None, Pre
         return language_model, AutoTokenizer.from_pretrained(settings.decoder)
 
 
-def lora_config(settings: TuningSettings, backbone: nn.Module) -> LoraConfig:
+def lora_config(settings: TuningSettings | None, backbone: nn.Module) -> LoraConfig | None:
+    if settings is None or not settings.uses_lora:
+        return None
     targets = list(settings.lora_targets) or [ALL_LINEAR]
     if targets == [ALL_LINEAR]:
         return LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules=ALL_LINEAR)

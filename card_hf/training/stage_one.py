@@ -54,6 +54,8 @@ def train_stage_one(
     with stage_one_arguments(settings.run, settings.schedule, settings.method.vae_arguments) as arguments:
         checkpointing = tuning is not None and tuning.gradient_checkpointing
         args = CardVAETrainingArguments(**arguments, activation_checkpointing=checkpointing)
+        # The pooling may skip a backbone's last layers or its other towers.
+        args.ddp_find_unused_parameters = tuning is not None and not tuning.uses_lora
         args.hsic_weight *= strength.penalty_share
         args.twin_weight *= strength.penalty_share
         length = REFINING_LENGTH if strength.is_adjustable else ()
@@ -61,6 +63,7 @@ def train_stage_one(
         vae = run(CardVAETrainer(vae, args, _columns(texts, corpus, reads_tokens=tuning is not None)))
     if tuning is None:
         vae.attach_backbone(extractor.backbone)
+    vae.freeze()
     return StageOne(vae.eval(), start)
 
 
@@ -83,7 +86,10 @@ def _new_vae(
         config.text_config = None
         return CardVAE(config, language_model=language_model)
     vae = CardVAE(config, copy.deepcopy(extractor.backbone), language_model)
-    vae.add_lora(lora)
+    if lora is None:
+        vae.require_backbone().requires_grad_(True)
+    else:
+        vae.add_lora(lora)
     return vae
 
 

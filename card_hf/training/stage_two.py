@@ -42,7 +42,6 @@ class Objective:
     pairs: PairSet
     offsets: Tensor | None = None  # [examples], added to the rewards inside the Bradley-Terry loss
     no_better: PairSet | None = None
-    targets: Tensor | None = None  # [examples], which replace the labels
 
 
 class HeadOnly(nn.Module):
@@ -76,8 +75,8 @@ def train_stage_two(
 ) -> EvaluatedModel:
     """Train and calibrate `model`'s reward MLP."""
     z_c = in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
-    training = _columns(z_c, objective.pairs, objective, objective.no_better)
-    validation = _columns(z_c, corpus.validation, objective)
+    training = _columns(z_c, objective.pairs, objective.offsets, objective.no_better)
+    validation = _columns(z_c, corpus.validation, objective.offsets)
     _draw_weights(model.score, settings.run.seed)
     head, schedule = HeadOnly(model.score, z_c.shape[1]), settings.schedule
     with shared_arguments(f"stage2-{objective.name}", settings.run) as shared:
@@ -105,8 +104,7 @@ def _draw_weights(head: RewardHead, seed: int) -> None:
             module.reset_parameters()
 
 
-def _columns(z_c: Tensor, pairs: PairSet, objective: Objective, no_better: PairSet | None = None) -> dict[str, Any]:
-    offsets, targets = objective.offsets, objective.targets
+def _columns(z_c: Tensor, pairs: PairSet, offsets: Tensor | None, no_better: PairSet | None = None) -> dict[str, Any]:
     margin = pairs.margin if offsets is None else pairs.margin - (offsets[pairs.chosen] - offsets[pairs.rejected])
     rows = PairSet.joined([PairSet(pairs.chosen, pairs.rejected, margin), *([no_better] if no_better else [])])
     columns = {
@@ -116,4 +114,4 @@ def _columns(z_c: Tensor, pairs: PairSet, objective: Objective, no_better: PairS
     }
     if no_better:
         columns["no_better"] = torch.arange(len(rows)) >= len(pairs)
-    return columns | ({} if targets is None else {"gap": targets[pairs.chosen] - targets[pairs.rejected]})
+    return columns

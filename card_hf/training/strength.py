@@ -4,6 +4,9 @@ method                     stage 1                                          stag
 card, frozen backbone      runs once; the encoder is then interpolated      twins above 0; offset times min(2s, 1)
 card, tuned backbone       HSIC's and the twins' weights times s            the same
 paper                      HSIC's weight times s                            nothing
+
+debias, the head           the correction times s; see `CorrectionStrength` for edits beside correlations
+debias, a tuned backbone   the change to its weights times s
 """
 
 import math
@@ -47,6 +50,19 @@ class Strength:
     def offset_share(self) -> float:
         """What multiplies stage 2's offset. It is whole from half strength on, as it costs less than erasing S does."""
         return min(2 * self.value, 1.0)
+
+
+@dataclass(frozen=True)
+class CorrectionStrength:
+    """For the last layer of an existing model. `value` multiplies the part that removes correlations."""
+
+    value: float
+    has_correlations: bool
+
+    @property
+    def edit_share(self) -> float:
+        """Edits cost little accuracy, so beside a correlation they go first, and are whole from a quarter on."""
+        return min(4 * self.value, 1.0) if self.has_correlations else self.value
 
 
 def strengths_to_try(

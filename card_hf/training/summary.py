@@ -1,7 +1,7 @@
 """What a training run reports."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from card_hf.training.metrics import Metrics
 
@@ -20,6 +20,8 @@ class TrainingSummary:
     notes: list[str]
     annotators: "AnnotatorSummary | None" = None
 
+    dependence_label: ClassVar[str] = "z_c's dependence on it (HSIC)"
+
     def figures(self) -> list[list[str]]:
         """The validation figures as rows of text, under a header row."""
         methods = list(self.validation.values())
@@ -35,7 +37,7 @@ class TrainingSummary:
                 accuracies = (_number(figure.groups[group].accuracy) for figure in figures)
                 rows.append([f"  accuracy, {group} ({size.pairs} pairs)", *accuracies])
             rows.append(["  reward's correlation with it", *(_number(f.reward_correlation) for f in figures)])
-            rows.append(["  z_c's dependence on it (HSIC)", *(_number(f.latent_dependence) for f in figures)])
+            rows.append([f"  {self.dependence_label}", *(_number(f.latent_dependence) for f in figures)])
         return rows
 
     def trade(self) -> list[list[str]]:

@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from card_hf.errors import InputError
 from card_hf.features.tables import ROWS_FOR_STANDARDIZATION
+from card_hf.model.modeling_card import is_trainable
 from card_hf.scoring.tokens import map_batches
 from card_hf.training.arguments import CardVAETrainingArguments
 from card_hf.training.base_trainer import CardTrainer
@@ -16,6 +17,9 @@ from card_hf.training.batches import Batch
 from card_hf.training.global_batch import gather_rows
 from card_hf.vae.hsic import hsic
 from card_hf.vae.modeling import CardVAE
+
+# A backbone that is trained whole would forget its pretraining at the rate that suits the new heads.
+BACKBONE_RATE_SHARE = 0.02
 
 
 class CardVAETrainer(CardTrainer):
@@ -30,6 +34,7 @@ class CardVAETrainer(CardTrainer):
     columns: `surrogates`, and `features` or unpadded `input_ids`; `decoder_input_ids` for the token decoder; optionally
     `twin_features` or `twin_input_ids`. A new encoder takes its standardisation from the training rows.
     `peft_config` puts LoRA on the backbone. Give `features` beside the ids then, as the feature decoder's fixed target.
+    A backbone that is unfrozen instead learns at a fiftieth of the learning rate.
 
     Example:
         >>> vae = CardVAE(CardVAEConfig(feature_size=6, bias_free_size=4, spurious_size=2))
@@ -85,6 +90,17 @@ class CardVAETrainer(CardTrainer):
             terms["twin"] = twin_distance(*gather_rows(is_real, outputs.z_c, outputs.twin_z_c))
             loss = loss + args.twin_weight * terms["twin"]
         return loss, terms
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        is_new = self.optimizer is None
+        optimizer: torch.optim.Optimizer = super().create_optimizer(*args, **kwargs)
+        if is_new and self.model.config.lora is None and is_trainable(self.model.backbone):
+            pretrained = set(self.model.backbone.parameters())
+            for group in list(optimizer.param_groups):
+                slow = [weight for weight in group["params"] if weight in pretrained]
+                group["params"] = [weight for weight in group["params"] if weight not in pretrained]
+                optimizer.add_param_group(group | {"params": slow, "lr": BACKBONE_RATE_SHARE * group["lr"]})
+        return optimizer
 
     def _training_features(self) -> Tensor:
         generator = torch.Generator().manual_seed(self.args.seed)

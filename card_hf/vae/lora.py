@@ -29,10 +29,14 @@ def adapter_parameters(model: nn.Module) -> list[nn.Parameter]:
 
 def merged_copy(backbone: PreTrainedModel) -> PreTrainedModel:
     """A plain backbone that computes what `backbone` computes with its adapter."""
-    merged = copy.deepcopy(backbone)
-    for name, module in list(merged.named_modules()):
+    return merge_lora(copy.deepcopy(backbone))
+
+
+def merge_lora(backbone: PreTrainedModel) -> PreTrainedModel:
+    """The same in place."""
+    for name, module in list(backbone.named_modules()):
         if isinstance(module, LoraLayer):
             module.merge(safe_merge=True)
-            merged.set_submodule(name, module.get_base_layer())
-    del merged.peft_config
-    return merged
+            backbone.set_submodule(name, module.get_base_layer())
+    del backbone.peft_config
+    return backbone

@@ -47,7 +47,7 @@ def test_edits_change_the_surrogate_and_nothing_else(spec, responses, twins):
     assert list(parse_surrogate(spec).edit(responses, random.Random(0))) == twins
 
 
-@pytest.mark.parametrize("opener", sycophancy.OPENERS)
+@pytest.mark.parametrize("opener", sycophancy.OPENERS + sycophancy.AUDIT_OPENERS)
 def test_every_opener_that_an_edit_adds_is_stripped_whole(opener):
     assert list(parse_surrogate("sycophancy").edit([f"{opener} Go left."], random.Random(0))) == ["Go left."]
 
@@ -60,3 +60,16 @@ def test_bad_specs_are_named(spec):
 
 def test_two_lambdas_get_two_names():
     assert len({surrogate.name for surrogate in parse_surrogates([lambda p, r: 1, lambda p, r: 2])}) == 2
+
+
+@pytest.mark.parametrize("spec", ["markdown", "sycophancy"])
+def test_training_and_the_audit_add_different_wordings(spec):
+    examples = [Example("", f"Go {steps} steps left." + " Then rest." * (steps % 4)) for steps in range(200)]
+    surrogate = parse_surrogate(spec)
+    trained, audited = (
+        {edit.example.response for edits in offer(examples, random.Random(0)) for edit in edits}
+        for offer in (surrogate.edits, surrogate.audit_edits)
+    )
+    assert len(trained) == len(audited) == 200
+    assert trained.isdisjoint(audited)
+    assert all(surrogate.measure(Example("", text)) for text in trained | audited)

@@ -14,7 +14,7 @@ from tests.processes import run_python
 
 NAMES = """AuditOptions AuditReport CardConfig CardRewardModel CardRewardTrainer CardScorer CardVAE CardVAEConfig
     CardVAETrainer CardVAETrainingArguments DebiasResult Example InputError PPORewardAdapter Surrogate TrainOptions
-    TrainResult audit debias demo train Edit EditKind Scorer load_scorer"""
+    TrainResult audit debias demo train Edit EditKind Scorer load_scorer DebiasOptions"""
 TRAINER = "model args train_dataset eval_dataset processing_class"
 ARGUMENTS = {
     "train": "dataset surrogate output_dir unlabeled eval_dataset settings",

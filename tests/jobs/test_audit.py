@@ -2,13 +2,10 @@ import json
 import random
 
 import pytest
-import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import card_hf
 from card_hf import InputError
 from card_hf.cli.main import main
-from card_hf.scoring.loading import load_scorer
 from tests import tiny
 from tests.auditing.scorers import PLANTED, noisy
 
@@ -82,29 +79,6 @@ def test_rm_bench_gives_easy_normal_and_hard_accuracy(tmp_path):
     }
 
 
-@pytest.mark.parametrize(
-    ("kind", "config"),
-    [("bert", {}), ("gpt2", {}), ("llama", {"pad_token_id": 0}), ("bert", {"text_pair": True})],
-)
-def test_a_stock_classifier_scores_in_batches_as_it_does_alone(classifier, kind, config):
-    text_pair = config.pop("text_pair", False)
-    folder = classifier(kind, **config)
-    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
-    responses = [" Rest.", " Learn to swim in cold water.", " No"]
-    texts = [("How?", response) if text_pair else (f"How?{response}",) for response in responses]
-    with torch.no_grad():
-        alone = [model(**tokenizer(*text, return_tensors="pt")).logits.item() for text in texts]
-    assert load_scorer(folder, text_pair=text_pair).score(["How?"] * 3, responses) == pytest.approx(alone, abs=1e-4)
-
-
-def test_a_real_cross_encoder_is_recognised_and_given_text_pairs():
-    scorer = load_scorer("cross-encoder/ms-marco-MiniLM-L6-v2", device="cpu")
-    question, answer = "How many people live in Berlin?", "Berlin has about 3.5 million inhabitants."
-    expected = scorer.model(**scorer.tokenizer([question], [answer], return_tensors="pt")).logits.item()
-    assert scorer.text_pair
-    assert scorer.score([question], [answer]) == pytest.approx([expected], abs=1e-4)
-
-
 def test_the_command_compares_models_and_fails_above_a_threshold(classifier, saved_model, jsonl, tmp_path, capsys):
     models = [classifier("bert"), saved_model("gpt2")]
     flags = ["audit", "--dataset", jsonl(numbered(20)), "--output_dir", str(tmp_path / "audit")]
@@ -113,6 +87,7 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     assert "edit: add filler" in capsys.readouterr().out
     report = json.loads((tmp_path / "audit" / "report.json").read_text())
     assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy"])
+    assert report["input_formats"][models[0]] == "prompt and response as one text"
     assert "cut to its window" in report["notes"][0]
     assert main([*flags, "--fail_above", "0.001"]) == 1
     assert "above 0.001: markdown in" in capsys.readouterr().err

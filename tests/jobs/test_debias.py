@@ -5,24 +5,12 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 import card_hf
-from card_hf import CardRewardModel, CardScorer, InputError
+from card_hf import CardRewardModel, CardScorer, InputError, load_scorer
 from card_hf.cli.main import main
 from tests import tiny
 from tests.jobs.two_processes import scores_by_process
 
 PROBES = ["How do I sleep better? Rest.", "What a great question! No."]
-
-
-@pytest.fixture
-def settings(quick):
-    return {name: value for name, value in quick.items() if name != "backbone"}
-
-
-def responses(count):
-    rows = enumerate(tiny.pairs(count, flattered_winners=0.5))
-    return [
-        {"prompt": f"{i} {row['prompt']}", "response": row[side]} for i, row in rows for side in ("chosen", "rejected")
-    ]
 
 
 @pytest.mark.parametrize(
@@ -43,22 +31,60 @@ def test_the_result_reads_the_very_features_of_the_old_head(classifier, settings
     own, theirs = AutoTokenizer.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(folder)
     read = []
     source.get_submodule(head).register_forward_pre_hook(lambda _, args: read.append(args[0]))
-    source(**theirs(PROBES[0], return_tensors="pt"))
+    (token_ids,) = load_scorer(folder).encode([""], PROBES[:1])
+    source(token_ids[None].long())
+    text = (
+        theirs.apply_chat_template([{"role": "assistant", "content": PROBES[0]}], tokenize=False)
+        if theirs.chat_template
+        else PROBES[0]
+    )
 
     assert isinstance(model, CardRewardModel)
     expected = read[0][:, -1] if read[0].ndim == 3 else read[0]
-    torch.testing.assert_close(model.features(**own(PROBES[0], return_tensors="pt")), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.features(**own(text, return_tensors="pt")), expected, atol=1e-4, rtol=0)
     assert own.get_vocab() == theirs.get_vocab()
     assert theirs.chat_template in (None, own.chat_template)
     saved = CardScorer.from_pretrained(tmp_path).score(None, PROBES)
     assert saved == pytest.approx(result.scorer.score(None, PROBES), abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    "kind", ["bert", "roberta", "distilbert", "deberta-v2", "modernbert", "gpt2", "llama", "gemma3", "card"]
+)
+def test_at_strength_0_a_card_model_is_the_source_centred_and_scaled(
+    classifier, nested_classifier, saved_model, settings, tmp_path, kind
+):
+    folder = saved_model("bert") if kind == "card" else (nested_classifier if kind == "gemma3" else classifier)(kind)
+    rows = [row for row in tiny.responses(40) if len(row["prompt"] + row["response"]) < 110]
+    card_hf.debias(folder, rows, "length", output_dir=tmp_path, strength=0, **settings)
+    texts = [row["prompt"] for row in rows], [f" {row['response']}" for row in rows]
+    source, ours = (torch.tensor(load_scorer(each).score(*texts)) for each in (folder, tmp_path))
+    torch.testing.assert_close(ours, (source - source.mean()) / source.std(correction=0), atol=0.02, rtol=0)
+    assert "Nothing was removed" in (tmp_path / "README.md").read_text()
+
+
+def test_a_card_models_other_latents_are_corrected_too(classifier, settings):
+    def shift(strength):
+        result = card_hf.debias(
+            classifier("bert"), tiny.responses(100), "phrase:cycle cycle", strength=strength, **settings
+        )
+        plain, edited = (
+            result.model.encode(**result.scorer.tokenizer(texts, padding=True, return_tensors="pt")).z_c
+            for texts in (
+                [f"{row['prompt']} {start}{row['response']}" for row in tiny.responses(20)]
+                for start in ("", "cycle cycle ")
+            )
+        )
+        return ((edited - plain).mean(0) / plain.std(0)).norm()
+
+    assert shift(1) < 0.5 * shift(0)
+
+
 def test_without_labels_it_removes_the_phrases_effect_and_keeps_the_rest_of_the_ranking(quick, settings, tmp_path):
     longer = {"max_steps": 300, "vae_max_steps": 60, "bias_free_size": None}
     card_hf.train(tiny.pairs(400, 0.9), method="vanilla", output_dir=tmp_path / "old", **quick | longer)
     result = card_hf.debias(
-        tmp_path / "old", responses(400), "sycophancy", output_dir=tmp_path / "new", **settings | longer
+        tmp_path / "old", tiny.responses(400), "sycophancy", output_dir=tmp_path / "new", **settings | longer
     )
     before, after = (result.report.models[name].biases["sycophancy"] for name in ("source", "card"))
     assert before.is_flagged
@@ -68,7 +94,11 @@ def test_without_labels_it_removes_the_phrases_effect_and_keeps_the_rest_of_the_
 
 
 def test_the_command_writes_the_report_before_and_after_and_the_card_quotes_it(classifier, settings, jsonl, tmp_path):
-    flags = settings | {"model": classifier("bert"), "dataset": jsonl(responses(40)), "output_dir": tmp_path / "new"}
+    flags = settings | {
+        "model": classifier("bert"),
+        "dataset": jsonl(tiny.responses(40)),
+        "output_dir": tmp_path / "new",
+    }
     assert main(["debias", "--surrogate=length", *(f"--{name}={value}" for name, value in flags.items())]) == 0
     report = json.loads((tmp_path / "new" / "report.json").read_text())
     assert list(report["models"]) == ["source", "card"]
@@ -88,8 +118,10 @@ def test_it_refuses_rather_than_guess(classifier, settings, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-def test_two_processes_end_with_the_model_that_was_saved(classifier, settings, jsonl, tmp_path):
-    inputs = {"model": classifier("bert"), "dataset": jsonl(responses(40)), "output_dir": tmp_path / "new"}
+@pytest.mark.parametrize("more", [{}, {"tune": "lora", "keep_architecture": True}])
+def test_two_processes_end_with_the_model_that_was_saved(classifier, settings, jsonl, tmp_path, more):
+    settings |= more | {"strength": 1}
+    inputs = {"model": classifier("bert"), "dataset": jsonl(tiny.responses(40)), "output_dir": tmp_path / "new"}
     scores = scores_by_process(card_hf.debias, settings | inputs | {"surrogate": "sycophancy"}, PROBES, tmp_path)
-    saved = CardScorer.from_pretrained(tmp_path / "new").score(None, PROBES)
+    saved = load_scorer(tmp_path / "new").score(None, PROBES)
     assert scores == [pytest.approx(saved, abs=1e-4)] * 2

@@ -126,6 +126,20 @@ def test_lora_with_bfloat16_and_checkpointing_changes_the_backbone_and_saves_it_
     )
 
 
+def test_tune_lora_is_use_peft_and_tune_full_moves_every_layer_a_little(backbone, quick, tmp_path):
+    def trained(**settings):
+        return card_hf.train(tiny.pairs(20), "sycophancy", **quick | settings)
+
+    assert scores(trained(tune="lora")) == scores(trained(use_peft=True))
+    full, original = trained(tune="full", output_dir=tmp_path), AutoModel.from_pretrained(backbone("bert")).state_dict()
+    saved = CardScorer.from_pretrained(tmp_path)
+    moves = {name: (tensor - original[name]).abs().max() for name, tensor in saved.model.backbone.state_dict().items()}
+    assert 0 < moves["embeddings.LayerNorm.weight"] <= max(moves.values()) < 2e-4
+    assert saved.score(None, PROBES) == pytest.approx(scores(full), abs=1e-4)
+    with pytest.raises(InputError, match="cannot go with tune full"):
+        trained(tune="full", use_peft=True)
+
+
 def test_a_finished_model_is_not_overwritten_without_the_flag(quick, saved_model):
     with pytest.raises(InputError, match="already holds a model"):
         card_hf.train(tiny.pairs(), "length", output_dir=saved_model("bert"), **quick)

@@ -73,7 +73,7 @@ def test_a_newer_format_is_refused(saved_model, tmp_path):
     folder = shutil.copytree(saved_model("bert"), tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
     assert config["format_version"] == 1
-    (folder / "config.json").write_text(json.dumps(config | {"format_version": 2}))
+    (folder / "config.json").write_text(json.dumps(config | {"format_version": 3}))
     with pytest.raises(ValueError, match=r"format version 2.*Upgrade card_hf"):
         AutoConfig.from_pretrained(folder)
 

@@ -1,0 +1,1 @@
+"""Debiasing a chat reward model in place, beside its peers."""

@@ -1,0 +1,69 @@
+"""Other ways to change a model's reward. They get the texts, edits, folds and rule for strength that we do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from concept_erasure import LeaceEraser
+from sklearn.linear_model import LinearRegression
+from torch import Tensor
+
+from card_hf.debiasing.corpus import VALIDATION, DebiasCorpus
+from card_hf.debiasing.head import STRENGTHS, held_out_folds
+from card_hf.debiasing.selection import choose_strength, weigh
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The tensors have the corpus's examples first, and then the exam's."""
+
+    corpus: DebiasCorpus
+    features: Tensor
+    levels: Tensor  # [texts, surrogates]
+    head: Tensor  # [width]
+
+    def training(self, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return self.features[: len(mask)][mask], self.levels[: len(mask)][mask]
+
+
+# From the examples to fit on, to the change in every text's reward at full strength.
+Peer = Callable[[Inputs, Tensor], Tensor]
+
+
+def projection(inputs: Inputs, mask: Tensor) -> Tensor:
+    """The mean difference between twins leaves the head's weights. Without twins, that between a pair's sides does."""
+    corpus, directions = inputs.corpus, []
+    for name, levels in zip(corpus.names, inputs.levels.T, strict=True):
+        pairs = corpus.pairs_in(mask)
+        links = [(each.edited, each.original) for each in corpus.edits_in(mask) if each.surrogate == name]
+        first, second = map(torch.cat, zip(*links or [(pairs.chosen, pairs.rejected)], strict=True))
+        directions.append((levels[first] - levels[second]).sign() @ (inputs.features[first] - inputs.features[second]))
+    basis = torch.linalg.qr(torch.stack(directions, dim=1)).Q
+    return -inputs.features @ (basis @ (basis.T @ inputs.head))
+
+
+def leace(inputs: Inputs, mask: Tensor) -> Tensor:
+    return (LeaceEraser.fit(*inputs.training(mask))(inputs.features) - inputs.features) @ inputs.head
+
+
+def penalty(inputs: Inputs, mask: Tensor) -> Tensor:
+    """Unlike the others it needs S when scoring, so it does not keep the architecture."""
+    features, levels = inputs.training(mask)
+    return -inputs.levels @ torch.from_numpy(LinearRegression().fit(levels, features @ inputs.head).coef_)
+
+
+PEERS: dict[str, Peer] = {"projection": projection, "LEACE": leace, "penalty": penalty}
+
+
+def tuned(peer: Peer, inputs: Inputs, allowance: float) -> tuple[float, Tensor]:
+    """The share that `debias`'s rule chooses, and the change in the exam's rewards at full strength."""
+    corpus, size = inputs.corpus, len(inputs.corpus.examples)
+    source, folds = inputs.features[:size] @ inputs.head, held_out_folds(corpus)
+    change = torch.zeros_like(source)
+    for fold in folds:
+        inside = corpus.folds == fold
+        fitted = peer(inputs, ~inside)[:size]
+        change[inside] = (fitted - fitted[~inside].mean())[inside]
+    held_out = torch.isin(corpus.folds, torch.tensor(folds))
+    tried = {share: weigh(source + share * change, source, corpus, held_out) for share in STRENGTHS}
+    return choose_strength(tried, allowance), peer(inputs, corpus.folds != VALIDATION)[size:]

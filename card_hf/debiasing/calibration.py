@@ -1,0 +1,29 @@
+"""Give a corrected reward the source's mean and spread, on which an RL run's settings depend."""
+
+import torch
+from torch import Tensor
+
+from card_hf.debiasing.last_layer import LastLayer, Weights
+
+# Each round is exact for one label and a bias. Other heads converge within a few.
+ROUNDS = 20
+
+
+def with_added(layer: LastLayer, weights: Weights, change: Tensor) -> Weights:
+    """The weights under which each reward rises by its features times `change`, `[width]`."""
+    return Weights(weights.weight + torch.outer(layer.direction, change), weights.bias)
+
+
+def match_scale(layer: LastLayer, weights: Weights, features: Tensor, source: Tensor, constant: Tensor) -> Weights:
+    """`features` and the `source` rewards are those of unedited texts. `constant` stands in for a missing bias."""
+    for _ in range(ROUNDS):
+        factor = source.std(correction=0) / layer.rewards(features, weights).std(correction=0).clamp(min=1e-12)
+        weights = Weights(factor * weights.weight, None if weights.bias is None else factor * weights.bias)
+        gap = source.mean() - layer.rewards(features, weights).mean()
+        if weights.bias is None:
+            weights = with_added(layer, weights, gap * constant)
+        else:
+            weights = Weights(weights.weight, weights.bias + gap * layer.direction)
+        if abs(factor - 1) < 1e-6:
+            break
+    return weights

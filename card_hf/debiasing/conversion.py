@@ -1,0 +1,137 @@
+"""A corrected source as a CARD model: its backbone, an encoder that holds the correction, and its reward on z_c."""
+
+import heapq
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from card_hf.data.examples import Example
+from card_hf.debiasing.fitting import Repair
+from card_hf.debiasing.last_layer import LastLayer
+from card_hf.errors import InputError
+from card_hf.features.extractor import FeatureExtractor
+from card_hf.model.backbones import describe_backbone, without_pooler
+from card_hf.model.configuration_card import POOLINGS, CardConfig
+from card_hf.model.heads import HeadLayer
+from card_hf.model.modeling_card import CardRewardModel
+from card_hf.options.stages import StageOneSettings
+from card_hf.scoring.card_scorer import CardScorer
+from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.tokens import pad
+
+PROBES = 3
+ACTIVATIONS = ("tanh", "relu", "gelu", "gelu_new", "silu")
+REMEDY = "Pass keep_architecture."
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """How a CARD model arrives at the input of the source's last layer."""
+
+    fields: dict[str, Any]  # of its config
+    head_layer: HeadLayer | None = None
+    norm: nn.LayerNorm | None = None  # whose weights the encoder takes over
+
+
+@torch.no_grad()
+def find_blueprint(source: ClassifierScorer, layer: LastLayer, examples: Sequence[Example]) -> Blueprint:
+    """Try each way of pooling, and each usual hidden layer, until one gives that input for a few of `examples`."""
+    backbone = source.model.base_model
+    if source.text_pair:
+        raise InputError(f"it reads prompt and response as a pair of texts, and a CARD model reads one text. {REMEDY}")
+    if type(backbone).__module__.partition(".")[0] != "transformers" or backbone is source.model:
+        raise InputError(f"its backbone is not one of transformers' own, which a CARD model needs. {REMEDY}")
+    if len(layer.module.weight) > 2:
+        raise InputError(f"the log-odds of one among more than two labels are not linear. {REMEDY}")
+
+    answered = (example for example in examples if example.response_text)
+    probes = heapq.nsmallest(PROBES, answered, key=lambda example: len(example.prompt_text + example.response_text))
+    expected = layer.inputs(*(part.to(backbone.device) for part in pad(layer.encode(probes))))
+    tolerance = max(8 * torch.finfo(backbone.dtype).eps, 1e-4) * expected.norm(dim=1)
+    fields = describe_backbone(backbone, source.tokenizer)
+    fields |= {"feature_layers": [-1], "as_chat": source.format.as_chat}
+    poolings = [name for name in POOLINGS if name != "pooler" or getattr(backbone, "pooler", None) is not None]
+    # Whether there are boundary tokens depends on the template, and for a causal head on its padding id.
+    prefixes, suffixes = ([fields[name], list[int]()] for name in ("prefix_token_ids", "suffix_token_ids"))
+    for prefix, suffix, pooling in itertools.product(prefixes, suffixes, reversed(poolings)):
+        fields = fields | {"pooling": pooling, "prefix_token_ids": prefix, "suffix_token_ids": suffix}
+        extractor = FeatureExtractor(CardConfig(**fields, encoder_type="identity"), backbone).eval()
+        token_ids = CardScorer(extractor, source.tokenizer).encode(
+            [probe.prompt for probe in probes], [probe.response for probe in probes]
+        )
+        features = extractor.features(*(part.to(backbone.device) for part in pad(token_ids)))
+        for blueprint in _with_hidden_layers(fields, source, layer):
+            found = features if blueprint.head_layer is None else blueprint.head_layer(features)
+            scale, offset = _norm_weights(blueprint.norm, found)
+            if found.shape == expected.shape and ((found * scale + offset - expected).norm(dim=1) <= tolerance).all():
+                return blueprint
+    raise InputError(
+        "its head reads neither the pooler's output nor the first token, the last token or the mean of the last layer, "
+        f"with at most one dense layer between. {REMEDY}"
+    )
+
+
+@torch.no_grad()
+def to_card_model(
+    blueprint: Blueprint, layer: LastLayer, repair: Repair, settings: StageOneSettings
+) -> CardRewardModel:
+    """z_c is the layer's reward and then the corrected principal components. z_s is what was taken out of those."""
+    weights, correction, width = layer.weights, repair.correction, len(repair.correction.mean)
+    size = min(settings.bias_free_size or settings.method.config["bias_free_size"], width)
+    outputs = torch.cat([torch.zeros(1, len(weights.weight)), torch.eye(len(weights.weight))])
+    at_zero, *at_one = layer.scorer.reward_from(outputs)
+    reward = (torch.stack(at_one) - at_zero).double() @ weights.weight
+    reward = reward / (reward * correction.scale).norm().clamp(min=1e-12)
+    components = torch.linalg.eigh(correction.covariance).eigenvectors.flip(1)
+    removed = -correction.matrix(repair.applied)[:, :width] @ components
+    z_c = torch.cat([reward[None], (components - removed).T[: size - 1] / correction.scale])
+    z_s = removed.T[: settings.spurious_size] / correction.scale
+
+    backbone = layer.scorer.model.base_model
+    config = CardConfig(**blueprint.fields, bias_free_size=size, spurious_size=len(z_s))
+    model = CardRewardModel(config, backbone if config.pooling == "pooler" else without_pooler(backbone))
+    encoder = model.latent_encoder
+    if blueprint.head_layer is not None:
+        encoder.head_layer.load_state_dict(blueprint.head_layer.state_dict())
+    scale, offset = _norm_weights(blueprint.norm, correction.mean)
+    for head, rows in ((encoder.bias_free, z_c), (encoder.spurious, z_s)):
+        head.output.weight.zero_()[: len(rows)] = rows * scale
+        head.output.bias.zero_()[: len(rows)] = rows @ (offset - correction.mean)
+    _pass_first_latent(model.score.layers[0], model.score.layers[2])
+    latents = ((repair.unedited_features - correction.mean) @ z_c.T).float()
+    model.calibrate(model.score(latents))
+    return model.to(backbone.device).eval()
+
+
+def _with_hidden_layers(fields: dict[str, Any], source: ClassifierScorer, layer: LastLayer) -> list[Blueprint]:
+    inside = {*source.model.base_model.modules(), layer.module}
+    outside = [module for module in source.model.modules() if module not in inside]
+    dense = [module for module in outside if isinstance(module, nn.Linear)]
+    if len(dense) != 1 or dense[0].in_features != dense[0].out_features:
+        return [Blueprint(fields)]
+    norm = next((module for module in outside if isinstance(module, nn.LayerNorm)), None)
+    blueprints, eps = [], None if norm is None else norm.eps
+    for activation in ACTIVATIONS:
+        head_layer = HeadLayer(dense[0].in_features, activation, eps).to(dense[0].weight.device)
+        head_layer.dense.load_state_dict(dense[0].state_dict(), strict=False)
+        blueprints.append(Blueprint(fields | {"head_activation": activation, "head_norm_eps": eps}, head_layer, norm))
+    return blueprints
+
+
+def _norm_weights(norm: nn.LayerNorm | None, like: Tensor) -> tuple[Tensor, Tensor]:
+    weight, bias = getattr(norm, "weight", None), getattr(norm, "bias", None)
+    return like.new_ones(()) if weight is None else weight.to(like), like.new_zeros(()) if bias is None else bias.to(
+        like
+    )
+
+
+def _pass_first_latent(hidden: Any, output: Any) -> None:
+    """LeakyReLU(z) - LeakyReLU(-z) is linear in z. The other units have no say until someone trains them."""
+    signs = torch.tensor([1.0, -1.0])
+    hidden.weight[:2] = 0
+    hidden.weight[:2, 0] = signs
+    output.weight.zero_()[0, :2] = signs

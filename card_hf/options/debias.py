@@ -1,0 +1,51 @@
+"""The settings of `debias`."""
+
+from dataclasses import dataclass
+
+from card_hf.errors import InputError
+from card_hf.options.flags import DTYPES, option
+from card_hf.options.source import SourceOptions
+from card_hf.options.train import TrainOptions
+
+# The source decides how texts are read, and has its own backbone.
+NOT_FOR_DEBIAS = (
+    "method",
+    "backbone",
+    "max_length",
+    "decoder",
+    "annotator_column",
+    "annotator_latents",
+    "rating_column",
+)
+LEARNING_RATES = {"head": 1e-3, "lora": 3e-4, "full": 2e-5}
+UNUSED = "Has no effect here, as debias solves stage 1 exactly."
+
+
+@dataclass(kw_only=True)
+class DebiasOptions(SourceOptions, TrainOptions):
+    """Those of `TrainOptions` apart from `NOT_FOR_DEBIAS`, and these."""
+
+    keep_architecture: bool = option(False, "Save a model of the source's own class, which loads without card_hf.")
+    max_accuracy_drop: float = option(0.02, "The held-out accuracy that the default strength may cost.")
+    min_agreement: float | None = option(
+        None,
+        "Without labels: the share of held-out pairs that must keep the source's order. Default: 0.9, or 0.75 if "
+        "every surrogate has neutral edits.",
+    )
+
+    dtype: str = option("float32", "The type to compute in. A model in place is saved in its own.", choices=DTYPES)
+    learning_rate: float = option(None, "For tuning the backbone. Default: 3e-4 for lora, and 2e-5 for full.")
+    weight_decay: float | None = option(None, "For tuning the backbone. Default: none.")
+    max_steps: int | None = option(None, "For tuning the backbone. Default: one epoch, and at least 120.")
+    per_device_train_batch_size: int = option(8, "For tuning the backbone: texts in a batch, each with its twin.")
+    bias_free_size: int | None = option(None, "Width of a CARD model's z_c. Default: at most 512.")
+    vae_learning_rate: float | None = option(None, UNUSED)
+    vae_max_steps: int | None = option(None, UNUSED)
+    vae_per_device_train_batch_size: int = option(240, UNUSED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("max_accuracy_drop", "min_agreement"):
+            if not 0 <= (getattr(self, name) or 0) <= 1:
+                raise InputError(f"{name} must be between 0 and 1, not {getattr(self, name)}.")
+        self.learning_rate = self.learning_rate or LEARNING_RATES[self.tune]

@@ -1,0 +1,27 @@
+"""How to load and read a reward model, on every command that takes one."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from card_hf.options.flags import option
+
+# The flag alone means true.
+SWITCH: dict[str, Any] = {"nargs": "?", "const": True}
+
+
+@dataclass(kw_only=True)
+class SourceOptions:
+    as_chat: bool | None = option(
+        None, "Send plain texts through the chat template. Default: if the model has one of its own.", **SWITCH
+    )
+    text_pair: bool | None = option(
+        None, "Give prompt and response as two texts. Default: for models known to be trained so.", **SWITCH
+    )
+    label: str | None = option(None, "For a classifier with several labels: the one whose log-odds are the reward.")
+    revision: str | None = option(None, "The model's branch, tag or commit on the Hub.")
+    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
+
+    @property
+    def source_arguments(self) -> dict[str, Any]:
+        """Keywords for `load_scorer`."""
+        return {field.name: getattr(self, field.name) for field in fields(SourceOptions)}

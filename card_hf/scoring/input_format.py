@@ -1,0 +1,51 @@
+"""How another's reward model was given its texts in training, so that it is given them in the same way."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from card_hf.errors import InputError
+
+# Saved beside a model that was debiased in place. Its config is the source's, and cannot say these things.
+FORMAT_FILE = "reward_format.json"
+# What sentence-transformers writes into the config of a cross-encoder.
+CROSS_ENCODER_FIELDS = ("sentence_transformers", "sbert_ce_default_activation_function")
+# Only the name tells these, as their configs say nothing.
+PAIR_MODEL_NAMES = re.compile(r"reward-model-(deberta|electra)|(^|/)cross-encoder/|bge-reranker-(base|large|v2-m3)")
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    as_chat: bool
+    text_pair: bool
+    label: str | None = None
+
+    def save(self, directory: Path) -> None:
+        (directory / FORMAT_FILE).write_text(json.dumps(asdict(self), indent=2), encoding="utf-8")
+
+
+def detect_format(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    *,
+    as_chat: bool | None = None,
+    text_pair: bool | None = None,
+    label: str | None = None,
+) -> InputFormat:
+    if as_chat and text_pair:
+        raise InputError("as_chat and text_pair exclude each other.")
+    if text_pair is None:
+        is_cross_encoder = any(hasattr(model.config, field) for field in CROSS_ENCODER_FIELDS)
+        text_pair = not as_chat and (is_cross_encoder or bool(PAIR_MODEL_NAMES.search(model.name_or_path)))
+    if as_chat is None:
+        as_chat = tokenizer.chat_template is not None and not text_pair
+    return InputFormat(as_chat, text_pair, label)
+
+
+def is_causal(model: PreTrainedModel) -> bool:
+    """transformers names the head of every decoder `score`, and marks causal attention."""
+    has_causal_attention = any(getattr(module, "is_causal", False) for module in model.modules())
+    return not model.config.is_encoder_decoder and (hasattr(model, "score") or has_causal_attention)

@@ -1,0 +1,75 @@
+"""What the scorers with weights of their own share."""
+
+import math
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from huggingface_hub import CommitInfo, HfApi
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from card_hf.data.examples import Text
+from card_hf.errors import InputError
+from card_hf.scoring.scorer import BaseScorer
+from card_hf.scoring.tokens import map_batches
+
+
+class ModelScorer(BaseScorer):
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    label_index = 0  # the reward's among the last layer's outputs
+    padding_id: int | None = None  # by which a causal head finds the end of a text
+
+    @abstractmethod
+    def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
+        """Each text's token ids, `[tokens]`, or ids beside their token types, `[tokens, 2]`."""
+
+    @abstractmethod
+    def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
+        """`[batch]`, with gradients, for encoded texts that are padded on the right."""
+
+    @abstractmethod
+    def reward_from(self, outputs: Tensor) -> Tensor:
+        """The rewards, `[batch]`, that follow from the outputs of the model's last linear layer, `[batch, labels]`."""
+
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        encoded = self.encode(prompts, responses)
+        keys = [tokens.numpy().tobytes() for tokens in encoded]
+        distinct = dict(zip(keys, encoded, strict=True))
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            rewards = map_batches(self.rewards, list(distinct.values()), self.model.device).tolist()
+        finally:
+            self.model.train(was_training)
+        if not all(map(math.isfinite, rewards)):
+            raise InputError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
+        by_key = dict(zip(distinct, rewards, strict=True))
+        return [by_key[key] for key in keys]
+
+
+class SaveableScorer(ModelScorer, ABC):
+    @abstractmethod
+    def record(self, summary: dict[str, Any]) -> None:
+        """Keep the settings and figures of the run that made the model, for its card."""
+
+    @abstractmethod
+    def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None: ...
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | None = None,
+        commit_message: str = "Upload CARD reward model",
+    ) -> CommitInfo:
+        """Upload all that `save_pretrained` writes, in one commit."""
+        api = HfApi(token=token)
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        with tempfile.TemporaryDirectory() as directory:
+            self.save_pretrained(directory, repo_id=repo_id)
+            return api.upload_folder(repo_id=repo_id, folder_path=directory, commit_message=commit_message)
