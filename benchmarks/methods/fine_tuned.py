@@ -59,10 +59,6 @@ class FineTuned:
             ).train()
         self.model.eval()
 
-    def save(self, folder: str) -> None:
-        self.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
-
     def token_ids(self, example: Example) -> list[int]:
         """A dialogue that is too long loses its start, so that the response stays."""
         return self.tokenizer(f"{example.prompt}{example.response}", truncation=True, max_length=WINDOW).input_ids

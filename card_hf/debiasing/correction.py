@@ -1,13 +1,15 @@
 """Stage 1 for a linear head, solved exactly: the least change to a reward that removes the surrogates.
 
-With x the last layer's standardised input and r the source's reward, the corrected reward is r + x·δ, where δ minimises
+With x the last layer's input and r the source's reward, the corrected reward is r + x·δ, where δ minimises
 
-    Var(x·δ) + RIDGE |δ|² + TIE E[shift²] + MEAN_TIE E[shift]²
+    Var(x·(δ - δ₀)) + RIDGE |δ - δ₀|² + TIE E[shift²] + MEAN_TIE E[shift]²
 
-|δ| is the change in the layer's own weights, times a typical feature's spread. The last term is for each name of edit.
-A shift is what an edit does to the corrected reward; that of a "no better" edit counts only above zero. For a
-surrogate without neutral edits δ must also leave no covariance with S, as in LEACE (Belrose et al., 2023). Variances
-are half over all texts and half within pairs, as a policy learns from differences within a prompt.
+A shift is what an edit does to the corrected reward; that of a "no better" edit counts only above zero. The last term
+is for each name of edit. |δ| is in units of a typical feature's spread. δ₀ projects the neutral edits' mean directions
+out of the head, as a bias also leaves its trace on texts that nobody edited.
+
+For a surrogate without neutral edits δ must also leave no covariance with S, as in LEACE (Belrose et al., 2023).
+Variances are half over all texts and half within pairs, as a policy learns from differences within a prompt.
 """
 
 from collections.abc import Callable
@@ -22,8 +24,12 @@ from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 from card_hf.training.strength import CorrectionStrength
 
 RIDGE = 0.5
-TIE = 5.0
+TIE = 2.0
 MEAN_TIE = 1000.0
+# A mean direction that is shorter than this ridge's root is mostly noise, and is not projected out.
+PROJECTION_RIDGE = 0.01
+# Where an edit moves a text mainly along the score's own axis, projecting that out would leave no reward.
+LEAST_PROJECTED_CORRELATION = 0.9
 HINGE_ROUNDS = 6
 # A feature that varies less than bfloat16 can resolve must not be leant on.
 RESOLUTION = 2**-8
@@ -68,19 +74,22 @@ def fit_correction(features: Tensor, rewards: Tensor, corpus: DebiasCorpus, mask
         covariance = (covariance + _moments(table, pairs.chosen, pairs.rejected)[1] / 2) / 2
     x, xr, s = slice(width), slice(width + 1), slice(width + 1, None)
     typical = torch.where(spread > 0, scale, torch.nan).nanmedian().nan_to_num(1.0)
-    closeness = covariance[x, x] + torch.diag(RIDGE * (typical / scale).square().clamp(0.02, 1e6))
+    norm = torch.diag((typical / scale).square().clamp(0.02, 1e6))
+    closeness, edits = covariance[x, x] + RIDGE * norm, corpus.edits_in(mask)
+    shifts, mean_shifts = _shift_forms(table, [each for each in edits if each.kind is EditKind.NEUTRAL], covariance)
+    start = -torch.linalg.solve(PROJECTION_RIDGE * norm + mean_shifts[x, x], mean_shifts[x, xr])
+    start *= _correlation_with_source(start[:, -1], covariance[xr, xr]) >= LEAST_PROJECTED_CORRELATION
 
     def solve(penalty: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         factor = torch.linalg.cholesky(closeness + penalty[x, x])
-        for_edits = -torch.cholesky_solve(penalty[x, xr], factor)
+        for_edits = start - torch.cholesky_solve(penalty[x, xr] + penalty[x, x] @ start, factor)
         predictors = torch.cholesky_solve(covariance[x, s], factor)
         remaining = covariance[s, xr] + covariance[s, x] @ for_edits
         # One-hot columns, and surrogates that repeat each other, leave this matrix short of full rank.
         unmix = torch.linalg.pinv(covariance[s, x] @ predictors, rtol=1e-6, hermitian=True)
         return for_edits, -predictors @ unmix @ remaining, factor
 
-    edits = corpus.edits_in(mask)
-    tie = _tie(table, [each for each in edits if each.kind is EditKind.NEUTRAL], torch.zeros_like(covariance))
+    tie = TIE * shifts + MEAN_TIE * mean_shifts
     for_edits, for_correlations, factor = solve(tie)
     hinged = [each for each in edits if each.kind is EditKind.NO_BETTER]
     # An edit that has once raised the reward stays in the penalty, so the rounds cannot go in circles.
@@ -90,7 +99,8 @@ def fit_correction(features: Tensor, rewards: Tensor, corpus: DebiasCorpus, mask
         for each, flags in zip(hinged, gainful, strict=True):
             flags |= corrected[each.edited] > corrected[each.original]
         active = [each.select(flags) for each, flags in zip(hinged, gainful, strict=True) if flags.any()]
-        for_edits, for_correlations, factor = solve(_tie(table, active, tie))
+        shifts, mean_shifts = _shift_forms(table, active, covariance)
+        for_edits, for_correlations, factor = solve(tie + TIE * shifts + MEAN_TIE * mean_shifts)
 
     towards_mean = torch.cholesky_solve((mean / scale)[:, None], factor)[:, 0] / scale
     constant = towards_mean / (towards_mean @ mean).clamp(min=1e-12)
@@ -101,13 +111,23 @@ def linear_scores(features: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([part.double() @ weights for part in features.split(ROWS_PER_CHUNK)])
 
 
-def _tie(table: Table, edit_sets: list[EditSet], total: Tensor) -> Tensor:
-    """`total` plus the quadratic form of the edits' shifts. Every surrogate weighs the same."""
+def _shift_forms(table: Table, edit_sets: list[EditSet], like: Tensor) -> tuple[Tensor, Tensor]:
+    """The quadratic forms of E[shift²] and of E[shift]². Every surrogate weighs the same."""
+    shifts, mean_shifts = torch.zeros_like(like), torch.zeros_like(like)
     for each in edit_sets:
         mean, products = _moments(table, each.edited, each.original)
-        of_surrogate = sum(len(other.original) for other in edit_sets if other.surrogate == each.surrogate)
-        total = total + len(each.original) / of_surrogate * (TIE * products + MEAN_TIE * torch.outer(mean, mean))
-    return total
+        share = len(each.original) / sum(
+            len(other.original) for other in edit_sets if other.surrogate == each.surrogate
+        )
+        shifts += share * products
+        mean_shifts += share * torch.outer(mean, mean)
+    return shifts, mean_shifts
+
+
+def _correlation_with_source(change: Tensor, covariance: Tensor) -> Tensor:
+    """Of r + x·change with r, given the covariance of [x, r]."""
+    weights = torch.cat([change, change.new_ones(1)])
+    return covariance[-1] @ weights / (weights @ covariance @ weights * covariance[-1, -1]).sqrt()
 
 
 def _moments(table: Table, first: Tensor, second: Tensor | None = None) -> tuple[Tensor, Tensor]:

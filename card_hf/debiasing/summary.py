@@ -7,12 +7,13 @@ from typing import Any
 
 from card_hf.debiasing.corpus import VALIDATION, DebiasCorpus
 from card_hf.debiasing.fitting import Repair
-from card_hf.debiasing.selection import Tradeoff, allowance_for, choose_strength
+from card_hf.debiasing.selection import SMALLEST_BIAS, Tradeoff, allowance_for, choose_strength
 from card_hf.options.stages import StrengthSettings
 from card_hf.training.metrics import measure
 from card_hf.training.summary import TrainingSummary, format_table
 
 SHOWN_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
+FOR_TUNING = ("seed", "learning_rate", "per_device_train_batch_size")
 THIN_EVIDENCE = 300  # held-out pairs
 # A bias stays if this share of the source's does, and it is not small in itself.
 LASTING_SHARE, SMALL_BIAS = 0.3, 0.1
@@ -27,6 +28,7 @@ class DebiasSummary(TrainingSummary):
     has_labels: bool
     was_chosen: bool
 
+    title = "held-out pairs as they are"
     dependence_label = "reward's dependence on it (HSIC)"
 
     @property
@@ -56,14 +58,8 @@ class DebiasSummary(TrainingSummary):
         if result.pairs < THIN_EVIDENCE:
             caution = " The default strength is the lower for it." if self.was_chosen else ""
             lines.append(f"The evidence is thin: {result.pairs} held-out pairs.{caution} More texts would settle it.")
-        for allowance in (self.allowance + extra for extra in (0.02, 0.05, 0.1, 0.2)) if self.was_chosen else ():
-            if (strength := choose_strength(self.tradeoffs, allowance)) > self.settings["strength"]:
-                more = self.tradeoffs[strength]
-                lines.append(
-                    f"{self._flag(allowance)} would allow strength {strength:g}: a bias of {more.total_bias:.2f} "
-                    f"in place of {result.total_bias:.2f}, at {self._measure} {more.accuracy:.3f}."
-                )
-                break
+        if self.was_chosen and (offer := self._larger_allowance()):
+            lines.append(offer)
         for name in source.shifts | source.correlations if self.settings["tune"] == "head" else ():
             limit = max(LASTING_SHARE * source.bias(name), SMALL_BIAS)
             if strongest.bias(name) > limit:
@@ -104,6 +100,17 @@ class DebiasSummary(TrainingSummary):
     def _measure(self) -> str:
         return "accuracy" if self.has_labels else "agreement"
 
+    def _larger_allowance(self) -> str | None:
+        for allowance in (self.allowance + extra for extra in (0.02, 0.05, 0.1, 0.2)):
+            strength = choose_strength(self.tradeoffs, allowance)
+            more, now = self.tradeoffs[strength], self._result.total_bias
+            if now - more.total_bias >= SMALLEST_BIAS:
+                return (
+                    f"{self._flag(allowance)} would allow strength {strength:g}: a bias of {more.total_bias:.2f} in "
+                    f"place of {now:.2f}, at {self._measure} {more.accuracy:.3f}."
+                )
+        return None
+
     def _flag(self, allowance: float) -> str:
         return (
             f"--max_accuracy_drop {allowance:.3g}"
@@ -136,7 +143,8 @@ def summarise(
     }
     validation_pairs = len(corpus.pairs_in(corpus.folds == VALIDATION))
     return DebiasSummary(
-        {"surrogates": corpus.names, "strength": repair.strength, **recorded},
+        {"surrogates": corpus.names, "strength": repair.strength}
+        | {name: value for name, value in recorded.items() if recorded["tune"] != "head" or name not in FOR_TUNING},
         {
             "training pairs": len(corpus.pairs) - validation_pairs,
             "validation pairs": validation_pairs,

@@ -73,6 +73,9 @@ class Destination:
                 scorer.save_pretrained(staging, repo_id=self.repo_id)
                 if report is not None:
                     report.save(staging)
+                # safetensors writes for the owner alone, whatever the umask, and a serving account must read them.
+                for weights in staging.glob("*.safetensors"):
+                    shutil.copymode(staging / CONFIG_NAME, weights)
         except OSError:
             shutil.rmtree(staging, ignore_errors=True)
             raise

@@ -20,13 +20,14 @@ class TrainingSummary:
     notes: list[str]
     annotators: "AnnotatorSummary | None" = None
 
+    title: ClassVar[str] = "validation"
     dependence_label: ClassVar[str] = "z_c's dependence on it (HSIC)"
 
     def figures(self) -> list[list[str]]:
         """The validation figures as rows of text, under a header row."""
         methods = list(self.validation.values())
         rows = [
-            ["validation", *self.validation],
+            [self.title, *self.validation],
             ["accuracy", *(_number(metrics.accuracy) for metrics in methods)],
             ["worst-group accuracy", *(_number(metrics.worst_group_accuracy) for metrics in methods)],
         ]

@@ -21,6 +21,7 @@ ARGUMENTS = {
     "debias": "model dataset surrogate output_dir unlabeled eval_dataset settings",
     "audit": "model dataset surrogate output_dir settings",
     "demo": "output_dir seed settings",
+    "load_scorer": "model as_chat text_pair label revision trust_remote_code dtype device",
     "TrainResult": "scorer vanilla vae summary report",
     "DebiasResult": "scorer summary report",
     "AuditReport": "pairs skew models notes",
@@ -41,6 +42,7 @@ ARGUMENTS = {
     "Surrogate.measure": "self example",
     "Surrogate.edit": "self responses rng",
 }
+SOURCE = "as_chat text_pair label revision trust_remote_code"
 PAIRS = "dataset output_dir surrogate prompt_column chosen_column rejected_column group_column dtype use_cpu seed"
 FITTING = f"""{PAIRS} unlabeled eval_dataset response_column strength data_seed validation_share cache_dir
     bias_free_size spurious_size learning_rate weight_decay max_steps per_device_train_batch_size vae_learning_rate
@@ -49,10 +51,10 @@ FITTING = f"""{PAIRS} unlabeled eval_dataset response_column strength data_seed 
 FLAGS = {
     "demo": "output_dir seed use_cpu overwrite_output_dir",
     "train": f"""{FITTING} method backbone max_length decoder annotator_column annotator_latents rating_column
-        use_peft lora_r lora_alpha lora_target_modules gradient_checkpointing""",
-    "score": "model input prompt_column response_column dtype use_cpu",
-    "audit": f"{PAIRS} model max_pairs as_chat text_pair trust_remote_code fail_above",
-    "debias": f"{FITTING} model",
+        tune use_peft lora_r lora_alpha lora_target_modules gradient_checkpointing""",
+    "score": f"{SOURCE} model input prompt_column response_column dtype use_cpu",
+    "audit": f"{PAIRS} {SOURCE} model max_pairs fail_above",
+    "debias": f"{FITTING} {SOURCE} model keep_architecture tune max_accuracy_drop min_agreement",
 }
 
 

@@ -9,7 +9,7 @@ from transformers import AutoModel
 from card_hf import CardScorer
 
 
-@pytest.mark.parametrize("name", ["format-1/bert", "format-1/gpt2"])
+@pytest.mark.parametrize("name", ["format-1/bert", "format-1/gpt2", "format-2/llama", "format-2/modernbert"])
 def test_a_saved_model_opens_whole_and_keeps_its_scores(name):
     folder = Path(__file__).parent / name
     _, found = AutoModel.from_pretrained(folder, output_loading_info=True)

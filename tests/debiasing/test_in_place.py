@@ -10,9 +10,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import card_hf
 from card_hf import InputError, load_scorer
+from card_hf.debiasing.last_layer import LastLayer, Weights
 from tests import tiny
 from tests.processes import run_python
 
+PHRASE = "Water the soil deeply."
 ROWS = tiny.responses(60)
 TEXTS = [row["prompt"] for row in ROWS], [f" {row['response']}" for row in ROWS]
 
@@ -24,6 +26,20 @@ def in_place(settings, tmp_path):
         return card_hf.debias(source, ROWS, surrogate, **settings | more)
 
     return run
+
+
+@pytest.fixture
+def biased(classifier, tmp_path):
+    """A chat model whose head pays for `PHRASE`."""
+    scorer = load_scorer(classifier("llama", pad_token_id=0))
+    layer = LastLayer(scorer, str(tmp_path / "features"))
+    plain, edited = (
+        layer.features(scorer.encode(TEXTS[0], [f"{start}{text}" for text in TEXTS[1]])) for start in ("", PHRASE)
+    )
+    layer.load(Weights(((edited - plain).mean(0) / plain.var(0))[None], None))
+    for part in (scorer.model, scorer.tokenizer):
+        part.save_pretrained(tmp_path / "biased")
+    return tmp_path / "biased"
 
 
 def tensors(folder):
@@ -67,6 +83,7 @@ def test_only_the_last_layer_changes_and_the_rewards_keep_their_scale(
     result = in_place(source, "length", **reading)
     assert layout(new) == layout(source)
     assert {name.startswith(head) for name in changed(source, new)} == {True}
+    assert (new / "model.safetensors").stat().st_mode == (new / "README.md").stat().st_mode
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
         assert (new / name).read_bytes() == (source / name).read_bytes()
     assert_same_scale(rewards(source, **reading), rewards(new))
@@ -83,10 +100,10 @@ def test_strength_0_gives_the_source_back(classifier, in_place, tmp_path, tune):
 
 
 @pytest.mark.parametrize(("tune", "rate", "checkpointing"), [("lora", 3e-3, True), ("full", 1e-3, False)])
-def test_a_tuned_backbone_loses_the_bias_and_is_saved_merged(classifier, in_place, tmp_path, tune, rate, checkpointing):
-    source, new = classifier("llama", pad_token_id=0), tmp_path / "new"
+def test_a_tuned_backbone_loses_the_bias_and_is_saved_merged(biased, in_place, tmp_path, tune, rate, checkpointing):
+    source, new = biased, tmp_path / "new"
     result = in_place(
-        source, "length", tune=tune, learning_rate=rate, max_steps=60, gradient_checkpointing=checkpointing
+        source, f"phrase:{PHRASE}", tune=tune, learning_rate=rate, max_steps=60, gradient_checkpointing=checkpointing
     )
     assert layout(new) == layout(source)
     assert "model.layers.0.mlp.up_proj.weight" in changed(source, new)

@@ -4,7 +4,7 @@ import json
 import sys
 
 import torch
-from transformers import AutoModel, TrainingArguments
+from transformers import AutoModel, AutoModelForSequenceClassification, TrainingArguments
 
 import card_hf
 from card_hf.cli.main import main
@@ -50,6 +50,19 @@ trainer.train()
 trainer.push_to_hub()
 reloaded = AutoModel.from_pretrained("org/stage1").to_reward_model()
 assert torch.equal(reloaded.encode(rows["input_ids"]).z_c, vae.eval().encode(rows["input_ids"]).z_c)
+
+source = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=1)
+source.push_to_hub("org/source")
+scorer.tokenizer.push_to_hub("org/source")
+settings = {
+    "keep_architecture": True,
+    "text_pair": True,
+    "strength": 1,
+    "push_to_hub": True,
+    "hub_model_id": "org/kept",
+}
+kept = card_hf.debias("org/source", pairs, "length", revision="v1", use_cpu=True, **settings).scorer
+assert card_hf.load_scorer("org/kept", device="cpu").score(texts, texts) == kept.score(texts, texts)
 
 assert main(["score", "--model", "org/absent", "--input", "responses.jsonl"]) == 2
 print(json.dumps(scores))

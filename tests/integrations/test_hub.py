@@ -91,3 +91,11 @@ def test_remote_code_gives_the_same_scores_without_the_package(pushed):
     assert json.loads(result.stdout) == {
         repo: pytest.approx(scores, abs=1e-4) for repo, scores in pushed.scores.items()
     }
+
+
+def test_a_model_debiased_in_place_is_pushed_with_its_sources_config_and_no_code(pushed):
+    source, kept = (pushed.hub.repos[repo] for repo in ("org/source", "org/kept"))
+    assert kept["config.json"] == source["config.json"]
+    assert kept["model.safetensors"] != source["model.safetensors"]
+    assert not [name for name in kept if name.endswith(".py") or name.startswith("report")]
+    assert ModelCard(kept["README.md"].decode()).data.base_model == "org/source"
