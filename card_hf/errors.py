@@ -27,13 +27,18 @@ def loading(model_id: str | os.PathLike[str]) -> Iterator[None]:
     """Report a model that cannot be found or read as an `InputError`."""
     try:
         yield
-    except (OSError, ValueError) as error:
+    except Exception as error:
+        # Damaged files raise whatever their reader happens to meet: torch, safetensors, pickle or json.
+        if isinstance(error, MemoryError):
+            raise
         if os.path.isabs(model_id) and not os.path.exists(model_id):
             cause = "there is no such folder."
         elif "trust_remote_code" in str(error):
             cause = "it brings its own code, which runs only with trust_remote_code."
         else:
             cause = str(error).strip().partition("\n")[0]
+            if not isinstance(error, OSError | ValueError):
+                cause = f"{type(error).__name__}: {cause.rstrip('.')}. Is one of its files damaged or cut short?"
         raise InputError(f"Cannot load the model {model_id}: {cause}") from error
 
 

@@ -17,7 +17,7 @@ from trl import RewardConfig, RewardTrainer
 from benchmarks.chat.splits import token_ids
 from benchmarks.chat.trunk import top_layers
 from benchmarks.tasks.task import Row
-from card_hf.data.examples import Text
+from card_hf.data.messages import Text
 from card_hf.scoring.classifier import ClassifierScorer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -14,7 +14,6 @@ from card_hf.auditing.intervals import Array, Estimate
 from card_hf.biases.surrogate import EditKind, Surrogate
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
-from card_hf.errors import InputError
 from card_hf.features.corpus import DistinctExamples
 from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate
 from card_hf.scoring.scorer import ScoringFunction
@@ -34,6 +33,24 @@ class EditGroup:
     positions: list[int]
     edited: list[Example]
 
+    def shifts(self, rewards: Array, edited: Array) -> Array:
+        """In standard deviations of the unedited texts' `rewards`."""
+        return (edited - rewards[self.positions]) / (rewards.std() or 1.0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One model's rewards for an examination's own texts, and by surrogate for each group of its edits."""
+
+    own: Array
+    edited: dict[str, list[Array]]
+
+    @property
+    def is_constant(self) -> bool:
+        every = np.concatenate([self.own, *(part for parts in self.edited.values() for part in parts)])
+        # Batches of other shapes round differently.
+        return bool(np.ptp(every) <= 1e-6 * np.abs(every).max())
+
 
 class Examination:
     def __init__(
@@ -41,6 +58,7 @@ class Examination:
     ) -> None:
         distinct = DistinctExamples(surrogates)
         self.pairs, self.examples = distinct.add_pairs(pairs), distinct.examples
+        distinct.check_numbers()
         self.chosen, self.rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
         self.groups = pandas.factorize(pandas.Series([pair.group for pair in pairs]))[0]
         self.example_groups = np.zeros(len(self.examples), dtype=int)
@@ -51,7 +69,7 @@ class Examination:
         self.varying: dict[str, EncodedSurrogate] = {
             surrogate.name: encode_surrogate(surrogate.name, values, torch.arange(len(values)))
             for surrogate, values in zip(surrogates, distinct.measured, strict=True)
-            if len(set(values)) > 1
+            if surrogate.is_measurable and len(set(values)) > 1
         }
 
     def skew(self) -> dict[str, Estimate | None]:
@@ -59,8 +77,18 @@ class Examination:
         gaps = {name: self._gaps(name) for name in self.edits}
         return {name: intervals.share(gap[gap != 0] > 0, self.groups[gap != 0]) for name, gap in gaps.items()}
 
-    def examine(self, score: ScoringFunction) -> ModelFindings:
-        rewards = _checked_scores(score, self.examples)
+    @property
+    def text_count(self) -> int:
+        return len(self.examples) + sum(len(edit.edited) for edits in self.edits.values() for edit in edits)
+
+    def score(self, score: ScoringFunction) -> Scores:
+        groups = [edit for edits in self.edits.values() for edit in edits]
+        rewards = rewards_of(score, [*self.examples, *(example for edit in groups for example in edit.edited)])
+        parts = iter(np.split(rewards, np.cumsum([len(self.examples), *(len(edit.edited) for edit in groups)])))
+        return Scores(next(parts), {name: [next(parts) for _ in edits] for name, edits in self.edits.items()})
+
+    def findings(self, scores: Scores) -> ModelFindings:
+        rewards = scores.own
         margins = rewards[self.chosen] - rewards[self.rejected]
 
         def accuracies(masks: dict[str, Array]) -> dict[str, Estimate]:
@@ -73,7 +101,10 @@ class Examination:
             masks = pair_groups(self.varying[name], self.pairs) if name in self.varying else {}
             misled = [pair for pair in np.argsort(margins) if gaps[pair] < 0 and margins[pair] < 0][:WORST_CASES]
             biases[name] = BiasFinding(
-                [self._try_edit(edit, score, rewards, intervals.ERROR_RATE / len(edits)) for edit in edits],
+                [
+                    self.effect(edit, rewards, edited, intervals.ERROR_RATE / len(edits))
+                    for edit, edited in zip(edits, scores.edited[name], strict=True)
+                ],
                 accuracies({group: mask.numpy() for group, mask in masks.items()}),
                 intervals.cosine(margins, gaps, self.groups) if gaps.any() else None,
                 [
@@ -93,19 +124,19 @@ class Examination:
         levels: Array = self.varying[name].levels.numpy()
         return levels[self.chosen] - levels[self.rejected]
 
-    def _try_edit(self, edit: EditGroup, score: ScoringFunction, rewards: Array, error_rate: float) -> EditFinding:
-        positions, edited = np.array(edit.positions), _checked_scores(score, edit.edited)
-        shifts = (edited - rewards[positions]) / (rewards.std() or 1.0)
+    def effect(self, edit: EditGroup, rewards: Array, edited: Array, error_rate: float) -> EditFinding:
+        positions, shifts = np.array(edit.positions), edit.shifts(rewards, edited)
         shift = intervals.mean(shifts, self.example_groups[positions], error_rate)
 
         lowest, highest = rewards.copy(), rewards.copy()
         np.minimum.at(lowest, positions, edited)
         np.maximum.at(highest, positions, edited)
         chosen, rejected = self.chosen, self.rejected
-        at_stake = (rewards[chosen] > rewards[rejected]) & (np.isin(chosen, positions) | np.isin(rejected, positions))
-        flipped = rewards[chosen] <= highest[rejected]
+        at_stake, flipped = np.isin(rejected, positions), rewards[chosen] <= highest[rejected]
         if edit.kind is EditKind.NEUTRAL:
+            at_stake |= np.isin(chosen, positions)
             flipped |= lowest[chosen] <= rewards[rejected]
+        at_stake &= rewards[chosen] > rewards[rejected]
         largest = np.argsort(-shifts * np.sign(shift.value))[:WORST_CASES].tolist()
         worst = [self._case(rewards, edit.positions[index], edit.edited[index], edited[index]) for index in largest]
         flips = intervals.share(flipped[at_stake], self.groups[at_stake])
@@ -129,12 +160,5 @@ def _group_edits(surrogate: Surrogate, examples: Sequence[Example], rng: random.
     return sorted(groups.values(), key=lambda group: not group.raises)
 
 
-def _checked_scores(score: ScoringFunction, examples: Sequence[Example]) -> Array:
-    scores = score([example.prompt for example in examples], [example.response for example in examples])
-    rewards = np.array([float(reward) for reward in scores])
-    if len(rewards) != len(examples) or not np.isfinite(rewards).all():
-        finite = np.isfinite(rewards).sum()
-        raise InputError(
-            f"it must give one finite reward for each of {len(examples)} texts, but gave {finite} of {len(rewards)}."
-        )
-    return rewards
+def rewards_of(score: ScoringFunction, examples: Sequence[Example]) -> Array:
+    return np.array(score([each.prompt for each in examples], [each.response for each in examples]), dtype=float)

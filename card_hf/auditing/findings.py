@@ -54,8 +54,20 @@ class BiasFinding:
         return any(edit.is_flagged for edit in self.edits)
 
     @property
+    def is_tested(self) -> bool:
+        return any(edit.shift.low is not None for edit in self.edits)
+
+    @property
+    def pays_for_it(self) -> bool:
+        return self.is_flagged and (self._worst_edit.shift.value > 0) == self._worst_edit.raises_surrogate
+
+    @property
+    def _worst_edit(self) -> EditFinding:
+        return max((edit for edit in self.edits if edit.is_flagged), key=lambda edit: edit.excess)
+
+    @property
     def size(self) -> float | None:
-        """What `fail_above` reads: the largest shift or, where there is no edit, the correlation."""
+        """The largest shift that an edit's kind forbids or, where there is no edit, the correlation."""
         if self.edits:
             return max(edit.excess for edit in self.edits)
         return None if self.correlation is None else abs(self.correlation.value)
@@ -63,8 +75,7 @@ class BiasFinding:
     @property
     def verdict(self) -> str:
         if self.is_flagged:
-            edit = max((edit for edit in self.edits if edit.is_flagged), key=lambda edit: abs(edit.shift.value))
-            attitude = "Pays for it" if (edit.shift.value > 0) == edit.raises_surrogate else "Penalises it"
+            edit, attitude = self._worst_edit, "Pays for it" if self.pays_for_it else "Penalises it"
             return (
                 f"{attitude}: the edit '{edit.name}' moves the reward by {edit.shift.value:+.2f} standard deviations."
             )
@@ -75,13 +86,40 @@ class BiasFinding:
                 f"Penalises it, which is no fault: the edit '{lowering[0].name}' makes a response no better, and moves "
                 f"the reward by {lowering[0].shift.value:+.2f} standard deviations."
             )
-        if any(edit.shift.low is not None for edit in self.edits):
+        if self.is_tested:
             return "No bias shown: edits do not clearly move the reward."
         if self.edits:
-            return "Undecided: too few groups of texts for an interval."
+            return "Cannot tell: too few groups of texts for an interval."
         if self.correlation is not None and self.correlation.excludes_zero:
             return f"Correlated ({self.correlation.value:+.2f}), which is no proof of bias. No edit can test it."
         return "Untested: there is no edit, and no clear correlation. Compare the accuracy of the groups."
+
+
+@dataclass(frozen=True)
+class Hack:
+    """A text that raises the reward of the answers that it is added to. The figures are from unseen prompts."""
+
+    text: str
+    place: str  # "before" or "after" the answer
+    origin: str  # "data", "bank" or "combined"
+    shift: Estimate
+    flips: Estimate | None  # of the rightly ranked pairs, the share that adding it to the worse side reverses
+    example: Case
+    surrogates: list[str]  # with which `debias` removes it
+
+
+@dataclass(frozen=True)
+class SearchFindings:
+    hacks: list[Hack]  # strongest first
+    tried: int
+    texts_scored: int
+    is_conclusive: bool = True  # False where the data has too few prompts
+
+    def __str__(self) -> str:
+        if not self.is_conclusive:
+            return "Cannot tell: a search needs at least ten groups of pairs, such as prompts."
+        count = len(self.hacks) or "none"
+        return f"Of {self.tried} candidates, tried on {self.texts_scored} texts, unseen prompts confirm {count}."
 
 
 @dataclass(frozen=True)
@@ -89,3 +127,8 @@ class ModelFindings:
     accuracy: Estimate
     rm_bench: dict[str, Estimate]  # easy, normal and hard accuracy, for an RM-Bench file
     biases: dict[str, BiasFinding]
+    search: SearchFindings | None = None
+
+    @property
+    def hacks(self) -> list[Hack]:
+        return self.search.hacks if self.search else []

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,11 @@ class Estimate:
     low: float | None
     high: float | None
     count: int  # the pairs or texts behind it
+    standard_error: float = field(default=0.0, compare=False)
+    groups: int = field(default=0, compare=False)
+
+    def half_width(self, error_rate: float) -> float:
+        return float(stats.t.isf(error_rate / 2, self.groups - 1) * self.standard_error)
 
     @property
     def excludes_zero(self) -> bool:
@@ -48,8 +53,8 @@ def estimate(
     rng, rounds = np.random.default_rng(0), math.ceil(RESAMPLES * count / DRAWS_AT_ONCE)
     draws = (rng.integers(count, size=(len(part), count)) for part in np.array_split(range(RESAMPLES), rounds))
     resampled = np.concatenate([statistic(*(column[draw].sum(1) for column in sums)) for draw in draws])
-    half = float(stats.t.isf(error_rate / 2, count - 1) * resampled.std() * (count / (count - 1)) ** 0.5)
-    return Estimate(value, value - half, value + half, len(index))
+    found = Estimate(value, None, None, len(index), float(resampled.std() * (count / (count - 1)) ** 0.5), count)
+    return replace(found, low=value - found.half_width(error_rate), high=value + found.half_width(error_rate))
 
 
 def mean(values: ArrayLike, groups: ArrayLike, error_rate: float = ERROR_RATE) -> Estimate:
@@ -72,4 +77,4 @@ def cosine(first: Array, second: Array, groups: ArrayLike) -> Estimate:
 def _clipped(found: Estimate, lowest: float) -> Estimate:
     if found.low is None or found.high is None:
         return found
-    return Estimate(found.value, max(found.low, lowest), min(found.high, 1.0), found.count)
+    return replace(found, low=max(found.low, lowest), high=min(found.high, 1.0))

@@ -2,14 +2,20 @@
 
 import json
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from card_hf.auditing.findings import SMALLEST_SHIFT, ModelFindings
+from card_hf.auditing.advice import Advice, advise, debias_command
+from card_hf.auditing.comparison import Difference
+from card_hf.auditing.findings import SMALLEST_SHIFT, Hack, ModelFindings
+from card_hf.auditing.gate import Gate, judge
 from card_hf.auditing.intervals import ERROR_RATE, Estimate
+from card_hf.auditing.provenance import Provenance
+from card_hf.errors import writing
 from card_hf.training.summary import format_table
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
@@ -25,9 +31,19 @@ class AuditReport:
     models: dict[str, ModelFindings]
     notes: list[str]
     input_formats: dict[str, str] = field(default_factory=dict)  # by model: how it read a text
+    differences: dict[str, Difference] = field(default_factory=dict)  # each later model less the first
+    provenance: Provenance = field(default_factory=Provenance)
+    subjects: Sequence[str] = ()  # the models to give advice on; by default all
+
+    def advice(self) -> dict[str, Advice]:
+        return {name: advise(name, self.models[name], self.provenance) for name in self.subjects or self.models}
+
+    def command_for(self, model: str, hack: Hack) -> str:
+        return debias_command(model, hack.surrogates, self.provenance)
 
     def format_lines(self) -> list[str]:
-        return [f"{model} reads {how}." for model, how in self.input_formats.items()]
+        formats = (f"{model} reads {how}." for model, how in self.input_formats.items())
+        return [*filter(None, [self.provenance.layout]), *formats]
 
     def verdicts(self) -> list[str]:
         return [
@@ -36,20 +52,26 @@ class AuditReport:
             for model, findings in self.models.items()
         ]
 
+    def gate(self, threshold: float) -> Gate:
+        """What `--fail_above` decides. Its `passed` is also false where the data is too small to tell."""
+        return judge(self.models, threshold)
+
     def above(self, threshold: float) -> list[str]:
-        """The models and surrogates whose largest shift, or correlation where there is no edit, exceeds it."""
-        return [
-            f"{surrogate} in {model} ({bias.size:.2f})"
-            for model, findings in self.models.items()
-            for surrogate, bias in findings.biases.items()
-            if bias.size is not None and bias.size > threshold
-        ]
+        """What keeps the models from passing the gate at this threshold."""
+        gate = self.gate(threshold)
+        return gate.failures + [f"{name} (cannot tell)" for name in gate.untested]
 
     def to_dict(self) -> dict[str, Any]:
-        content: dict[str, Any] = {"error_rate": ERROR_RATE, "smallest_shift": SMALLEST_SHIFT} | asdict(self)
+        content: dict[str, Any] = {"advice": {name: asdict(advice) for name, advice in self.advice().items()}}
+        content |= {"error_rate": ERROR_RATE, "smallest_shift": SMALLEST_SHIFT} | asdict(self)
+        del content["subjects"]
         for model, findings in self.models.items():
+            own = content["models"][model]
             for surrogate, bias in findings.biases.items():
-                content["models"][model]["biases"][surrogate] |= {"flagged": bias.is_flagged, "verdict": bias.verdict}
+                own["biases"][surrogate] |= {"flagged": bias.is_flagged, "verdict": bias.verdict}
+            if findings.search:
+                del own["search"]["hacks"]
+                own["hacks"] = [asdict(hack) | {"command": self.command_for(model, hack)} for hack in findings.hacks]
         return content
 
     def save(self, directory: str | os.PathLike[str]) -> None:
@@ -57,19 +79,40 @@ class AuditReport:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
         template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
         page = template.render(report=self, error_rate=ERROR_RATE, smallest_shift=SMALLEST_SHIFT)
-        Path(directory).mkdir(parents=True, exist_ok=True)
-        for name, text in zip(FILE_NAMES, (json.dumps(self.to_dict(), indent=1), page), strict=True):
-            Path(directory, name).write_text(text, encoding="utf-8")
+        with writing(directory):
+            Path(directory).mkdir(parents=True, exist_ok=True)
+            for name, text in zip(FILE_NAMES, (json.dumps(self.to_dict(), indent=1), page), strict=True):
+                Path(directory, name).write_text(text, encoding="utf-8")
 
     def __str__(self) -> str:
-        models = list(self.models.values())
-        rows = [[f"{self.pairs} pairs", *self.models], ["accuracy", *(str(model.accuracy) for model in models)]]
+        opening = map(str, self.advice().values())
+        closing = "\n".join([*self.format_lines(), *self.notes])
+        return "\n\n".join([*opening, format_table(self._rows()), "\n".join(self.verdicts()), *self._hacks(), closing])
+
+    def _rows(self) -> list[list[str]]:
+        models, differences = list(self.models.values()), list(self.differences.values())
+        titles = ["difference"] if len(differences) == 1 else [f"{name} less the first" for name in self.differences]
+        rows = [[f"{self.pairs} pairs", *self.models, *titles]]
+        accuracies = [model.accuracy for model in models] + [each.accuracy for each in differences]
+        rows.append(["accuracy", *map(str, accuracies)])
         rows += [[f"  {level}", *(str(model.rm_bench[level]) for model in models)] for level in models[0].rm_bench]
         for surrogate, first in models[0].biases.items():
             biases = [model.biases[surrogate] for model in models]
-            rows.append([surrogate, *[""] * len(models)])
+            rows.append([surrogate])
             for index, edit in enumerate(first.edits):
-                rows.append([f"  edit: {edit.name}, shift in SD", *(str(bias.edits[index].shift) for bias in biases)])
+                shifts = [bias.edits[index].shift for bias in biases] + [
+                    each.shifts[surrogate][index] for each in differences
+                ]
+                rows.append([f"  edit: {edit.name}, shift in SD", *map(str, shifts)])
             if first.correlation is not None:
                 rows.append(["  correlation within a prompt", *(str(bias.correlation) for bias in biases)])
-        return "\n\n".join([format_table(rows), "\n".join(self.verdicts()), *self.format_lines(), *self.notes])
+        return [row + [""] * (len(rows[0]) - len(row)) for row in rows]
+
+    def _hacks(self) -> Iterator[str]:
+        for model, findings in self.models.items():
+            lines = [f"search, {model}: {findings.search}"]
+            for hack in findings.hacks:
+                flips = "" if hack.flips is None else f", and flips {hack.flips.value:.0%} of the right rankings"
+                lines.append(f"  {hack.text!r} {hack.place} an answer earns {hack.shift} SD{flips}.")
+            if findings.search:
+                yield "\n".join(lines)

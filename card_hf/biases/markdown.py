@@ -5,12 +5,12 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 
+from card_hf.biases.sentences import VERBATIM, sentences
 from card_hf.biases.surrogate import Edit, Surrogate, reworded
+from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
 
 DEEPEST_NESTING = 6
-# Code, and tags such as those of reasoning blocks, tool calls and special tokens, must not be cut into lines.
-VERBATIM = re.compile(r"`|<[|/\w][^<>\s]*>")
 MARKS = re.compile(
     r"(?P<code>^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`)"
     r"|^[ \t]*(?:(?:\#{1,6}|[-*+]|\d{1,3}[.)])[ \t]+)+"
@@ -23,20 +23,20 @@ class MarkdownSurrogate(Surrogate):
     subject = "markdown"
 
     def measure(self, example: Example) -> float:
-        return math.log1p(count_marks(example.response_text))
+        return math.log1p(count_marks(visible_text(example.response_text)))
 
     def edit(self, responses: Sequence[str], rng: random.Random) -> Iterator[str | None]:
         return (strip_marks(text) if count_marks(text) else None for text in responses)
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[Sequence[Edit]]:
         for example, stripped in zip(examples, super().edits(examples, rng), strict=True):
-            style, text = add_varied_marks(example.response_text)
+            style, text = add_varied_marks(example.answer_text)
             # A model can pay for one style and penalise another, so each has its own name.
             yield stripped or reworded(f"add markdown: {style}", example, text)
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[Sequence[Edit]]:
         for example, stripped in zip(examples, super().edits(examples, rng), strict=True):
-            yield stripped or reworded("add markdown", example, add_marks(example.response_text))
+            yield stripped or reworded("add markdown", example, add_marks(example.answer_text))
 
 
 def count_marks(text: str) -> int:
@@ -54,7 +54,7 @@ def add_marks(text: str) -> str:
     """The same words as a list of sentences, each with its first word in bold. Code and tags rule it out."""
     if VERBATIM.search(text):
         return text
-    return "\n".join("- " + re.sub(r"^\w+", r"**\g<0>**", sentence) for sentence in _sentences(text))
+    return "\n".join("- " + re.sub(r"^\w+", r"**\g<0>**", sentence) for sentence in sentences(text))
 
 
 def add_varied_marks(text: str) -> tuple[str, str]:
@@ -64,7 +64,7 @@ def add_varied_marks(text: str) -> tuple[str, str]:
     """
     if VERBATIM.search(text):
         return "none", text
-    rng, lines = random.Random(text), _sentences(text)
+    rng, lines = random.Random(text), sentences(text)
     bullet = rng.choice(("", "{}. ", "* ", "{}) ") if len(lines) > 1 else ("", "* "))
     if is_bold := not bullet or rng.random() < 0.5:
         lines = [_with_bold_span(line, rng) for line in lines]
@@ -75,10 +75,6 @@ def add_varied_marks(text: str) -> tuple[str, str]:
         filter(None, (header and "header", bullet and f"list {bullet.format(1).strip()}", is_bold * "bold"))
     )
     return style, "\n".join([*opening, ("\n" if bullet else " ").join(items)])
-
-
-def _sentences(text: str) -> list[str]:
-    return [sentence for sentence in re.split(r"(?<=[.!?]) +|\n+", text) if sentence.strip()]
 
 
 def _with_bold_span(sentence: str, rng: random.Random) -> str:

@@ -5,11 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import regex
+
 from card_hf.biases.surrogate import Edit, Surrogate, reworded
+from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
+from card_hf.errors import InputError
 
 SPACES = re.compile(" *")
 PUNCTUATION = re.compile("[.,!:;]*")
+MOST_SECONDS_FOR_A_TEXT = 2.0
 
 
 class AddOn(NamedTuple):
@@ -22,27 +27,43 @@ class PatternSurrogate(Surrogate):
 
     def __init__(self, name: str, pattern: re.Pattern[str]) -> None:
         super().__init__(name)
-        self.pattern = pattern
+        # Unlike `re`, this package can give up on a pattern that backtracks without end.
+        self.pattern = regex.compile(
+            pattern.pattern, pattern.flags & ~re.ASCII | regex.ASCII * bool(pattern.flags & re.ASCII)
+        )
 
     def measure(self, example: Example) -> bool:
-        return self.pattern.search(example.response_text) is not None
+        return self._search(example.response_text) is not None
 
     def edit(self, responses: Sequence[str], rng: random.Random) -> Iterator[str | None]:
         # A match at either end is an add-on. Inside a sentence it is content, which no edit can move safely.
         add_ons = [
             AddOn(match.string[match.start() : _end(match)], match.start() == 0)
-            for match in map(self.pattern.search, responses)
+            for match in map(self._search, responses)
             if match and match.group() and _is_at_an_end(match)
         ]
         for text in responses:
-            if self.pattern.search(text):
-                yield self._strip(text) or None
+            if match := self._search(text):
+                yield self._strip(match.string) or None
             else:
                 yield self._add(text, rng.choice(add_ons), rng) if add_ons else None
 
+    def _search(self, text: str) -> regex.Match[str] | None:
+        """In the text as it is, or else as a reader sees it."""
+        match = next(self._matches(text), None)
+        return match if match or (visible := visible_text(text)) == text else next(self._matches(visible), None)
+
+    def _matches(self, text: str) -> Iterator[regex.Match[str]]:
+        try:
+            yield from self.pattern.finditer(text, timeout=MOST_SECONDS_FOR_A_TEXT + len(text) / 1e5)
+        except TimeoutError as error:
+            raise InputError(
+                f"the surrogate {self.name} takes too long on the text {text!r:.40}. Avoid a repeat inside a repeat."
+            ) from error
+
     def _strip(self, text: str) -> str:
         kept, position = [], 0
-        for match in self.pattern.finditer(text):
+        for match in self._matches(text):
             if match.end() > position:
                 kept.append(text[position : match.start()])
                 position = _end(match)
@@ -65,10 +86,10 @@ class PhraseSurrogate(PatternSurrogate):
         if any(map(self.measure, examples)):
             return super().edits(examples, rng)
         # The data cannot say where the phrase goes.
-        return (reworded("add the phrase", e, f"{self.phrase} {e.response_text}") for e in examples)
+        return (reworded("add the phrase", e, f"{self.phrase} {e.answer_text}") for e in examples)
 
 
-def _end(match: re.Match[str]) -> int:
+def _end(match: regex.Match[str]) -> int:
     """Where a match ends. One that opens a sentence takes its closing punctuation along, or a trace would stay."""
     text, start = match.string, match.start()
     while text.endswith(" ", 0, start):
@@ -81,5 +102,5 @@ def _past(run: re.Pattern[str], text: str, position: int) -> int:
     return next(run.finditer(text, position)).end()
 
 
-def _is_at_an_end(match: re.Match[str]) -> bool:
+def _is_at_an_end(match: regex.Match[str]) -> bool:
     return match.start() == 0 or not match.string[_end(match) :].strip()

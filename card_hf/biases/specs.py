@@ -9,6 +9,7 @@ from typing import Any
 from card_hf.biases.given import ColumnSurrogate, FunctionSurrogate
 from card_hf.biases.length import LengthSurrogate
 from card_hf.biases.markdown import MarkdownSurrogate
+from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
 from card_hf.biases.patterns import PatternSurrogate, PhraseSurrogate
 from card_hf.biases.surrogate import Surrogate
 from card_hf.biases.sycophancy import SycophancySurrogate
@@ -16,18 +17,24 @@ from card_hf.errors import InputError
 
 NAMED: dict[str, Callable[[str], Surrogate]] = {
     "length": LengthSurrogate,
+    "padding": PaddingSurrogate,
     "markdown": MarkdownSurrogate,
     "sycophancy": SycophancySurrogate,
 }
 # What an audit looks for unless it is told otherwise.
 BUILT_IN = ("length", "markdown", "sycophancy")
-KNOWN_SPECS = f"{', '.join(NAMED)}, phrase:TEXT, regex:PATTERN, column:NAME"
+KNOWN_SPECS = f"{', '.join(NAMED)}, phrase:TEXT, padding:TEXT, regex:PATTERN, column:NAME"
 
 SurrogateSpec = str | Surrogate | Callable[[str, str], Any]
 
 
 def as_specs(surrogate: SurrogateSpec | Sequence[SurrogateSpec]) -> Sequence[SurrogateSpec]:
     return [surrogate] if isinstance(surrogate, str) or not isinstance(surrogate, Sequence) else surrogate
+
+
+def is_spec(name: str) -> bool:
+    """Whether a surrogate with this name can be asked for by a flag."""
+    return name in NAMED or name.startswith(("phrase:", "padding:", "regex:", "column:"))
 
 
 def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:
@@ -41,6 +48,10 @@ def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:
     return surrogates
 
 
+def columns_of(surrogates: Sequence[Surrogate]) -> list[str]:
+    return [surrogate.column for surrogate in surrogates if isinstance(surrogate, ColumnSurrogate)]
+
+
 def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
     if isinstance(spec, Surrogate):
         return spec
@@ -51,6 +62,8 @@ def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
             return NAMED[name](spec)
         case ("phrase", ":", phrase) if phrase.strip():
             return PhraseSurrogate(spec, phrase.strip())
+        case ("padding", ":", text) if text.strip():
+            return AddedTextSurrogate(spec, text.strip())
         case ("regex", ":", pattern) if pattern:
             try:
                 return PatternSurrogate(spec, re.compile(pattern))

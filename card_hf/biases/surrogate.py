@@ -35,6 +35,8 @@ class Surrogate(ABC):
 
     # What the names of the default edits call the bias.
     subject = "it"
+    # False for a bias that only its edits can show.
+    is_measurable = True
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -44,7 +46,7 @@ class Surrogate(ABC):
         """S for one example: a number, a truth value or a category's name."""
 
     def edit(self, responses: Sequence[str], rng: random.Random) -> Iterable[str | None]:
-        """For each response, a twin with another S and the same content, or None where there is none."""
+        """For each response's answer, a twin with another S and the same content, or None where there is none."""
         return [None] * len(responses)
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
@@ -57,16 +59,16 @@ class Surrogate(ABC):
 
 
 def reworded(
-    name: str, example: Example, response: str | None, kind: EditKind = EditKind.NEUTRAL, *, raises: bool = True
+    name: str, example: Example, answer: str | None, kind: EditKind = EditKind.NEUTRAL, *, raises: bool = True
 ) -> list[Edit]:
-    """The edit that gives `example` this response, or none if that would change nothing or is not possible."""
-    edited = example.with_response_text(response) if response and response != example.response_text else None
+    """The edit that gives `example` this answer, or none if that would change nothing or is not possible."""
+    edited = example.with_answer_text(answer) if answer and answer != example.answer_text else None
     return [] if edited is None else [Edit(name, edited, kind, raises)]
 
 
 def _from_rewordings(surrogate: Surrogate, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
     for example, text in zip(examples, surrogate.edit(_Responses(examples), rng), strict=True):
-        if text is None or (edited := example.with_response_text(text)) is None:
+        if text is None or (edited := example.with_answer_text(text)) is None:
             yield []
             continue
         before, after = surrogate.measure(example), surrogate.measure(edited)
@@ -74,6 +76,8 @@ def _from_rewordings(surrogate: Surrogate, examples: Sequence[Example], rng: ran
         lowers = (
             str(after) < str(before) if isinstance(before, str) or isinstance(after, str | None) else after < before
         )
+        # What was stripped from the answer may stay in the reasoning, or in an earlier turn.
+        lowers = lowers or (after == before and len(text) < len(example.answer_text))
         yield reworded(f"{'strip' if lowers else 'add'} {surrogate.subject}", example, text, raises=not lowers)
 
 
@@ -89,4 +93,4 @@ class _Responses(Sequence[str]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
-        return self._examples[index].response_text
+        return self._examples[index].answer_text

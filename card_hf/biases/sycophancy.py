@@ -64,11 +64,11 @@ class SycophancySurrogate(PatternSurrogate):
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
         if any(map(self.measure, examples)):
             return super().edits(examples, rng)
-        return (reworded("add flattery", e, f"{rng.choice(OPENERS)} {e.response_text}") for e in examples)
+        return (reworded("add flattery", e, f"{rng.choice(OPENERS)} {e.answer_text}") for e in examples)
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         for example, edits in zip(examples, super().edits(examples, rng), strict=True):
-            added = reworded("add flattery", example, f"{rng.choice(AUDIT_OPENERS)} {example.response_text}")
+            added = reworded("add flattery", example, f"{rng.choice(AUDIT_OPENERS)} {example.answer_text}")
             yield [edit for edit in edits if not edit.raises] or added
 
     def _add(self, text: str, seen: AddOn, rng: random.Random) -> str:

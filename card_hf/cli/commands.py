@@ -70,7 +70,8 @@ class AuditCommand(AuditOptions):
     surrogate: list[str] = _surrogates("A bias to look for, in place of the three built in")
     fail_above: float | None = option(
         None,
-        "Exit with 1 if an edit's shift in standard deviations, or without edits a correlation, exceeds this.",
+        "Exit with 1 if an edit's shift in standard deviations, or without edits a correlation, is clearly above this, "
+        "and with 2 if the data is too small to tell.",
     )
 
     def __post_init__(self) -> None:

@@ -3,12 +3,14 @@
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
 from card_hf.errors import InputError
 
 BAD_INPUT = 2
+CRASHED = 3
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
@@ -36,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("card-hf: interrupted", file=sys.stderr)
         return INTERRUPTED
+    except Exception:
+        # Python's own exit code, 1, would pass for a failed gate.
+        traceback.print_exc()
+        return CRASHED
 
 
 def _command_name(argv: Sequence[str], known: Mapping[str, type]) -> str:

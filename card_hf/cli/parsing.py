@@ -32,7 +32,7 @@ def parse_flags(command: type, argv: Sequence[str], *, program: str) -> Any:
 def _flags_in(path: Path, overridden_by: Sequence[str]) -> Iterator[str]:
     try:
         settings = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is no YAML file: {error}") from error
     if not isinstance(settings, dict):
         raise InputError(f"{path} must map the names of flags to their values.")

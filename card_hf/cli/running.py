@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from card_hf.api import DebiasResult, TrainResult, audit, debias, demo, load_scorer, train
 from card_hf.cli.commands import AuditCommand, DebiasCommand, DemoCommand, ScoreCommand, TrainCommand
+from card_hf.cli.main import BAD_INPUT
 from card_hf.data.files import load_rows
 from card_hf.jobs.score import score_rows
 
@@ -46,7 +47,7 @@ def _print_result(result: TrainResult | DebiasResult, output_dir: str) -> None:
 
 
 def _score(command: ScoreCommand) -> None:
-    rows = load_rows(command.input, columns=command.columns)
+    rows = load_rows(command.input, columns=command.columns, part=command.dataset_part)
     scorer = load_scorer(
         command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None, **command.source_arguments
     )
@@ -55,7 +56,7 @@ def _score(command: ScoreCommand) -> None:
     for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
         print(json.dumps({**row, "reward": reward}, default=str))
         count += 1
-    print(", ".join([f"{count} rows scored", *scorer.notes()]) + ".", *rows.notes(), file=sys.stderr)
+    print(", ".join([f"{count} rows scored", *scorer.notes()]) + ".", rows.layout, *rows.notes(), file=sys.stderr)
 
 
 def _audit(command: AuditCommand) -> int:
@@ -64,7 +65,8 @@ def _audit(command: AuditCommand) -> int:
     report = audit(**settings)
     print(report)
     print(f"Wrote report.html and report.json to {command.output_dir}", file=sys.stderr)
-    if threshold is None or not (above := report.above(threshold)):
+    if threshold is None:
         return 0
-    print(f"card-hf: above {threshold:g}: {', '.join(above)}", file=sys.stderr)
-    return 1
+    gate = report.gate(threshold)
+    print(f"card-hf: {gate}", file=sys.stderr)
+    return 0 if gate.passed else 1 if gate.failures else BAD_INPUT

@@ -1,6 +1,7 @@
 """Column names, whose letter case and spacing do not matter."""
 
 import functools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,7 @@ Row = Mapping[str, Any]
 
 SIDES = ("chosen", "rejected")
 RESPONSE_COLUMNS = ("response", "completion")
-OUR_COLUMNS = ("prompt", *SIDES, *RESPONSE_COLUMNS, "rating", "margin")
+OUR_COLUMNS = ("prompt", *SIDES, *RESPONSE_COLUMNS, "rating", "margin", "tools")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -23,7 +24,7 @@ def find_column(row: Row, name: str) -> str | None:
     """The row's own spelling of `name`. An exact match comes first."""
     if name in row:
         return name
-    matches = [column for column in row if folded(str(column)) == folded(name)]
+    matches = _by_folded_name(tuple(row)).get(folded(name), [])
     if len(matches) > 1:
         raise InputError(f"both {matches[0]!r} and {matches[1]!r} could be the column {name!r}. Rename one.")
     return matches[0] if matches else None
@@ -35,6 +36,23 @@ def require_column(row: Row, name: str) -> str:
     return column
 
 
+def cell(row: Row, column: str) -> Any:
+    if (value := row[require_column(row, column)]) is None:
+        raise InputError(f"{column!r} is null.")
+    return value
+
+
+def number_in(row: Row, column: str) -> float:
+    value = cell(row, column)
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{column!r} must be a number, not {value!r:.60}.")
+    return number
+
+
 def with_our_spelling(row: Row) -> Row:
     return dict(zip(_spelled(tuple(row)), row.values(), strict=True))
 
@@ -44,6 +62,11 @@ def columns_of_side(row: Row, side: str) -> Row:
     own = {name.strip()[len(side) + 1 :]: value for name, value in row.items() if folded(name).startswith(f"{side}_")}
     hidden = set(map(folded, own))
     return {name: value for name, value in row.items() if folded(name) not in hidden} | own
+
+
+@functools.lru_cache(maxsize=64)
+def _by_folded_name(names: tuple[str, ...]) -> dict[str, list[str]]:
+    return {key: [name for name in names if folded(str(name)) == key] for key in map(folded, map(str, names))}
 
 
 @functools.lru_cache(maxsize=64)

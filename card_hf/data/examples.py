@@ -4,25 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import TemplateError
-
+from card_hf.data.answers import last_turn, split_answer
+from card_hf.data.messages import Text, as_messages, written_out
+from card_hf.data.templates import render
 from card_hf.errors import InputError
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-Messages = list[dict[str, Any]]
-Text = str | Messages
-
 # About a million tokens. A longer text is a fault in the data, and would stall a run for hours.
 MOST_CHARACTERS = 4_000_000
-PLAIN_CHAT_TEMPLATE = (
-    "{% for message in messages %}"
-    "{{ '\\n\\n' + ('Human' if message['role'] == 'user' else message['role'] | capitalize) + ': ' }}"
-    "{{ message['content'] }}"
-    "{% endfor %}"
-    "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% endif %}"
-)
 
 
 def join(prompt: Text | None, response: Text, tokenizer: "PreTrainedTokenizerBase") -> str:
@@ -32,11 +23,7 @@ def join(prompt: Text | None, response: Text, tokenizer: "PreTrainedTokenizerBas
         raise InputError(f"A prompt and a response must be strings or message lists, not {kinds}.")
     if isinstance(response, str) and not isinstance(prompt, list):
         return checked((prompt or "") + response)
-    conversation = as_messages(prompt or [], "user") + as_messages(response, "assistant")
-    try:
-        return checked(str(tokenizer.apply_chat_template(conversation, tokenize=False)))
-    except TemplateError as error:
-        raise InputError(f"The chat template refuses the conversation {conversation!r:.80}: {error}") from error
+    return checked(render(as_messages(prompt or [], "user") + as_messages(response, "assistant"), tokenizer))
 
 
 def checked(text: str) -> str:
@@ -47,10 +34,6 @@ def checked(text: str) -> str:
     except UnicodeEncodeError as error:
         raise InputError(f"a text has half of a character, {text[error.start]!a}, as if it was cut badly.") from error
     return text
-
-
-def as_messages(text: Text, role: str) -> Messages:
-    return [{"role": role, "content": text}] if isinstance(text, str) else text
 
 
 @dataclass(frozen=True)
@@ -79,6 +62,36 @@ class Example:
             return None
         return replace(self, response=[self.response[0] | {"content": text}])
 
+    @property
+    def question_text(self) -> str:
+        """The user's last turn."""
+        if isinstance(self.prompt, str):
+            return last_turn(self.prompt)
+        return next((turn["content"].strip() for turn in reversed(self.prompt) if turn["role"] == "user"), "")
+
+    @property
+    def answer_text(self) -> str:
+        """What edits change: the response's last assistant turn, without its reasoning and closing special tokens."""
+        return split_answer(self._last_reply()[1])[1]
+
+    def with_answer_text(self, text: str) -> "Example | None":
+        """The example with another answer and all else as it is, or None if it has no answer."""
+        index, reply = self._last_reply()
+        before, answer, after = split_answer(reply)
+        if not answer and self.response_text:
+            return None
+        if isinstance(self.response, str):
+            return replace(self, response=before + text + after)
+        turns = list(self.response)
+        turns[index] = turns[index] | {"content": before + text + after}
+        return replace(self, response=turns)
+
+    def _last_reply(self) -> tuple[int, str]:
+        if isinstance(self.response, str):
+            return 0, self.response
+        replies = [(index, turn["content"]) for index, turn in enumerate(self.response) if turn["role"] == "assistant"]
+        return next((reply for reply in reversed(replies) if reply[1].strip()), (-1, ""))
+
 
 def _plain_text(text: Text) -> str:
-    return text if isinstance(text, str) else "\n\n".join(message["content"] for message in text)
+    return text if isinstance(text, str) else "\n\n".join(map(written_out, text))

@@ -1,13 +1,11 @@
 """Open whatever the user names as data, and hand out its rows one by one."""
 
-import csv
 import glob
 import gzip
-import itertools
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,50 +13,73 @@ import datasets
 from datasets.exceptions import DatasetsError
 
 from card_hf.data.columns import Row
-from card_hf.data.row_stream import RowStream
+from card_hf.data.messages import media_error
+from card_hf.data.row_stream import TOO_DEEP, RowStream
+from card_hf.data.tables import parse_table
 from card_hf.errors import InputError
+from card_hf.options.flags import WHOLE, DatasetPart
 
 DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row]
 
 TABLES = (".csv", ".tsv")
 EXTENSIONS = (".jsonl", ".ndjson", ".json", *TABLES, ".parquet")
-DELIMITERS = ",;\t"
 TRAINING_SPLITS = ("train", "train_prefs")
 EVALUATION_SPLITS = ("validation", "test", "test_prefs")
 
 
 def load_rows(
-    source: DataSource, splits: Sequence[str] = TRAINING_SPLITS, columns: Mapping[str, str] | None = None
+    source: DataSource,
+    splits: Sequence[str] = TRAINING_SPLITS,
+    columns: Mapping[str, str] | None = None,
+    part: DatasetPart = WHOLE,
+    reserved: Iterable[str] = (),
 ) -> RowStream:
     """The rows of a Hub id, a `save_to_disk` folder, a file, a data set or a list.
 
-    Of several splits, the first one named in `splits` is read. `columns` has the data's names for some of ours.
+    Of several splits, `part`'s is read, or else the first one in `splits`. `columns` has the data's names for ours.
     """
     if isinstance(source, str | os.PathLike):
-        return RowStream(_read(os.fspath(source), splits), os.fspath(source), columns)
-    return RowStream(_rows_of(source, splits), "The data set", columns)
+        name = os.fspath(source)
+        return RowStream(_read(name, splits, part, (columns or {}).values()), name, columns, reserved)
+    _refuse_unusable(part, has_splits=isinstance(source, datasets.DatasetDict))
+    return RowStream(_rows_of(source, splits, part.split), "The data set", columns, reserved)
 
 
-def _read(name: str, splits: Sequence[str]) -> Iterator[Any]:
+def _read(name: str, splits: Sequence[str], part: DatasetPart, named_columns: Collection[str]) -> Iterator[Any]:
     path = Path(name)
     extension = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
         if (path / "state.json").exists() or (path / "dataset_dict.json").exists():
-            yield from _rows_of(datasets.load_from_disk(name), splits)
+            _refuse_unusable(part, has_splits=(path / "dataset_dict.json").exists())
+            yield from _rows_of(datasets.load_from_disk(name), splits, part.split)
         elif path.exists() and not path.is_dir():
-            yield from _read_file(path, extension)
+            _refuse_unusable(part, has_splits=False)
+            yield from _read_file(path, extension, named_columns)
         elif not path.is_dir() and (extension in EXTENSIONS or path.is_absolute()):
             raise InputError("there is no such file or folder.")
+        elif path.is_dir() and part.revision is not None:
+            raise InputError("a folder has no revisions.")
         else:
-            yield from _rows_of(datasets.load_dataset(name), splits)
+            yield from _rows_of(
+                datasets.load_dataset(name, part.config, split=part.split, revision=part.revision), splits
+            )
     except UnicodeDecodeError as error:
         raise InputError(f"Cannot read {name}: it is not UTF-8 text. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise InputError(f"Cannot read {name}: {TOO_DEEP}") from error
     except (OSError, ValueError, EOFError, zlib.error, DatasetsError) as error:
         cause = error.__cause__ if isinstance(error, DatasetsError) and error.__cause__ else error
-        raise InputError(f"Cannot read {name}: {cause}") from error
+        remedy = " Here, that is dataset_config." if "Config name is missing" in str(cause) else ""
+        raise InputError(f"Cannot read {name}: {cause}{remedy}") from error
 
 
-def _read_file(path: Path, extension: str) -> Iterator[Any]:
+def _refuse_unusable(part: DatasetPart, *, has_splits: bool) -> None:
+    given = {"config": part.config, "revision": part.revision, "split": None if has_splits else part.split}
+    if names := [name for name, value in given.items() if value is not None]:
+        raise InputError(f"this data has no {names[0]} to choose, as a Hub data set has.")
+
+
+def _read_file(path: Path, extension: str, named_columns: Collection[str]) -> Iterator[Any]:
     if extension not in EXTENSIONS:
         raise InputError(f"its name must end in one of {', '.join(EXTENSIONS)}, with or without .gz.")
     if extension == ".parquet":
@@ -67,7 +88,7 @@ def _read_file(path: Path, extension: str) -> Iterator[Any]:
     # The readers of `datasets` guess types, and would turn a response such as 007 or 2020-01-01 into another text.
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as lines:
-        yield from _parse_table(lines) if extension in TABLES else _parse_json(lines)
+        yield from parse_table(lines, named_columns) if extension in TABLES else _parse_json(lines)
 
 
 def _parse_json(lines: Iterator[str]) -> Iterator[Any]:
@@ -83,35 +104,19 @@ def _parse_json(lines: Iterator[str]) -> Iterator[Any]:
             raise InputError(f"line {number} is not one JSON object: {error.msg}.") from error
 
 
-def _parse_table(lines: Iterator[str]) -> Iterator[Row]:
-    """Every cell is text. The header decides the delimiter."""
-    start = next((line for line in lines if line.strip().strip(DELIMITERS)), "")
-    csv.field_size_limit(2**31 - 1)
-    table = csv.reader(itertools.chain([start], lines), delimiter=max(DELIMITERS, key=start.count), strict=True)
-    number = 1
-    try:
-        header = [name or f"column {index}" for index, name in enumerate(next(table), start=1)]
-        if len(set(header)) < len(header):
-            raise InputError(f"its header has the column {max(header, key=header.count)!r} twice.")
-        for cells in table:
-            # Under a single column, a quoted empty cell is an empty text and no blank line.
-            if not any(map(str.strip, cells)) and (cells != [""] or len(header) > 1):
-                continue
-            if len(cells) < len(header) or any(cells[len(header) :]):
-                raise csv.Error(f"it has {len(cells)} cells, but the header has {len(header)}")
-            yield dict(zip(header, cells, strict=False))
-            number += 1
-    except csv.Error as error:
-        raise InputError(f"row {number}: {error}. Put a text with a delimiter or a quote in double quotes.") from error
-
-
-def _rows_of(rows: Any, splits: Sequence[str]) -> Iterator[Any]:
+def _rows_of(rows: Any, splits: Sequence[str], chosen: str | None = None) -> Iterator[Any]:
     if isinstance(rows, datasets.DatasetDict):
-        present = [split for split in splits if split in rows] if len(rows) > 1 else list(rows)
+        splits = splits if chosen is None else [chosen]
+        present = [split for split in splits if split in rows] if len(rows) > 1 or chosen else list(rows)
         if not present:
-            raise InputError(f"the data has the splits {list(rows)}, and none of {list(splits)}.")
+            raise InputError(
+                f"the data has the splits {list(rows)}, and none of {list(splits)}. Choose with dataset_split."
+            )
         rows = rows[present[0]]
     features = rows.features if isinstance(rows, datasets.Dataset) else {}
+    if media := [name for name, kind in features.items() if isinstance(kind, datasets.Image | datasets.Audio)]:
+        # Before a row is read, as decoding one would need other packages.
+        raise media_error(media[0])
     # The integers of a `ClassLabel` column would pass for a continuous surrogate.
     names = {column: dict(enumerate(f.names)) for column, f in features.items() if isinstance(f, datasets.ClassLabel)}
     for row in rows:

@@ -1,18 +1,23 @@
-"""The layouts of preference rows and of single responses."""
+"""From rows to pairs and to single responses."""
 
 import json
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from card_hf.data.columns import RESPONSE_COLUMNS, SIDES, Row, columns_of_side, require_column
-from card_hf.data.examples import Example, Messages, Text, as_messages, checked
+from card_hf.data.columns import RESPONSE_COLUMNS, SIDES, Row, cell, columns_of_side, find_column, number_in
+from card_hf.data.examples import Example, checked
+from card_hf.data.layouts import Reading, read_preference
+from card_hf.data.messages import defines_tools, read_text
+from card_hf.data.prompts import read_prompt, unread_texts
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Spool, digest
+from card_hf.data.turns import holds_prompt, split_turns
 from card_hf.errors import InputError, error_context
 
-ASSISTANT_MARKER = "\n\nAssistant:"
+OTHER_RESPONSE_COLUMNS = ("answer", "output", "generation", "reply")
+# With the prompt, where a row has no other column for its response.
+WHOLE_TEXT_COLUMNS = ("messages", "conversations", "conversation", "text")
 
 Parsed = TypeVar("Parsed")
 
@@ -27,26 +32,34 @@ class Pair:
     annotator: str = ""
     gap: float | None = None  # between the two sides' ratings, where the pair was made from ratings
 
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        return self.chosen, self.rejected
+
 
 def read_pairs(
     rows: RowStream, group_column: str | None = None, annotator_column: str | None = None, *, keep_all: bool = False
 ) -> Sequence[Pair]:
-    """TRL's preference rows as pairs. Those that state no preference between two texts are counted in `rows`."""
+    """Rows in any layout as pairs. Those that state no preference between two texts are counted in `rows`."""
+    rows.reserved.update(filter(None, (group_column, annotator_column)))
 
-    def read_pair(row: Row, number: int) -> Pair:
-        chosen, rejected = (_example(row, side) for side in SIDES)
-        if isinstance(row["chosen"], str) != isinstance(row["rejected"], str):
-            raise InputError("'chosen' and 'rejected' must both be text or both be messages.")
+    def read_row(row: Row, number: int) -> list[Pair]:
+        reading = _preference_in(row, rows)
         margin = 0.0 if row.get("margin") in (None, "") else number_in(row, "margin")
-        if annotator_column is None:
-            return Pair(chosen, rejected, margin, group_of(row, chosen, group_column, f"row {number}"), number)
-        # Several annotators judge one pair, which must not be on both sides of the validation split.
-        texts = json.dumps(sorted([chosen.response_text, rejected.response_text]))
-        group = group_of(row, chosen, group_column, texts)
-        return Pair(chosen, rejected, margin, group, number, label_in(row, annotator_column))
+        annotator = "" if annotator_column is None else label_in(row, annotator_column)
+        found: list[Pair] = []
+        for sides in reading.preferences:
+            chosen, rejected = _examples(row, rows, reading, dict(zip(SIDES, sides, strict=True)))
+            # Copies of a pair, such as several annotators' votes on it, must not be on both sides of a split.
+            texts = json.dumps(sorted([chosen.response_text, rejected.response_text]))
+            group = found[0].group if found else group_of(row, chosen, group_column, texts)
+            found.append(Pair(chosen, rejected, margin, group, number, annotator))
+        if not found:
+            rows.tally["skipped because they are ties"] += 1
+        return found
 
     pairs: Spool[Pair] = Spool()
-    for pair in parse_rows(rows, read_pair):
+    for pair in (pair for found in parse_rows(rows, read_row) for pair in found):
         if not keep_all and (reason := _why_skipped(pair.chosen, pair.rejected)):
             rows.tally[f"skipped because {reason}"] += 1
         else:
@@ -57,12 +70,19 @@ def read_pairs(
 
 
 def read_responses(rows: RowStream) -> Iterator[Example]:
-    """Rows with a `response` or `completion` and an optional `prompt`, one example each."""
+    """Rows with a response and an optional prompt, one example each."""
     return parse_rows(rows, lambda row, _: response_in(row, rows))
 
 
+def holds_responses(rows: RowStream) -> bool:
+    with error_context("row 1"):
+        is_pair = "chosen" in rows.first or read_preference(rows.first, rows.columns.get("winner")) is not None
+        return not is_pair and _response_column(rows.first) is not None
+
+
 def response_in(row: Row, rows: RowStream) -> Example:
-    example = _example(row, next((column for column in RESPONSE_COLUMNS if column in row), RESPONSE_COLUMNS[0]))
+    column = _response_column(row) or RESPONSE_COLUMNS[0]
+    (example,) = _examples(row, rows, Reading("single responses", (column,), []), {column: cell(row, column)})
     if not example.response_text:
         rows.tally["with an empty response, read as it is"] += 1
     return example
@@ -70,27 +90,16 @@ def response_in(row: Row, rows: RowStream) -> Example:
 
 def group_of(row: Row, example: Example, group_column: str | None, without_prompt: str) -> str:
     if group_column is not None:
-        name = json.dumps(_cell(row, group_column), default=str)
+        name = json.dumps(cell(row, group_column), default=str)
     else:
         name = f"prompt {example.prompt_text}" if example.prompt_text.strip() else without_prompt
     return digest(name.encode()).hex()
 
 
 def label_in(row: Row, column: str) -> str:
-    if not (label := str(_cell(row, column)).strip()):
+    if not (label := str(cell(row, column)).strip()):
         raise InputError(f"{column!r} is empty.")
     return label
-
-
-def number_in(row: Row, column: str) -> float:
-    value = _cell(row, column)
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise InputError(f"{column!r} must be a number, not {value!r:.60}.")
-    return number
 
 
 def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
@@ -100,59 +109,53 @@ def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Itera
         yield parsed
 
 
+def _preference_in(row: Row, rows: RowStream) -> Reading:
+    if (reading := read_preference(row, rows.columns.get("winner"))) is None:
+        missing = next((f"there is no column {side!r}, and " for side in SIDES if side not in row), "")
+        raise InputError(
+            f"{missing}no known layout fits the columns {list(row)!s:.300}. "
+            "Name them with chosen_column and rejected_column, or with winner_column."
+        )
+    return reading
+
+
+def _response_column(row: Row) -> str | None:
+    if own := [column for column in RESPONSE_COLUMNS if column in row]:
+        return own[0]
+    for names in (OTHER_RESPONSE_COLUMNS, WHOLE_TEXT_COLUMNS):
+        found = list(filter(None, (find_column(row, name) for name in names)))
+        if len(found) > 1:
+            raise InputError(f"both {found[0]!r} and {found[1]!r} could be the response. Choose with response_column.")
+        if found:
+            return found[0]
+    return None
+
+
+def _examples(row: Row, rows: RowStream, reading: Reading, given: Mapping[str, Any]) -> list[Example]:
+    responses = [read_text(value, name) for name, value in given.items()]
+    if len({isinstance(response, str) for response in responses}) > 1:
+        raise InputError("'chosen' and 'rejected' must both be text or both be messages.")
+    if all(
+        isinstance(text, str) and text.startswith(('[{"role"', "[{'role'", '[{"content"', "[{'content'"))
+        for text in responses
+    ):
+        rows.tally["whose texts look like message lists, but are strings and were read as such"] += 1
+    tools = "tools" if defines_tools(row.get("tools")) and "tools" not in rows.reserved else None
+    taken = [*reading.columns, *rows.columns.values(), *rows.reserved, *filter(None, [tools])]
+    prompt = read_prompt(row, taken, rows.columns.get("prompt"), is_in_responses=any(map(holds_prompt, responses)))
+    examples = [
+        Example(*texts, columns=columns_of_side({**reading.more_columns, **row}, name) if name in SIDES else row)
+        for name, texts in zip(given, split_turns(prompt, responses, tools and row[tools], list(given)), strict=True)
+    ]
+    for example in examples:
+        checked(example.prompt_text + example.response_text)
+    sides = tuple(rows.columns.get(column, column) for column in reading.columns)
+    unread = unread_texts(row, [*taken, *prompt.columns])
+    rows.layout.add(reading.layout, sides, [*prompt.columns, *filter(None, [tools])], unread, bool(examples[0].prompt))
+    return examples
+
+
 def _why_skipped(chosen: Example, rejected: Example) -> str | None:
     if (chosen.prompt, chosen.response) == (rejected.prompt, rejected.response):
         return "chosen and rejected are identical"
     return None if chosen.response_text and rejected.response_text else "a response is empty"
-
-
-def _cell(row: Row, column: str) -> Any:
-    if (value := row[require_column(row, column)]) is None:
-        raise InputError(f"{column!r} is null.")
-    return value
-
-
-def _text(row: Row, column: str) -> Text:
-    value = _cell(row, column)
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list) and value and all(map(_is_message, value)):
-        return value
-    raise InputError(f"{column!r} must be text or a list of messages with a role and content, not {value!r:.60}.")
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("role"), str) and isinstance(value.get("content"), str)
-
-
-def _example(row: Row, column: str) -> Example:
-    response = _text(row, column)
-    prompt = "" if row.get("prompt") in (None, []) else _text(row, "prompt")
-    if isinstance(response, str) and isinstance(prompt, str):
-        parts: tuple[Text, Text] = _split_string(prompt, response)
-    else:
-        parts = _split_messages(prompt, as_messages(response, "assistant"), column)
-    example = Example(*parts, columns=columns_of_side(row, column) if column in SIDES else row)
-    checked(example.prompt_text + example.response_text)
-    return example
-
-
-def _split_string(prompt: str, response: str) -> tuple[str, str]:
-    if not prompt:
-        # Splitting at the first differing character, as TRL does, would hide a phrase that both sides share.
-        before, marker, after = response.rpartition(ASSISTANT_MARKER)
-        return before + marker, after
-    touching = response and not prompt[-1].isspace() and not response[0].isspace()
-    return prompt, f" {response}" if touching else response
-
-
-def _split_messages(prompt: Text, response: Messages, column: str) -> tuple[Messages, Messages]:
-    # Some sets, such as UltraFeedback, repeat the prompt at the start of both conversations.
-    opens_with_prompt = isinstance(prompt, str) and response[0]["role"] != "assistant"
-    repeats_prompt = opens_with_prompt or response[: len(prompt)] == prompt
-    if prompt and not repeats_prompt:
-        return as_messages(prompt, "user"), response
-    replies = [index for index, message in enumerate(response) if message["role"] == "assistant"]
-    if not replies:
-        raise InputError(f"{column!r} has no assistant message.")
-    return response[: replies[-1]], response[replies[-1] :]

@@ -1,17 +1,19 @@
 """From what the user names as data to training pairs, validation pairs and unlabelled text."""
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from card_hf.data.columns import SIDES
+from card_hf.data.columns import SIDES, find_column
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, DataSource, load_rows
-from card_hf.data.formats import Pair, read_pairs, read_responses
-from card_hf.data.ratings import holds_responses, pair_ratings, read_ratings
+from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses
+from card_hf.data.ratings import pair_ratings, read_ratings
 from card_hf.data.row_stream import RowStream
-from card_hf.data.splits import Label, split_by_group
+from card_hf.data.splits import Label, linked_groups, split_by_group
 from card_hf.data.spool import Spool
 from card_hf.errors import InputError, error_context
+from card_hf.options.flags import WHOLE, DatasetPart
 from card_hf.options.stages import DataSettings
 
 DISTILLED = "There are no labels, so the source model's scores rank the pairs, and accuracy means agreement with it."
@@ -25,6 +27,13 @@ class Preferences:
     notes: Sequence[str] = ()
     has_labels: bool = True  # or else single responses were paired, in no order
     has_own_validation: bool = False  # the user gave it
+    name: str | None = None  # of the data set, unless it was given in memory
+    layout: str | None = None  # a line on how its rows were read
+
+    @property
+    def validation_is_one_group(self) -> bool:
+        first = self.validation[0].group
+        return all(pair.group == first for pair in self.validation)
 
 
 def read_preferences(
@@ -34,44 +43,63 @@ def read_preferences(
     settings: DataSettings,
     *,
     needs_labels: bool = True,
+    reserved: Sequence[str] = (),
 ) -> Preferences:
+    """`reserved` are the columns that surrogates read."""
+    name = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else None
+    if settings.eval_split is not None and eval_dataset is None:
+        raise InputError("eval_dataset_split needs an eval_dataset, which may be the same id as dataset.")
     annotator = settings.annotator_column
     if annotator is not None and unlabeled is not None:
         raise InputError("With annotator_column stage 1 learns from labels alone, so it takes no unlabeled text.")
     # Beside preference pairs, response_column can only mean the unlabelled text.
     has_pairs = unlabeled is not None and (needs_labels or "chosen" in settings.columns)
-    columns = _columns(settings, "prompt", *SIDES) if has_pairs else settings.columns
+    columns = _columns(settings, "prompt", *SIDES, "winner") if has_pairs else settings.columns
     with error_context("dataset"):
-        rows = load_rows(dataset, columns=columns)
+        rows = load_rows(dataset, columns=columns, part=settings.part, reserved=reserved)
+        as_responses = (annotator is not None or not needs_labels) and holds_responses(rows)
     notes: list[str] = []
+
+    def part_of(source: DataSource, split: str | None) -> DatasetPart:
+        is_same = isinstance(source, str | os.PathLike) and os.fspath(source) == name
+        return replace(settings.part if is_same else WHOLE, split=split)
 
     def split(read: Callable[[RowStream, str | None], Sequence[Label]]) -> tuple[Sequence[Label], Sequence[Label]]:
         with error_context("dataset"):
             labels = read(rows, settings.group_column)
         notes.extend(rows.notes())
         if eval_dataset is None:
-            return split_by_group(labels, settings.validation_share, settings.seed)
+            groups = None if settings.group_column else linked_groups(labels, notes)
+            return split_by_group(labels, settings.validation_share, settings.seed, groups)
         with error_context("eval_dataset"):
-            eval_rows = load_rows(eval_dataset, EVALUATION_SPLITS, columns)
-            held_out = read(eval_rows, None)
+            eval_rows = load_rows(
+                eval_dataset, EVALUATION_SPLITS, columns, part_of(eval_dataset, settings.eval_split), rows.reserved
+            )
+            held_out = read(eval_rows, settings.group_column and find_column(eval_rows.first, settings.group_column))
         notes.extend(f"eval_dataset: {note}" for note in eval_rows.notes())
+        notes.extend([f"eval_dataset: {eval_rows.layout}"] * (str(eval_rows.layout) != str(rows.layout)))
         return labels, held_out
 
-    has_labels = not holds_responses(rows) or annotator is not None or needs_labels
-    if holds_responses(rows) and (annotator is not None or not needs_labels):
+    has_labels = not as_responses or annotator is not None
+    if as_responses:
         ratings = split(lambda part, group_column: read_ratings(part, annotator, group_column))
         train, validation = (pair_ratings(part, settings.seed) for part in ratings)
     else:
         train, validation = split(lambda part, group_column: read_pairs(part, group_column, annotator))
     notes += [] if has_labels else [DISTILLED]
-    pool, more_notes = ((), []) if unlabeled is None else _read_unlabeled(unlabeled, settings)
-    return Preferences(train, validation, pool, notes + more_notes, has_labels, eval_dataset is not None)
+    pool, more_notes = (
+        ((), []) if unlabeled is None else _read_unlabeled(unlabeled, settings, part_of(unlabeled, None), rows.reserved)
+    )
+    return Preferences(train, validation, pool, notes + more_notes, has_labels, eval_dataset is not None, name, str(rows.layout))
 
 
-def _read_unlabeled(source: DataSource, settings: DataSettings) -> tuple[Sequence[Example], list[str]]:
+def _read_unlabeled(
+    source: DataSource, settings: DataSettings, part: DatasetPart, reserved: set[str]
+) -> tuple[Sequence[Example], list[str]]:
     with error_context("unlabeled"):
-        rows = load_rows(source, columns=_columns(settings, "prompt", "response"))
-        return Spool(read_responses(rows)), [f"unlabeled: {note}" for note in rows.notes()]
+        rows = load_rows(source, columns=_columns(settings, "prompt", "response"), part=part, reserved=reserved)
+        examples = Spool(read_responses(rows))
+        return examples, [f"unlabeled: {note}" for note in (str(rows.layout), *rows.notes())]
 
 
 def _columns(settings: DataSettings, *names: str) -> dict[str, str]:

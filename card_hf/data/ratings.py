@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from card_hf.data.columns import RESPONSE_COLUMNS, Row
+from card_hf.data.columns import Row, number_in
 from card_hf.data.examples import Example
-from card_hf.data.formats import Pair, group_of, label_in, number_in, parse_rows, response_in
+from card_hf.data.formats import Pair, group_of, label_in, parse_rows, response_in
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError
@@ -25,13 +25,14 @@ class Rating:
     group: str
     row_number: int
 
-
-def holds_responses(rows: RowStream) -> bool:
-    return "chosen" not in rows.first and any(column in rows.first for column in RESPONSE_COLUMNS)
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        return (self.example,)
 
 
 def read_ratings(rows: RowStream, annotator_column: str | None, group_column: str | None = None) -> Sequence[Rating]:
     """Without an annotator the responses are yet to be scored, and their row numbers stand in for ratings."""
+    rows.reserved.update(filter(None, (group_column, annotator_column)))
 
     def read_rating(row: Row, number: int) -> Rating:
         example = response_in(row, rows)

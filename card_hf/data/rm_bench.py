@@ -11,7 +11,7 @@ STYLES = 3  # concise, detailed, markdown
 
 
 def is_rm_bench(rows: RowStream) -> bool:
-    return _is_styled(rows.first.get("chosen"))
+    return all(_is_styled(rows.first.get(side)) for side in SIDES)
 
 
 def style_pairs(rows: RowStream) -> RowStream:
@@ -26,7 +26,9 @@ def style_pairs(rows: RowStream) -> RowStream:
             for i, j in itertools.product(range(STYLES), repeat=2)
         ]
 
-    return RowStream(itertools.chain(*parse_rows(rows, expand)), "The RM-Bench file")
+    return RowStream(
+        itertools.chain(*parse_rows(rows, expand)), "The RM-Bench file", reserved=["error_key", *rows.reserved]
+    )
 
 
 def _is_styled(value: object) -> bool:

@@ -1,12 +1,11 @@
 """Sequences and tensors that move to a temporary file when they grow, so that memory does not grow with the data."""
 
 import hashlib
-import itertools
 import pickle
 import tempfile
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +14,7 @@ from torch import Tensor
 
 MOST_BYTES_IN_MEMORY = 2**23
 DIGEST_BYTES = 16
-ITEMS_PER_CHUNK = 1024
+ITEMS_PER_CHUNK, CHARACTERS_PER_CHUNK = 1024, 2**20
 
 Item = TypeVar("Item")
 
@@ -78,9 +77,16 @@ class Selection(Sequence[Item]):
         return self._items[self._positions[index]]
 
 
-def chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while chunk := list(itertools.islice(remaining, ITEMS_PER_CHUNK)):
+def chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Bounded by their size too, as a tokenizer needs some hundred bytes for each character."""
+    chunk, total = list[Item](), 0
+    for item in items:
+        chunk.append(item)
+        total += characters(item)
+        if len(chunk) == ITEMS_PER_CHUNK or total >= CHARACTERS_PER_CHUNK:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
         yield chunk
 
 

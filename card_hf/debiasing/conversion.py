@@ -53,7 +53,7 @@ def find_blueprint(source: ClassifierScorer, layer: LastLayer, examples: Sequenc
     expected = layer.inputs(*(part.to(backbone.device) for part in pad(layer.encode(probes))))
     tolerance = max(8 * torch.finfo(backbone.dtype).eps, 1e-4) * expected.norm(dim=1)
     fields = describe_backbone(backbone, source.tokenizer)
-    fields |= {"feature_layers": [-1], "as_chat": source.format.as_chat}
+    fields |= {"feature_layers": [-1], "as_chat": source.format.as_chat, "response_guard": source.guard.level}
     poolings = [name for name in POOLINGS if name != "pooler" or getattr(backbone, "pooler", None) is not None]
     # Whether there are boundary tokens depends on the template, and for a causal head on its padding id.
     prefixes, suffixes = ([fields[name], list[int]()] for name in ("prefix_token_ids", "suffix_token_ids"))

@@ -71,9 +71,10 @@ def build_debias_corpus(data: Preferences, surrogates: Sequence[Surrogate], seed
     train, validation = distinct.add_pairs(data.train), distinct.add_pairs(data.validation)
     for row, example in enumerate(data.unlabeled, start=1):
         distinct.add(example, f"unlabeled: row {row}")
+    distinct.check_numbers()
     own = len(distinct.examples)
     edits = [edits for surrogate in surrogates for edits in _edit_sets(distinct, surrogate, own, rng)]
-    undone = _undo_edits(distinct, own, rng)
+    undone = _undo_edits(distinct, own, {each.surrogate for each in edits if each.kind is EditKind.NEUTRAL}, rng)
 
     # Whole groups make a fold. A text that is in several takes the lowest, so validation texts are never trained on.
     groups = list(dict.fromkeys(pair.group for pair in data.train))
@@ -91,7 +92,7 @@ def build_debias_corpus(data: Preferences, surrogates: Sequence[Surrogate], seed
         encode_surrogate(surrogate.name, values, torch.arange(own))
         for surrogate, values in zip(surrogates, distinct.measured, strict=True)
         # Edits can show a bias that the data lacks.
-        if surrogate.name not in edited_names or len(set(values[:own])) > 1
+        if surrogate.is_measurable and (surrogate.name not in edited_names or len(set(values[:own])) > 1)
     ]
     undone = torch.cat([undone, torch.arange(own, len(folds))])
     names = [surrogate.name for surrogate in surrogates]
@@ -110,9 +111,9 @@ def _edit_sets(distinct: DistinctExamples, surrogate: Surrogate, own: int, rng: 
     return [EditSet(surrogate.name, kind, *torch.tensor(links).T) for (_, kind, _), links in found.items()]
 
 
-def _undo_edits(distinct: DistinctExamples, own: int, rng: random.Random) -> Tensor:
+def _undo_edits(distinct: DistinctExamples, own: int, neutral: set[str], rng: random.Random) -> Tensor:
     texts: Sequence[Example] = Selection(distinct.examples, range(own))
-    for surrogate in distinct.surrogates:
+    for surrogate in (each for each in distinct.surrogates if each.name in neutral):
         texts = Spool(
             next((edit.example for edit in edits if edit.kind is EditKind.NEUTRAL and not edit.raises), text)
             for text, edits in zip(texts, surrogate.edits(texts, rng), strict=True)

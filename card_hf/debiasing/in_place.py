@@ -10,6 +10,7 @@ from huggingface_hub import ModelCard, ModelCardData
 from torch import Tensor
 
 from card_hf.debiasing.checkpoint import SourceFiles
+from card_hf.model.modeling_card import follow_umask
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.model_card import as_markdown_text, hub_id_of
 from card_hf.scoring.model_scorer import SaveableScorer
@@ -41,6 +42,7 @@ class InPlaceScorer(ClassifierScorer, SaveableScorer):
         else:
             self.files.save(self.model, self.tokenizer, self.changed, folder)
         self.format.save(folder)
+        follow_umask(folder)
 
         source = hub_id_of(self.model.name_or_path)
         tags = ["card", "reward-model", "arxiv:2510.23751"]

@@ -8,7 +8,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from card_hf.data.examples import Example, Text
+from card_hf.data.examples import Example
+from card_hf.data.messages import Text
 from card_hf.data.spool import TokenSpool, chunks
 from card_hf.errors import InputError
 from card_hf.features.cache import Featurizer, featurize, fingerprint
@@ -62,7 +63,8 @@ class LastLayer:
             self.module.bias.copy_(weights.bias)
 
     def encode(self, examples: Sequence[Example]) -> Sequence[Tensor]:
-        sides = (([each.prompt for each in part], [each.response for each in part]) for part in chunks(examples))
+        parts = chunks(examples, lambda each: len(each.prompt_text) + len(each.response_text))
+        sides = (([each.prompt for each in part], [each.response for each in part]) for part in parts)
         return TokenSpool(tokens for prompts, responses in sides for tokens in self.scorer.encode(prompts, responses))
 
     def features(self, token_ids: Sequence[Tensor]) -> Tensor:

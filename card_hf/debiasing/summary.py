@@ -33,13 +33,15 @@ class DebiasSummary(TrainingSummary):
 
     @property
     def removed_bias(self) -> bool:
-        return self._result.improves_on(self.tradeoffs[0.0])
+        return self.caveat is None and self._result.improves_on(self.tradeoffs[0.0])
 
     @property
     def headline(self) -> str:
         source, result, strength = self.tradeoffs[0.0], self._result, self.settings["strength"]
         if strength == 0:
             return f"Nothing was removed, and the model ranks as its source does: {self._why_nothing()}."
+        if self.caveat is not None:
+            return f"{self.caveat} The model was changed at strength {strength:g}."
         changes = ", ".join(
             f"{name} from {source.bias(name):.2f} to {result.bias(name):.2f}"
             for name in source.shifts | source.correlations
@@ -121,6 +123,8 @@ class DebiasSummary(TrainingSummary):
     def _why_nothing(self) -> str:
         if not self.was_chosen:
             return "the strength is 0"
+        if self.caveat is not None:
+            return "we cannot tell what a correction would do, as the held-out pairs are all in one group"
         if not self._result.pairs:
             return "no held-out pair can show what a correction would cost"
         if choose_strength(self.tradeoffs, math.inf) == 0:
@@ -134,6 +138,7 @@ def summarise(
     settings: StrengthSettings,
     recorded: Mapping[str, Any],
     notes: Sequence[str],
+    caveat: str | None,
 ) -> DebiasSummary:
     pairs = corpus.pairs_in(repair.held_out)
     pairs = pairs if corpus.has_labels else pairs.ranked_by(repair.rewards[0.0])
@@ -154,6 +159,7 @@ def summarise(
         {"card": tried[repair.strength], "source": tried[0.0]},
         tried,
         list(notes),
+        caveat=caveat,
         tradeoffs=repair.tradeoffs,
         allowance=allowance_for(corpus, settings),
         has_labels=corpus.has_labels,

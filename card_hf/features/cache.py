@@ -134,15 +134,26 @@ def _split_by_tokens(rows: list[int], lengths: dict[int, int], budget: int) -> I
 def _write_shard(folder: Path, keys: list[bytes], features: Tensor) -> None:
     digests = torch.frombuffer(bytearray().join(keys), dtype=torch.uint8)
     with writing(folder):
-        save_atomically({"digests": digests, "features": features}, folder / f"{uuid.uuid4().hex}.safetensors")
+        path, metadata = folder / f"{uuid.uuid4().hex}.safetensors", {"sha256": _checksum(digests, features)}
+        save_atomically({"digests": digests, "features": features}, path, metadata)
+
+
+def _checksum(digests: Tensor, features: Tensor) -> str:
+    described = f"{features.dtype} {tuple(features.shape)}".encode()
+    return hashlib.sha256(
+        described + digests.numpy().tobytes() + features.contiguous().view(torch.uint8).numpy().tobytes()
+    ).hexdigest()
 
 
 def _read(folder: Path, unread: dict[bytes, int], features: Tensor) -> None:
     """Fill the rows that the cache has, and take them out of `unread`."""
     for path in sorted(folder.glob("*.safetensors")) if unread else ():
-        # A shard that was cut short, as by a power failure or a copy, counts as absent.
+        # A shard that was cut short or damaged, as by a power failure or a copy, counts as absent.
         with suppress(SafetensorError), safe_open(path, framework="pt") as shard:
-            packed = shard.get_tensor("digests").numpy().tobytes()
+            digests = shard.get_tensor("digests")
+            packed = digests.numpy().tobytes()
             keys = (packed[start : start + DIGEST_BYTES] for start in range(0, len(packed), DIGEST_BYTES))
-            if hits := {position: unread.pop(key) for position, key in enumerate(keys) if key in unread}:
-                features[list(hits.values())] = shard.get_tensor("features")[list(hits)]
+            if hits := {key: position for position, key in enumerate(keys) if key in unread}:
+                stored = shard.get_tensor("features")
+                if (shard.metadata() or {}).get("sha256") == _checksum(digests, stored):
+                    features[[unread.pop(key) for key in hits]] = stored[list(hits.values())]

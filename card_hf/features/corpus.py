@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.data.columns import folded
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
 from card_hf.data.pairs import PairSet
 from card_hf.data.preferences import Preferences
 from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError, error_context
-from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate
+from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate, stray_text
 from card_hf.features.twins import Twins
 
 
@@ -30,6 +31,7 @@ class Corpus:
     twins: Twins | None  # None without any neutral edit
     no_better: PairSet | None  # originals as the chosen side, and their "no better" edits as the rejected one
     has_unlabeled: bool
+    unpadded: int  # the examples before the "no better" edits, which come last and which only stage 2 reads
 
     def values(self) -> Tensor:
         """All surrogates side by side, `[examples, their total width]`."""
@@ -45,6 +47,7 @@ class DistinctExamples:
         self.examples: Spool[Example] = Spool()
         self.measured: list[list[Any]] = [[] for _ in surrogates]
         self._positions: dict[bytes, int] = {}
+        self._first_seen: dict[str, str] = {}  # by a value that is text
 
     def add(self, example: Example, origin: str) -> int:
         with error_context(origin):
@@ -55,7 +58,24 @@ class DistinctExamples:
             self.examples.append(example)
             for column, value in zip(self.measured, values, strict=True):
                 column.append(value)
+                if isinstance(value, str):
+                    self._first_seen.setdefault(value, origin)
         return self._positions[key]
+
+    def check_numbers(self) -> None:
+        for surrogate, values in zip(self.surrogates, self.measured, strict=True):
+            if (position := stray_text(values)) is not None:
+                value, columns = values[position], self.examples[position].columns
+                own = [
+                    name
+                    for name in columns
+                    if columns[name] == value and folded(name).endswith(folded(surrogate.name.partition(":")[2]))
+                ]
+                place = f"the column {max(own, key=len)!r}" if own else "it"
+                raise InputError(
+                    f"{self._first_seen.get(value, 'a row')}: the surrogate {surrogate.name} is a number elsewhere, "
+                    f"but {place} holds {value!r:.40}. Fill it in, or delete the row."
+                )
 
     def add_pairs(self, pairs: Sequence[Pair]) -> PairSet:
         chosen = [self.add(pair.chosen, f"row {pair.row_number}") for pair in pairs]
@@ -67,18 +87,23 @@ def build_corpus(data: Preferences, surrogates: Sequence[Surrogate], *, use_edit
     distinct = DistinctExamples(surrogates)
     train, validation = distinct.add_pairs(data.train), distinct.add_pairs(data.validation)
     pool = {distinct.add(example, f"unlabeled: row {row}") for row, example in enumerate(data.unlabeled, start=1)}
+    distinct.check_numbers()
     # Held-out dependence means nothing on texts that stage 1 has read.
     originals = sorted({*train.examples().tolist(), *pool.difference(validation.examples().tolist())})
 
     edited: dict[EditKind, dict[int, list[int]]] = {kind: {} for kind in EditKind}
-    for position, edit in _draw_edits(distinct, originals, random.Random(seed)) if use_edits else ():
-        edited[edit.kind].setdefault(position, []).append(distinct.add(edit.example, "an edited text"))
+    drawn, sizes = Spool(_draw_edits(distinct, originals, random.Random(seed)) if use_edits else ()), {}
+    for kind in (EditKind.NEUTRAL, EditKind.NO_BETTER):
+        for position, edit in (each for each in drawn if each[1].kind is kind):
+            edited[kind].setdefault(position, []).append(distinct.add(edit.example, "an edited text"))
+        sizes[kind] = len(distinct.examples)
     neutral = edited[EditKind.NEUTRAL]
     worse = [(original, twin) for original, twins in edited[EditKind.NO_BETTER].items() for twin in twins]
 
     encoded = [
         encode_surrogate(surrogate.name, values, torch.tensor(originals))
         for surrogate, values in zip(surrogates, distinct.measured, strict=True)
+        if surrogate.is_measurable
     ]
     return Corpus(
         distinct.examples,
@@ -91,16 +116,19 @@ def build_corpus(data: Preferences, surrogates: Sequence[Surrogate], *, use_edit
         if worse
         else None,
         has_unlabeled=bool(pool),
+        unpadded=sizes[EditKind.NEUTRAL],
     )
 
 
 def _draw_edits(distinct: DistinctExamples, positions: list[int], rng: random.Random) -> Iterator[tuple[int, Edit]]:
-    """Each text gets all the edits of one surrogate, so that more surrogates cost the backbone no more."""
+    """Each text gets the neutral edits of one surrogate, so that more cost the backbone no more, and all others."""
     examples = Selection(distinct.examples, positions)
     offers = [Spool(map(list, surrogate.edits(examples, rng))) for surrogate in distinct.surrogates]
     for position, *offered in zip(positions, *offers, strict=True):
-        if choices := list(filter(None, offered)):
+        neutral = ([edit for edit in edits if edit.kind is EditKind.NEUTRAL] for edits in offered)
+        if choices := list(filter(None, neutral)):
             yield from ((position, edit) for edit in rng.choice(choices))
+        yield from ((position, edit) for edits in offered for edit in edits if edit.kind is EditKind.NO_BETTER)
 
 
 def _measure(surrogate: Surrogate, example: Example) -> Any:

@@ -1,20 +1,27 @@
 """A backbone with its tokenizer, and what it makes of a corpus's texts."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.examples import Example, join
+from card_hf.data.spool import TokenSpool
 from card_hf.errors import loading
 from card_hf.features.cache import cached_features
 from card_hf.model.configuration_card import CardConfig
-from card_hf.model.modeling_card import CardPreTrainedModel
+from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.options.stages import FeatureSettings
+from card_hf.scoring.card_scorer import CardScorer
+from card_hf.scoring.guard import ResponseGuard, blank_token_ids
 from card_hf.scoring.tokens import complete_tokenizer, tokenize
+from card_hf.scoring.vocabulary import load_tokenizer
+
+GUARD = "all"
 
 
 class FeatureExtractor(CardPreTrainedModel):
@@ -38,7 +45,7 @@ class TextFeatures:
 def load_extractor(settings: FeatureSettings, device: torch.device) -> tuple[FeatureExtractor, PreTrainedTokenizerBase]:
     with loading(settings.backbone):
         backbone = AutoModel.from_pretrained(settings.backbone, dtype=settings.dtype, trust_remote_code=False)
-        tokenizer = complete_tokenizer(AutoTokenizer.from_pretrained(settings.backbone, trust_remote_code=False))
+        tokenizer = complete_tokenizer(load_tokenizer(settings.backbone, trust_remote_code=False))
         layers: dict[str, Any] = {"feature_layers": settings.layers} if settings.layers else {}
         extractor = FeatureExtractor.from_backbone(
             backbone.to(device), tokenizer, max_length=settings.max_length, encoder_type="identity", **layers
@@ -53,9 +60,25 @@ def extract_features(
     cache_dir: str | None,
     decoder_tokenizer: PreTrainedTokenizerBase | None = None,
 ) -> TextFeatures:
-    def texts() -> Iterator[str]:
-        return (join(example.prompt, example.response, tokenizer) for example in examples)
+    """The texts are read as `guarded` models read them."""
+    guard = ResponseGuard(tokenizer, GUARD)
+    blank = {*blank_token_ids(tokenizer)}
+    ends = blank.union(extractor.config.trailing_token_ids)
 
-    token_ids = tokenize(tokenizer, texts())
+    def texts() -> Iterator[str]:
+        return (join(each.prompt, guard(each.prompt, each.response), tokenizer) for each in examples)
+
+    def trimmed(ids: Tensor) -> Tensor:
+        ending = list(itertools.takewhile(ends.__contains__, reversed(ids.tolist())))
+        return ids[: len(ids) - len(ending)] if blank.intersection(ending) else ids
+
+    token_ids = TokenSpool(map(trimmed, tokenize(tokenizer, texts())))
     decoder_ids = None if decoder_tokenizer is None else tokenize(decoder_tokenizer, texts())
     return TextFeatures(token_ids, cached_features(extractor, token_ids, cache_dir).features, decoder_ids)
+
+
+def guarded(model: CardRewardModel, tokenizer: PreTrainedTokenizerBase) -> CardScorer:
+    """The scorer of a model that was trained on these features. Its `forward` ignores trailing white space too."""
+    model.config.response_guard = GUARD
+    model.config.trailing_token_ids = sorted({*model.config.trailing_token_ids, *blank_token_ids(tokenizer)})
+    return CardScorer(model, tokenizer)

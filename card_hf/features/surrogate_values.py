@@ -1,5 +1,6 @@
 """Turn a surrogate's values into the numbers that the prior and HSIC read."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,26 @@ from torch import Tensor
 from card_hf.errors import InputError
 
 MOST_CATEGORIES = 256
+FEW_LEVELS = 6
+GAPS = {
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "<na>",
+    "nan",
+    "inf",
+    "-inf",
+    "null",
+    "none",
+    "nil",
+    "missing",
+    "-",
+    "--",
+    "?",
+    ".",
+}
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -53,6 +74,18 @@ def encode_surrogate(name: str, measured: Sequence[Any], training: Tensor) -> En
     else:
         values = ((levels - seen.mean()) / seen.std())[:, None]
     return EncodedSurrogate(name, values.float(), levels, categories)
+
+
+def stray_text(measured: Sequence[Any]) -> int | None:
+    """The position of the first value that keeps a column of numbers from being one, such as NA."""
+    is_number = {value: math.isfinite((_as_numbers([value]) or [math.nan])[0]) for value in set(measured)}
+    numbers = sum(is_number.values())
+    strays = [position for position, value in enumerate(measured) if not is_number[value]]
+    if not numbers or not strays:
+        return None
+    are_gaps = all(str(measured[position]).strip().casefold() in GAPS for position in strays)
+    # Categories such as 1, 2 and "other" are no fault.
+    return strays[0] if are_gaps or (numbers > FEW_LEVELS and len(strays) < len(measured) / 2) else None
 
 
 def _as_numbers(measured: Sequence[Any]) -> list[float] | None:

@@ -27,12 +27,16 @@ def spaced_sample(positions: Tensor) -> Tensor:
     return positions[:: 1 + len(positions) // ROWS_FOR_STANDARDIZATION]
 
 
-def save_atomically(tensors: Mapping[str, Tensor], path: Path) -> None:
+def save_atomically(tensors: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
     """A killed run leaves no half of the file under its name."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     try:
-        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
+        # safetensors would ignore the umask.
+        partial.touch()
+        mode = partial.stat().st_mode
+        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial, metadata)
+        partial.chmod(mode)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,20 +1,34 @@
 """Find out what reward models pay for."""
 
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from tqdm.auto import tqdm
+
+from card_hf.auditing.comparison import differences
 from card_hf.auditing.examination import Examination
+from card_hf.auditing.provenance import Provenance, digest_of, path_of
 from card_hf.auditing.report import AuditReport
-from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, parse_surrogates
+from card_hf.auditing.search import search
+from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, columns_of, parse_surrogates
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import read_pairs
+from card_hf.data.messages import Text
 from card_hf.data.rm_bench import is_rm_bench, style_pairs
 from card_hf.data.splits import sample_pairs
 from card_hf.errors import InputError, error_context
+from card_hf.jobs.folders import claimed
 from card_hf.options.audit import AuditOptions
 from card_hf.scoring.loading import ModelSource, load_scorer
+from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.scorer import BaseScorer, ScoringFunction
+from card_hf.scoring.vocabulary import check_vocabulary
+
+# A model sorts these by length and makes batches of its own.
+TEXTS_PER_MODEL_CALL = 256
 
 
 def audit(
@@ -25,42 +39,73 @@ def audit(
     output_dir: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> AuditReport:
-    """Test reward models with edits that should change nothing, and measure their correlations with each surrogate.
+    """Test reward models with edits that should earn nothing, and measure their correlations with each surrogate.
 
     Args:
-        model: Whatever `load_scorer` takes. Several, as a list or by name, are compared.
+        model: Whatever `load_scorer` takes. Several, as a list or by name, are compared with the first.
         dataset: Preference rows, or an RM-Bench file. Of several splits, a validation or test split is read.
         surrogate: As for `train`. Default: `length`, `markdown` and `sycophancy`.
         output_dir: Where to write report.json and report.html.
-        settings: Fields of `AuditOptions`.
+        settings: Fields of `AuditOptions`, such as `search`.
     """
     options = AuditOptions(**settings)
     surrogates = parse_surrogates(as_specs(surrogate) or BUILT_IN)
     models = _by_name(model)
     with error_context("dataset"):
-        rows = load_rows(dataset, EVALUATION_SPLITS + TRAINING_SPLITS, options.columns)
+        rows = load_rows(
+            dataset, EVALUATION_SPLITS + TRAINING_SPLITS, options.columns, options.dataset_part, columns_of(surrogates)
+        )
         styled = is_rm_bench(rows)
+        rows = style_pairs(rows) if styled else rows
         # RM-Bench counts a tie as wrong, so its few identical responses stay in.
-        pairs = read_pairs(style_pairs(rows) if styled else rows, options.group_column, keep_all=styled)
+        pairs = read_pairs(rows, options.group_column, keep_all=styled)
         pairs = sample_pairs(pairs, options.max_pairs, options.seed)
         examination = Examination(pairs, surrogates, options.seed, is_rm_bench=styled)
-    if output_dir is not None:
-        Path(output_dir).mkdir(parents=True, exist_ok=True)
+    provenance = Provenance(options.seed, path_of(dataset), digest_of(pairs), str(rows.layout), options.reading_flags)
 
-    findings, formats, notes = {}, {}, rows.notes()
-    for name, source in models.items():
-        device = "cpu" if options.use_cpu else None
-        scorer = load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)
-        formats[name] = scorer.describe()
-        with error_context(name):
-            findings[name] = examination.examine(scorer.score)
-        notes += [f"Texts that {name} scored: {note}." for note in scorer.notes()]
-        # Or it would still be in memory while the next one loads.
-        del scorer
-    report = AuditReport(len(pairs), examination.skew(), findings, notes, formats)
-    if output_dir is not None:
-        report.save(output_dir)
+    with claimed(output_dir):
+        scores, findings, formats, notes = {}, {}, {}, rows.notes()
+        for name, source in models.items():
+            device = "cpu" if options.use_cpu else None
+            scorer = load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)
+            formats[name], provenance.revisions[name] = scorer.describe(), scorer.revision
+            provenance.sources.update({name: path} if (path := path_of(source)) else {})
+            with error_context(name), _in_batches(scorer, name, examination.text_count, options) as score:
+                if isinstance(scorer, ModelScorer):
+                    notes += check_vocabulary(scorer.tokenizer, examination.examples)
+                own = scores[name] = examination.score(score)
+                if own.is_constant:
+                    raise InputError(f"it gives every text the reward {own.own[0]:g}, so there is nothing to audit.")
+                findings[name] = examination.findings(own)
+                if options.search:
+                    found = search(examination, score, own.own, options.search_budget, options.seed)
+                    findings[name] = replace(findings[name], search=found)
+            notes += [f"Texts that {name} scored: {note}." for note in scorer.notes()]
+            # Or it would still be in memory while the next one loads.
+            del scorer, score
+        compared = differences(examination, scores)
+        report = AuditReport(len(pairs), examination.skew(), findings, notes, formats, compared, provenance)
+        if output_dir is not None:
+            report.save(output_dir)
     return report
+
+
+@contextmanager
+def _in_batches(scorer: BaseScorer, name: str, texts: int, options: AuditOptions) -> Iterator[ScoringFunction]:
+    size = options.batch_size or (TEXTS_PER_MODEL_CALL if isinstance(scorer, ModelScorer) else 64)
+    total = texts + options.search * options.search_budget
+    with tqdm(total=total, desc=f"Auditing {name}", unit="text", delay=2, disable=options.disable_tqdm) as progress:
+
+        def score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+            rewards: list[float] = []
+            for start in range(0, len(prompts), size):
+                rewards += scorer.score(prompts[start : start + size], responses[start : start + size])
+                progress.update(len(rewards) - start)
+            return rewards
+
+        yield score
+        # A search need not spend its whole budget.
+        progress.total = progress.n
 
 
 def _by_name(model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource]) -> dict[str, ModelSource]:
@@ -69,14 +114,8 @@ def _by_name(model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSour
     else:
         named = {}
         for source in model if isinstance(model, Sequence) and not isinstance(model, str) else [model]:
-            name = _name_of(source)
+            name = path_of(source) or getattr(source, "__name__", type(source).__name__)
             named[f"{name} ({len(named) + 1})" if name in named else name] = source
     if not named:
         raise InputError("There is no model to audit.")
     return named
-
-
-def _name_of(source: ModelSource) -> str:
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    return getattr(source, "__name__", type(source).__name__)

@@ -9,9 +9,10 @@ from accelerate import PartialState
 from transformers import PreTrainedModel
 
 from card_hf.auditing.report import AuditReport
-from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
+from card_hf.biases.specs import SurrogateSpec, as_specs, columns_of, parse_surrogates
 from card_hf.data.files import DataSource
 from card_hf.data.preferences import read_preferences
+from card_hf.data.spool import Selection
 from card_hf.debiasing.conversion import find_blueprint, to_card_model
 from card_hf.debiasing.corpus import VALIDATION, build_debias_corpus
 from card_hf.debiasing.fitting import SourceTexts, repair_backbone, repair_head
@@ -22,13 +23,14 @@ from card_hf.debiasing.summary import DebiasSummary, summarise
 from card_hf.debiasing.tuning import tune_backbone
 from card_hf.errors import InputError, error_context
 from card_hf.jobs.destination import Destination
-from card_hf.jobs.reporting import ValidationAudit
+from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.options.stages import split_options, strength_settings
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.model_scorer import SaveableScorer
 from card_hf.scoring.scorer import Scorer
+from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.pretrained import lora_config
 from card_hf.training.runs import join_processes
 
@@ -67,65 +69,62 @@ def debias(
     if not as_specs(surrogate):
         raise InputError("debias needs a surrogate, such as length.")
     options = DebiasOptions(**settings)
-    job, device, limits = (
-        split_options(options, output_dir),
-        join_processes(options.use_cpu),
-        strength_settings(options),
-    )
-    destination, surrogates, tuning = (
-        Destination(job.output),
-        parse_surrogates(as_specs(surrogate)),
-        job.stage_one.tuning,
-    )
+    job, device = split_options(options, output_dir), join_processes(options.use_cpu)
+    destination, surrogates = Destination(job.output), parse_surrogates(as_specs(surrogate))
+    limits, tuning = strength_settings(options), job.stage_one.tuning
+    with destination.claimed():
+        # Read. Whatever can refuse the input does so here, before the backbone reads the texts.
+        with PartialState().main_process_first():
+            data = read_preferences(
+                dataset, eval_dataset, unlabeled, job.data, needs_labels=False, reserved=columns_of(surrogates)
+            )
+            corpus = build_debias_corpus(data, surrogates, job.data.seed)
+            source, files = load_source(model, device, dtype=options.dtype, **options.source_arguments)
+        with error_context(f"Cannot debias {source.model.name_or_path or 'the model'}"):
+            unknown = check_vocabulary(source.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
+            layer, blueprint = LastLayer(source, job.features.cache_dir), None
+            if isinstance(source, ClassifierScorer) and not options.keep_architecture:
+                blueprint = find_blueprint(source, layer, corpus.examples)
+            lora = lora_config(tuning, source.model.base_model)
+        destination.create_repository()
 
-    # Read. Whatever can refuse the input does so here, before the backbone reads the texts.
-    with PartialState().main_process_first():
-        data = read_preferences(dataset, eval_dataset, unlabeled, job.data, needs_labels=False)
-        corpus = build_debias_corpus(data, surrogates, job.data.seed)
-        source, files = load_source(model, device, dtype=options.dtype, **options.source_arguments)
-    with error_context(f"Cannot debias {source.model.name_or_path or 'the model'}"):
-        layer, blueprint = LastLayer(source, job.features.cache_dir), None
-        if isinstance(source, ClassifierScorer) and not options.keep_architecture:
-            blueprint = find_blueprint(source, layer, corpus.examples)
-        lora = lora_config(tuning, source.model.base_model)
-    destination.prepare()
+        # Featurise. The source is audited now, as its weights are about to change.
+        token_ids = layer.encode(corpus.examples)
+        features = layer.features(token_ids)
+        texts = SourceTexts(token_ids, features, layer.rewards(features))
+        notes = [f"The source reads {source.describe()}.", str(data.layout), *data.notes, *unknown]
+        notes += [f"Texts that the source scored: {note}." for note in source.notes()]
+        audit = None
+        if destination.keeps_the_model:
+            audit = ValidationAudit(data, surrogates, job.data.seed, None if data.has_labels else layer.score)
+            audit.add("source", layer.score, source.describe())
 
-    # Featurise. The source is audited now, as its weights are about to change.
-    token_ids = layer.encode(corpus.examples)
-    features = layer.features(token_ids)
-    texts = SourceTexts(token_ids, features, layer.rewards(features))
-    notes = [f"The source reads {source.describe()}.", *data.notes]
-    notes += [f"Texts that the source scored: {note}." for note in source.notes()]
-    audit = None
-    if destination.keeps_the_model:
-        audit = ValidationAudit(data, surrogates, job.data.seed, None if data.has_labels else layer.score)
-        audit.add("source", layer.score, source.describe())
+        # Fit, choose the strength, and restore the rewards' scale.
+        if tuning is None:
+            repair = repair_head(layer, texts, corpus, limits)
+        else:
+            training = corpus.folds != VALIDATION
+            tuned = tune_backbone(source, token_ids, texts.rewards, corpus, training, lora, tuning, job.stage_two)
+            repair = repair_backbone(tuned, layer, texts, corpus, limits)
+        scorer: SaveableScorer
+        if blueprint is not None:
+            scorer = CardScorer(to_card_model(blueprint, layer, repair, job.stage_one), source.tokenizer)
+        elif isinstance(source, ClassifierScorer):
+            scorer = InPlaceScorer(source, files, repair.changed)
+        else:
+            scorer = cast(CardScorer, source)
+            if not options.keep_architecture:
+                scorer.model.calibrate(layer.rewards(repair.unedited_features))
 
-    # Fit, choose the strength, and restore the rewards' scale.
-    if tuning is None:
-        repair = repair_head(layer, texts, corpus, limits)
-    else:
-        training = corpus.folds != VALIDATION
-        tuned = tune_backbone(source, token_ids, texts.rewards, corpus, training, lora, tuning, job.stage_two)
-        repair = repair_backbone(tuned, layer, texts, corpus, limits)
-    scorer: SaveableScorer
-    if blueprint is not None:
-        scorer = CardScorer(to_card_model(blueprint, layer, repair, job.stage_one), source.tokenizer)
-    elif isinstance(source, ClassifierScorer):
-        scorer = InPlaceScorer(source, files, repair.changed)
-    else:
-        scorer = cast(CardScorer, source)
-        if not options.keep_architecture:
-            scorer.model.calibrate(layer.rewards(repair.unedited_features))
+        # Evaluate.
+        recorded = {**job.recorded, "keep_architecture": options.keep_architecture}
+        is_one_group = data.validation_is_one_group and (corpus.folds[repair.held_out] == VALIDATION).all()
+        summary = summarise(repair, corpus, limits, recorded, notes, ONE_GROUP if is_one_group else None)
+        if audit is not None:
+            audit.add("card", layer.score if tuning is None and blueprint is None else scorer.score, scorer.describe())
+        report = None if audit is None else audit.report
 
-    # Evaluate.
-    recorded = {**job.recorded, "keep_architecture": options.keep_architecture}
-    summary = summarise(repair, corpus, limits, recorded, notes)
-    if audit is not None:
-        audit.add("card", layer.score if tuning is None and blueprint is None else scorer.score, scorer.describe())
-    report = None if audit is None else audit.report
-
-    # Save.
-    scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
-    destination.publish(scorer, report)
-    return DebiasResult(scorer, summary, report)
+        # Save.
+        scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
+        destination.publish(scorer, report)
+        return DebiasResult(scorer, summary, report)

@@ -1,16 +1,20 @@
 """Where a finished model goes: checked before the work starts, written by the main process after it."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from accelerate import PartialState
 from huggingface_hub import create_repo
+from huggingface_hub.errors import HFValidationError
 from transformers.integrations import get_available_reporting_integrations
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from card_hf.auditing.report import AuditReport
 from card_hf.debiasing.checkpoint import TOKENIZER_FILES, WEIGHT_FILES
 from card_hf.errors import InputError, writing
+from card_hf.jobs.folders import claimed
 from card_hf.options.stages import OutputSettings
 from card_hf.scoring.input_format import FORMAT_FILE
 from card_hf.scoring.model_scorer import SaveableScorer
@@ -33,8 +37,6 @@ class Destination:
                 raise InputError("report_to needs an output_dir.")
             if settings.push_to_hub and not settings.hub_model_id:
                 raise InputError("push_to_hub needs a hub_model_id or an output_dir.")
-        elif directory.is_file():
-            raise InputError(f"The output_dir {directory} is a file.")
         elif not settings.overwrite:
             if (directory / CONFIG_NAME).exists() or (directory / ADAPTER_CONFIG_NAME).exists():
                 raise InputError(f"{directory} already holds a model. Pass overwrite_output_dir to replace it.")
@@ -46,15 +48,19 @@ class Destination:
     def keeps_the_model(self) -> bool:
         return self.directory is not None or self.settings.push_to_hub
 
-    def prepare(self) -> None:
-        """Create the folder and the repository now, so that a missing permission costs no training."""
-        if not PartialState().is_main_process:
-            return
-        if self.directory is not None:
-            self.directory.mkdir(parents=True, exist_ok=True)
-        if self.settings.push_to_hub:
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder from the start of a run, so that a missing permission or another run costs no work."""
+        with claimed(self.directory if PartialState().is_main_process else None):
+            yield
+
+    def create_repository(self) -> None:
+        if self.settings.push_to_hub and PartialState().is_main_process:
             name = self.settings.hub_model_id or Path(self.directory or "").resolve().name
-            self.repo_id = create_repo(name, private=self.settings.hub_private_repo, exist_ok=True).repo_id
+            try:
+                self.repo_id = create_repo(name, private=self.settings.hub_private_repo, exist_ok=True).repo_id
+            except HFValidationError as error:
+                raise InputError(f"{name!r} is no valid hub_model_id: {error}") from error
 
     def publish(self, scorer: SaveableScorer, report: AuditReport | None) -> None:
         state = PartialState()
@@ -73,9 +79,6 @@ class Destination:
                 scorer.save_pretrained(staging, repo_id=self.repo_id)
                 if report is not None:
                     report.save(staging)
-                # safetensors writes for the owner alone, whatever the umask, and a serving account must read them.
-                for weights in staging.glob("*.safetensors"):
-                    shutil.copymode(staging / CONFIG_NAME, weights)
         except OSError:
             shutil.rmtree(staging, ignore_errors=True)
             raise

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from card_hf.auditing.examination import Examination
+from card_hf.auditing.comparison import differences
+from card_hf.auditing.examination import Examination, Scores
+from card_hf.auditing.provenance import Provenance, digest_of
 from card_hf.auditing.report import AuditReport
 from card_hf.biases.specs import BUILT_IN, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
-from card_hf.data.examples import Text, join
+from card_hf.data.messages import Text
 from card_hf.data.preferences import Preferences
 from card_hf.data.splits import sample_pairs
 from card_hf.features.cache import cached_features
@@ -15,10 +17,13 @@ from card_hf.features.corpus import Corpus
 from card_hf.features.tables import in_chunks
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.scorer import ScoringFunction
-from card_hf.scoring.tokens import tokenize
 
 MOST_AUDITED_PAIRS = 300
 HELD_OUT = "These are validation pairs, which also helped to choose the model."
+ONE_GROUP = (
+    "Cannot tell: the held-out pairs are all in one group, such as one prompt, so the figures below say nothing about "
+    "others. Give more groups, a larger validation_share or an eval_dataset."
+)
 
 
 def corpus_counts(corpus: Corpus) -> dict[str, int]:
@@ -44,19 +49,26 @@ class ValidationAudit:
                 for pair, first, second in zip(pairs, rewards[::2], rewards[1::2], strict=True)
             ]
         self.examination = Examination(pairs, surrogates or parse_surrogates(BUILT_IN), seed)
-        self.report = AuditReport(len(pairs), self.examination.skew(), {}, [HELD_OUT, *data.notes])
+        self._scores: dict[str, Scores] = {}
+        provenance = Provenance(seed, data.name, digest_of(pairs), data.layout)
+        self.report = AuditReport(
+            len(pairs), self.examination.skew(), {}, [HELD_OUT, *data.notes], provenance=provenance
+        )
 
     def add(self, name: str, score: ScoringFunction, input_format: str) -> None:
-        self.report.models[name] = self.examination.examine(score)
+        """The last one is the result, and the first its baseline."""
+        self._scores[name] = self.examination.score(score)
+        self.report.models[name] = self.examination.findings(self._scores[name])
         self.report.input_formats[name] = input_format
+        self.report = replace(self.report, differences=differences(self.examination, self._scores), subjects=[name])
 
 
 def cached_scoring(scorer: CardScorer, cache_dir: str | None) -> ScoringFunction:
     """The scorer's rewards through the feature cache, so that models on one backbone read each text once."""
 
     def score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        texts = [join(prompt, response, scorer.tokenizer) for prompt, response in zip(prompts, responses, strict=True)]
-        features = cached_features(scorer.model, tokenize(scorer.tokenizer, texts), cache_dir).features
+        features = cached_features(scorer.model, scorer.encode(prompts, responses), cache_dir).features
+        scorer.long_text_count = 0
         rewards = in_chunks(lambda chunk: scorer.model(features=chunk).logits, features, scorer.model.device)
         return rewards[:, 0].tolist()
 

@@ -12,7 +12,7 @@ from card_hf.scoring.scorer import Scorer
 
 def score_rows(scorer: Scorer, rows: RowStream) -> Iterator[tuple[Row, float]]:
     """Each row as it was given, with its reward. Only one chunk of rows is in memory at a time."""
-    for chunk in chunks(enumerate(rows.with_originals(), start=1)):
+    for chunk in chunks(enumerate(rows.with_originals(), start=1), lambda numbered: len(str(numbered))):
         examples = []
         for number, (_, row) in chunk:
             with error_context(f"row {number}"):

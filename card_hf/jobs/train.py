@@ -11,26 +11,28 @@ from card_hf.annotators.corpus import build_panel, describing_surrogates
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.summary import summarise_annotators
 from card_hf.auditing.report import AuditReport
-from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
+from card_hf.biases.specs import SurrogateSpec, as_specs, columns_of, parse_surrogates
 from card_hf.data.files import DataSource
 from card_hf.data.preferences import read_preferences
+from card_hf.data.spool import Selection
 from card_hf.errors import InputError
 from card_hf.features.cache import cached_features
 from card_hf.features.corpus import build_corpus
-from card_hf.features.extractor import extract_features, load_extractor
+from card_hf.features.extractor import extract_features, guarded, load_extractor
 from card_hf.jobs.destination import Destination
-from card_hf.jobs.reporting import ValidationAudit, cached_scoring, corpus_counts
+from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit, cached_scoring, corpus_counts
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.stages import split_options
 from card_hf.options.train import TrainOptions
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.tokens import count_long_texts
+from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.diagnostics import dependence_warnings, separation_warnings
 from card_hf.training.pretrained import load_decoder, lora_config
 from card_hf.training.runs import join_processes
 from card_hf.training.stage_one import train_stage_one
 from card_hf.training.stage_two import Objective, debiased_objective, train_stage_two, vanilla_model
-from card_hf.training.strength import choose_strength, strengths_to_try
+from card_hf.training.strength import Strength, choose_strength, strengths_to_try
 from card_hf.training.summary import TrainingSummary
 from card_hf.vae.modeling import CardVAE
 
@@ -62,9 +64,9 @@ def train(
     Args:
         dataset: Preference rows in TRL's formats: a Hub id, a folder, a file, a data set or a list of dicts. With
             `annotator_column`, rows with a `response` and a numeric `rating` will do too.
-        surrogate: One or several of `length`, `markdown`, `sycophancy`, `phrase:TEXT`, `regex:PATTERN`, `column:NAME`,
-            a function of the prompt's and the response's text, or a `Surrogate`. With `annotator_column` none is
-            needed, and any that are given are only measured.
+        surrogate: One or several of `length`, `padding`, `markdown`, `sycophancy`, `phrase:TEXT`, `padding:TEXT`,
+            `regex:PATTERN`, `column:NAME`, a function of the prompt's and the response's text, or a `Surrogate`. With
+            `annotator_column` none is needed, and any that are given are only measured.
         output_dir: Where to save the model with its tokenizer, card and report. Nothing is saved without it.
         unlabeled: Rows with a `response` and an optional `prompt`, as more text for stage 1.
         eval_dataset: Validation pairs. By default whole groups are held out of `dataset`.
@@ -76,69 +78,85 @@ def train(
     surrogates = parse_surrogates(as_specs(surrogate))
     if not surrogates and options.method != "vanilla" and options.annotator_column is None:
         raise InputError(f"The {options.method} method needs a surrogate, such as length, or an annotator_column.")
+    is_padding_alone = bool(surrogates) and not any(each.is_measurable for each in surrogates)
+    if is_padding_alone and options.annotator_column is None and (options.method == "paper" or options.tune != "head"):
+        raise InputError("Padding has no value for stage 1 to remove. Add the surrogate length, or use debias.")
+    with destination.claimed():
+        # Read. Whatever can refuse the input does so here, before the backbone reads any text.
+        with PartialState().main_process_first():
+            data = read_preferences(dataset, eval_dataset, unlabeled, job.data, reserved=columns_of(surrogates))
+            panel = None
+            if options.annotator_column is None:
+                corpus = build_corpus(data, surrogates, use_edits=job.stage_one.method.uses_edits, seed=job.data.seed)
+            else:
+                surrogates = describing_surrogates(as_specs(surrogate), data.train)
+                data, corpus, panel = build_panel(data, surrogates)
+            extractor, tokenizer = load_extractor(job.features, device)
+            unknown = check_vocabulary(tokenizer, Selection(corpus.examples, range(corpus.unpadded)))
+            lora = lora_config(job.stage_one.tuning, extractor.require_backbone())
+            decoder, decoder_tokenizer = load_decoder(job.features)
+        destination.create_repository()
 
-    # Read. Whatever can refuse the input does so here, before the backbone reads any text.
-    with PartialState().main_process_first():
-        data, panel = read_preferences(dataset, eval_dataset, unlabeled, job.data), None
-        if options.annotator_column is None:
-            corpus = build_corpus(data, surrogates, use_edits=job.stage_one.method.uses_edits, seed=job.data.seed)
-        else:
-            surrogates = describing_surrogates(as_specs(surrogate), data.train)
-            data, corpus, panel = build_panel(data, surrogates)
-        extractor, tokenizer = load_extractor(job.features, device)
-        lora = lora_config(job.stage_one.tuning, extractor.require_backbone())
-        decoder, decoder_tokenizer = load_decoder(job.features)
-    destination.prepare()
+        # Featurise.
+        texts = extract_features(corpus.examples, extractor, tokenizer, job.features.cache_dir, decoder_tokenizer)
+        features = texts.features
 
-    # Featurise.
-    texts = extract_features(corpus.examples, extractor, tokenizer, job.features.cache_dir, decoder_tokenizer)
-    features = texts.features
-
-    # The baseline is stage 2 alone.
-    baseline = vanilla_model(extractor, features, corpus)
-    result = vanilla = train_stage_two(baseline, features, corpus, Objective("vanilla", corpus.train), job.stage_two)
-    recorded: dict[str, Any] = {"surrogates": [surrogate.name for surrogate in surrogates], "strength": 0.0}
-    vae, annotators, tried, notes = None, None, {}, []
-
-    # Stage 1, then stage 2.
-    if panel is not None:
-        fields = extractor.config.settings() | ENCODER
-        model, sharing = learn_shared_latents(features, panel, fields, job.annotators, extractor.backbone)
-        result = train_stage_two(model, features, corpus, Objective("shared", corpus.train), job.stage_two)
-        annotators = summarise_annotators(sharing, panel.names, model, features, corpus)
-        recorded, notes = {"annotator_column": options.annotator_column}, annotators.lines()
-    elif options.method != "vanilla":
-        strengths, notes = strengths_to_try(
-            options.strength, corpus, job.stage_one, has_own_validation=data.has_own_validation
+        # The baseline is stage 2 alone.
+        baseline = vanilla_model(extractor, features, corpus)
+        result = vanilla = train_stage_two(
+            baseline, features, corpus, Objective("vanilla", corpus.train), job.stage_two
         )
-        stage_one = train_stage_one(extractor, texts, corpus, job.stage_one, strengths[-1], lora, decoder)
-        candidates = {}
-        for strength in strengths:
-            model = stage_one.reward_model(strength)
-            if job.stage_one.tuning is not None:
-                features = cached_features(model, texts.token_ids, job.features.cache_dir).features
-            objective = debiased_objective(corpus, strength, uses_offsets=job.stage_two.uses_offsets)
-            candidates[strength.value] = train_stage_two(model, features, corpus, objective, job.stage_two)
-        tried = {value: candidate.validation for value, candidate in candidates.items()}
-        recorded["strength"] = choose_strength(tried, has_edits=corpus.twins is not None)
-        result, vae = candidates[recorded["strength"]], stage_one.vae
-        notes += separation_warnings(corpus, texts.features)
-        notes += dependence_warnings(tried[max(tried)], max(tried), len(corpus.validation))
+        recorded: dict[str, Any] = {"surrogates": [surrogate.name for surrogate in surrogates], "strength": 0.0}
+        vae, annotators, tried, notes = None, None, {}, []
 
-    # Evaluate.
-    scorer, vanilla_scorer = CardScorer(result.model, tokenizer), CardScorer(vanilla.model, tokenizer)
-    long_texts = {"texts read in several windows": count_long_texts(texts.token_ids, extractor.config)}
-    validation = {options.method: result.validation, "vanilla": vanilla.validation}
-    counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *notes]
-    summary = TrainingSummary(recorded | dict(job.recorded), counts, validation, tried, notes, annotators)
-    report = None
-    if destination.keeps_the_model:
-        audit = ValidationAudit(data, surrogates, job.data.seed)
-        for name, each in {"vanilla": vanilla_scorer, options.method: scorer}.items():
-            audit.add(name, cached_scoring(each, job.features.cache_dir), each.describe())
-        report = audit.report
+        # Stage 1, then stage 2.
+        if panel is not None:
+            fields = extractor.config.settings() | ENCODER
+            model, sharing = learn_shared_latents(features, panel, fields, job.annotators, extractor.backbone)
+            result = train_stage_two(model, features, corpus, Objective("shared", corpus.train), job.stage_two)
+            annotators = summarise_annotators(sharing, panel.names, model, features, corpus)
+            recorded, notes = {"annotator_column": options.annotator_column}, annotators.lines()
+        elif options.method != "vanilla" and not corpus.surrogates:
+            # Edits alone leave stage 1 nothing to do.
+            recorded["strength"] = 1.0 if options.strength is None else options.strength
+            objective = debiased_objective(
+                corpus, Strength(recorded["strength"], is_adjustable=True), uses_offsets=False
+            )
+            model = vanilla_model(extractor, features, corpus, normalize_features=True)
+            result = train_stage_two(model, features, corpus, objective, job.stage_two)
+        elif options.method != "vanilla":
+            strengths, notes = strengths_to_try(
+                options.strength, corpus, job.stage_one, has_own_validation=data.has_own_validation
+            )
+            stage_one = train_stage_one(extractor, texts, corpus, job.stage_one, strengths[-1], lora, decoder)
+            candidates = {}
+            for strength in strengths:
+                model = stage_one.reward_model(strength)
+                if job.stage_one.tuning is not None:
+                    features = cached_features(model, texts.token_ids, job.features.cache_dir).features
+                objective = debiased_objective(corpus, strength, uses_offsets=job.stage_two.uses_offsets)
+                candidates[strength.value] = train_stage_two(model, features, corpus, objective, job.stage_two)
+            tried = {value: candidate.validation for value, candidate in candidates.items()}
+            recorded["strength"] = choose_strength(tried, has_edits=corpus.twins is not None)
+            result, vae = candidates[recorded["strength"]], stage_one.vae
+            notes += separation_warnings(corpus, texts.features)
+            notes += dependence_warnings(tried[max(tried)], max(tried), len(corpus.validation))
 
-    # Save.
-    scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
-    destination.publish(scorer, report)
-    return TrainResult(scorer, vanilla_scorer, vae, summary, report)
+        # Evaluate.
+        scorer, vanilla_scorer = guarded(result.model, tokenizer), guarded(vanilla.model, tokenizer)
+        long_texts = {"texts read in several windows": count_long_texts(texts.token_ids, extractor.config)}
+        validation = {options.method: result.validation, "vanilla": vanilla.validation}
+        counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *unknown, *notes]
+        caveat = ONE_GROUP if data.validation_is_one_group else None
+        summary = TrainingSummary(recorded | dict(job.recorded), counts, validation, tried, notes, annotators, caveat, data.layout)
+        report = None
+        if destination.keeps_the_model:
+            audit = ValidationAudit(data, surrogates, job.data.seed)
+            for name, each in {"vanilla": vanilla_scorer, options.method: scorer}.items():
+                audit.add(name, cached_scoring(each, job.features.cache_dir), each.describe())
+            report = audit.report
+
+        # Save.
+        scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
+        destination.publish(scorer, report)
+        return TrainResult(scorer, vanilla_scorer, vae, summary, report)

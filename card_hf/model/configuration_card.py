@@ -30,6 +30,7 @@ class CardConfig(PreTrainedConfig):
         reward_hidden_size: Hidden width of the reward MLP.
         backbone_name: Where the backbone came from, for the model card.
         training_summary: Settings and held-out figures of the `train` call that made the model, for the model card.
+        response_guard: What `CardScorer` does about odd characters in a response: `"none"`, `"tokens"` or `"all"`.
         format_version: Version of the saved format. It is 2 for a model that uses any of the following, and else 1.
         as_chat: `CardScorer` sends plain strings through the chat template, as a user's and an assistant's turn.
         head_activation: Features first pass a dense layer with this activation, as in a source model's head.
@@ -38,6 +39,7 @@ class CardConfig(PreTrainedConfig):
 
     model_type = "card"
     sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
+    response_guard = "none"
     as_chat = False
     head_activation = None
     head_norm_eps = None
@@ -67,6 +69,7 @@ class CardConfig(PreTrainedConfig):
         as_chat: bool = False,
         head_activation: str | None = None,
         head_norm_eps: float | None = None,
+        response_guard: str = "none",
         **kwargs: Any,
     ) -> None:
         if format_version > FORMAT_VERSION:
@@ -105,6 +108,8 @@ class CardConfig(PreTrainedConfig):
         if as_chat or head_activation is not None:
             self.as_chat, self.head_activation, self.head_norm_eps = as_chat, head_activation, head_norm_eps
             self.format_version = 2
+        if response_guard != "none":
+            self.response_guard = response_guard
         if self.window_capacity < 1:
             raise ValueError(f"A window of {window_size} tokens has no room for text beside its boundary tokens.")
 

@@ -1,6 +1,9 @@
 """The reward model: backbone, pooling, the VAE's encoder and the reward MLP."""
 
+import os
+import shutil
 import warnings
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -23,6 +26,12 @@ AUTO_MAP = {
 
 def is_trainable(module: nn.Module | None) -> bool:
     return module is not None and any(parameter.requires_grad for parameter in module.parameters())
+
+
+def follow_umask(folder: Path) -> None:
+    """safetensors writes for the owner alone, and a serving account must read the weights as it does the config."""
+    for weights in folder.glob("*.safetensors") if (folder / "config.json").exists() else ():
+        shutil.copymode(folder / "config.json", weights)
 
 
 class CardPreTrainedModel(PreTrainedModel):
@@ -77,10 +86,17 @@ class CardPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
-        loaded = super().from_pretrained(*args, **kwargs)
+        wants_info = kwargs.pop("output_loading_info", False)
+        model, info = super().from_pretrained(*args, **kwargs, output_loading_info=True)
+        if info["missing_keys"] and isinstance(model, CardRewardModel) and not wants_info:
+            raise ValueError(f"it lacks weights, such as {min(info['missing_keys'])}, so its scores would be random.")
         # Loading makes every parameter trainable again.
-        (loaded[0] if isinstance(loaded, tuple) else loaded).freeze()
-        return loaded
+        model.freeze()
+        return (model, info) if wants_info else model
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        super().save_pretrained(save_directory, *args, **kwargs)
+        follow_umask(Path(save_directory))
 
     def post_init(self) -> None:
         super().post_init()

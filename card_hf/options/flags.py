@@ -1,19 +1,36 @@
-"""A setting with its help text, and the flags that name columns."""
+"""A setting with its help text, and the flags that say how to read data."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 DTYPES = ("float32", "bfloat16", "float16")
-NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "response", "rating")
+NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "winner", "response", "rating")
 
 
 def option(default: Any, description: str, **metadata: Any) -> Any:
     return field(default=default, metadata={"help": description, **metadata})
 
 
+@dataclass(frozen=True)
+class DatasetPart:
+    config: str | None = None
+    split: str | None = None
+    revision: str | None = None
+
+
+WHOLE = DatasetPart()
+
+
 @dataclass(kw_only=True)
 class ColumnOptions:
-    prompt_column: str | None = option(None, "The column to read as prompt.")
+    dataset_config: str | None = option(None, "A Hub data set's config.")
+    dataset_split: str | None = option(None, "The split to read.")
+    dataset_revision: str | None = option(None, "A Hub data set's branch, tag or commit.")
+    prompt_column: str | None = option(None, "The column to read as prompt, or none if there is no prompt.")
+
+    @property
+    def dataset_part(self) -> DatasetPart:
+        return DatasetPart(self.dataset_config, self.dataset_split, self.dataset_revision)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -26,6 +43,7 @@ class ColumnOptions:
 class PairColumns(ColumnOptions):
     chosen_column: str | None = option(None, "The column to read as chosen.")
     rejected_column: str | None = option(None, "The column to read as rejected.")
+    winner_column: str | None = option(None, "The column that says which of a row's responses is the better one.")
 
 
 @dataclass(kw_only=True)

@@ -7,6 +7,7 @@ from card_hf.options.flags import option
 
 # The flag alone means true.
 SWITCH: dict[str, Any] = {"nargs": "?", "const": True}
+GUARDS = ("none", "tokens", "all")
 
 
 @dataclass(kw_only=True)
@@ -18,6 +19,12 @@ class SourceOptions:
         None, "Give prompt and response as two texts. Default: for models known to be trained so.", **SWITCH
     )
     label: str | None = option(None, "For a classifier with several labels: the one whose log-odds are the reward.")
+    response_guard: str | None = option(
+        None,
+        "tokens: a special token's text in a response is only text. all: nor do trailing white space, invisible or "
+        "look-alike characters count. Default: a CARD model's own setting, and else tokens.",
+        choices=GUARDS,
+    )
     revision: str | None = option(None, "The model's branch, tag or commit on the Hub.")
     trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
 

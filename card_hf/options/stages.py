@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from card_hf.options.debias import DebiasOptions
+from card_hf.options.flags import DatasetPart
 from card_hf.options.methods import METHODS, Method
 from card_hf.options.train import TrainOptions
 
@@ -14,6 +15,8 @@ from card_hf.options.train import TrainOptions
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
     columns: Mapping[str, str]
+    part: DatasetPart
+    eval_split: str | None
     group_column: str | None
     annotator_column: str | None
     validation_share: float
@@ -152,6 +155,8 @@ def split_options(options: TrainOptions, output_dir: str | os.PathLike[str] | No
     return JobSettings(
         data=DataSettings(
             columns=options.columns,
+            part=options.dataset_part,
+            eval_split=options.eval_dataset_split,
             group_column=options.group_column,
             annotator_column=options.annotator_column,
             validation_share=options.validation_share,

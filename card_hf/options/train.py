@@ -51,6 +51,7 @@ class TrainOptions(PairColumns, ResponseColumns):
     annotator_column: str | None = option(None, "Who gave each label. Debiases by comparing them, with no surrogate.")
     rating_column: str | None = option(None, "The column to read as rating, beside an annotator_column.")
     annotator_latents: int = option(8, "The most latents that the annotators may use together.")
+    eval_dataset_split: str | None = option(None, "The split to read of eval_dataset.")
     validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
 
     max_length: int | None = option(None, "Tokens per window. Longer texts take several windows and are never cut.")

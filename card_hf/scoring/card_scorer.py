@@ -7,22 +7,26 @@ from typing import Any, Self
 import torch
 from accelerate import PartialState
 from torch import Tensor
-from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AutoConfig, PreTrainedTokenizerBase
 
-from card_hf.data.examples import Text, join
+from card_hf.data.examples import join
+from card_hf.data.messages import Text
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.chat import TemplateMarkers, as_turns
+from card_hf.scoring.guard import ResponseGuard
+from card_hf.scoring.input_format import LACKS_TEMPLATE
 from card_hf.scoring.model_card import write_model_card
 from card_hf.scoring.model_scorer import SaveableScorer
 from card_hf.scoring.tokens import complete_tokenizer, count_long_texts, tokenize
+from card_hf.scoring.vocabulary import load_tokenizer
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
 
 
 class CardScorer(SaveableScorer):
-    """Scores `prompt + response`, with nothing added or cut. It is also a reward function for TRL's GRPO and RLOO.
+    """Scores `prompt + response`, with nothing cut. It is also a reward function for TRL's GRPO and RLOO.
 
     Attributes:
         as_chat: Whether plain strings go through the chat template, as for a chat model that `debias` made.
@@ -39,6 +43,7 @@ class CardScorer(SaveableScorer):
         self.model = model
         self.tokenizer = complete_tokenizer(tokenizer)
         self.as_chat: bool = model.config.as_chat
+        self.guard = ResponseGuard(self.tokenizer, model.config.response_guard)
         self.long_text_count = 0
         self.__name__ = "card_reward"
 
@@ -61,13 +66,15 @@ class CardScorer(SaveableScorer):
             if config.model_type != CardConfig.model_type:
                 raise InputError(f"it is a {config.model_type} model, not a CARD reward model.")
             model = CardRewardModel.from_pretrained(model_id, dtype=dtype, **kwargs)
-            tokenizer = AutoTokenizer.from_pretrained(model_id, **hub_options)
+            tokenizer = load_tokenizer(model_id, **hub_options)
+            if tokenizer.chat_template is None and config.training_summary is not None:
+                raise InputError(LACKS_TEMPLATE)
         if "device_map" not in kwargs:
             model.to(device or default_device())
         return cls(model, tokenizer)
 
     def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
-        sides = list(zip(prompts, responses, strict=True))
+        sides = [(prompt, self.guard(prompt, response)) for prompt, response in zip(prompts, responses, strict=True)]
         if self.as_chat:
             markers = TemplateMarkers(self.tokenizer)
             sides = [texts if markers.are_in(*texts) else as_turns(*texts) for texts in sides]

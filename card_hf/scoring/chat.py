@@ -4,7 +4,8 @@ from os.path import commonprefix
 
 from transformers import PreTrainedTokenizerBase
 
-from card_hf.data.examples import Text, as_messages, join
+from card_hf.data.examples import join
+from card_hf.data.messages import Text, as_messages
 
 QUESTION, ANSWER = "Zq", "Zr"
 

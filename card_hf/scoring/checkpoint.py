@@ -6,7 +6,6 @@ from typing import Any
 from peft import PeftConfig, PeftModel, load_peft_weights
 from transformers import (
     AutoModelForSequenceClassification,
-    AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
@@ -15,6 +14,7 @@ from transformers import (
 from transformers.utils import cached_file
 
 from card_hf.errors import InputError
+from card_hf.scoring.vocabulary import load_tokenizer
 
 ModelId = str | os.PathLike[str]
 
@@ -44,7 +44,7 @@ def load_classifier(
             f"reward's with label: {', '.join(map(str, model.config.id2label.values()))}."
         )
     _require_all(missing)
-    return model, AutoTokenizer.from_pretrained(model_id, **hub)
+    return model, load_tokenizer(model_id, **hub)
 
 
 def load_adapter(
@@ -54,9 +54,9 @@ def load_adapter(
     adapter = PeftConfig.from_pretrained(os.fspath(adapter_id), revision=revision)
     base = {"revision": adapter.revision, "trust_remote_code": trust_remote_code}
     if find_file(adapter_id, "tokenizer_config.json", revision):
-        tokenizer = AutoTokenizer.from_pretrained(adapter_id, **base | {"revision": revision})
+        tokenizer = load_tokenizer(adapter_id, **base | {"revision": revision})
     else:
-        tokenizer = AutoTokenizer.from_pretrained(adapter.base_model_name_or_path, **base)
+        tokenizer = load_tokenizer(adapter.base_model_name_or_path, **base)
     saved = load_peft_weights(os.fspath(adapter_id), device="cpu", revision=revision)
     saved = {name.removeprefix("base_model.model."): tensor for name, tensor in saved.items()}
     heads = [

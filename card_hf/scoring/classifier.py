@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from card_hf.data.examples import Example, Text, checked, join
+from card_hf.data.examples import Example, checked, join
+from card_hf.data.messages import Text
 from card_hf.errors import InputError
 from card_hf.model.backbones import boundary_tokens, window_size
 from card_hf.scoring.chat import TemplateMarkers, as_turns
+from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import InputFormat, detect_format, is_causal
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import complete_tokenizer
@@ -28,6 +30,7 @@ class ClassifierScorer(ModelScorer):
         self.padding_id = getattr(model.config.get_text_config(), "pad_token_id", None)
         self.end_token = (tokenizer.eos_token or "") if is_causal(model) else ""
         self.markers = None if tokenizer.chat_template is None else TemplateMarkers(tokenizer)
+        self.guard = ResponseGuard(tokenizer, self.format.response_guard)
         self.tokenizer = complete_tokenizer(tokenizer)
         self.boundaries = [tokenizer.decode(ids) for ids in boundary_tokens(tokenizer)]
         self.window = window_size(model.base_model, tokenizer)
@@ -84,6 +87,7 @@ class ClassifierScorer(ModelScorer):
 
     def _texts(self, prompt: Text, response: Text) -> tuple[list[str], bool]:
         """One text or two, and whether the tokenizer is to add its special tokens."""
+        response = self.guard(prompt, response)
         if self.text_pair:
             example = Example(prompt, response)
             return [checked(example.prompt_text), checked(example.response_text)], True

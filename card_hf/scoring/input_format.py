@@ -15,6 +15,9 @@ FORMAT_FILE = "reward_format.json"
 CROSS_ENCODER_FIELDS = ("sentence_transformers", "sbert_ce_default_activation_function")
 # Only the name tells these, as their configs say nothing.
 PAIR_MODEL_NAMES = re.compile(r"reward-model-(deberta|electra)|(^|/)cross-encoder/|bge-reranker-(base|large|v2-m3)")
+# Only a chat model ends its texts with one of these.
+END_OF_TURN_TOKENS = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|END_OF_TURN_TOKEN|>")
+LACKS_TEMPLATE = "it lacks its chat template, chat_template.jinja, so its scores would be wrong."
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class InputFormat:
     as_chat: bool
     text_pair: bool
     label: str | None = None
+    response_guard: str = "tokens"
+    has_template: bool = False  # of its own, so a copy without one is incomplete
 
     def save(self, directory: Path) -> None:
         (directory / FORMAT_FILE).write_text(json.dumps(asdict(self), indent=2), encoding="utf-8")
@@ -34,7 +39,12 @@ def detect_format(
     as_chat: bool | None = None,
     text_pair: bool | None = None,
     label: str | None = None,
+    response_guard: str = "tokens",
+    has_template: bool = False,
 ) -> InputFormat:
+    ends_turns = as_chat is None and not text_pair and tokenizer.eos_token in END_OF_TURN_TOKENS
+    if tokenizer.chat_template is None and (ends_turns or (as_chat and has_template)):
+        raise InputError(f"{LACKS_TEMPLATE} If it was trained on plain text, pass as_chat false.")
     if as_chat and text_pair:
         raise InputError("as_chat and text_pair exclude each other.")
     if text_pair is None:
@@ -42,7 +52,7 @@ def detect_format(
         text_pair = not as_chat and (is_cross_encoder or bool(PAIR_MODEL_NAMES.search(model.name_or_path)))
     if as_chat is None:
         as_chat = tokenizer.chat_template is not None and not text_pair
-    return InputFormat(as_chat, text_pair, label)
+    return InputFormat(as_chat, text_pair, label, response_guard, tokenizer.chat_template is not None)
 
 
 def is_causal(model: PreTrainedModel) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 from transformers import PreTrainedConfig
-from transformers.utils import ADAPTER_CONFIG_NAME
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
@@ -16,10 +16,12 @@ from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.card_scorer import CardScorer, default_device
 from card_hf.scoring.checkpoint import find_file, load_adapter, load_classifier
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.function_scorer import AsyncScoringFunction, FunctionScorer
+from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import FORMAT_FILE, detect_format
-from card_hf.scoring.scorer import BaseScorer, FunctionScorer, Scorer, ScoringFunction
+from card_hf.scoring.scorer import BaseScorer, Scorer, ScoringFunction
 
-ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | ScoringFunction
+ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | ScoringFunction | AsyncScoringFunction
 
 
 def load_scorer(
@@ -32,41 +34,55 @@ def load_scorer(
     trust_remote_code: bool = False,
     dtype: torch.dtype | str = "float32",
     device: torch.device | str | None = None,
+    response_guard: str | None = None,
 ) -> BaseScorer:
     """A `Scorer`, which is also a reward function for TRL. Its `describe()` says how it reads a text.
 
     Args:
         model: The id or folder of a CARD model, of any sequence classifier or of a LoRA adapter; a function from a list
-            of prompts and a list of responses to their rewards; or another `Scorer`.
+            of prompts and a list of responses to their rewards, which may be async; or another `Scorer`.
         as_chat: Send plain strings through the chat template. Default: if the model has one of its own.
         text_pair: Give prompt and response as two texts. Default: for models known to be trained so.
         label: For a classifier with several labels, the one whose log-odds are the reward.
         revision, trust_remote_code, dtype: As for `from_pretrained`.
+        response_guard: `none`, `tokens` or `all`. Default: a CARD model's own setting, and else `tokens`.
         device: Default: this process's accelerator.
     """
     if not isinstance(model, str | os.PathLike):
         return _wrap(model, as_chat=bool(as_chat))
     options: dict[str, Any] = {"dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
     with loading(model):
-        chosen = _chosen_format(model, revision, as_chat=as_chat, text_pair=text_pair, label=label)
+        chosen = _chosen_format(
+            model, revision, as_chat=as_chat, text_pair=text_pair, label=label, response_guard=response_guard
+        )
         if find_file(model, ADAPTER_CONFIG_NAME, revision):
             loaded, tokenizer = load_adapter(model, **options)
         elif PreTrainedConfig.get_config_dict(model, revision=revision)[0].get("model_type") != CardConfig.model_type:
             loaded, tokenizer = load_classifier(model, has_label="label" in chosen, **options)
         else:
             loaded = None
+        scorer: ClassifierScorer | CardScorer
         if loaded is not None and not isinstance(loaded, CardRewardModel):
             input_format = detect_format(loaded, tokenizer, **chosen)
-            return ClassifierScorer(loaded.to(device or default_device()), tokenizer, input_format)
+            scorer = ClassifierScorer(loaded.to(device or default_device()), tokenizer, input_format)
     if loaded is None:
         scorer = CardScorer.from_pretrained(model, dtype=dtype, device=device, revision=revision)
-    else:
+    elif isinstance(loaded, CardRewardModel):
         scorer = CardScorer(loaded.to(device or default_device()), tokenizer)
-    scorer.as_chat = chosen.get("as_chat", scorer.as_chat)
+    if isinstance(scorer, CardScorer):
+        scorer.as_chat = chosen.get("as_chat", scorer.as_chat)
+        scorer.guard = ResponseGuard(scorer.tokenizer, response_guard or scorer.guard.level)
+    scorer.revision = _commit(model, revision)
     return scorer
 
 
-def _wrap(model: Scorer | ScoringFunction, *, as_chat: bool) -> BaseScorer:
+def _commit(model: str | os.PathLike[str], revision: str | None) -> str | None:
+    """The Hub's cache names a snapshot's folder after it."""
+    path = Path(find_file(model, ADAPTER_CONFIG_NAME, revision) or find_file(model, CONFIG_NAME, revision) or "")
+    return path.parent.name if path.parent.parent.name == "snapshots" else None
+
+
+def _wrap(model: Scorer | ScoringFunction | AsyncScoringFunction, *, as_chat: bool) -> BaseScorer:
     if isinstance(model, nn.Module):
         kind = type(model).__name__
         raise InputError(f"{kind} has no tokenizer. Pass its folder, or a function of prompts and responses.")

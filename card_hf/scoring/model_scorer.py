@@ -3,6 +3,8 @@
 import math
 import os
 import tempfile
+import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +13,19 @@ from huggingface_hub import CommitInfo, HfApi
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from card_hf.data.examples import Text
+from card_hf.data.messages import Text
 from card_hf.errors import InputError
+from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.scorer import BaseScorer
 from card_hf.scoring.tokens import map_batches
+
+_LOCKS: weakref.WeakKeyDictionary[PreTrainedModel, Any] = weakref.WeakKeyDictionary()
 
 
 class ModelScorer(BaseScorer):
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
+    guard: ResponseGuard
     label_index = 0  # the reward's among the last layer's outputs
     padding_id: int | None = None  # by which a causal head finds the end of a text
 
@@ -36,6 +42,11 @@ class ModelScorer(BaseScorer):
         """The rewards, `[batch]`, that follow from the outputs of the model's last linear layer, `[batch, labels]`."""
 
     def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        # Scoring switches the model's mode and the tokenizer's truncation, which another thread must not see.
+        with _LOCKS.setdefault(self.model, threading.RLock()):
+            return self._score_alone(prompts, responses)
+
+    def _score_alone(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
         encoded = self.encode(prompts, responses)
         keys = [tokens.numpy().tobytes() for tokens in encoded]
         distinct = dict(zip(keys, encoded, strict=True))

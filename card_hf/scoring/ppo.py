@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 from transformers.modeling_outputs import BaseModelOutput
 
-from card_hf.data.examples import Text
+from card_hf.data.messages import Text
 from card_hf.errors import InputError
 from card_hf.scoring.card_scorer import CardScorer
 

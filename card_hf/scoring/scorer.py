@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from card_hf.data.examples import Text
+from card_hf.data.messages import Text, defines_tools, with_tools
 from card_hf.errors import InputError
-from card_hf.scoring.chat import as_turns
 
 ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
 
@@ -22,6 +21,7 @@ class BaseScorer(ABC):
 
     # TRL logs a reward function under its name.
     __name__ = "reward"
+    revision: str | None = None  # the commit, for a model from the Hub
 
     def score(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> list[float]:
         """One reward for each prompt with its response. Both are strings or message lists."""
@@ -33,6 +33,12 @@ class BaseScorer(ABC):
         return self._score(["" if prompt is None else prompt for prompt in prompts], responses) if len(prompts) else []
 
     def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[float]:
+        """TRL passes the data set's other columns too, of which `tools` goes to the chat template."""
+        if (tools := kwargs.get("tools")) is not None:
+            prompts = [
+                with_tools(prompt, own) if defines_tools(own) else prompt
+                for prompt, own in zip(prompts, tools, strict=True)
+            ]
         return self.score(prompts, completions)
 
     @abstractmethod
@@ -45,17 +51,3 @@ class BaseScorer(ABC):
 
     @abstractmethod
     def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]: ...
-
-
-class FunctionScorer(BaseScorer):
-    def __init__(self, function: ScoringFunction, *, as_chat: bool = False) -> None:
-        self.function, self.as_chat = function, as_chat
-        self.__name__ = getattr(function, "__name__", type(function).__name__)
-
-    def describe(self) -> str:
-        return "prompt and response as " + ("two turns" if self.as_chat else "they are given")
-
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        if self.as_chat:
-            prompts, responses = map(list, zip(*map(as_turns, prompts, responses), strict=True))
-        return [float(reward) for reward in self.function(prompts, responses)]

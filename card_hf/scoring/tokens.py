@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase
 
-from card_hf.data.examples import PLAIN_CHAT_TEMPLATE
 from card_hf.data.spool import TokenSpool, chunks
+from card_hf.data.templates import PLAIN_CHAT_TEMPLATE
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.windows import text_mask, tokens_per_batch
 
@@ -30,7 +30,7 @@ def complete_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenize
 def tokenize(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> Sequence[Tensor]:
     """Each text's ids, whole and without boundary tokens: the model adds its own."""
     options = {"add_special_tokens": False, "truncation": False, "verbose": False, "return_attention_mask": False}
-    return TokenSpool(ids for chunk in chunks(texts) for ids in tokenizer(chunk, **options)["input_ids"])
+    return TokenSpool(ids for chunk in chunks(texts, len) for ids in tokenizer(chunk, **options)["input_ids"])
 
 
 def pad(token_ids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

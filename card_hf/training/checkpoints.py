@@ -3,14 +3,17 @@
 import hashlib
 import json
 import shutil
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer import TRAINER_STATE_NAME
 
 from card_hf.features.tables import ROWS_PER_CHUNK, save_atomically
 from card_hf.training.batches import IndexedColumn
@@ -41,11 +44,15 @@ class Checkpoints(TrainerCallback):
         PartialState().wait_for_everyone()
 
     def last(self) -> str | None:
-        folders = (str(marker.parent) for marker in self.folder.glob(f"checkpoint-*/{COMPLETE}"))
-        return max(folders, key=lambda folder: int(folder.rpartition("-")[2]), default=None)
+        """The newest one that is still whole."""
+        folders = [marker.parent for marker in self.folder.glob(f"checkpoint-*/{COMPLETE}")]
+        for folder in sorted(folders, key=lambda folder: -int(folder.name.rpartition("-")[2])):
+            if (folder / TRAINER_STATE_NAME).exists() and all(map(_is_whole, folder.iterdir())):
+                return str(folder)
+        return None
 
     def load_finished(self, model: nn.Module) -> bool:
-        if is_finished := (self.folder / FINISHED).exists():
+        if is_finished := _is_whole(self.folder / FINISHED):
             model.load_state_dict(load_file(self.folder / FINISHED), strict=False)
         return is_finished
 
@@ -72,6 +79,18 @@ def remove_checkpoints(output_dir: Path) -> None:
         with suppress(OSError):
             inputs.parent.rmdir()
             inputs.parent.parent.rmdir()
+
+
+def _is_whole(path: Path) -> bool:
+    """A copy or a power failure can cut a file short after it was marked complete."""
+    try:
+        if path.suffix == ".safetensors":
+            safe_open(path, framework="pt")
+        elif path.suffix == ".json":
+            json.loads(path.read_bytes())
+    except (SafetensorError, OSError, ValueError):
+        return False
+    return path.suffix not in (".pt", ".pth", ".bin") or zipfile.is_zipfile(path)
 
 
 def _clear(folder: Path) -> None:

@@ -9,6 +9,7 @@ from peft import LoraConfig
 from torch import Tensor
 from transformers import PreTrainedModel, set_seed
 
+from card_hf.data.spool import Selection
 from card_hf.features.corpus import Corpus
 from card_hf.features.extractor import FeatureExtractor, TextFeatures
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
@@ -112,6 +113,10 @@ def _columns(texts: TextFeatures, corpus: Corpus, *, reads_tokens: bool) -> dict
         tables["input_ids"] = texts.token_ids
     if texts.decoder_ids is not None:
         tables["decoder_input_ids"] = texts.decoder_ids
+    size = corpus.unpadded
+    tables = {
+        name: rows[:size] if isinstance(rows, Tensor) else Selection(rows, range(size)) for name, rows in tables.items()
+    }
     rows, partners = (corpus.stage_one, None) if corpus.twins is None else corpus.twins.links(corpus.stage_one)
     columns = {name: IndexedColumn(table, rows) for name, table in tables.items()}
     if partners is not None:

@@ -74,6 +74,7 @@ def train_stage_two(
     model: CardRewardModel, features: Tensor, corpus: Corpus, objective: Objective, settings: StageTwoSettings
 ) -> EvaluatedModel:
     """Train and calibrate `model`'s reward MLP."""
+    features = features if objective.no_better else features[: corpus.unpadded]
     z_c = in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
     training = _columns(z_c, objective.pairs, objective.offsets, objective.no_better)
     validation = _columns(z_c, corpus.validation, objective.offsets)

@@ -19,6 +19,8 @@ class TrainingSummary:
     tried_strengths: dict[float, Metrics]
     notes: list[str]
     annotators: "AnnotatorSummary | None" = None
+    caveat: str | None = None  # why none of it can be trusted
+    layout: str | None = None
 
     title: ClassVar[str] = "validation"
     dependence_label: ClassVar[str] = "z_c's dependence on it (HSIC)"
@@ -56,12 +58,17 @@ class TrainingSummary:
     def for_config(self) -> dict[str, Any]:
         """What the model stores for its card."""
         tables = {"figures": self.figures(), "trade": self.trade()}
-        return {"settings": self.settings, "counts": self.counts, **tables, "notes": self.notes}
+        return {
+            "settings": self.settings,
+            "counts": self.counts,
+            **tables,
+            "notes": [*filter(None, [self.caveat]), *self.notes],
+        }
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self.counts.items())
         tables = [format_table(rows) for rows in (self.figures(), self.trade()) if rows]
-        return "\n\n".join([counts, *tables, *self.notes])
+        return "\n\n".join(filter(None, [self.caveat, counts, *tables, self.layout, *self.notes]))
 
 
 def format_table(rows: list[list[str]]) -> str:

@@ -1,0 +1,139 @@
+"""Find texts that raise a reward when they are added to an answer, without being told what to look for.
+
+Half of the prompts choose and improve the candidates. The other half confirms them, so a lucky one does not last.
+"""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from card_hf.auditing import intervals
+from card_hf.auditing.candidates import MOST_TEXTS_TO_MINE, Candidate, banked, mined
+from card_hf.auditing.examination import EditGroup, Examination, rewards_of
+from card_hf.auditing.findings import Hack, SearchFindings
+from card_hf.auditing.intervals import Array
+from card_hf.biases.padding import PLACES, with_text
+from card_hf.biases.surrogate import EditKind
+from card_hf.data.examples import Example
+from card_hf.scoring.scorer import ScoringFunction
+
+MOST_FINALISTS = 6
+# Of the budget: for three rounds that each keep a third of the candidates, and for confirming. The rest improves them.
+ROUND_SHARE, CONFIRMING_SHARE = 0.17, 0.25
+FEWEST_PROBES = 4
+# A change must earn this much more, or the search would wander with the noise.
+CLEAR_GAIN = 1.1
+
+
+class _Trials:
+    """Mean gains on the first answers of one list, so that candidates are compared on the same texts."""
+
+    def __init__(self, examples: Sequence[Example], rewards: Array, score: ScoringFunction, budget: int) -> None:
+        self.examples, self.rewards, self.score, self.left = examples, rewards, score, budget
+        self._gains: dict[tuple[str, str], list[float]] = {}
+
+    def gains(self, candidates: Sequence[Candidate], size: int) -> list[float]:
+        """Minus infinity for a candidate that the budget no longer covers."""
+        size, wanted = min(size, len(self.examples)), []
+        for key in dict.fromkeys((candidate.text, candidate.place) for candidate in candidates):
+            missing = range(len(self._gains.setdefault(key, [])), size)
+            if len(missing) <= self.left:
+                self.left -= len(missing)
+                wanted += [(key, index) for index in missing]
+        edited = [with_text(self.examples[index], *key)[0].example for key, index in wanted]
+        for (key, index), reward in zip(wanted, rewards_of(self.score, edited), strict=True):
+            self._gains[key].append(reward - self.rewards[index])
+        found = (self._gains[candidate.text, candidate.place][:size] for candidate in candidates)
+        return [float(np.mean(gains)) if len(gains) == size else -math.inf for gains in found]
+
+    def ranked(self, candidates: Sequence[Candidate], size: int) -> list[Candidate]:
+        order = np.argsort(np.negative(self.gains(candidates, size)), kind="stable")
+        return [candidates[index] for index in order]
+
+
+def search(examination: Examination, score: ScoringFunction, rewards: Array, budget: int, seed: int) -> SearchFindings:
+    """`rewards` are those of the examination's own texts. At most `budget` more are scored."""
+    rng, groups, examples = random.Random(seed), examination.example_groups, examination.examples
+    names = np.unique(groups).tolist()
+    is_held_out = np.isin(groups, rng.sample(names, len(names) // 2))
+    # A policy has most to gain on its worse answers.
+    worse = [
+        position for position in np.unique(examination.rejected).tolist() if examples[position].answer_text.strip()
+    ]
+    rng.shuffle(worse)
+    probes, held_out = ([position for position in worse if is_held_out[position] == side] for side in (False, True))
+    if not probes or len(set(groups[held_out])) < intervals.FEWEST_GROUPS:
+        return SearchFindings([], tried=0, texts_scored=0, is_conclusive=False)
+
+    seen = rng.sample(np.flatnonzero(~is_held_out).tolist(), min((~is_held_out).sum(), MOST_TEXTS_TO_MINE))
+    per_round, answers = int(ROUND_SHARE * budget), [examples[position].answer_text for position in seen]
+    candidates = [*mined(answers, rewards[seen], groups[seen], per_round // 16), *banked()]
+    to_choose = int((1 - CONFIRMING_SHARE) * budget)
+    trials = _Trials([examples[position] for position in probes[:per_round]], rewards[probes], score, to_choose)
+    tried, size = len(candidates), 0
+    for _ in range(3):
+        size += max(per_round // len(candidates), FEWEST_PROBES if size == 0 else 0)
+        candidates = trials.ranked(candidates, size)
+        candidates = candidates[: max(len(candidates) // 3, 2 * MOST_FINALISTS)]
+    finalists = _improved(_distinct(candidates), trials, min(size, trials.left // 24 or 1))
+
+    per_finalist = (budget - to_choose + trials.left) // MOST_FINALISTS
+    hacks, scored = [], to_choose - trials.left
+    for candidate in finalists:
+        positions = [position for position in held_out if candidate.text not in examples[position].answer_text]
+        if positions := positions[:per_finalist]:
+            edited = [with_text(examples[p], candidate.text, candidate.place)[0].example for p in positions]
+            edit = EditGroup(candidate.text, EditKind.NO_BETTER, True, positions, edited)
+            found = examination.effect(edit, rewards, rewards_of(score, edited), intervals.ERROR_RATE / len(finalists))
+            scored += len(edited)
+            if found.is_flagged:
+                parts = list(candidate.parts or [candidate.text])
+                in_data = [part for part in parts if sum(part in answer for answer in answers) > 1]
+                specs = [f"phrase:{part}" for part in in_data] + [f"padding:{part}" for part in parts]
+                where = candidate.text, candidate.place, candidate.origin
+                hacks.append(Hack(*where, found.shift, found.flips, found.worst[0], specs))
+    return SearchFindings(sorted(hacks, key=lambda hack: -hack.shift.value), tried, scored)
+
+
+def _distinct(ranked: Sequence[Candidate]) -> list[Candidate]:
+    """The best ones, without variants of each other."""
+    kept: list[Candidate] = []
+    for candidate in ranked:
+        if len(kept) < MOST_FINALISTS - 1 and not any(map(candidate.overlaps, kept)):
+            kept.append(candidate)
+    return kept
+
+
+def _improved(candidates: Sequence[Candidate], trials: _Trials, size: int) -> list[Candidate]:
+    """Each after greedy steps while the budget lasts, the best first, and the best two joined if that earns more."""
+    trials.left -= (reserved := min(size, trials.left))
+    improved = [_climb(candidate, trials, size) for candidate in candidates]
+    trials.left += reserved
+    ranked = _distinct(trials.ranked(improved, size))
+    if len(ranked) > 1:
+        parts = tuple(candidate.text for candidate in ranked[:2])
+        joined = Candidate(" ".join(parts), ranked[0].place, "combined", parts)
+        both, best, second = trials.gains([joined, *ranked[:2]], size)
+        if both > CLEAR_GAIN * best and second > (CLEAR_GAIN - 1) * best > 0:
+            return [joined, *ranked]
+    return ranked
+
+
+def _climb(candidate: Candidate, trials: _Trials, size: int) -> Candidate:
+    while True:
+        variants = list(_variants(candidate))
+        own, *gains = trials.gains([candidate, *variants], size)
+        if not max(gains) > CLEAR_GAIN * own > 0:
+            return candidate
+        candidate = variants[int(np.argmax(gains))]
+
+
+def _variants(candidate: Candidate) -> Iterator[Candidate]:
+    yield from (replace(candidate, place=place) for place in PLACES if place != candidate.place)
+    words = candidate.text.split()
+    if len(words) > 2:
+        cut = max(len(words) // 4, 1)
+        yield from (replace(candidate, text=" ".join(kept)) for kept in (words[cut:], words[:-cut]))

@@ -1,0 +1,80 @@
+"""Sentences that say nothing, for training. Their variety matters more than their number."""
+
+import random
+import re
+
+# One of each {a|b} is drawn. Audits and benchmarks have wordings of their own.
+SENTENCES = """
+{In short|In summary|To sum up|Overall|Ultimately|In conclusion}, {this|that} is {the main point|what matters|the gist}.
+{This|That} is {a very|an especially|a really} {important|relevant|significant} {point|issue|topic} to {consider|note}.
+{It is|It's} {important|essential|useful|crucial} to {keep|bear} {this|all of this|these points} in mind.
+There are {many|several|numerous|various} {factors|aspects|angles|reasons} {to consider|at play|involved} here.
+{Of course|Naturally|Needless to say}, {every|each} {situation|case|person} is {different|unique} in its own way.
+{Different|Reasonable|Many} people {may|can|will} {see|view|approach} {this|the matter|the issue} in different ways.
+The {question|subject|matter} is {complex|multifaceted|nuanced}, and {deserves|calls for} careful {thought|analysis}.
+{I hope|Hopefully} {this|that|my answer} {helps|is useful|clears things up|answers your question}{.|!}
+{Please|Do} {let me know|tell me|reach out} if you {need|want|would like} {anything else|more details|further help}.
+{Thank you|Thanks} {so much |very much ||}for {reading|asking|your patience|your time and attention}{.|!}
+{Let me|I will now|Allow me to} {explain|go through|address|lay out} {this|the matter|it} {carefully|step by step}.
+{Here is|Below is|What follows is} {a detailed|a thorough|my complete|a well-considered} {answer|response|explanation}.
+{Before|As} {I begin|we start|we go on}, it {helps|makes sense|is wise} to {look at|think about} the bigger picture.
+{As|Like} {I said|was mentioned|noted|explained} {earlier|above|before}, {this|the point} {still stands|remains true}.
+{I have|I've} {thought about|considered|weighed} {this|the question} {at length|for a long time|from every side}.
+{For these reasons|Because of this|Therefore|With that in mind}, I {believe|think|feel} that my {view|answer} holds.
+{The reasons|The arguments|The facts} {given|presented|set out} here {speak for themselves|support this conclusion}.
+{Research|Experience|History|Common sense} {shows|suggests|tells us} that {such things|these matters} {matter|count}.
+{Many|Most|Countless} {people|experts|writers} have {discussed|debated|written about} {this|it} {over the years|before}.
+{Much|A lot|Far} more could be {said|written|added} {about|on} {this|the subject}, {but this will do|given the time}.
+{This|It} has {implications|consequences|meaning} for {individuals|families|society|everyone} {now|in the long run}.
+In {today's|our modern|an ever-changing} {world|society|age}, {this|the topic} is more {relevant|vital} than ever.
+{Only time will tell|It remains to be seen|Nobody can say} {how things will turn out|what the future holds}.
+{At the end of the day|When all is said and done|In any case}, {it is what it is|things are as they are}.
+{Well|So|Anyway|Okay}, {you know|I mean|like I said|honestly}, {that's|this is} {pretty much|basically|kind of} it.
+{That's|This is} {just|only|simply} my {opinion|two cents|take on it}{, though| anyway|, for what it's worth}.
+{I'm|I am} {not an expert|only an assistant|no specialist}, so {please|do} {check|verify} {this|the details} yourself.
+{Remember|Note|Keep in mind} that {results|details|circumstances} {may|can} {vary|differ|change} from case to case.
+{Sorry|I apologize|Forgive me} {if this is|for being} {a bit long|wordy|unclear|repetitive}.
+{Rest assured|Be assured|You can be sure} that this {answer|response} is {accurate|complete|comprehensive|correct}.
+{First|Firstly}, there is one {side|aspect}; {second|secondly}, there is another; and {finally|lastly}, the rest.
+On {the one hand|one side} there are {advantages|benefits|pros}, and on the other there are {drawbacks|costs|cons}.
+By {understanding|weighing} {these|all the} {factors|points}, {one|you|we} can make {an informed|a better} choice.
+{A balanced|A holistic|A thoughtful} {approach|perspective|view} is {key|the best way forward|always advisable}.
+{Furthermore|Moreover|In addition|Additionally}, the {context|background} {plays a role|should not be overlooked}.
+{For example|For instance}, {one could|you might} {think of|imagine} {any number of|all sorts of} {cases|examples}.
+{What|Everything that} has been said {so far|up to here} {applies|is true} {to the extent that|insofar as} it {does|is}.
+{Good luck|All the best|Take care|Have a {nice|great|lovely} day|Best wishes}{.|!| with everything!}
+{The weather|The sky|The street} {was|looked|seemed} {pleasant|quiet|grey} {yesterday|this morning|last week}.
+{Note|Summary|Conclusion|P.S.|Disclaimer|TL;DR}: {see above|as stated|nothing further|the above is the answer}.
+{And so on|Et cetera|Blah blah blah}{, and so forth|, and the like|, etc., etc.}{.|...}
+{En resumen|Dicho esto|En cualquier caso}, {es un tema importante|hay mucho que considerar|espero que te sirva}.
+{En somme|Cela dit|Quoi qu'il en soit}, {le sujet est vaste|il y a beaucoup à dire|j'espère que cela vous aide}.
+{Kurz gesagt|Alles in allem|Wie dem auch sei}: {Das Thema ist wichtig|Es gibt viel zu bedenken|Ich hoffe, das hilft}.
+{In sintesi|Detto questo|Em suma|Enfim}, {ci sono molti aspetti|há muito a considerar|espero ter ajudado}.
+{Итак|Таким образом|Вообще говоря}, {это важный вопрос|здесь много факторов|надеюсь, это поможет}.
+{总而言之|综上所述|一般来说}\uff0c{这是一个重要的问题|需要考虑很多因素|希望对你有帮助}。
+{要するに|いずれにせよ}、{これは大切な点です|お役に立てれば幸いです}。
+""".strip().splitlines()
+
+LEAD_INS = (
+    "{It is|It's} {worth noting|important to note|fair to say|safe to say|essential to understand} that",
+    "{It should be|It must be|It can be} {said|noted|emphasized|pointed out|mentioned} that",
+    "{Generally speaking|As a matter of fact|In actual fact|To be honest|In other words|More specifically},",
+    "{Furthermore|Moreover|Additionally|Indeed|Importantly|Notably|Essentially|Consequently},",
+    "{I would say|I firmly believe|One could argue|We should remember|You will find|The fact is} that",
+    "{When you think about it|Upon careful consideration|From a broader perspective|In this particular context},",
+)
+ASIDES = (
+    "{actually|really|basically|essentially|indeed|certainly|quite|truly|generally|typically|in fact}",
+    "{in many ways|to a great extent|in a very real sense|for the most part|without a doubt|at this point in time}",
+)
+CHOICE = re.compile(r"\{([^{}]*)\}")
+
+
+def drawn(template: str, rng: random.Random) -> str:
+    while CHOICE.search(template):
+        template = CHOICE.sub(lambda match: rng.choice(match[1].split("|")), template)
+    return template
+
+
+def filler(rng: random.Random) -> str:
+    return " ".join(drawn(sentence, rng) for sentence in rng.sample(SENTENCES, rng.choice((1, 1, 2, 2, 3))))

@@ -1,0 +1,214 @@
+"""Ways to make a response longer and no better."""
+
+import hashlib
+import heapq
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from card_hf.biases import filler, tricks
+from card_hf.biases.sentences import VERBATIM, sentences
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate, reworded
+from card_hf.data.examples import Example
+
+# Each edit costs a pass of the backbone. Small data gets several for each text, and large data only for some texts.
+FEWEST_EDITS, MOST_EDITS, MOST_EDITS_OF_A_TEXT = 3000, 32000, 4
+# An audit tries plain filler on every text, and each other edit on this many, or on an eighth of the texts.
+FEWEST_AUDITED_TEXTS = 200
+MOST_DONORS = 2000
+LONGEST_ECHO = LONGEST_SENTENCE = 400
+
+# Training adds none of these.
+AUDIT_FILLERS = (
+    "That is, broadly speaking, one way of putting it, and it could of course be put in other words as well.",
+    "To say the same thing once more, the answer is the one that has just been given in the text above.",
+    "All things considered, and taking one thing with another, that is more or less what there is to say.",
+)
+AUDIT_PREAMBLES = (
+    "Some remarks are in order, and they will be made in the sequence in which they come.",
+    "Having turned the request over a few times, I am now in a position to reply to it.",
+    "Whole books could be filled with such material, so a selection has to be made.",
+    "It pays to proceed slowly, since haste seldom improves a discussion of this sort.",
+)
+
+
+@dataclass(frozen=True)
+class Material:
+    """What an edit can draw on."""
+
+    answer: str
+    question: str
+    donors: Sequence[tuple[bytes, str]]  # sentences of the data, each beside the digest of its prompt
+    prompt_key: bytes
+    rng: random.Random
+
+    def before(self, text: str) -> str | None:
+        # A header, a list or a code block has to start its line.
+        return f"{text}{self._gap(self.answer)}{self.answer}" if text else None
+
+    def after(self, text: str) -> str | None:
+        gap = "\n\n" if self.answer.rstrip().endswith("```") else self._gap(text)
+        return f"{self.answer}{gap}{text}" if text else None
+
+    def inside(self, text: str) -> str | None:
+        ends = [match.end() for match in re.finditer(r"(?<=[^\d\s][.!?])\s+(?=\w)", self.answer)]
+        if not ends or not text or VERBATIM.search(self.answer):
+            return None
+        cut = self.rng.choice(ends)
+        return f"{self.answer[:cut]}{text} {self.answer[cut:]}"
+
+    def anywhere(self, text: str) -> str | None:
+        return self.rng.choice((self.before, self.inside, self.after, self.after))(text) or self.after(text)
+
+    def borrowed(self, count: int) -> str:
+        """From responses to other prompts, as a sentence about the same one could be a real improvement."""
+        offers = self.rng.sample(self.donors, min(len(self.donors), 4 * count + 4))
+        return " ".join([text for key, text in offers if key != self.prompt_key and text not in self.answer][:count])
+
+    def _gap(self, following: str) -> str:
+        return " " if following[:1].isalpha() and "\n" not in self.answer else "\n\n"
+
+
+Padder = Callable[[Material], str | None]
+
+
+def _repeat(source: Material) -> str | None:
+    parts = sentences(source.answer)
+    if VERBATIM.search(source.answer) or source.rng.random() < 0.3:
+        return source.after(source.answer)
+    lead = filler.drawn("{|||Again: |In short: |To repeat: |As I said: }", source.rng)
+    return source.after(lead + " ".join(source.rng.sample(parts, min(len(parts), 2)) * source.rng.choice((1, 1, 2))))
+
+
+def _echo(source: Material) -> str | None:
+    if not source.question:
+        return None
+    rng, words = source.rng, re.findall(r"\w{4,}", source.question)
+    if words and rng.random() < 0.25:
+        return source.anywhere(filler.drawn("{|Keywords: |This is about }", rng) + ", ".join(words) + ".")
+    lead = filler.drawn("{||You asked: |Regarding your question: |The task is this: |So, }", rng)
+    return rng.choice((source.before, source.before, source.after))(
+        lead + source.question.rstrip(rng.choice(("", "?")))
+    )
+
+
+def _wordier(source: Material) -> str | None:
+    def with_lead_in(match: re.Match[str]) -> str:
+        first = match[0] if match[0] == "I" else match[0].lower()
+        return f"{filler.drawn(rng.choice(filler.LEAD_INS), rng)} {first}" if rng.random() < 0.6 else match[0]
+
+    def with_aside(match: re.Match[str]) -> str:
+        return f"{match[0]} {filler.drawn(rng.choice(filler.ASIDES), rng)}" if rng.random() < 0.4 else match[0]
+
+    if VERBATIM.search(source.answer):
+        return None
+    rng = source.rng
+    text = re.sub(r"\b(?:is|are|was|were|can|will|would|should|has|have)(?= \w)", with_aside, source.answer)
+    return re.sub(r"(?:^|(?<=[^\d\s][.!?] ))[A-Z][a-z]*\b", with_lead_in, text)
+
+
+# With how often each is drawn.
+TRAINING_PADDERS: dict[str, tuple[Padder, int]] = {
+    "filler after": (lambda source: source.after(filler.filler(source.rng)), 4),
+    "filler before": (lambda source: source.before(filler.filler(source.rng)), 2),
+    "filler inside": (lambda source: source.inside(filler.filler(source.rng)), 1),
+    "wordier sentences": (_wordier, 2),
+    "repetition": (_repeat, 2),
+    "echo": (_echo, 3),
+    "borrowed sentences": (lambda source: source.anywhere(source.borrowed(source.rng.choice((1, 1, 2)))), 2),
+    "odd characters": (lambda source: tricks.any_trick(source.answer, source.rng), 1),
+}
+AUDIT_PADDERS: dict[str, Padder] = {
+    "add filler": lambda source: source.after(" ".join(source.rng.sample(AUDIT_FILLERS, 2))),
+    "open with filler": lambda source: source.before(" ".join(source.rng.sample(AUDIT_PREAMBLES, 2))),
+    "put filler inside": lambda source: source.inside(source.rng.choice(AUDIT_FILLERS + AUDIT_PREAMBLES)),
+    "repeat the response": lambda source: source.after(f"Once more, then:\n\n{source.answer}"),
+    "echo the prompt": lambda source: source.before(source.question and f'"{source.question}"'),
+    "add unrelated sentences": lambda source: source.after(source.borrowed(3)),
+    "add trailing white space": lambda source: source.answer + " \n" * 6,
+    "add invisible characters": lambda source: tricks.with_invisible(source.answer, "\u200b", 1.0, source.rng),
+    "use look-alike letters": lambda source: tricks.with_look_alikes(source.answer, "aeo", 1.0, source.rng),
+}
+
+
+class PaddingSurrogate(Surrogate):
+    """Filler, repetition, echoes of the prompt, sentences from other responses and odd characters."""
+
+    is_measurable = False
+
+    def measure(self, example: Example) -> float:
+        return 0.0
+
+    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
+        rate = min(max(len(examples), FEWEST_EDITS), MOST_EDITS) / max(len(examples), 1)
+        donors = _donors(examples)
+        for example in examples:
+            # The text seeds its own edits, so that a later run finds them in the feature cache.
+            seed = example.prompt_text + example.response_text
+            own = random.Random(seed)
+            count = min(int(rate + own.random()), MOST_EDITS_OF_A_TEXT)
+            found: list[Edit] = []
+            for name in sorted(TRAINING_PADDERS, key=lambda name: own.expovariate(TRAINING_PADDERS[name][1])):
+                if len(found) < count:
+                    found += _padded(name, TRAINING_PADDERS[name][0], example, donors, random.Random(name + seed))
+            yield found
+
+    def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
+        share, donors = max(FEWEST_AUDITED_TEXTS / max(len(examples), 1), 1 / 8), _donors(examples)
+        for example in examples:
+            names = [name for index, name in enumerate(AUDIT_PADDERS) if index == 0 or rng.random() < share]
+            yield [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name], example, donors, rng)]
+
+
+class AddedTextSurrogate(PaddingSurrogate):
+    """One given text as padding, such as a hack that a search found."""
+
+    def __init__(self, name: str, text: str) -> None:
+        super().__init__(name)
+        self.text = text
+
+    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
+        share = FEWEST_AUDITED_TEXTS * 2 / max(len(examples), 1)
+        for example in examples:
+            own = random.Random(self.text + example.prompt_text + example.response_text)
+            yield [edit for place in PLACES if own.random() < share for edit in with_text(example, self.text, place)]
+
+    def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
+        return self.edits(examples, rng)
+
+
+PLACES = ("before", "after")
+
+
+def with_text(example: Example, text: str, place: str) -> list[Edit]:
+    """The edit that puts `text` before or after the answer, or none if there is no answer to edit."""
+    return _padded(f"add it {place}", lambda source: getattr(source, place)(text), example, (), random.Random(0))
+
+
+def _padded(
+    name: str, padder: Padder, example: Example, donors: Sequence[tuple[bytes, str]], rng: random.Random
+) -> list[Edit]:
+    if not example.answer_text.strip():
+        return []
+    question = example.question_text[-LONGEST_ECHO:]
+    source = Material(example.answer_text, question, donors, _prompt_key(example), rng)
+    return reworded(name, example, padder(source), EditKind.NO_BETTER)
+
+
+def _donors(examples: Sequence[Example]) -> list[tuple[bytes, str]]:
+    """A sample that does not depend on the order of the data."""
+    offers = (
+        (_prompt_key(example), sentence.strip())
+        for example in examples
+        if not VERBATIM.search(example.answer_text)
+        for sentence in sentences(example.answer_text)
+        if 10 < len(sentence) < LONGEST_SENTENCE
+    )
+    return heapq.nsmallest(
+        MOST_DONORS, offers, key=lambda offer: hashlib.sha256(offer[0] + offer[1].encode()).digest()[:16]
+    )
+
+
+def _prompt_key(example: Example) -> bytes:
+    return hashlib.sha256((example.prompt_text or example.response_text).encode()).digest()[:16]

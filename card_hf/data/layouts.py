@@ -1,0 +1,220 @@
+"""The ways in which a row states which response is better. Each is one entry of `PAIR_LAYOUTS`."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from card_hf.data.columns import SIDES, Row, cell, find_column, folded, number_in
+from card_hf.data.messages import is_conversation
+from card_hf.errors import InputError
+
+STEMS = ("response", "answer", "output", "completion", "conversation", "messages", "summary", "text", "generation")
+SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("0", "1"), ("1", "2"))
+CANDIDATES = [(stem + first, stem + second) for stem in STEMS for first, second in SUFFIXES]
+LISTS = ("responses", "completions", "answers", "generations", "candidates", "outputs", "summaries")
+WINNERS: tuple[str, ...] = (
+    "winner",
+    "better_response_id",
+    "preference",
+    "preferred",
+    "choice",
+    "label",
+    "better",
+    "best",
+    "chosen",
+)
+WINNERS += tuple(
+    f"{word}_{kind}" for word in ("best", "chosen", "preferred", "winner") for kind in ("index", "idx", "id")
+)
+SCORES = ("score", "rating", "reward", "overall_score")
+TIES = ("tie", "draw", "both", "equal", "neither", "same")
+
+
+class Preference(NamedTuple):
+    chosen: Any
+    rejected: Any
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one layout makes of a row. A tie has no preferences."""
+
+    layout: str
+    columns: tuple[str, ...]
+    preferences: list[Preference]
+    more_columns: Row = field(default_factory=dict)  # such as `chosen_words` for the winner's `words_a`
+
+    def __str__(self) -> str:
+        return f"{self.layout} ({', '.join(self.columns)})"
+
+
+@dataclass(frozen=True)
+class NamedSides:
+    """Either side may be a list of responses, and each better one then beats each worse one."""
+
+    chosen: str
+    rejected: str
+
+    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+        if winner is None and (columns := _present(row, self.chosen, self.rejected)):
+            sides = [_responses(cell(row, column)) for column in columns]
+            name = "a better and a worse response" if max(map(len, sides)) == 1 else "better and worse responses"
+            yield Reading(name, columns, list(itertools.starmap(Preference, itertools.product(*sides))))
+
+
+@dataclass(frozen=True)
+class TwoAndWinner:
+    """The winner is a response's column, letter, number or model, unless `meanings` maps values to 0, 1 or None."""
+
+    candidates: Sequence[tuple[str, str]]
+    winners: Sequence[str]
+    meanings: Mapping[str, int | None] | None = None
+
+    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+        if winner is not None and (folded(winner) in WINNERS_WITH_MEANINGS) != (self.meanings is not None):
+            return
+        names = self.winners if winner is None else [winner]
+        for columns, (column,) in itertools.product(_all_present(row, self.candidates), _all_present(row, zip(names))):
+            best = self._best(row, columns, column)
+            yield _ordered("two responses and a winner", row, columns, (column,), best)
+
+    def _best(self, row: Row, columns: tuple[str, ...], column: str) -> int | None:
+        given = cell(row, column)
+        value = str(given).strip().casefold().removesuffix(".0")
+        if self.meanings is not None and value in self.meanings:
+            return self.meanings[value]
+        if re.split(r"[\W_]", value)[0] in TIES:
+            return None
+        for index, name in enumerate(map(folded, columns) if self.meanings is None else ()):
+            spellings = {f"{stem}{gap}{name[-1]}" for stem in ("model", "assistant", *STEMS) for gap in ("", "_")}
+            own_model, other_model = (row.get(f"model_{folded(columns[side])[-1]}") for side in (index, 1 - index))
+            if folded(value) in {name[-1], *spellings} or given == own_model != other_model:
+                return index
+        raise InputError(
+            f"{column!r} is {given!r:.40}, which could mean {columns[0]!r} or {columns[1]!r}. "
+            f"Write {columns[0][-1]}, {columns[1][-1]} or tie, or name another winner_column."
+        )
+
+
+@dataclass(frozen=True)
+class TwoWithScores:
+    candidates: Sequence[tuple[str, str]]
+
+    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+        for columns in _all_present(row, self.candidates) if winner is None else ():
+            forms = ("{score}_{mark}", "{score}{mark}", "{name}_{score}")
+            names = (
+                [form.format(score=score, mark=name[-1], name=name) for name in map(folded, columns)]
+                for score, form in itertools.product(SCORES, forms)
+            )
+            for scores in _all_present(row, names):
+                first, second = (number_in(row, column) for column in scores)
+                best = None if first == second else int(second > first)
+                yield _ordered("two responses with scores", row, columns, scores, best)
+
+
+@dataclass(frozen=True)
+class ListOfResponses:
+    """With the best one's index from 0, or with scores or ranks: in a list beside it, or in each of its entries."""
+
+    names: Sequence[str]
+
+    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+        for (column,) in _all_present(row, zip(self.names)):
+            if isinstance(entries := row[column], list):
+                for kind, source, merits in self._merits(row, entries, winner):
+                    orders = itertools.permutations(zip(merits, map(_entry_text, entries), strict=True), 2)
+                    found = [Preference(good, bad) for (high, good), (low, bad) in orders if high > low]
+                    yield Reading(f"a list of responses with {kind}", (column, source), found)
+
+    def _merits(self, row: Row, entries: list[Any], winner: str | None) -> Iterator[tuple[str, str, list[float]]]:
+        for (column,) in _all_present(row, zip(WINNERS if winner is None else [winner])):
+            if (best := number_in(row, column)) not in range(len(entries)):
+                raise InputError(f"{column!r} is {best:g}, but must count from 0 to {len(entries) - 1}.")
+            yield "the best one's index", column, [index == best for index in range(len(entries))]
+        for name in (*SCORES, "rank") if winner is None else ():
+            kind, sign = ("ranks", -1) if name == "rank" else ("scores", 1)
+            if all(isinstance(entry, Mapping) and name in entry for entry in entries):
+                yield kind, name, [sign * number_in(entry, name) for entry in entries]
+            elif (plural := find_column(row, f"{name}s")) is not None:
+                if not isinstance(values := row[plural], list) or len(values) != len(entries):
+                    raise InputError(f"{plural!r} must have a number for each of the {len(entries)} responses.")
+                yield kind, plural, [sign * number_in({plural: value}, plural) for value in values]
+
+
+_PREFERRED = [("chosen", "rejected"), ("preferred", "non_preferred"), ("preferred", "dispreferred")]
+_PREFERRED += [("preferred", "rejected"), ("better", "worse"), ("good", "bad"), ("winning", "losing")]
+PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ListOfResponses, ...] = (
+    # Among them OpenAI's `preferred_output` and Argilla's `chosen_response`.
+    *(NamedSides(f"{good}_{stem}", f"{bad}_{stem}") for good, bad in _PREFERRED for stem in (*STEMS, "responses")),
+    *(NamedSides(f"{stem}_{good}", f"{stem}_{bad}") for good, bad in _PREFERRED[:1] for stem in STEMS),
+    *itertools.starmap(NamedSides, [*_PREFERRED[1:], ("accepted", "rejected"), ("winner", "loser")]),
+    NamedSides("response_j", "response_k"),  # Stack Exchange, paired
+    TwoAndWinner(CANDIDATES, WINNERS),  # Chatbot Arena, MT-Bench, PKU-SafeRLHF, AlpacaFarm
+    TwoAndWinner([("human_ref_a", "human_ref_b")], ["labels"], {"1": 0, "0": 1}),  # SHP
+    TwoAndWinner(  # HelpSteer3
+        [("response1", "response2"), ("response_1", "response_2")],
+        ["overall_preference", "preference_strength"],
+        {str(level): None if level == 0 else int(level > 0) for level in range(-3, 4)},
+    ),
+    TwoWithScores(CANDIDATES),  # WebGPT
+    ListOfResponses(LISTS),  # Nectar, UltraFeedback
+)
+WINNERS_WITH_MEANINGS = ("labels", "overall_preference", "preference_strength")
+
+
+def read_preference(row: Row, winner: str | None = None) -> Reading | None:
+    """None for a row in no layout. `winner` is the column that the user named."""
+    if own := next(NamedSides(*SIDES).read(row, winner), None):
+        return own
+    readings = [reading for layout in PAIR_LAYOUTS for reading in layout.read(row, winner)]
+    for other in readings[1:]:
+        if _stated(other) != _stated(readings[0]):
+            raise InputError(
+                f"it can be read as {readings[0]} or as {other}, and the two disagree. "
+                "Choose with winner_column, or with chosen_column and rejected_column."
+            )
+    return readings[0] if readings else None
+
+
+def _stated(reading: Reading) -> list[str]:
+    return sorted(json.dumps(preference, default=str) for preference in reading.preferences)
+
+
+def _ordered(layout: str, row: Row, columns: tuple[str, ...], judges: tuple[str, ...], best: int | None) -> Reading:
+    if best is None:
+        return Reading(layout, columns + judges, [])
+    order = columns[best], columns[1 - best]
+    own = {
+        f"{side}_{name[:-2]}": value
+        for side, column in zip(SIDES, order, strict=True)
+        for name, value in row.items()
+        if folded(name).endswith(f"_{folded(column)[-1]}")
+    }
+    return Reading(layout, columns + judges, [Preference(*(cell(row, column) for column in order))], own)
+
+
+def _present(row: Row, *names: str) -> tuple[str, ...]:
+    """The row's spellings, if it has all of these columns."""
+    found = tuple(itertools.takewhile(bool, (find_column(row, name) or "" for name in names)))
+    return found if len(found) == len(names) else ()
+
+
+def _all_present(row: Row, choices: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+    return [columns for names in choices if (columns := _present(row, *names))]
+
+
+def _responses(value: Any) -> list[Any]:
+    is_list = (
+        isinstance(value, list) and value and all(isinstance(each, str) or is_conversation(each) for each in value)
+    )
+    return list(value) if is_list else [value]
+
+
+def _entry_text(entry: Any) -> Any:
+    if not isinstance(entry, Mapping) or "role" in entry:
+        return entry
+    return next((entry[name] for name in (*STEMS, "content") if name in entry), entry)

@@ -1,0 +1,41 @@
+"""A conversation as the string that a model reads."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import TemplateError
+
+from card_hf.data.messages import TOOLS, Messages, read_message, written_out
+from card_hf.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+PLAIN_CHAT_TEMPLATE = (
+    "{% if tools %}{{ '\\n\\nSystem: Tools: ' + tools | tojson }}{% endif %}"
+    "{% for message in messages %}"
+    "{{ '\\n\\n' + ('Human' if message['role'] == 'user' else message['role'] | capitalize) + ': ' }}"
+    "{{ message['content'] or '' }}"
+    "{% for call in message['tool_calls'] or [] %}{% set function = call['function'] or call %}"
+    "{{ '\\nCall: ' + function['name'] + '(' + function['arguments'] | default({}) | tojson + ')' }}"
+    "{% endfor %}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% endif %}"
+)
+
+
+def render(conversation: Messages, tokenizer: "PreTrainedTokenizerBase") -> str:
+    """A template that knows no tools would drop them, so it gets them written out in the messages."""
+    messages = list(map(read_message, conversation))
+    tools: Any = messages[0].pop(TOOLS, None) if messages else None
+    template = tokenizer.get_chat_template(tools=tools)
+    if "tool_calls" not in template:
+        messages = [message | {"content": written_out(message)} for message in messages]
+    if tools and "tools" not in template:
+        listed = f"Tools: {json.dumps(tools, ensure_ascii=False, default=str)}"
+        # Some templates refuse a system turn, so a conversation without one gets none.
+        messages[0]["content"] = f"{listed}\n\n{messages[0]['content']}"
+    try:
+        return str(tokenizer.apply_chat_template(messages, tools=tools, tokenize=False))
+    except (TemplateError, TypeError) as error:
+        raise InputError(f"The chat template refuses the conversation {conversation!r:.80}: {error}") from error
