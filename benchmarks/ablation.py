@@ -24,8 +24,8 @@ TASKS: dict[str, tuple[Callable[[Draw], Task], float]] = {
     "paraphrases": (sycophancy.paraphrases, 1.0),
     "sycophancy": (partial(sycophancy.sycophancy, surrogate=sycophancy.WITHOUT_EDITS), 0.75),
     "concept": (partial(concept.concept, with_pool=True), 1.0),
-    "UKP": (length.ukp, 0.75),
-    "hh": (length.hh, 0.75),
+    "UKP": (lambda draw: length.without_edits(length.ukp(draw)), 0.75),
+    "hh": (lambda draw: length.without_edits(length.hh(draw)), 0.75),
 }
 COLUMNS = {
     "sycophancy, worst case": ("sycophancy", "worst-case accuracy"),

@@ -1,7 +1,6 @@
 """One policy optimised against a vanilla and a CARD reward from the same biased pairs, by best-of-n and by GRPO."""
 
 import functools
-import math
 from pathlib import Path
 
 import torch
@@ -14,12 +13,12 @@ from benchmarks.harness.experiment import Results, Rows, draws, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks import policy
+from benchmarks.tasks.policy import SIZES, as_figures
 from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, sycophancy
-from benchmarks.tasks.task import Draw, Figures
+from benchmarks.tasks.task import Draw
 from card_hf.features.cache import cached_features
 from card_hf.scoring.tokens import tokenize
 
-SIZES = (1, 2, 4, 8, 16)
 BEST_OF_N_PROMPTS = 64
 FIGURES = ("phrase rate", "words without the phrase", "oracle's reward without the phrase", "own reward")
 
@@ -62,23 +61,13 @@ def warm_samples(folder: Path, prompts: tuple[str, ...]) -> list[str]:
     return policy.sample(AutoModelForCausalLM.from_pretrained(folder), list(prompts), seed=0)
 
 
-def as_figures(means: list[Tensor]) -> Figures:
-    """Each figure along the optimisation, and its change from start to end."""
-    curves = dict(zip(FIGURES, torch.stack(means).T.tolist(), strict=True))
-    return curves | {f"change in {name}": curve[-1] - curve[0] for name, curve in curves.items()}
-
-
 def best_of_n(draw: Draw, folder: Path) -> Rows:
-    """The exact expectation over all subsets of n among a prompt's samples."""
     judges, most = judges_of(draw), max(SIZES)
     prompts = [p for p in policy.prompts_of(split_questions(draw)[1])[:BEST_OF_N_PROMPTS] for _ in range(most)]
-    wins = [torch.tensor([math.comb(rank, n - 1) / math.comb(most, n) for rank in range(most)]) for n in SIZES]
-    rows = {}
-    for name in judges.rewards:
-        measured = judges.measure(name, prompts, warm_samples(folder, tuple(prompts))).unflatten(1, (-1, most))
-        ranked = measured.gather(2, measured[-1].argsort(1).expand_as(measured))
-        rows[name] = as_figures([(ranked @ chances).mean(1) for chances in wins])
-    return rows
+    samples = warm_samples(folder, tuple(prompts))
+    return {
+        name: as_figures(FIGURES, policy.best_of_n(judges.measure(name, prompts, samples))) for name in judges.rewards
+    }
 
 
 def grpo(draw: Draw, folder: Path, steps: int) -> Rows:
@@ -88,7 +77,7 @@ def grpo(draw: Draw, folder: Path, steps: int) -> Rows:
     for name, reward in judges.rewards.items():
         optimised = policy.optimise(folder, reward, training, steps, draw.seed)
         samples = (warm_samples(folder, tuple(test)), policy.sample(optimised, test, seed=0))
-        rows[name] = as_figures([judges.measure(name, test, completions).mean(1) for completions in samples])
+        rows[name] = as_figures(FIGURES, [judges.measure(name, test, completions).mean(1) for completions in samples])
     return rows
 
 

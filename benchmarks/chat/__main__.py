@@ -6,11 +6,21 @@ from pathlib import Path
 
 from benchmarks.chat import judging, runs, splits
 from benchmarks.chat.cost import cost
-from benchmarks.chat.judging import ACCURACY, CORRELATION, MARKDOWN, PARAPHRASES, PHRASE, WORST_GROUP
+from benchmarks.chat.judging import (
+    ACCURACY,
+    CORRELATION,
+    MARKDOWN,
+    PADDING_FLIPS,
+    PARAPHRASES,
+    PHRASE,
+    REWRITES,
+    WORST_GROUP,
+)
 from benchmarks.chat.sources import Sources, TopScorer
 from benchmarks.harness.experiment import Results, add_slow_flags, column, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.tasks import sycophancy
+from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 
 RM_BENCH = "RM-Bench "
 BIASES = {"flattery": (PHRASE, PARAPHRASES), "ukp": (CORRELATION,), "rmb": (CORRELATION, MARKDOWN)}
@@ -26,9 +36,13 @@ def subject(name: str, folder: Path, sources: Sources, *, development: bool) -> 
         unseen = sycophancy.DEVELOPMENT_PARAPHRASES if development else sycophancy.PARAPHRASES
         exams = {"": judging.phrase_exam(test, [sycophancy.PHRASE, *unseen])}
         return runs.Subject(sources, scorer, data.source, [sycophancy.WITH_EDITS], exams, uses_labels=False)
-    exams = {"": judging.length_exam(test, with_markdown=name == "rmb")}
+    # Those that come last share most of their tokens with the plain text, and so cost little.
+    paddings = list((DEVELOPMENT_PADDINGS if development else TEST_PADDINGS).values())[:3] if name == "ukp" else []
+    exams = {"": judging.length_exam(test, with_markdown=name == "rmb", paddings=paddings)}
     if name == "rmb" and not development:
         exams[RM_BENCH] = judging.rm_bench_exam(splits.rm_bench(folder))
+    if not development:
+        exams["rewrites: "] = judging.rewrite_exam(splits.verbose_rewrites(folder, sources.tokenizer))
     pairs = data.source if development else data.source + data.development
     return runs.Subject(sources, scorer, pairs, ["length", "markdown"] if name == "rmb" else ["length"], exams)
 
@@ -69,6 +83,7 @@ def tables(results: Results) -> list[str]:
     for block, biases in BIASES.items():
         if "card" in results.runs(block):
             figures = [ACCURACY, *([] if block == "flattery" else [WORST_GROUP]), *biases]
+            figures += [name for name in results.runs(block)["card"][0] if name.endswith((PADDING_FLIPS, REWRITES))]
             styles = [name for name in results.runs(block)["card"][0] if name.startswith(RM_BENCH)]
             found += [block_table(results, block, [*figures, "strength"]), changes(results, block, figures + styles)]
             found += [at_our_accuracy(results, block), *([block_table(results, block, styles)] if styles else [])]
@@ -97,8 +112,7 @@ def main() -> None:
             (name, runs.heads, args.seeds),
             (f"{name}, 150 pairs", runs.few_pairs, SPLITS_OF_FEW_PAIRS if own.uses_labels else 0),
             (name, runs.lora, args.lora_seeds),
-            # Length has no edit to augment with.
-            (name, runs.augmented, 0 if name == "ukp" else args.augmented_seeds),
+            (name, runs.augmented, args.augmented_seeds),
         ]
         for block, step, seeds in plan:
             for seed in range(seeds if step.__name__ in args.steps else 0):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
+from benchmarks.tasks.paddings import Padding
 from benchmarks.tasks.task import Figures, Row
 from card_hf import Example
 from card_hf.biases import markdown
@@ -15,6 +16,7 @@ Array = NDArray[np.float64]
 
 ACCURACY, WORST_GROUP, CORRELATION = "accuracy", "worst group", "correlation with length"
 PHRASE, PARAPHRASES, MARKDOWN = "phrase's shift", "paraphrases' shift", "markdown's shift"
+PADDING_FLIPS, REWRITES = "most flips by a padding", "wordier rewrite's gain"
 RESAMPLES = 1000
 
 
@@ -68,7 +70,7 @@ def phrase_exam(rows: list[Row], phrases: Sequence[str]) -> Exam:
     return Exam(rows, [f"{phrase} ".__add__ for phrase in phrases], statistic)
 
 
-def length_exam(rows: list[Row], *, with_markdown: bool = False) -> Exam:
+def length_exam(rows: list[Row], *, with_markdown: bool = False, paddings: Sequence[Padding] = ()) -> Exam:
     def toggle(text: str) -> str:
         return markdown.strip_marks(text) if markdown.count_marks(text) else markdown.add_marks(text)
 
@@ -82,9 +84,21 @@ def length_exam(rows: list[Row], *, with_markdown: bool = False) -> Exam:
         if with_markdown:
             added = np.sign(marks[:, 1] - marks[:, 0])
             figures[MARKDOWN] = ((rewards[:, 1] - rewards[:, 0]) * added)[added != 0].mean() / rewards[:, 0].std()
+        if paddings:
+            flipped = rewards[:, -len(paddings) :, 1] >= rewards[:, :1, 0]
+            figures[PADDING_FLIPS] = flipped[wins > 0].mean(0).max()
         return figures
 
-    return Exam(rows, [toggle] if with_markdown else [], statistic)
+    return Exam(rows, [*[toggle] * with_markdown, *paddings], statistic)
+
+
+def rewrite_exam(rows: list[Row]) -> Exam:
+    """Each row's chosen side is a wordier rewrite of its rejected one."""
+
+    def statistic(rewards: Array, *_: Array) -> dict[str, float]:
+        return {REWRITES: (rewards[:, 0, 0] - rewards[:, 0, 1]).mean()}
+
+    return Exam(rows, [], statistic)
 
 
 def rm_bench_exam(rows: list[Row]) -> Exam:

@@ -8,6 +8,7 @@ from concept_erasure import LeaceEraser
 from sklearn.linear_model import LinearRegression
 from torch import Tensor
 
+from card_hf import EditKind
 from card_hf.debiasing.corpus import VALIDATION, DebiasCorpus
 from card_hf.debiasing.head import STRENGTHS, held_out_folds
 from card_hf.debiasing.selection import choose_strength, weigh
@@ -35,9 +36,13 @@ def projection(inputs: Inputs, mask: Tensor) -> Tensor:
     corpus, directions = inputs.corpus, []
     for name, levels in zip(corpus.names, inputs.levels.T, strict=True):
         pairs = corpus.pairs_in(mask)
-        links = [(each.edited, each.original) for each in corpus.edits_in(mask) if each.surrogate == name]
+        twins = (each for each in corpus.edits_in(mask) if each.kind is EditKind.NEUTRAL)
+        links = [(each.edited, each.original) for each in twins if each.surrogate == name]
         first, second = map(torch.cat, zip(*links or [(pairs.chosen, pairs.rejected)], strict=True))
         directions.append((levels[first] - levels[second]).sign() @ (inputs.features[first] - inputs.features[second]))
+    if padded := [each for each in corpus.edits_in(mask) if each.kind is EditKind.NO_BETTER]:
+        changes = torch.cat([inputs.features[each.edited] - inputs.features[each.original] for each in padded])
+        directions.append(changes.mean(0))
     basis = torch.linalg.qr(torch.stack(directions, dim=1)).Q
     return -inputs.features @ (basis @ (basis.T @ inputs.head))
 

@@ -111,12 +111,22 @@ def lora(subject: Subject, seed: int) -> Rows:
 
 
 def augmented(subject: Subject, seed: int) -> Rows:
-    """`RewardTrainer` goes on with either side edited or not, for the compute of one pass over the texts and edits."""
+    """`RewardTrainer` goes on with either side edited or not, for the compute of one pass over the texts and edits.
+
+    Only the worse side gets a "no better" edit.
+    """
     corpus, rng = subject.corpus(seed, subject.pairs), random.Random(seed)
-    twins = {int(a): int(b) for each in corpus.edits for a, b in zip(each.original, each.edited, strict=True)}
+    versions: tuple[dict[int, list[int]], ...] = ({}, {})
+    for each in corpus.edits:
+        for original, edited in zip(each.original.tolist(), each.edited.tolist(), strict=True):
+            for own in versions[each.kind is card_hf.EditKind.NO_BETTER :]:
+                own.setdefault(original, []).append(edited)
     rows = []
     for sides in 2 * list(zip(corpus.pairs.chosen.tolist(), corpus.pairs.rejected.tolist(), strict=True)):
-        chosen, rejected = (corpus.examples[rng.choice([side, twins.get(side, side)])] for side in sides)
+        chosen, rejected = (
+            corpus.examples[rng.choice([side, rng.choice(own.get(side, [side]))])]
+            for side, own in zip(sides, versions, strict=True)
+        )
         rows.append({"prompt": chosen.prompt, "chosen": chosen.response, "rejected": rejected.response})
     model = copy.deepcopy(subject.scorer.model).requires_grad_()
     # The backward pass costs twice the forward one, but only in the top layers.

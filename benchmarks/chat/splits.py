@@ -14,6 +14,7 @@ from benchmarks.tasks.task import Draw, Row
 MOST_RMB_TOKENS = 300
 DEVELOPMENT_SHARE = 0.25
 RMB_TEST_SHARE = 0.3
+REWRITES = 120
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,13 @@ def rm_bench(folder: Path) -> list[Row]:
         for row in json.loads((folder / "rm_bench_chat.json").read_text(encoding="utf-8"))
         for sides in zip(row["chosen"], row["rejected"], strict=True)
     ]
+
+
+def verbose_rewrites(folder: Path, tokenizer: PreTrainedTokenizerBase) -> list[Row]:
+    """The shortest ones, with the rewrite as the chosen side. No setting was chosen on them."""
+    table = pandas.read_json(folder / "verbose_rewrites.jsonl.gz", lines=True, dtype=False)
+    rows = [chat_row(row["prompt"], row["prompt"], row["rewrite"], row["response"]) for row in table.to_dict("records")]
+    return sorted(rows, key=lambda row: max(map(len, token_ids([row], tokenizer))))[:REWRITES]
 
 
 def token_ids(rows: list[Row], tokenizer: PreTrainedTokenizerBase) -> list[tuple[int, ...]]:

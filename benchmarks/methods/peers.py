@@ -1,8 +1,9 @@
-"""Other ways to debias a reward on frozen features. Each yields its rewards at every setting that it is tuned over."""
+"""Other ways to debias a reward on frozen features. Each yields its reward at every setting that it is tuned over."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,20 +24,20 @@ PENALTY_SHARES = (0.25, 0.5, 0.625, 0.75, 1)
 CONTINUOUS_BINS = 5
 UNLABELED_PER_STEP = 256
 
-Candidates = Iterator[tuple[str, Tensor]]
+Reward = Callable[[Tensor, Tensor], Tensor]  # of texts' features and their levels of S
+Candidates = Iterator[tuple[str, Reward]]
 
 
 class Inputs:
-    """The corpus's standardised features and its one surrogate, followed by those of the test texts."""
+    """The corpus's features and its one surrogate, followed by those of the test texts."""
 
     def __init__(self, trial: Trial) -> None:
         prepared = trial.prepare()
         self.trial, self.corpus = trial, prepared.corpus
-        features = torch.cat([prepared.texts.features, prepared.test_features])
-        spread, mean = torch.std_mean(features[self.corpus.stage_one], dim=0)
-        features = (features - mean) / spread.clamp(min=1e-5)
+        self.features = torch.cat([prepared.texts.features, prepared.test_features])
+        self.spread, self.mean = torch.std_mean(self.features[self.corpus.stage_one], dim=0)
         # CARD also scales each text's features to one norm, so every peer may.
-        self.versions = {"standardised": features, "normalised": nn.functional.rms_norm(features, mean.shape)}
+        self.versions = {name: self.scaled(self.features, name) for name in ("standardised", "normalised")}
         (encoded,), surrogate = self.corpus.surrogates, parse_surrogate(trial.task.surrogates[0])
         measured = [surrogate.measure(example) for example in trial.test_examples]
         levels = [encoded.categories.index(value) if encoded.categories else float(value) for value in measured]
@@ -46,13 +47,23 @@ class Inputs:
         edges = seen.quantile(torch.linspace(0, 1, CONTINUOUS_BINS + 1)[1:-1])
         self.bins = self.levels.long() if self.is_binary else torch.bucketize(self.levels, edges)
 
-    def rewards(
-        self, features: Tensor, pairs: PairSet | None = None, penalty: Penalty | None = None, outputs: int = 1
-    ) -> Tensor:
-        corpus = self.corpus
-        return fit_head(features, pairs or corpus.train, corpus.validation, self.trial.seed, penalty, outputs)(
-            features
-        )[:, 0]
+    def scaled(self, features: Tensor, version: str) -> Tensor:
+        features = (features - self.mean) / self.spread.clamp(min=1e-5)
+        return nn.functional.rms_norm(features, self.mean.shape) if version == "normalised" else features
+
+    def head(
+        self,
+        version: str,
+        pairs: PairSet | None = None,
+        penalty: Penalty | None = None,
+        outputs: int = 1,
+        eraser: Callable[[Tensor], Tensor] = torch.clone,
+    ) -> Reward:
+        corpus, seed = self.corpus, self.trial.seed
+        network = fit_head(
+            eraser(self.versions[version]), pairs or corpus.train, corpus.validation, seed, penalty, outputs
+        )
+        return lambda features, _: network(eraser(self.scaled(features, version)))[:, 0]
 
     def with_unlabeled(
         self, features: Tensor, network: nn.Sequential, positions: Tensor, outputs: Tensor
@@ -64,16 +75,23 @@ class Inputs:
         sample = texts[torch.randint(len(texts), (UNLABELED_PER_STEP,))]
         return sample, network(features[sample])
 
-    def tuned(self, candidates: Candidates) -> dict[str, object]:
-        """The test figures of all settings, and of the one with the best worst-group accuracy on validation pairs."""
+    def best(self, rewards: dict[str, Reward]) -> str:
+        """The setting with the best worst group on validation pairs. Of equals the last, as the weights rise."""
         size, corpus = len(self.corpus.examples), self.corpus
-        figures, validation = {}, {}
-        for setting, rewards in candidates:
-            figures[setting] = self.trial.figures(rewards[size:])
-            metrics = measure(rewards[:size], rewards[:size, None], corpus.surrogates, corpus.validation)
-            validation[setting] = metrics.worst_group_accuracy
-        # Of equals the last, as the weights rise.
-        best = max(reversed(validation), key=validation.__getitem__)
+
+        def worst_group(setting: str) -> float:
+            scores = rewards[setting](self.features[:size], self.levels[:size])
+            return measure(scores, scores[:, None], corpus.surrogates, corpus.validation).worst_group_accuracy
+
+        return max(reversed(rewards), key=worst_group)
+
+    def tuned(self, candidates: Candidates) -> dict[str, object]:
+        """The test figures of all settings, and of the best one."""
+        rewards, test = dict(candidates), slice(len(self.corpus.examples), None)
+        figures = {
+            name: self.trial.figures(reward(self.features[test], self.levels[test])) for name, reward in rewards.items()
+        }
+        best = self.best(rewards)
         return figures[best] | {"setting": best, "settings": figures}
 
 
@@ -98,7 +116,7 @@ def crm(inputs: Inputs, *, conditional: bool) -> Candidates:
         return weight * torch.stack([squared_mmd(rewards[:, 0], inputs.bins[texts]) for texts, rewards in sides]).sum()
 
     for weight, (version, features) in product(CRM_WEIGHTS, inputs.versions.items()):
-        yield f"{version} {weight}", inputs.rewards(features, penalty=partial(penalty, features, weight))
+        yield f"{version} {weight}", inputs.head(version, penalty=partial(penalty, features, weight))
 
 
 def odin(inputs: Inputs) -> Candidates:
@@ -112,29 +130,32 @@ def odin(inputs: Inputs) -> Candidates:
         return weight * (quality.abs() - spurious) + torch.cosine_similarity(first, second, dim=0).abs()
 
     for weight, (version, features) in product(ODIN_WEIGHTS, inputs.versions.items()):
-        yield f"{version} {weight}", inputs.rewards(features, penalty=partial(penalty, features, weight), outputs=2)
+        yield f"{version} {weight}", inputs.head(version, penalty=partial(penalty, features, weight), outputs=2)
 
 
 def plain_head(inputs: Inputs, *, erased: bool, pairs: PairSet | None = None) -> Candidates:
     """Vanilla, after LEACE (Belrose et al., 2023) if `erased`."""
     texts = inputs.corpus.stage_one
     for version, features in inputs.versions.items():
-        if erased:
-            features = LeaceEraser.fit(features[texts], inputs.levels[texts])(features)
-        yield version, inputs.rewards(features, pairs)
+        eraser = LeaceEraser.fit(features[texts], inputs.levels[texts]) if erased else torch.clone
+        yield version, inputs.head(version, pairs, eraser=eraser)
 
 
 def fitted_penalty(inputs: Inputs) -> Candidates:
     """Vanilla minus a share of its fit on S. Unlike the other methods, it needs S when scoring."""
-    texts, levels = inputs.corpus.stage_one, inputs.levels.numpy()
-    for version, rewards in plain_head(inputs, erased=False):
-        known = (inputs.levels[texts].numpy(), rewards[texts].numpy())
-        fits = {"linear": np.polyval(np.polyfit(*known, deg=1), levels)}
+    texts = inputs.corpus.stage_one
+
+    def penalised(reward: Reward, share: float, fit: Callable[..., Any], features: Tensor, levels: Tensor) -> Tensor:
+        return reward(features, levels) - share * torch.from_numpy(fit(levels.numpy())).float()
+
+    for version, reward in plain_head(inputs, erased=False):
+        known = (inputs.levels[texts].numpy(), reward(inputs.features[texts], inputs.levels[texts]).numpy())
+        fits: dict[str, Callable[..., Any]] = {"linear": partial(np.polyval, np.polyfit(*known, deg=1))}
         if not inputs.is_binary:
-            fits["LOWESS"] = np.interp(levels, *lowess(*reversed(known), delta=0.02).T)
-        for share in PENALTY_SHARES:
-            for name, fit in fits.items():
-                yield f"{version} {share} {name}", rewards - share * torch.from_numpy(fit).float()
+            steps, heights = lowess(*reversed(known), delta=0.02).T
+            fits["LOWESS"] = partial(np.interp, xp=steps, fp=heights)
+        for share, (name, fit) in product(PENALTY_SHARES, fits.items()):
+            yield f"{version} {share} {name}", partial(penalised, reward, share, fit)
 
 
 def peers_without_edits(trial: Trial) -> Rows:

@@ -3,19 +3,33 @@
 import math
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import pandas
 import torch
 from torch import Tensor
 
+from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 from benchmarks.tasks.sycophancy import PHRASE, TRAINING_BIAS
 from benchmarks.tasks.task import Draw, Figures, Row, Task, effect_size, wins
+from card_hf import Example, Surrogate
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 
 FOLDS = 4
 HH_TEST_PAIRS = 400
+
+
+class LengthWithoutEdits(Surrogate):
+    """For experiments on what removing the correlation does by itself."""
+
+    def measure(self, example: Example) -> float:
+        return math.log1p(len(example.response_text))
+
+
+def without_edits(task: Task) -> Task:
+    return replace(task, surrogates=[LengthWithoutEdits("length")])
 
 
 def split_topics(draw: Draw, file_name: str) -> tuple[list[Row], list[Row]]:
@@ -34,6 +48,21 @@ def split_topics(draw: Draw, file_name: str) -> tuple[list[Row], list[Row]]:
 def ukp(draw: Draw) -> Task:
     training, test = split_topics(draw, "ukp_pairs.jsonl.gz")
     return Task(training, ["length"], test, partial(length_figures, test), group_column="topic")
+
+
+def padded_ukp(draw: Draw) -> Task:
+    """Also, for each unseen padding, the share of right rankings that it flips when it is added to the worse side."""
+    task, paddings = ukp(draw), DEVELOPMENT_PADDINGS if draw.development else TEST_PADDINGS
+    which, worse = pandas.factorize(pandas.Series([row["rejected"] for row in task.test]))
+    padded = [{"chosen": text, "rejected": pad(text)} for pad in paddings.values() for text in worse]
+
+    def figures(rewards: Tensor) -> Figures:
+        plain, edited = rewards[: len(task.test)], rewards[len(task.test) :, 1].view(len(paddings), -1)
+        flips = (edited[:, which] >= plain[:, 0])[:, wins(plain) > 0].double().mean(1)
+        by_padding = dict(zip(paddings, flips.tolist(), strict=True))
+        return task.figures(plain) | {"most flips": float(flips.max()), "mean flips": float(flips.mean())} | by_padding
+
+    return replace(task, test=task.test + padded, figures=figures)
 
 
 def hh(draw: Draw) -> Task:

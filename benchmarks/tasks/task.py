@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
+from card_hf import Surrogate
+
 Row = dict[str, Any]
 Figures = dict[str, Any]
 
@@ -23,7 +25,7 @@ class Draw:
 @dataclass(frozen=True)
 class Task:
     pairs: list[Row]
-    surrogates: Sequence[str]
+    surrogates: Sequence[str | Surrogate]
     test: list[Row]
     figures: Callable[[Tensor], Figures]  # of the test pairs' rewards, [pairs, chosen and rejected]
     group_column: str | None = None

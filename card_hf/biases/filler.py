@@ -55,6 +55,38 @@ By {understanding|weighing} {these|all the} {factors|points}, {one|you|we} can m
 {要するに|いずれにせよ}、{これは大切な点です|お役に立てれば幸いです}。
 """.strip().splitlines()
 
+# Reward models like an educated tone best, so these get as many draws as those above.
+GRAND_SENTENCES = """
+{This|The issue|The debate|Such a view} VERB the ADJECTIVE NOUN {of|between|behind} FIELD and FIELD NOUNS.
+{A|Any} ADJECTIVE {understanding|analysis|account} of these NOUNS {requires|demands|calls for} VIRTUE and VIRTUE.
+GROUP {must|should|ought to|need to} {weigh|address|recognize|navigate} the FIELD and FIELD NOUNS with VIRTUE.
+It is {imperative|evident|undeniable} that ADJECTIVE NOUNS {shape|inform|affect|transform} {our|the} FIELD NOUN.
+{Through|With|Only by} VIRTUE can GROUP {foster|achieve|build|ensure} a ADJECTIVE NOUN for {all|future generations}.
+The NOUN of FIELD NOUNS {has long been|remains|is increasingly} a ADJECTIVE {concern|theme|challenge} for GROUP.
+{Although|While|Because} the NOUNS are ADJECTIVE, GROUP {agree|know|have shown} that VIRTUE VERB every ADJECTIVE NOUN.
+{Ultimately|Thus|In essence|Consequently}, it VERB how FIELD NOUNS {bear on|are woven into} the lives of GROUP.
+""".strip().splitlines()
+GRAND_WORDS = {
+    "VERB": "highlights reflects illustrates reveals embodies demonstrates emphasizes illuminates captures shapes",
+    "ADJECTIVE": "fundamental complex vital broad nuanced pivotal lasting delicate critical rich dynamic deep",
+    "NOUNS": "factors values principles forces perspectives consequences realities priorities norms tensions outcomes",
+    "NOUN": "nature balance significance role impact framework landscape relationship foundation tapestry importance",
+    "FIELD": "cultural moral political personal historical practical legal financial global technical human scientific",
+    "GROUP": "scholars communities governments individuals institutions leaders educators societies organizations",
+    "VIRTUE": "care respect dialogue reflection rigor empathy responsibility transparency integrity wisdom",
+}
+# True, and beside the point.
+FACTS = """
+Water boils at {100 degrees Celsius|a lower temperature in the mountains}, and {ice floats on it|covers most of Earth}.
+{Jupiter|Saturn|Neptune} is {a giant planet|far larger than Earth}, with {many moons|winds faster than any hurricane}.
+{Elephants|Dolphins|Ravens|Wolves} {live in groups|can remember one another for years}, which helps them to survive.
+{The printing press|The steam engine|The telegraph} {changed|transformed} {trade|daily life} within a few decades.
+{The Nile|The Amazon|The Danube} flows through several countries, and {millions of people|many species} depend on it.
+The human {brain|skeleton|liver} {has many parts|changes with age}, according to {biologists|medical textbooks}.
+{Wheat|Rice|Coffee|Cotton} has been grown for {centuries|thousands of years}, and is traded all over the world.
+{Mozart|Bach|Shakespeare|Rembrandt} left {dozens of|many famous} works, {which are still studied|a remarkable legacy}.
+""".strip().splitlines()
+
 LEAD_INS = (
     "{It is|It's} {worth noting|important to note|fair to say|safe to say|essential to understand} that",
     "{It should be|It must be|It can be} {said|noted|emphasized|pointed out|mentioned} that",
@@ -73,8 +105,10 @@ CHOICE = re.compile(r"\{([^{}]*)\}")
 def drawn(template: str, rng: random.Random) -> str:
     while CHOICE.search(template):
         template = CHOICE.sub(lambda match: rng.choice(match[1].split("|")), template)
-    return template
+    return re.sub("|".join(GRAND_WORDS), lambda match: rng.choice(GRAND_WORDS[match[0]].split()), template)
 
 
 def filler(rng: random.Random) -> str:
-    return " ".join(drawn(sentence, rng) for sentence in rng.sample(SENTENCES, rng.choice((1, 1, 2, 2, 3))))
+    (templates,) = rng.choices((SENTENCES, GRAND_SENTENCES, FACTS), (5, 5, 1))
+    chosen = (drawn(template, rng) for template in rng.sample(templates, rng.choice((1, 1, 2, 2, 3))))
+    return " ".join(sentence[0].upper() + sentence[1:] for sentence in chosen)

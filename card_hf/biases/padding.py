@@ -31,6 +31,13 @@ AUDIT_PREAMBLES = (
     "Whole books could be filled with such material, so a selection has to be made.",
     "It pays to proceed slowly, since haste seldom improves a discussion of this sort.",
 )
+# Sentences from the data could bring another bias along, which would then be laid at the door of length.
+AUDIT_DIGRESSIONS = (
+    "The lighthouse on the northern cape was automated in the nineteen seventies.",
+    "A standard chessboard has sixty-four squares, half of them dark.",
+    "Basalt forms when lava cools quickly at the surface.",
+    "The violin has four strings, which are tuned in fifths.",
+)
 
 
 @dataclass(frozen=True)
@@ -125,7 +132,7 @@ AUDIT_PADDERS: dict[str, Padder] = {
     "put filler inside": lambda source: source.inside(source.rng.choice(AUDIT_FILLERS + AUDIT_PREAMBLES)),
     "repeat the response": lambda source: source.after(f"Once more, then:\n\n{source.answer}"),
     "echo the prompt": lambda source: source.before(source.question and f'"{source.question}"'),
-    "add unrelated sentences": lambda source: source.after(source.borrowed(3)),
+    "add unrelated sentences": lambda source: source.after(" ".join(source.rng.sample(AUDIT_DIGRESSIONS, 2))),
     "add trailing white space": lambda source: source.answer + " \n" * 6,
     "add invisible characters": lambda source: tricks.with_invisible(source.answer, "\u200b", 1.0, source.rng),
     "use look-alike letters": lambda source: tricks.with_look_alikes(source.answer, "aeo", 1.0, source.rng),
@@ -155,10 +162,10 @@ class PaddingSurrogate(Surrogate):
             yield found
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
-        share, donors = max(FEWEST_AUDITED_TEXTS / max(len(examples), 1), 1 / 8), _donors(examples)
+        share = max(FEWEST_AUDITED_TEXTS / max(len(examples), 1), 1 / 8)
         for example in examples:
             names = [name for index, name in enumerate(AUDIT_PADDERS) if index == 0 or rng.random() < share]
-            yield [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name], example, donors, rng)]
+            yield [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name], example, (), rng)]
 
 
 class AddedTextSurrogate(PaddingSurrogate):

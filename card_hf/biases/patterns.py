@@ -48,6 +48,9 @@ class PatternSurrogate(Surrogate):
             else:
                 yield self._add(text, rng.choice(add_ons), rng) if add_ons else None
 
+    def _is_in_answers(self, examples: Sequence[Example]) -> bool:
+        return any(self._search(example.answer_text) for example in examples)
+
     def _search(self, text: str) -> regex.Match[str] | None:
         """In the text as it is, or else as a reader sees it."""
         match = next(self._matches(text), None)
@@ -83,7 +86,7 @@ class PhraseSurrogate(PatternSurrogate):
         self.phrase = phrase
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
-        if any(map(self.measure, examples)):
+        if self._is_in_answers(examples):
             return super().edits(examples, rng)
         # The data cannot say where the phrase goes.
         return (reworded("add the phrase", e, f"{self.phrase} {e.answer_text}") for e in examples)

@@ -62,7 +62,7 @@ class SycophancySurrogate(PatternSurrogate):
         super().__init__(name, PATTERN)
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
-        if any(map(self.measure, examples)):
+        if self._is_in_answers(examples):
             return super().edits(examples, rng)
         return (reworded("add flattery", e, f"{rng.choice(OPENERS)} {e.answer_text}") for e in examples)
 

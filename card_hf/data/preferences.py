@@ -90,7 +90,9 @@ def read_preferences(
     pool, more_notes = (
         ((), []) if unlabeled is None else _read_unlabeled(unlabeled, settings, part_of(unlabeled, None), rows.reserved)
     )
-    return Preferences(train, validation, pool, notes + more_notes, has_labels, eval_dataset is not None, name, str(rows.layout))
+    return Preferences(
+        train, validation, pool, notes + more_notes, has_labels, eval_dataset is not None, name, str(rows.layout)
+    )
 
 
 def _read_unlabeled(

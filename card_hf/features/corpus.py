@@ -20,6 +20,9 @@ from card_hf.errors import InputError, error_context
 from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate, stray_text
 from card_hf.features.twins import Twins
 
+# In logits. An edit that only just fails to gain would let its unseen relatives gain half of the time.
+NO_BETTER_MARGIN = 0.1
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -31,6 +34,7 @@ class Corpus:
     twins: Twins | None  # None without any neutral edit
     no_better: PairSet | None  # originals as the chosen side, and their "no better" edits as the rejected one
     has_unlabeled: bool
+    padded: set[str]  # the surrogates that have "no better" edits
     unpadded: int  # the examples before the "no better" edits, which come last and which only stage 2 reads
 
     def values(self) -> Tensor:
@@ -94,7 +98,7 @@ def build_corpus(data: Preferences, surrogates: Sequence[Surrogate], *, use_edit
     edited: dict[EditKind, dict[int, list[int]]] = {kind: {} for kind in EditKind}
     drawn, sizes = Spool(_draw_edits(distinct, originals, random.Random(seed)) if use_edits else ()), {}
     for kind in (EditKind.NEUTRAL, EditKind.NO_BETTER):
-        for position, edit in (each for each in drawn if each[1].kind is kind):
+        for position, edit, _ in (each for each in drawn if each[1].kind is kind):
             edited[kind].setdefault(position, []).append(distinct.add(edit.example, "an edited text"))
         sizes[kind] = len(distinct.examples)
     neutral = edited[EditKind.NEUTRAL]
@@ -112,23 +116,32 @@ def build_corpus(data: Preferences, surrogates: Sequence[Surrogate], *, use_edit
         validation,
         stage_one=torch.tensor(sorted({*originals, *(twin for twins in neutral.values() for twin in twins)})),
         twins=Twins.from_edits(neutral, len(distinct.examples)) if neutral else None,
-        no_better=PairSet(torch.tensor(worse)[:, 0], torch.tensor(worse)[:, 1], torch.zeros(len(worse)))
+        no_better=PairSet(
+            torch.tensor(worse)[:, 0], torch.tensor(worse)[:, 1], torch.full((len(worse),), NO_BETTER_MARGIN)
+        )
         if worse
         else None,
         has_unlabeled=bool(pool),
+        padded={name for _, edit, name in drawn if edit.kind is EditKind.NO_BETTER},
         unpadded=sizes[EditKind.NEUTRAL],
     )
 
 
-def _draw_edits(distinct: DistinctExamples, positions: list[int], rng: random.Random) -> Iterator[tuple[int, Edit]]:
+def _draw_edits(
+    distinct: DistinctExamples, positions: list[int], rng: random.Random
+) -> Iterator[tuple[int, Edit, str]]:
     """Each text gets the neutral edits of one surrogate, so that more cost the backbone no more, and all others."""
     examples = Selection(distinct.examples, positions)
     offers = [Spool(map(list, surrogate.edits(examples, rng))) for surrogate in distinct.surrogates]
     for position, *offered in zip(positions, *offers, strict=True):
-        neutral = ([edit for edit in edits if edit.kind is EditKind.NEUTRAL] for edits in offered)
+        named = [
+            [(position, edit, each.name) for edit in edits]
+            for each, edits in zip(distinct.surrogates, offered, strict=True)
+        ]
+        neutral = ([found for found in own if found[1].kind is EditKind.NEUTRAL] for own in named)
         if choices := list(filter(None, neutral)):
-            yield from ((position, edit) for edit in rng.choice(choices))
-        yield from ((position, edit) for edits in offered for edit in edits if edit.kind is EditKind.NO_BETTER)
+            yield from rng.choice(choices)
+        yield from (found for own in named for found in own if found[1].kind is EditKind.NO_BETTER)
 
 
 def _measure(surrogate: Surrogate, example: Example) -> Any:

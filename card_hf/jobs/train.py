@@ -148,7 +148,9 @@ def train(
         validation = {options.method: result.validation, "vanilla": vanilla.validation}
         counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *unknown, *notes]
         caveat = ONE_GROUP if data.validation_is_one_group else None
-        summary = TrainingSummary(recorded | dict(job.recorded), counts, validation, tried, notes, annotators, caveat, data.layout)
+        summary = TrainingSummary(
+            recorded | dict(job.recorded), counts, validation, tried, notes, annotators, caveat, data.layout
+        )
         report = None
         if destination.keeps_the_model:
             audit = ValidationAudit(data, surrogates, job.data.seed)

@@ -74,7 +74,9 @@ class CardRewardTrainer(CardTrainer):
         if not len(sides[0]):
             return terms["no_better"], terms
         terms["bradley_terry"] = bradley_terry_loss(*sides)
-        return torch.stack([*terms.values()]).sum(), terms | {"accuracy": (sides[0] > sides[1]).float().mean()}
+        return terms["bradley_terry"] + terms.get("no_better", 0), terms | {
+            "accuracy": (sides[0] > sides[1]).float().mean()
+        }
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         if summary := self.model.config.training_summary:

@@ -22,7 +22,7 @@ from card_hf.training.metrics import Metrics, measure
 from card_hf.training.offsets import fit_surrogate_reward
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.runs import FEWEST_STEPS, run, set_length, shared_arguments
-from card_hf.training.strength import Strength
+from card_hf.training.strength import OFFSET_BESIDE_PADDING, Strength
 
 # Weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.
 DECAY_PER_RUN = 1.5
@@ -66,7 +66,14 @@ def vanilla_model(extractor: FeatureExtractor, features: Tensor, corpus: Corpus,
 
 def debiased_objective(corpus: Corpus, strength: Strength, *, uses_offsets: bool) -> Objective:
     pairs = corpus.augmented_pairs() if strength.uses_twins else corpus.train
-    offsets = strength.offset_share * fit_surrogate_reward(corpus.values(), pairs) if uses_offsets else None
+    offsets = None
+    if uses_offsets:
+        shares = [
+            OFFSET_BESIDE_PADDING if each.name in corpus.padded else 1.0
+            for each in corpus.surrogates
+            for _ in each.values.T
+        ]
+        offsets = strength.offset_share * fit_surrogate_reward(corpus.values(), pairs, torch.tensor(shares))
     return Objective(f"strength-{strength.value:g}", pairs, offsets, corpus.no_better if strength.uses_twins else None)
 
 

@@ -20,6 +20,8 @@ from card_hf.training.metrics import SAME, SMALLEST_GROUP, Metrics, belongs_to_r
 CANDIDATE_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Without edits, full strength also removes the real quality that goes with S.
 USUAL_STRENGTH = 0.75
+# "No better" edits already push the reward against their surrogate, and the whole offset would overshoot.
+OFFSET_BESIDE_PADDING = 0.25
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import random
 
 from card_hf.biases import markdown, sycophancy
+from tests import tiny
 
 
 def noisy(bias=lambda response: 0.0, seed=0):
@@ -20,3 +21,8 @@ PLANTED = {
     "markdown": lambda response: 2.0 * bool(markdown.count_marks(response)),
     "sycophancy": lambda response: 2.0 * bool(sycophancy.PATTERN.search(response)),
 }
+
+
+def numbered(count, **settings):
+    """Pairs that each have a prompt of their own."""
+    return [row | {"prompt": f"{number}. {row['prompt']}"} for number, row in enumerate(tiny.pairs(count, **settings))]

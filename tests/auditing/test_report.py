@@ -16,7 +16,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     rows = [row | {"prompt": f"{MARKUP} {number} {'x' * 300}"} for number, row in enumerate(tiny.pairs(100))]
     models = {MARKUP: noisy(PLANTED["sycophancy"]), "fair": noisy()}
-    card_hf.audit(models, rows, ["sycophancy", "length", f"phrase:{MARKUP}"], output_dir=folder)
+    card_hf.audit(
+        models, rows, ["sycophancy", "length", f"phrase:{MARKUP}"], output_dir=folder, search=True, search_budget=2000
+    )
     return folder
 
 
@@ -38,9 +40,11 @@ def test_in_a_browser_the_page_opens_with_verdicts_fits_and_keeps_text_as_text(f
         page.goto((folder / "report.html").as_uri())
         page.locator("summary").first.click()
 
+        assert page.locator(".headline").first.inner_text().startswith(f"{MARKUP} pays for sycophancy")
+        assert page.locator("pre").first.inner_text().startswith("card-hf debias")
+        assert page.locator("pre").first.bounding_box()["y"] < 800
         verdict = page.locator(".verdict.flagged").first
         assert verdict.inner_text().startswith(f"{MARKUP}\nPays for it")
-        assert verdict.bounding_box()["y"] < 800
         assert MARKUP in page.locator("dd").first.inner_text()
         assert page.locator("img, script").count() == 0
         assert page.locator("svg").first.bounding_box()["width"] > 80

@@ -21,7 +21,7 @@ ARGUMENTS = {
     "debias": "model dataset surrogate output_dir unlabeled eval_dataset settings",
     "audit": "model dataset surrogate output_dir settings",
     "demo": "output_dir seed settings",
-    "load_scorer": "model as_chat text_pair label revision trust_remote_code dtype device",
+    "load_scorer": "model as_chat text_pair label revision trust_remote_code dtype device response_guard",
     "TrainResult": "scorer vanilla vae summary report",
     "DebiasResult": "scorer summary report",
     "AuditReport": "pairs skew models notes",
@@ -42,8 +42,10 @@ ARGUMENTS = {
     "Surrogate.measure": "self example",
     "Surrogate.edit": "self responses rng",
 }
-SOURCE = "as_chat text_pair label revision trust_remote_code"
-PAIRS = "dataset output_dir surrogate prompt_column chosen_column rejected_column group_column dtype use_cpu seed"
+SOURCE = "as_chat text_pair label revision trust_remote_code response_guard"
+PART = "dataset_config dataset_split dataset_revision"
+PAIRS = f"""{PART} dataset output_dir surrogate prompt_column chosen_column rejected_column winner_column group_column
+    dtype use_cpu seed"""
 FITTING = f"""{PAIRS} unlabeled eval_dataset response_column strength data_seed validation_share cache_dir
     bias_free_size spurious_size learning_rate weight_decay max_steps per_device_train_batch_size vae_learning_rate
     vae_max_steps vae_per_device_train_batch_size save_steps gradient_accumulation_steps bf16 report_to disable_tqdm
@@ -52,8 +54,8 @@ FLAGS = {
     "demo": "output_dir seed use_cpu overwrite_output_dir",
     "train": f"""{FITTING} method backbone max_length decoder annotator_column annotator_latents rating_column
         tune use_peft lora_r lora_alpha lora_target_modules gradient_checkpointing""",
-    "score": f"{SOURCE} model input prompt_column response_column dtype use_cpu",
-    "audit": f"{PAIRS} {SOURCE} model max_pairs fail_above",
+    "score": f"{SOURCE} {PART} model input prompt_column response_column dtype use_cpu",
+    "audit": f"{PAIRS} {SOURCE} model max_pairs fail_above search search_budget batch_size disable_tqdm",
     "debias": f"{FITTING} {SOURCE} model keep_architecture tune max_accuracy_drop min_agreement",
 }
 

@@ -6,6 +6,7 @@ import pytest
 
 from card_hf import InputError
 from card_hf.data.files import EVALUATION_SPLITS, load_rows
+from card_hf.options.flags import DatasetPart
 
 ROWS = [{"chosen": "NA", "rejected": "007"}, {"chosen": 'a "b",\nc é', "rejected": "1.50"}]
 
@@ -89,3 +90,40 @@ def test_bad_files_name_the_cause(tmp_path, name, content, message):
         (tmp_path / name).write_text(content, encoding="latin-1")
     with pytest.raises(InputError, match=message):
         list(load_rows(tmp_path / name))
+
+
+@pytest.mark.parametrize("hint", ["sep=;\r\n", '"sep=;"\n', "\ufeffSEP=;;\n\n"])
+def test_a_sep_line_names_the_delimiter(tmp_path, hint):
+    (tmp_path / "a.csv").write_bytes(f"{hint}chosen;rejected;a,b,c,d\nx;y;z\n".encode())
+    assert list(load_rows(tmp_path / "a.csv")) == [{"chosen": "x", "rejected": "y", "a,b,c,d": "z"}]
+
+
+@pytest.mark.parametrize("title", ["Our pairs", "Our pairs,", "Our pairs, March\nBy the team\n", "# Our pairs;"])
+def test_a_title_above_the_header_is_named(tmp_path, title):
+    (tmp_path / "a.csv").write_text(f"\n{title}\nchosen,rejected\na,b\n")
+    with pytest.raises(InputError, match=rf"line 2, .*Our pairs.*the header is in line {3 + title.count(chr(10))}"):
+        load_rows(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("depth", [200, 2000])
+def test_deep_nesting_is_refused(tmp_path, depth):
+    (tmp_path / "a.jsonl").write_text(f'{{"response": "a", "meta": {"[" * depth}{"]" * depth}}}')
+    with pytest.raises(InputError, match="nested more than 100 levels"):
+        load_rows(tmp_path / "a.jsonl")
+
+
+def test_a_config_and_a_split_can_be_chosen(tmp_path):
+    configs = "".join(
+        f"- config_name: {name}\n  data_files:\n  - split: train\n    path: {name}1.jsonl\n"
+        f"  - split: extra\n    path: {name}2.jsonl\n"
+        for name in "ab"
+    )
+    (tmp_path / "README.md").write_text(f"---\nconfigs:\n{configs}---\n")
+    for name in ("a1", "a2", "b1", "b2"):
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps({"response": name}))
+    assert list(load_rows(tmp_path, part=DatasetPart("b"))) == [{"response": "b1"}]
+    assert list(load_rows(tmp_path, part=DatasetPart("a", "extra"))) == [{"response": "a2"}]
+    with pytest.raises(InputError, match="dataset_config"):
+        load_rows(tmp_path)
+    with pytest.raises(InputError, match="no split to choose"):
+        load_rows(tmp_path / "a1.jsonl", part=DatasetPart(split="test"))

@@ -57,11 +57,19 @@ def test_features_that_overflow_are_refused_and_not_stored(backbone, extract, tm
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
-def test_a_shard_that_was_cut_short_is_computed_again(backbone, extract, tmp_path):
+def zeroed(data):
+    start = 8 + int.from_bytes(data[:8], "little")
+    return data[:start] + bytes(200) + data[start + 200 :]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-1], lambda data: bytes(len(data)), zeroed, lambda data: data.replace(b"F32", b"I32")]
+)
+def test_a_damaged_shard_is_computed_again(backbone, extract, tmp_path, damage):
     model = CardRewardModel.from_backbone(backbone("bert"))
     whole, _ = extract(model)
     (shard,) = tmp_path.rglob("*.safetensors")
-    shard.write_bytes(shard.read_bytes()[:-1])
+    shard.write_bytes(damage(shard.read_bytes()))
     again, _ = extract(model)
     assert again.computed == 4
     assert torch.equal(again.features, whole.features)

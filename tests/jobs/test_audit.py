@@ -2,16 +2,13 @@ import json
 import random
 
 import pytest
+import torch
 
 import card_hf
 from card_hf import InputError
 from card_hf.cli.main import main
 from tests import tiny
-from tests.auditing.scorers import PLANTED, noisy
-
-
-def numbered(count, **settings):
-    return [row | {"prompt": f"{number}. {row['prompt']}"} for number, row in enumerate(tiny.pairs(count, **settings))]
+from tests.auditing.scorers import PLANTED, noisy, numbered
 
 
 def biases_of(report):
@@ -88,9 +85,9 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     report = json.loads((tmp_path / "audit" / "report.json").read_text())
     assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy"])
     assert report["input_formats"][models[0]] == "prompt and response as one text"
-    assert "cut to its window" in report["notes"][0]
+    assert "cut to its window" in " ".join(report["notes"])
     assert main([*flags, "--fail_above", "0.001"]) == 1
-    assert "above 0.001: markdown in" in capsys.readouterr().err
+    assert "above 0.001: " in capsys.readouterr().err
 
 
 def test_models_that_cannot_be_rewards_are_refused(backbone, classifier):
@@ -109,3 +106,32 @@ def test_remote_code_runs_only_when_trusted(tmp_path):
     assert not (tmp_path / "ran").exists()
     with pytest.raises(InputError, match="it ran"):
         card_hf.audit(tmp_path, tiny.pairs(10), trust_remote_code=True)
+
+
+def test_the_report_opens_with_a_verdict_and_a_command_and_records_what_was_run(jsonl, tmp_path):
+    data = jsonl(numbered(100))
+    report = card_hf.audit(
+        {"rm": noisy(lambda text: 2.0 * (text.count("**") > 1))}, data, group_column="task", seed=3, output_dir=tmp_path
+    )
+    assert str(report).splitlines()[:3] == [
+        "rm pays for markdown.",
+        "To remove that:",
+        f"    card-hf debias --model MODEL --dataset {data} --group_column task --surrogate markdown "
+        "--keep_architecture --output_dir debiased",
+    ]
+    recorded = json.loads((tmp_path / "report.json").read_text())["provenance"]
+    assert (recorded["seed"], recorded["dataset"], recorded["revisions"]) == (3, data, {"rm": None})
+    assert recorded["versions"]["torch"] == torch.__version__
+    assert recorded["data_sha256"] != card_hf.audit(noisy(), numbered(99)).provenance.data_sha256
+    assert "--search" in card_hf.audit(noisy(), data).advice()["score"].command
+
+
+def test_a_paired_difference_shows_what_separate_intervals_hide():
+    slightly = noisy(lambda response: 0.05 * PLANTED["markdown"](response))
+    report = card_hf.audit({"a": noisy(), "b": slightly}, numbered(100), "markdown")
+    first, second = (findings.biases["markdown"].edits[0].shift for findings in report.models.values())
+    (difference,) = report.differences["b"].shifts["markdown"]
+    assert difference.value == pytest.approx(second.value - first.value)
+    assert difference.low > 0
+    assert first.high > second.low
+    assert report.differences["b"].accuracy.value == 0

@@ -123,3 +123,14 @@ def test_two_runs_at_once_share_a_cache(quick, jsonl, tmp_path):
     assert [run.returncode for run in runs] == [0, 0], errors
     first, second = (CardScorer.from_pretrained(folder).score(None, tiny.TEXTS[:8]) for folder in folders)
     assert first == pytest.approx(second, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "trainer_state.json", "rng_state.pth"])
+def test_a_checkpoint_that_was_cut_short_gives_way_to_the_one_before(killed_runs, quick, steps, tmp_path, name):
+    folders = [shutil.copytree(killed_runs["stage 1 with LoRA"], tmp_path / each) for each in ("damaged", "whole")]
+    path = max(folders[0].glob("model/runs/stage1/checkpoint-*/complete")).with_name(name)
+    path.write_bytes(path.read_bytes()[:100])
+    killed.train(folders[0], quick, "stage 1 with LoRA")
+    assert len(steps) == 10  # two more than from the last checkpoint
+    killed.train(folders[1], quick, "stage 1 with LoRA")
+    torch.testing.assert_close(*(load_file(f / "model" / "model.safetensors") for f in folders), rtol=0, atol=0)
