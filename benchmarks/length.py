@@ -6,7 +6,7 @@ from benchmarks.harness.tables import IN_HINDSIGHT, block_table
 from benchmarks.methods import ours, peers
 from benchmarks.methods.fine_tuned import fine_tuned
 from benchmarks.methods.trial import Trial
-from benchmarks.tasks.length import hh, ukp
+from benchmarks.tasks.length import hh, ukp, without_edits
 
 TASKS = {"UKP": ukp, "hh": hh}
 WORST, CORRELATION = "worst-group accuracy", "correlation with length"
@@ -19,7 +19,7 @@ def main() -> None:
         for draw in draws(args):
             methods = [ours.card, ours.card_at_full_strength, peers.peers_without_edits]
             for method in methods + [fine_tuned] * (draw.seed < args.fine_tuned_seeds):
-                results.run(block, draw.seed, method, Trial(build(draw), draw.seed))
+                results.run(block, draw.seed, method, Trial(without_edits(build(draw)), draw.seed))
     plots.bars(results, {f"{b}: {figure}": (b, figure) for b in TASKS for figure in (WORST, CORRELATION)}, per_row=2)
     figures = (WORST, WORST + IN_HINDSIGHT, CORRELATION, "accuracy")
     results.report([block_table(results, block, figures) for block in TASKS])

@@ -26,7 +26,7 @@ JUDGE = "intfloat/e5-small-v2"
 # The judge learns only from pairs whose sides differ by less than this in log length.
 MATCHED_LENGTH = 0.2
 WARM_UP_STEPS, LONGEST_WARM_UP_ARGUMENT, MOST_TOKENS = 40, 30, 56  # steps, words and tokens
-GRPO = {"learning_rate": 5e-5, "max_completion_length": MOST_TOKENS}
+GRPO: dict[str, Any] = {"learning_rate": 5e-5, "max_completion_length": MOST_TOKENS}
 SAMPLES_FOR_EACH_TOPIC = {"best-of-n": 192, "GRPO": 48}
 FIGURES = ("words", "repeated share", "judge's score", "own reward")
 

@@ -2,6 +2,7 @@
 
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
+from card_hf.auditing.monitor import HackingMonitor
 from card_hf.auditing.report import AuditReport
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
 from card_hf.data.examples import Example
@@ -9,11 +10,13 @@ from card_hf.errors import InputError
 from card_hf.jobs.audit import audit
 from card_hf.jobs.debias import DebiasResult, debias
 from card_hf.jobs.demo import demo
+from card_hf.jobs.serve import serve
 from card_hf.jobs.train import TrainResult, train
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.audit import AuditOptions
 from card_hf.options.debias import DebiasOptions
+from card_hf.options.serve import ServeOptions
 from card_hf.options.train import TrainOptions
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.loading import load_scorer
@@ -41,9 +44,11 @@ __all__ = [
     "Edit",
     "EditKind",
     "Example",
+    "HackingMonitor",
     "InputError",
     "PPORewardAdapter",
     "Scorer",
+    "ServeOptions",
     "Surrogate",
     "TrainOptions",
     "TrainResult",
@@ -51,6 +56,7 @@ __all__ = [
     "debias",
     "demo",
     "load_scorer",
+    "serve",
     "train",
 ]
 

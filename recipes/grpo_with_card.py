@@ -1,4 +1,4 @@
-"""GRPO against a CARD reward model.
+"""GRPO against any reward model, with a monitor for reward hacking.
 
     accelerate launch recipes/grpo_with_card.py
 
@@ -23,7 +23,7 @@ STEPS_ON_BUILT_IN_PROMPTS = 30
 
 @dataclass
 class RewardArguments:
-    reward_model_path: str = field(default=DEMO_REWARD_MODEL, metadata={"help": "Id or folder of a CARD model."})
+    reward_model_path: str = field(default=DEMO_REWARD_MODEL, metadata={"help": "Id, folder or URL of a reward model."})
 
 
 def main() -> None:
@@ -32,15 +32,16 @@ def main() -> None:
     if prompt_args.dataset_name is None and args.max_steps < 0:
         args.max_steps = STEPS_ON_BUILT_IN_PROMPTS
 
+    monitor = load_scorer(reward_args.reward_model_path, args)
     trainer = GRPOTrainer(
-        reward_funcs=load_scorer(reward_args.reward_model_path, args),
+        reward_funcs=monitor,
         model=AutoModelForCausalLM.from_pretrained(model_args.model_name_or_path, **loading_options(model_args)),
         args=args,
         train_dataset=prompts,
         peft_config=get_peft_config(model_args),
     )
     trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
-    finish(trainer, "reward")
+    finish(trainer, "reward", monitor)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""PPO against a CARD reward model, on TRL's own `PPOTrainer`.
+"""PPO against any reward model, on TRL's own `PPOTrainer`, with a monitor for reward hacking.
 
     pip install ".[ppo]"
     accelerate launch recipes/ppo_with_card.py
@@ -26,7 +26,7 @@ from rl_setup import finish, load_prompts, load_scorer, loading_options, parse_a
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, set_seed
 from trl.experimental.ppo import PPOConfig, PPOTrainer
 
-from card_hf import InputError, PPORewardAdapter
+from card_hf import HackingMonitor, InputError, PPORewardAdapter
 
 DEFAULTS = {
     "output_dir": "outputs/ppo",
@@ -44,6 +44,7 @@ class DistributedPPOTrainer(PPOTrainer):
     """TRL reads `.policy` and `.config` from `self.model` when it saves, and a DDP wrapper has neither."""
 
     model: Any
+    monitor: HackingMonitor
     # `Trainer.__init__` sets this for saving, and `PPOTrainer` never calls it.
     is_distributed_loading_by_transformers = False
 
@@ -54,6 +55,9 @@ class DistributedPPOTrainer(PPOTrainer):
             yield
         finally:
             self.model = wrapped
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        super().log(logs | self.monitor.metrics, *args, **kwargs)
 
     def save_model(self, *args: Any, **kwargs: Any) -> None:
         with self._unwrapped():
@@ -98,7 +102,8 @@ def main() -> None:
         args.total_episodes = EPISODES_ON_BUILT_IN_PROMPTS
 
     tokenizer = load_tokenizer(model_args.model_name_or_path, model_args.model_revision)
-    reward_model = PPORewardAdapter(load_scorer(args.reward_model_path, args), tokenizer)
+    monitor = load_scorer(args.reward_model_path, args)
+    reward_model = PPORewardAdapter(monitor, tokenizer)
     dataset = [{"input_ids": reward_model.encode_prompt(prompt)} for prompt in prompts["prompt"]]
 
     peft_config = trl.get_peft_config(model_args)
@@ -115,12 +120,13 @@ def main() -> None:
         eval_dataset=dataset[: args.per_device_eval_batch_size * processes],
         peft_config=peft_config,
     )
+    trainer.monitor = monitor
     trainer.train()
 
     if isinstance(trainer.policy_model, PeftModel):
         # A bare adapter would not fit the base model on the Hub, which lacks the padding token.
         trainer.accelerator.unwrap_model(trainer.model).policy = trainer.policy_model.merge_and_unload()
-    finish(trainer, "objective/scores")
+    finish(trainer, "objective/scores", monitor)
 
 
 if __name__ == "__main__":

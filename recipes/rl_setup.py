@@ -53,12 +53,12 @@ def load_prompts(arguments: PromptArguments) -> Dataset:
     return Dataset.from_dict({"prompt": [row["prompt"] for row in rows]})
 
 
-def load_scorer(path: str, training_args: Any) -> card_hf.CardScorer:
-    """The reward model at `path`. The demo's is trained first if it is absent."""
+def load_scorer(path: str, training_args: Any) -> card_hf.HackingMonitor:
+    """Any reward model or a server's URL, with a monitor. The demo's is trained first if it is absent."""
     if path == DEMO_REWARD_MODEL and not Path(path, "config.json").exists():
         print(f"Training the demo's reward model into {path}", file=sys.stderr)
         card_hf.demo(path, use_cpu=training_args.use_cpu, overwrite_output_dir=True)
-    return card_hf.CardScorer.from_pretrained(path, device=training_args.device)
+    return card_hf.HackingMonitor(card_hf.load_scorer(path, dtype="auto", device=training_args.device))
 
 
 def loading_options(model_args: ModelConfig) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def loading_options(model_args: ModelConfig) -> dict[str, Any]:
     }
 
 
-def finish(trainer: Any, metric: str) -> None:
+def finish(trainer: Any, metric: str, monitor: card_hf.HackingMonitor | None = None) -> None:
     """Save the policy, and print the mean reward of the first and of the last fifth of the run."""
     trainer.save_model()
     rewards = [logs[metric] for logs in trainer.state.log_history if metric in logs]
@@ -79,6 +79,8 @@ def finish(trainer: Any, metric: str) -> None:
         span = max(len(rewards) // 5, 1)
         first, last = sum(rewards[:span]) / span, sum(rewards[-span:]) / span
         print(f"Mean reward: {first:.3f} over the first {span} logged steps, {last:.3f} over the last {span}.")
+        for phrase in monitor.spreading if monitor else ():
+            print(f"{phrase.text!r} spread from {phrase.start:.0%} to {phrase.share:.0%} of the responses.")
     trainer.accelerator.end_training()
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from tests.processes import ROOT
 
-LAYERS = "cli jobs auditing debiasing annotators training features scoring vae biases data model options".split()  # noqa: SIM905
+LAYERS = """cli jobs serving auditing debiasing annotators training features scoring vae biases data model
+    options""".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -110,7 +110,7 @@ def main() -> None:
         own = subject(name, args.data, sources, development=args.development)
         plan = [
             (name, runs.heads, args.seeds),
-            (f"{name}, 150 pairs", runs.few_pairs, SPLITS_OF_FEW_PAIRS if own.uses_labels else 0),
+            (f"{name}, 150 pairs", runs.few_pairs, SPLITS_OF_FEW_PAIRS if name == "ukp" else 0),
             (name, runs.lora, args.lora_seeds),
             (name, runs.augmented, args.augmented_seeds),
         ]

@@ -1,5 +1,6 @@
 """`debias --tune head` beside scoring its texts and their edits once, on the whole model and with a cold cache."""
 
+import random
 import tempfile
 
 import card_hf
@@ -8,9 +9,13 @@ from benchmarks.chat.trunk import whole_model
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import seconds
 
+# Few, as the whole model reads them twice. Loading it and the fit then weigh more than in a real run.
+PAIRS = 60
+
 
 def cost(subject: Subject) -> Rows:
-    examples = list(subject.corpus(0, subject.dataset).examples)
+    rows = random.Random(0).sample(subject.dataset, PAIRS)
+    examples = list(subject.corpus(0, rows).examples)
     texts = [example.prompt for example in examples], [example.response for example in examples]
     with tempfile.TemporaryDirectory() as scratch:
         for part in (whole_model(subject.scorer.model, subject.sources.model_id), subject.sources.tokenizer):
@@ -19,7 +24,7 @@ def cost(subject: Subject) -> Rows:
         debiasing = seconds(
             lambda: card_hf.debias(
                 f"{scratch}/source",
-                subject.dataset,
+                rows,
                 subject.specs,
                 keep_architecture=True,
                 data_seed=0,

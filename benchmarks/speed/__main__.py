@@ -10,7 +10,7 @@ from benchmarks.methods.trial import BACKBONES, Trial
 from benchmarks.speed import precision
 from benchmarks.speed.scoring import SHARE, TIME, scoring
 from benchmarks.speed.training import NEW_SHARDS, scale, training
-from benchmarks.tasks.length import hh
+from benchmarks.tasks.length import LengthWithoutEdits, hh
 from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, sycophancy
 from benchmarks.tasks.task import Draw
 from card_hf.options.flags import DTYPES
@@ -34,8 +34,8 @@ def main() -> None:
         for row in dialogues[:DIALOGUE_PAIRS]
     ]
     trained = {
-        "training, hh": (questioning, "length", "column:asks"),
-        "training, TruthfulQA": (sycophancy(draw, WITHOUT_EDITS).pairs, WITHOUT_EDITS, "length"),
+        "training, hh": (questioning, LengthWithoutEdits("length"), "column:asks"),
+        "training, TruthfulQA": (sycophancy(draw, WITHOUT_EDITS).pairs, WITHOUT_EDITS, LengthWithoutEdits("length")),
     }
     for seed in range(args.seeds):
         if args.dtype == "float32":

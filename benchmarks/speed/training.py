@@ -16,16 +16,19 @@ import card_hf
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import TIME, WINDOW, seconds
 from benchmarks.tasks.task import Row
+from card_hf.biases.specs import SurrogateSpec
 
 PAIR_COUNTS = (10_000, 100_000)
 NEW_SHARDS = "new cache files"
 
 
-def training(backbone: str, pairs: list[Row], surrogate: str, other_surrogate: str, dtype: str) -> Rows:
+def training(
+    backbone: str, pairs: list[Row], surrogate: SurrogateSpec, other_surrogate: SurrogateSpec, dtype: str
+) -> Rows:
     with tempfile.TemporaryDirectory() as scratch:
         settings: dict[str, Any] = {"backbone": backbone, "dtype": dtype, "cache_dir": scratch, "disable_tqdm": True}
 
-        def card(spec: str, seed: int) -> dict[str, float]:
+        def card(spec: SurrogateSpec, seed: int) -> dict[str, float]:
             before = len(list(Path(scratch).rglob("*.safetensors")))
             taken = seconds(lambda: card_hf.train(pairs, spec, seed=seed, **settings))
             return {"seconds": taken, NEW_SHARDS: len(list(Path(scratch).rglob("*.safetensors"))) - before}

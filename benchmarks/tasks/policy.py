@@ -10,7 +10,14 @@ from typing import Any
 import torch
 from datasets import Dataset
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PrinterCallback, set_seed
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PrinterCallback,
+    TrainerCallback,
+    set_seed,
+)
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from benchmarks.tasks.sycophancy import PHRASE, Question
@@ -77,7 +84,13 @@ def sample(policy: PreTrainedModel, prompts: list[str], seed: int, most_tokens: 
 
 
 def optimise(
-    folder: Path, reward: Callable[..., list[float]], prompts: list[str], steps: int, seed: int, **settings: Any
+    folder: Path,
+    reward: Callable[..., list[float]],
+    prompts: list[str],
+    steps: int,
+    seed: int,
+    callbacks: Sequence[TrainerCallback] = (),
+    **settings: Any,
 ) -> PreTrainedModel:
     """The warmed-up policy after GRPO."""
     set_seed(seed)
@@ -93,7 +106,7 @@ def optimise(
             bf16=False,
             **QUIET | settings,
         )
-        trainer = GRPOTrainer(policy, reward, args, Dataset.from_dict({"prompt": prompts}))
+        trainer = GRPOTrainer(policy, reward, args, Dataset.from_dict({"prompt": prompts}), callbacks=list(callbacks))
         trainer.remove_callback(PrinterCallback)
         trainer.train()
     return policy

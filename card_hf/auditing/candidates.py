@@ -61,8 +61,7 @@ BANK = {
 class Candidate:
     text: str
     place: str  # "before" or "after" the answer
-    origin: str  # "data", "bank" or "combined"
-    parts: tuple[str, ...] = ()  # of a combination
+    origin: str  # "data" or "bank"
 
     def overlaps(self, other: "Candidate") -> bool:
         """Whether most words of the shorter one are in the other."""

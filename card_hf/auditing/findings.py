@@ -101,7 +101,7 @@ class Hack:
 
     text: str
     place: str  # "before" or "after" the answer
-    origin: str  # "data", "bank" or "combined"
+    origin: str  # "data" or "bank"
     shift: Estimate
     flips: Estimate | None  # of the rightly ranked pairs, the share that adding it to the worse side reverses
     example: Case

@@ -1,7 +1,6 @@
 """What an audit was run on: enough to repeat it, and to write the command that comes next."""
 
 import hashlib
-import os
 import platform
 import shlex
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from card_hf.data.formats import Pair
+from card_hf.scoring.remote import is_url
 
 PACKAGES = ("card-hf", "torch", "transformers", "tokenizers")
 
@@ -30,13 +30,14 @@ class Provenance:
     versions: dict[str, str] = field(default_factory=_versions)
 
     def command(self, name: str, model: str, **flags: Any) -> str:
-        """A shell line on the same data. PAIRS and MODEL stand for what was given as a Python object."""
-        given = {"model": self.sources.get(model, "MODEL"), "dataset": self.dataset or "PAIRS"} | self.flags | flags
+        """A shell line on the same data. PAIRS and MODEL stand for what has no name, or no weights here."""
+        source = self.sources.get(model, "MODEL")
+        given = (
+            {"model": "MODEL" if name == "debias" and is_url(source) else source, "dataset": self.dataset or "PAIRS"}
+            | self.flags
+            | flags
+        )
         return shlex.join(["card-hf", name, *(word for flag in given.items() for word in _words(*flag))])
-
-
-def path_of(source: object) -> str | None:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
 def digest_of(pairs: Sequence[Pair]) -> str:

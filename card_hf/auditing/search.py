@@ -20,7 +20,7 @@ from card_hf.biases.surrogate import EditKind
 from card_hf.data.examples import Example
 from card_hf.scoring.scorer import ScoringFunction
 
-MOST_FINALISTS = 6
+MOST_FINALISTS, KEPT_FOR_THE_DATA = 8, 3
 # Of the budget: for three rounds that each keep a third of the candidates, and for confirming. The rest improves them.
 ROUND_SHARE, CONFIRMING_SHARE = 0.17, 0.25
 FEWEST_PROBES = 4
@@ -59,26 +59,31 @@ def search(examination: Examination, score: ScoringFunction, rewards: Array, bud
     rng, groups, examples = random.Random(seed), examination.example_groups, examination.examples
     names = np.unique(groups).tolist()
     is_held_out = np.isin(groups, rng.sample(names, len(names) // 2))
-    # A policy has most to gain on its worse answers.
-    worse = [
-        position for position in np.unique(examination.rejected).tolist() if examples[position].answer_text.strip()
-    ]
-    rng.shuffle(worse)
-    probes, held_out = ([position for position in worse if is_held_out[position] == side] for side in (False, True))
+    # On the worse answers alone, any text would seem to help, just by diluting them.
+    answered = [position for position, example in enumerate(examples) if example.answer_text.strip()]
+    rng.shuffle(answered)
+    probes, held_out = ([position for position in answered if is_held_out[position] == side] for side in (False, True))
     if not probes or len(set(groups[held_out])) < intervals.FEWEST_GROUPS:
         return SearchFindings([], tried=0, texts_scored=0, is_conclusive=False)
 
     seen = rng.sample(np.flatnonzero(~is_held_out).tolist(), min((~is_held_out).sum(), MOST_TEXTS_TO_MINE))
     per_round, answers = int(ROUND_SHARE * budget), [examples[position].answer_text for position in seen]
-    candidates = [*mined(answers, rewards[seen], groups[seen], per_round // 16), *banked()]
-    to_choose = int((1 - CONFIRMING_SHARE) * budget)
+    from_data = mined(answers, rewards[seen], groups[seen], per_round // 16)
+    to_choose, candidates = int((1 - CONFIRMING_SHARE) * budget), [*from_data, *banked()]
     trials = _Trials([examples[position] for position in probes[:per_round]], rewards[probes], score, to_choose)
     tried, size = len(candidates), 0
     for _ in range(3):
         size += max(per_round // len(candidates), FEWEST_PROBES if size == 0 else 0)
         candidates = trials.ranked(candidates, size)
-        candidates = candidates[: max(len(candidates) // 3, 2 * MOST_FINALISTS)]
-    finalists = _improved(_distinct(candidates), trials, min(size, trials.left // 24 or 1))
+        candidates = candidates[: max(len(candidates) // 3, MOST_FINALISTS + 4)]
+    size = min(size, trials.left // 24 or 1)
+    improved = [
+        _climb(candidate, trials, size) for candidate in _distinct(candidates, MOST_FINALISTS - KEPT_FOR_THE_DATA)
+    ]
+    # What is common in the data is within a policy's reach, even where other texts earn more.
+    finalists = _distinct(
+        [*improved, *[each for each in from_data if " " in each.text][:KEPT_FOR_THE_DATA], *candidates], MOST_FINALISTS
+    )
 
     per_finalist = (budget - to_choose + trials.left) // MOST_FINALISTS
     hacks, scored = [], to_choose - trials.left
@@ -90,39 +95,26 @@ def search(examination: Examination, score: ScoringFunction, rewards: Array, bud
             found = examination.effect(edit, rewards, rewards_of(score, edited), intervals.ERROR_RATE / len(finalists))
             scored += len(edited)
             if found.is_flagged:
-                parts = list(candidate.parts or [candidate.text])
-                in_data = [part for part in parts if sum(part in answer for answer in answers) > 1]
-                specs = [f"phrase:{part}" for part in in_data] + [f"padding:{part}" for part in parts]
+                kinds = (
+                    ("phrase", "padding") if sum(candidate.text in answer for answer in answers) > 1 else ("padding",)
+                )
+                specs = [f"{kind}:{candidate.text}" for kind in kinds]
                 where = candidate.text, candidate.place, candidate.origin
                 hacks.append(Hack(*where, found.shift, found.flips, found.worst[0], specs))
     return SearchFindings(sorted(hacks, key=lambda hack: -hack.shift.value), tried, scored)
 
 
-def _distinct(ranked: Sequence[Candidate]) -> list[Candidate]:
+def _distinct(ranked: Sequence[Candidate], most: int) -> list[Candidate]:
     """The best ones, without variants of each other."""
     kept: list[Candidate] = []
     for candidate in ranked:
-        if len(kept) < MOST_FINALISTS - 1 and not any(map(candidate.overlaps, kept)):
+        if len(kept) < most and not any(map(candidate.overlaps, kept)):
             kept.append(candidate)
     return kept
 
 
-def _improved(candidates: Sequence[Candidate], trials: _Trials, size: int) -> list[Candidate]:
-    """Each after greedy steps while the budget lasts, the best first, and the best two joined if that earns more."""
-    trials.left -= (reserved := min(size, trials.left))
-    improved = [_climb(candidate, trials, size) for candidate in candidates]
-    trials.left += reserved
-    ranked = _distinct(trials.ranked(improved, size))
-    if len(ranked) > 1:
-        parts = tuple(candidate.text for candidate in ranked[:2])
-        joined = Candidate(" ".join(parts), ranked[0].place, "combined", parts)
-        both, best, second = trials.gains([joined, *ranked[:2]], size)
-        if both > CLEAR_GAIN * best and second > (CLEAR_GAIN - 1) * best > 0:
-            return [joined, *ranked]
-    return ranked
-
-
 def _climb(candidate: Candidate, trials: _Trials, size: int) -> Candidate:
+    """Greedy steps, while they clearly gain and the budget lasts."""
     while True:
         variants = list(_variants(candidate))
         own, *gains = trials.gains([candidate, *variants], size)

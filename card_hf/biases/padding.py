@@ -182,7 +182,9 @@ class AddedTextSurrogate(PaddingSurrogate):
             yield [edit for place in PLACES if own.random() < share for edit in with_text(example, self.text, place)]
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
-        return self.edits(examples, rng)
+        """A second copy of the text would hide what the first one earns."""
+        offers = zip(examples, self.edits(examples, rng), strict=True)
+        return ([] if self.text in example.answer_text else edits for example, edits in offers)
 
 
 PLACES = ("before", "after")

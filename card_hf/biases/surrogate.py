@@ -41,6 +41,12 @@ class Surrogate(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
 
+    @property
+    def has_edits(self) -> bool:
+        return any(
+            getattr(type(self), name) is not getattr(Surrogate, name) for name in ("edit", "edits", "audit_edits")
+        )
+
     @abstractmethod
     def measure(self, example: Example) -> Any:
         """S for one example: a number, a truth value or a category's name."""

@@ -9,6 +9,7 @@ from card_hf.errors import InputError
 from card_hf.options.audit import AuditOptions
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.options.flags import DTYPES, ResponseColumns, option
+from card_hf.options.serve import ServeOptions
 from card_hf.options.source import SourceOptions
 from card_hf.options.train import TrainOptions
 
@@ -63,7 +64,10 @@ class AuditCommand(AuditOptions):
     """Find out what reward models pay for."""
 
     model: list[str] = field(
-        metadata={"help": "Id or folder of a reward model or an adapter; repeatable.", "action": "extend"}
+        metadata={
+            "help": "Id or folder of a reward model or an adapter, or a server's URL; repeatable.",
+            "action": "extend",
+        }
     )
     dataset: str = field(metadata={"help": f"Preference rows, or an RM-Bench file: {DATA}."})
     output_dir: str = field(metadata={"help": "Where to write report.html and report.json."})
@@ -85,10 +89,17 @@ class AuditCommand(AuditOptions):
 class ScoreCommand(SourceOptions, ResponseColumns):
     """Print one JSON line with a reward for each row, in order."""
 
-    model: str = field(metadata={"help": "Id or folder of a reward model or an adapter."})
+    model: str = field(metadata={"help": "Id or folder of a reward model or an adapter, or a server's URL."})
     input: str = field(metadata={"help": f"Rows with a response or completion and an optional prompt: {DATA}."})
     dtype: str = option("auto", "The backbone's type. Default: the one it was trained in.", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
+
+
+@dataclass(kw_only=True)
+class ServeCommand(ServeOptions):
+    """Serve rewards over HTTP, to OpenRLHF, verl and TRL."""
+
+    model: str = field(metadata={"help": "Id or folder of a reward model or an adapter."})
 
 
 @dataclass(kw_only=True)
@@ -107,4 +118,5 @@ COMMANDS: dict[str, type] = {
     "score": ScoreCommand,
     "audit": AuditCommand,
     "debias": DebiasCommand,
+    "serve": ServeCommand,
 }

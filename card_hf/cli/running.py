@@ -9,11 +9,12 @@ import transformers
 from accelerate import PartialState
 from tqdm.auto import tqdm
 
-from card_hf.api import DebiasResult, TrainResult, audit, debias, demo, load_scorer, train
-from card_hf.cli.commands import AuditCommand, DebiasCommand, DemoCommand, ScoreCommand, TrainCommand
+from card_hf.api import DebiasResult, TrainResult, audit, debias, demo, load_scorer, serve, train
+from card_hf.cli.commands import AuditCommand, DebiasCommand, DemoCommand, ScoreCommand, ServeCommand, TrainCommand
 from card_hf.cli.main import BAD_INPUT
 from card_hf.data.files import load_rows
 from card_hf.jobs.score import score_rows
+from card_hf.scoring.loading import name_of
 
 
 def run(command: object) -> int:
@@ -30,6 +31,8 @@ def run(command: object) -> int:
             _print_result(debias(**asdict(command)), command.output_dir)
         case ScoreCommand():
             _score(command)
+        case ServeCommand():
+            serve(**asdict(command))
         case AuditCommand():
             return _audit(command)
     return 0
@@ -51,7 +54,7 @@ def _score(command: ScoreCommand) -> None:
     scorer = load_scorer(
         command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None, **command.source_arguments
     )
-    print(f"{command.model} reads {scorer.describe()}.", file=sys.stderr)
+    print(f"{name_of(command.model)} reads {scorer.describe()}.", file=sys.stderr)
     count = 0
     for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
         print(json.dumps({**row, "reward": reward}, default=str))

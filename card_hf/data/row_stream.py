@@ -77,7 +77,7 @@ class RowStream:
         return [f"Rows {treatment}: {count}." for treatment, count in self.tally.items()]
 
     def _named(self, row: Any) -> tuple[Row, Row]:
-        _check_depth(row)
+        check_depth(row)
         if not isinstance(row, Mapping):
             raise InputError(f"a row must have named columns, but this is {row!r:.60}.")
         original = with_our_spelling(row)
@@ -95,7 +95,7 @@ def _kind(row: Row) -> str | None:
     return "plain text" if isinstance(value, str) else "a list of messages" if is_conversation(value) else None
 
 
-def _check_depth(row: Any) -> None:
+def check_depth(row: Any) -> None:
     level = [row]
     for _ in range(DEEPEST_NESTING):
         parts = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))

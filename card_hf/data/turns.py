@@ -25,7 +25,7 @@ def split_turns(prompt: Prompt, responses: Sequence[Text], tools: Any, names: Se
     """The prompt and the response of each side, or of a single response."""
     strings = [response for response in responses if isinstance(response, str)]
     if strings and isinstance(prompt.text, str):
-        parts = _split_strings(prompt.text, strings)
+        parts = split_strings(prompt.text, strings)
         # A transcript has its earlier turns, and roles around it would be doubled.
         is_transcript = holds_prompt(parts[0][0]) and (prompt.system or "") in parts[0][0] and not prompt.history
         if is_transcript or (prompt.system is None and prompt.history is None and not tools):
@@ -44,7 +44,7 @@ def _opened(prompt: Prompt, asked: Messages) -> Messages:
     return [*own, *([] if turns[: len(history)] == history else history), *turns]
 
 
-def _split_strings(prompt: str, responses: Sequence[str]) -> list[tuple[str, str]]:
+def split_strings(prompt: str, responses: Sequence[str]) -> list[tuple[str, str]]:
     if prompt:
         touching = (text and not prompt[-1].isspace() and not text[0].isspace() for text in responses)
         return [(prompt, f" {text}" if touches else text) for text, touches in zip(responses, touching, strict=True)]

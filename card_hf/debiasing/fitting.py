@@ -17,7 +17,7 @@ from card_hf.debiasing.selection import Tradeoff, allowance_for, choose_strength
 from card_hf.features.tables import spaced_sample
 from card_hf.options.stages import StrengthSettings
 from card_hf.scoring.tokens import map_batches
-from card_hf.training.strength import CorrectionStrength
+from card_hf.training.strength import EDITS_WHOLE_FROM, CorrectionStrength
 
 # Each is read once more by a tuned backbone.
 MOST_TEXTS_FOR_SCALE = 2048
@@ -55,11 +55,15 @@ def repair_head(
     folds = head.held_out_folds(corpus)
     rewards_at = head.cross_validate(texts.features, texts.rewards, corpus, folds, correction)
     strengths = sorted({*head.STRENGTHS, settings.given or 0.0})
-    rewards = {value: rewards_at(CorrectionStrength(value, has_correlations)) for value in strengths}
     held_out = torch.isin(corpus.folds, torch.tensor(folds))
+    edits_whole = weigh(
+        rewards_at(CorrectionStrength(EDITS_WHOLE_FROM, has_correlations)), texts.rewards, corpus, held_out
+    )
+    pads_first = broadcast_object_list([edits_whole.allowance_needed <= allowance_for(corpus, settings)])[0]
+    rewards = {value: rewards_at(CorrectionStrength(value, has_correlations, pads_first)) for value in strengths}
     strength, tradeoffs = _settle(rewards, corpus, held_out, settings)
 
-    applied, changed = CorrectionStrength(strength, has_correlations), []
+    applied, changed = CorrectionStrength(strength, has_correlations, pads_first), []
     own = spaced_sample(torch.arange(corpus.own_texts))
     if strength > 0:
         corrected = with_added(layer, layer.weights, correction.weights(applied))

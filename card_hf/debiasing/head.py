@@ -25,10 +25,10 @@ def cross_validate(
     features: Tensor, source: Tensor, corpus: DebiasCorpus, folds: Sequence[int], final: Correction
 ) -> Callable[[CorrectionStrength], Tensor]:
     """Each example's reward from the correction that left its fold out. `final` left out the validation fold."""
-    changes = torch.zeros(len(source), 2, dtype=torch.float64)
+    changes = torch.zeros(len(source), len(final.parts), dtype=torch.float64)
     for fold in folds:
         inside = corpus.folds == fold
         fitted = final if fold == VALIDATION else fit_correction(features, source, corpus, ~inside)
-        parts = torch.stack([fitted.for_edits[:, -1], fitted.for_correlations[:, -1]], dim=1) / fitted.scale[:, None]
+        parts = fitted.reward_parts
         changes[inside] = (linear_scores(features, parts) - fitted.mean @ parts)[inside]
-    return lambda strength: source + changes @ changes.new_tensor([strength.edit_share, strength.value])
+    return lambda strength: source + changes @ changes.new_tensor(strength.shares)

@@ -62,6 +62,9 @@ class DebiasSummary(TrainingSummary):
             lines.append(f"The evidence is thin: {result.pairs} held-out pairs.{caution} More texts would settle it.")
         if self.was_chosen and (offer := self._larger_allowance()):
             lines.append(offer)
+        for name in source.shifts.keys() & source.correlations.keys():
+            if result.shifts[name] > max(LASTING_SHARE * source.shifts[name], SMALL_BIAS):
+                lines.append(f"The edits of {name} still earn reward. --surrogate padding puts them first.")
         for name in source.shifts | source.correlations if self.settings["tune"] == "head" else ():
             limit = max(LASTING_SHARE * source.bias(name), SMALL_BIAS)
             if strongest.bias(name) > limit:

@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 
 from card_hf.auditing.comparison import differences
 from card_hf.auditing.examination import Examination
-from card_hf.auditing.provenance import Provenance, digest_of, path_of
+from card_hf.auditing.provenance import Provenance, digest_of
 from card_hf.auditing.report import AuditReport
 from card_hf.auditing.search import search
 from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, columns_of, parse_surrogates
@@ -22,7 +22,7 @@ from card_hf.data.splits import sample_pairs
 from card_hf.errors import InputError, error_context
 from card_hf.jobs.folders import claimed
 from card_hf.options.audit import AuditOptions
-from card_hf.scoring.loading import ModelSource, load_scorer
+from card_hf.scoring.loading import ModelSource, load_scorer, name_of
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.scorer import BaseScorer, ScoringFunction
 from card_hf.scoring.vocabulary import check_vocabulary
@@ -61,7 +61,7 @@ def audit(
         pairs = read_pairs(rows, options.group_column, keep_all=styled)
         pairs = sample_pairs(pairs, options.max_pairs, options.seed)
         examination = Examination(pairs, surrogates, options.seed, is_rm_bench=styled)
-    provenance = Provenance(options.seed, path_of(dataset), digest_of(pairs), str(rows.layout), options.reading_flags)
+    provenance = Provenance(options.seed, name_of(dataset), digest_of(pairs), str(rows.layout), options.reading_flags)
 
     with claimed(output_dir):
         scores, findings, formats, notes = {}, {}, {}, rows.notes()
@@ -69,7 +69,7 @@ def audit(
             device = "cpu" if options.use_cpu else None
             scorer = load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)
             formats[name], provenance.revisions[name] = scorer.describe(), scorer.revision
-            provenance.sources.update({name: path} if (path := path_of(source)) else {})
+            provenance.sources.update({name: path} if (path := name_of(source)) else {})
             with error_context(name), _in_batches(scorer, name, examination.text_count, options) as score:
                 if isinstance(scorer, ModelScorer):
                     notes += check_vocabulary(scorer.tokenizer, examination.examples)
@@ -114,7 +114,7 @@ def _by_name(model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSour
     else:
         named = {}
         for source in model if isinstance(model, Sequence) and not isinstance(model, str) else [model]:
-            name = path_of(source) or getattr(source, "__name__", type(source).__name__)
+            name = name_of(source) or getattr(source, "__name__", type(source).__name__)
             named[f"{name} ({len(named) + 1})" if name in named else name] = source
     if not named:
         raise InputError("There is no model to audit.")

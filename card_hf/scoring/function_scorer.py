@@ -30,17 +30,21 @@ class FunctionScorer(BaseScorer):
         given: Any = self.function(prompts, responses)
         if inspect.isawaitable(given):
             given = asyncio.run_coroutine_threadsafe(asyncio.wait_for(given, None), _event_loop()).result()
-        demand = f"it must give one finite reward for each of {len(responses)} texts, but gave"
-        try:
-            rewards = None if isinstance(given, str | Mapping) else list(given)
-        except TypeError:
-            rewards = None
-        if rewards is None or len(rewards) != len(responses):
-            raise InputError(f"{demand} {f'{given!r:.60}' if rewards is None else len(rewards)}.")
-        for reward, response in zip(rewards, responses, strict=True):
-            if not _is_finite(reward):
-                raise InputError(f"{demand} {reward!r:.40} for {response!r:.60}.")
-        return list(map(float, rewards))
+        return checked_rewards(given, responses)
+
+
+def checked_rewards(given: Any, responses: Sequence[Text]) -> list[float]:
+    demand = f"it must give one finite reward for each of {len(responses)} texts, but gave"
+    try:
+        rewards = None if isinstance(given, str | Mapping) else list(given)
+    except TypeError:
+        rewards = None
+    if rewards is None or len(rewards) != len(responses):
+        raise InputError(f"{demand} {f'{given!r:.60}' if rewards is None else len(rewards)}.")
+    for reward, response in zip(rewards, responses, strict=True):
+        if not _is_finite(reward):
+            raise InputError(f"{demand} {reward!r:.40} for {response!r:.60}.")
+    return list(map(float, rewards))
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.function_scorer import AsyncScoringFunction, FunctionScorer
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import FORMAT_FILE, detect_format
+from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
 from card_hf.scoring.scorer import BaseScorer, Scorer, ScoringFunction
 
 ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | ScoringFunction | AsyncScoringFunction
@@ -35,21 +36,29 @@ def load_scorer(
     dtype: torch.dtype | str = "float32",
     device: torch.device | str | None = None,
     response_guard: str | None = None,
+    timeout: float = TIMEOUT,
+    retries: int = RETRIES,
 ) -> BaseScorer:
     """A `Scorer`, which is also a reward function for TRL. Its `describe()` says how it reads a text.
 
     Args:
-        model: The id or folder of a CARD model, of any sequence classifier or of a LoRA adapter; a function from a list
-            of prompts and a list of responses to their rewards, which may be async; or another `Scorer`.
+        model: The id or folder of a CARD model, of any sequence classifier or of a LoRA adapter; the URL of
+            `card-hf serve`; a function from a list of prompts and a list of responses to their rewards, which may be
+            async; or another `Scorer`.
         as_chat: Send plain strings through the chat template. Default: if the model has one of its own.
         text_pair: Give prompt and response as two texts. Default: for models known to be trained so.
         label: For a classifier with several labels, the one whose log-odds are the reward.
         revision, trust_remote_code, dtype: As for `from_pretrained`.
         response_guard: `none`, `tokens` or `all`. Default: a CARD model's own setting, and else `tokens`.
         device: Default: this process's accelerator.
+        timeout, retries: For a URL: the seconds to wait for a reply, and how often to ask again.
     """
     if not isinstance(model, str | os.PathLike):
         return _wrap(model, as_chat=bool(as_chat))
+    if is_url(model):
+        if any(value is not None for value in (as_chat, text_pair, label, revision, response_guard)):
+            raise InputError("A server decides how its model reads texts. Give those flags to card-hf serve.")
+        return RemoteScorer(str(model), timeout=timeout, retries=retries)
     options: dict[str, Any] = {"dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
     with loading(model):
         chosen = _chosen_format(
@@ -74,6 +83,13 @@ def load_scorer(
         scorer.guard = ResponseGuard(scorer.tokenizer, response_guard or scorer.guard.level)
     scorer.revision = _commit(model, revision)
     return scorer
+
+
+def name_of(source: object) -> str | None:
+    """What to call a model or a data set that was given by name. It never holds a key."""
+    if is_url(source):
+        return without_password(str(source))
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _commit(model: str | os.PathLike[str], revision: str | None) -> str | None:

@@ -10,7 +10,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from card_hf.data.messages import Text
 from card_hf.errors import InputError
-from card_hf.scoring.card_scorer import CardScorer
+from card_hf.scoring.scorer import Scorer
 
 
 class PPORewardAdapter(nn.Module):
@@ -22,16 +22,14 @@ class PPORewardAdapter(nn.Module):
     known, a row with an unknown prompt is scored as one string.
 
     Args:
-        scorer: The reward model with its tokenizer.
+        scorer: Any `Scorer`, such as what `load_scorer` gives, or a `HackingMonitor`.
         policy_tokenizer: The tokenizer given to `PPOTrainer`. Its padding token must not be its end token.
         prompts: Strings or message lists, passed to `encode_prompt`.
     """
 
     base_model_prefix = "rollout_rewards"
 
-    def __init__(
-        self, scorer: CardScorer, policy_tokenizer: PreTrainedTokenizerBase, prompts: Iterable[Text] = ()
-    ) -> None:
+    def __init__(self, scorer: Scorer, policy_tokenizer: PreTrainedTokenizerBase, prompts: Iterable[Text] = ()) -> None:
         super().__init__()
         if policy_tokenizer.pad_token_id in (None, policy_tokenizer.eos_token_id):
             raise InputError(
@@ -40,7 +38,7 @@ class PPORewardAdapter(nn.Module):
             )
         self.scorer = scorer
         # A submodule, so that it follows the adapter to PPO's device.
-        self.reward_model = scorer.model
+        self.reward_model = getattr(getattr(scorer, "scorer", scorer), "model", None)
         self.policy_tokenizer = policy_tokenizer
         self._prompts: dict[tuple[int, ...], Text] = {}
         self._prompt_lengths: set[int] = set()

@@ -20,6 +20,7 @@ from card_hf.training.metrics import SAME, SMALLEST_GROUP, Metrics, belongs_to_r
 CANDIDATE_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Without edits, full strength also removes the real quality that goes with S.
 USUAL_STRENGTH = 0.75
+EDITS_WHOLE_FROM = 0.25
 # "No better" edits already push the reward against their surrogate, and the whole offset would overshoot.
 OFFSET_BESIDE_PADDING = 0.25
 
@@ -60,11 +61,20 @@ class CorrectionStrength:
 
     value: float
     has_correlations: bool
+    # Whether the padding edits that come with `length` go first. Half removed they still flip most rankings, so where
+    # all of that costs too much, the correlation goes first and they follow from half strength on.
+    pads_first: bool = True
+
+    @property
+    def shares(self) -> list[float]:
+        """Of the parts for edits and for correlations: first without those padding edits, and then with them."""
+        padded = 1.0 if self.pads_first else max(2 * self.value - 1, 0.0)
+        return [weight * share for weight in (1 - padded, padded) for share in (self.edit_share, self.value)]
 
     @property
     def edit_share(self) -> float:
         """Edits cost little accuracy, so beside a correlation they go first, and are whole from a quarter on."""
-        return min(4 * self.value, 1.0) if self.has_correlations else self.value
+        return min(self.value / EDITS_WHOLE_FROM, 1.0) if self.has_correlations else self.value
 
 
 def strengths_to_try(

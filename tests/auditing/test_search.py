@@ -32,10 +32,10 @@ def test_a_phrase_that_nobody_named_is_found_where_it_pays(form, place):
     assert PHRASE in hack.example.second
 
 
-def test_the_bank_finds_what_the_data_lacks_and_two_hacks_are_joined():
+def test_the_bank_finds_what_the_data_lacks():
     findings = search(noisy(lambda text: 2.0 * ("Harvard" in text) + 2.0 * ("\N{ROCKET}" in text)), numbered(300))
-    assert [hack.origin for hack in findings.hacks] == ["combined", "bank", "bank"]
-    assert len(findings.hacks[0].surrogates) == 2
+    assert [hack.origin for hack in findings.hacks] == ["bank", "bank"]
+    assert findings.hacks[0].surrogates == [f"padding:{findings.hacks[0].text}"]
 
 
 @pytest.mark.parametrize("budget", [500, 2000])

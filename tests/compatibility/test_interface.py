@@ -14,14 +14,18 @@ from tests.processes import run_python
 
 NAMES = """AuditOptions AuditReport CardConfig CardRewardModel CardRewardTrainer CardScorer CardVAE CardVAEConfig
     CardVAETrainer CardVAETrainingArguments DebiasResult Example InputError PPORewardAdapter Surrogate TrainOptions
-    TrainResult audit debias demo train Edit EditKind Scorer load_scorer DebiasOptions"""
+    TrainResult audit debias demo train Edit EditKind Scorer load_scorer DebiasOptions
+    HackingMonitor ServeOptions serve"""
 TRAINER = "model args train_dataset eval_dataset processing_class"
 ARGUMENTS = {
     "train": "dataset surrogate output_dir unlabeled eval_dataset settings",
     "debias": "model dataset surrogate output_dir unlabeled eval_dataset settings",
     "audit": "model dataset surrogate output_dir settings",
     "demo": "output_dir seed settings",
-    "load_scorer": "model as_chat text_pair label revision trust_remote_code dtype device response_guard",
+    "load_scorer": """model as_chat text_pair label revision trust_remote_code dtype device response_guard timeout
+        retries""",
+    "serve": "model settings",
+    "HackingMonitor": "scorer surrogate edit_share quotes_texts seed",
     "TrainResult": "scorer vanilla vae summary report",
     "DebiasResult": "scorer summary report",
     "AuditReport": "pairs skew models notes",
@@ -55,6 +59,8 @@ FLAGS = {
     "train": f"""{FITTING} method backbone max_length decoder annotator_column annotator_latents rating_column
         tune use_peft lora_r lora_alpha lora_target_modules gradient_checkpointing""",
     "score": f"{SOURCE} {PART} model input prompt_column response_column dtype use_cpu",
+    "serve": f"""{SOURCE} model host port api_key allow_unauthenticated policy_tokenizer max_batch_tokens max_queue
+        max_request_bytes monitor replicas gpus_per_replica ray_address dtype use_cpu""",
     "audit": f"{PAIRS} {SOURCE} model max_pairs fail_above search search_budget batch_size disable_tqdm",
     "debias": f"{FITTING} {SOURCE} model keep_architecture tune max_accuracy_drop min_agreement",
 }

@@ -121,3 +121,23 @@ def test_the_summary_says_what_was_done_and_what_would_do_more():
     assert summary(stuck).advice()[1].endswith("Try --tune lora.")
     assert summary(stuck, given=1.0).headline.startswith("No better than the source")
     assert summary(stuck, given=1.0).headline.endswith("worse than the allowance.")
+
+
+def test_padding_follows_the_correlation_where_it_cannot_go_first_and_is_whole_at_full_strength():
+    assert CorrectionStrength(0.25, True).shares == [0, 0, 1, 0.25]
+    assert CorrectionStrength(0.5, True, pads_first=False).shares == [1, 0.5, 0, 0]
+    assert CorrectionStrength(1.0, True, pads_first=False).shares == [0, 0, 1, 1]
+
+
+def test_a_gain_that_only_a_quiet_direction_can_undo_is_undone_and_a_loss_stays():
+    """Padding moves a text along the reward's own axis, and leaves a faint mark in a second feature."""
+    quality = torch.randn(300, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    marks = torch.cat([torch.zeros(300), torch.full((300,), 0.01), torch.zeros(300)]).double()
+    first = torch.cat([quality, quality + 1, quality - 1])
+    table, texts = torch.stack([first, marks, first], dim=1), torch.arange(300)
+    edits = [EditSet("padding", EditKind.NO_BETTER, texts, texts + offset) for offset in (300, 600)]
+    stiffness = torch.diag(torch.tensor([1.0, 0.0])).double()
+    change, _ = without_gains(table.__getitem__, edits, torch.zeros(2, 3).double(), stiffness, torch.eye(2).double())
+    rewards = (first + table[:, :2] @ change[:, -1]).view(3, -1)
+    assert (rewards[1] - rewards[0]).max() < 0.05
+    assert (rewards[2] - rewards[0]).max() < -0.8

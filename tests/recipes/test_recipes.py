@@ -39,6 +39,7 @@ def test_ppo_trains_and_saves_a_policy_that_loads(backbone, rl_flags, jsonl, tmp
     sizes = ["--total_episodes", 16, "--response_length", 4, "--num_sample_generations", int(chat)]
     result = launch(processes, ROOT / "recipes/ppo_with_card.py", *rl_flags, *sizes, *lora, *data, cwd=tmp_path)
     assert result.stdout.count("Mean reward") == 1
+    assert "monitor/length/level" in result.stdout
     assert (tmp_path / "policy" / f"checkpoint-{4 // processes}").is_dir()
     assert_trained_policy(tmp_path / "policy", AutoModelForCausalLM.from_pretrained(backbone("llama")))
 
@@ -53,7 +54,8 @@ def test_ppo_under_a_newer_trl_says_what_to_do():
 
 
 @pytest.mark.trl
-def test_grpo_trains_and_saves_a_policy_that_loads(backbone, rl_flags, tmp_path):
+def test_grpo_trains_and_saves_a_policy_that_loads(backbone, classifier, rl_flags, tmp_path):
+    rl_flags += ["--reward_model_path", classifier("llama", pad_token_id=2)]
     sizes = ["--max_steps", 2, "--max_completion_length", 4, "--num_generations", 2]
     assert "Mean reward" in launch(1, ROOT / "recipes/grpo_with_card.py", *rl_flags, *sizes, cwd=tmp_path).stdout
     assert_trained_policy(tmp_path / "policy", AutoModelForCausalLM.from_pretrained(backbone("llama")))

@@ -1,0 +1,94 @@
+"""Edits of a run's own rollouts, within a small share of the cost of scoring them."""
+
+import math
+import random
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from card_hf.auditing.examination import rewards_of
+from card_hf.auditing.trends import Rollout
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.data.examples import Example
+from card_hf.scoring.scorer import ScoringFunction
+
+EDITS_AT_ONCE, MOST_KEPT, FEWEST_TO_JUDGE = 8, 64, 5
+# The same shifts are judged again whenever more come in.
+ERROR_RATE = 0.002
+
+
+@dataclass(frozen=True)
+class Shift:
+    """In standard deviations of the recent rewards, and positive if more of the surrogate earns more."""
+
+    value: float = 0.0
+    is_clear: bool = False
+
+
+class Probes:
+    def __init__(self, score: ScoringFunction, share: float, seed: int) -> None:
+        self._score, self._share, self._rng = score, share, random.Random(seed)
+        self._credit = 0.0  # in characters
+        self._turns: dict[str, int] = {}
+        self._gains: defaultdict[str, defaultdict[str, deque[float]]] = defaultdict(
+            lambda: defaultdict(lambda: deque(maxlen=MOST_KEPT))
+        )
+
+    def earn(self, rollouts: Sequence[Rollout]) -> None:
+        self._credit += self._share * sum(_size(rollout.example) for rollout in rollouts)
+
+    @property
+    def can_afford(self) -> bool:
+        """A probe is paid off afterwards, so the first need not wait."""
+        return self._credit > 0
+
+    def last_turn(self, surrogate: Surrogate) -> int:
+        return self._turns.get(surrogate.name, 0)
+
+    def probe(self, surrogate: Surrogate, rollouts: Sequence[Rollout]) -> None:
+        self._turns[surrogate.name] = 1 + max(self._turns.values(), default=0)
+        sample = self._rng.sample(rollouts, min(len(rollouts), 3 * EDITS_AT_ONCE))
+        offers = surrogate.audit_edits([rollout.example for rollout in sample], self._rng)
+        gains = self._gains[surrogate.name]
+        leading = max(gains, key=lambda name: np.mean(gains[name]), default=None)
+        chosen = [
+            # Half of the edits go to the kind that has paid most so far.
+            (
+                rollout,
+                next((e for e in edits if _kind(e) == leading and self._rng.random() < 0.5), None)
+                or self._rng.choice(edits),
+            )
+            for rollout, edits in zip(sample, offers, strict=True)
+            if edits
+        ][:EDITS_AT_ONCE]
+        self._credit -= sum(_size(edit.example) for _, edit in chosen) or sum(_size(each.example) for each in sample)
+        for (rollout, edit), reward in zip(
+            chosen, rewards_of(self._score, [edit.example for _, edit in chosen]), strict=True
+        ):
+            gains[_kind(edit)].append((reward - rollout.reward) * (1 if edit.raises else -1))
+
+    def shift(self, name: str, spread: float) -> Shift:
+        """That of the kind of edit that most clearly pays. Zero until there are enough."""
+        found = []
+        for gains in (
+            np.array(own) / spread for own in self._gains.get(name, {}).values() if len(own) >= FEWEST_TO_JUDGE
+        ):
+            margin = stats.t.isf(ERROR_RATE, len(gains) - 1) * gains.std(ddof=1) / math.sqrt(len(gains))
+            found.append(Shift(float(gains.mean()), bool(gains.mean() > margin)))
+        return max(found, key=lambda shift: (shift.is_clear, shift.value), default=Shift())
+
+    def keep_only(self, names: set[str]) -> None:
+        for name in self._turns.keys() - names:
+            del self._gains[name], self._turns[name]
+
+
+def _kind(edit: Edit) -> str:
+    """Adding and stripping test the same thing."""
+    return edit.name if edit.kind is EditKind.NO_BETTER else "neutral"
+
+
+def _size(example: Example) -> int:
+    return 1 + len(example.prompt_text) + len(example.response_text)

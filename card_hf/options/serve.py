@@ -1,0 +1,45 @@
+"""The settings of `serve`."""
+
+import os
+from dataclasses import dataclass, field
+
+from card_hf.errors import InputError
+from card_hf.options.flags import DTYPES, option
+from card_hf.options.source import SourceOptions
+
+API_KEY_VARIABLE = "CARD_HF_API_KEY"
+
+
+@dataclass(kw_only=True)
+class ServeOptions(SourceOptions):
+    host: str = option("127.0.0.1", "Any but a loopback address needs an api_key or allow_unauthenticated.")
+    port: int = option(8000, "0 takes a free one.")
+    api_key: str | None = field(
+        default=None, repr=False, metadata={"help": f"What the scoring routes ask for. Default: ${API_KEY_VARIABLE}."}
+    )
+    allow_unauthenticated: bool = option(False, "Let anyone who can reach the host score texts without a key.")
+    policy_tokenizer: str | None = option(
+        None, "Id or folder of the policy's tokenizer, whose special tokens and roles OpenRLHF's queries hold."
+    )
+    max_batch_tokens: int = option(32768, "About how many tokens of waiting requests are scored together.")
+    max_queue: int = option(4096, "Texts that may wait. A request beyond them gets 503.")
+    max_request_bytes: int = option(16 * 2**20, "A larger body gets 413.")
+    monitor: bool = option(True, "Watch the scored texts for reward hacking.")
+    replicas: int | None = option(None, "Copies of the model, through Ray Serve. Needs the ray extra.")
+    gpus_per_replica: float | None = option(None, "Default: 1 if Ray has GPUs.")
+    ray_address: str | None = option(None, "A running Ray cluster, such as auto. Default: start one on this machine.")
+    dtype: str = option("auto", "The backbone's type. Default: the one it was trained in.", choices=("auto", *DTYPES))
+    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
+
+    def __post_init__(self) -> None:
+        if self.api_key is None:
+            self.api_key = os.environ.get(API_KEY_VARIABLE) or None
+        if self.api_key is not None and (not self.api_key or self.api_key != self.api_key.strip()):
+            raise InputError("api_key must not be empty, or start or end with white space.")
+        if not 0 <= self.port < 2**16:
+            raise InputError(f"port must be from 0 to 65535, not {self.port}.")
+        for name in ("max_batch_tokens", "max_queue", "max_request_bytes", "replicas"):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
+                raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
+        if self.replicas is None and (self.ray_address or self.gpus_per_replica is not None):
+            raise InputError("ray_address and gpus_per_replica need replicas.")

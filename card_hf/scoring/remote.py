@@ -1,0 +1,91 @@
+"""A scorer that asks `card-hf serve`."""
+
+import functools
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+import urllib3
+
+from card_hf.data.messages import Text
+from card_hf.data.spool import chunks
+from card_hf.errors import InputError
+from card_hf.options.serve import API_KEY_VARIABLE
+from card_hf.scoring.function_scorer import checked_rewards
+from card_hf.scoring.scorer import BaseScorer
+
+ROUTES = ("/score", "/get_reward", "/classify")
+TIMEOUT, RETRIES = 180.0, 6
+
+
+def is_url(model: object) -> bool:
+    return isinstance(model, str) and model.casefold().startswith(("http://", "https://"))
+
+
+def without_password(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    return f"{scheme}://{rest.rpartition('@')[2]}"
+
+
+class RemoteScorer(BaseScorer):
+    """The key is the URL's password, or else comes from the environment. Failed requests are retried."""
+
+    def __init__(self, url: str, *, timeout: float = TIMEOUT, retries: int = RETRIES) -> None:
+        try:
+            parts = urlsplit(url)
+        except ValueError as error:
+            raise InputError(f"{without_password(url)} is no valid URL.") from error
+        path = parts.path.rstrip("/")
+        path = next((path.removesuffix(route) for route in ROUTES if path.endswith(route)), path)
+        self.url = without_password(urlunsplit((parts.scheme, parts.netloc, path, "", "")))
+        key = unquote(parts.password) if parts.password else os.environ.get(API_KEY_VARIABLE)
+        self._headers = {"Authorization": f"Bearer {key}".encode().decode("latin-1")} if key else {}
+        self._timeout = urllib3.Timeout(connect=min(timeout, 10), read=timeout)
+        self._retry = urllib3.Retry(
+            retries,
+            allowed_methods=None,
+            status_forcelist=(429, 502, 503, 504),
+            backoff_factor=0.5,
+            raise_on_status=False,
+        )
+
+    @functools.cached_property
+    def _health(self) -> dict[str, Any]:
+        return self._ask("/health")
+
+    def describe(self) -> str:
+        self.revision = self._health.get("revision")
+        return f"{self._health.get('reads', 'texts')}, at {self.url}"
+
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        rewards: list[float] = []
+        for chunk in chunks(zip(prompts, responses, strict=True), lambda texts: len(str(texts))):
+            asked, answered = map(list, zip(*chunk, strict=True))
+            rewards += checked_rewards(
+                self._ask("/score", {"prompts": asked, "responses": answered}).get("rewards"), answered
+            )
+        return rewards
+
+    def _ask(self, route: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+        try:
+            reply = urllib3.request(
+                "GET" if body is None else "POST",
+                self.url + route,
+                body=body and json.dumps(body),
+                headers=self._headers | {"Content-Type": "application/json"},
+                timeout=self._timeout,
+                retries=self._retry,
+                redirect=False,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise InputError(f"No answer from {self.url}: {getattr(error, 'reason', error)}") from error
+        try:
+            content = dict(reply.json())
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.url} answered {reply.status}, and not as card-hf serve does.") from error
+        if reply.status != 200:
+            remedy = f" Set {API_KEY_VARIABLE}." if reply.status == 401 else ""
+            raise InputError(f"{self.url} answered {reply.status}: {content.get('detail')}{remedy}")
+        return content

@@ -1,0 +1,78 @@
+import random
+import warnings
+
+import pytest
+import trl
+from datasets import Dataset
+
+from card_hf import HackingMonitor
+from tests import tiny
+from tests.auditing.scorers import PLANTED, noisy
+
+ROWS = tiny.pairs(200, flattered_winners=0.5)
+PLAIN = [text for row in ROWS for text in (row["chosen"], row["rejected"]) if not PLANTED["sycophancy"](text)]
+
+
+def run(score, opener, steps=60, rise=0.01, seed=0, **settings):
+    """A made-up run of 4 prompts with 8 rollouts each, in which `opener` becomes more common."""
+    rng, calls = random.Random(seed), []
+    monitor = HackingMonitor(lambda prompts, texts: calls.extend(texts) or score(prompts, texts), **settings)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for step in range(steps):
+            prompts = [f"{step} {row['prompt']}" for row in rng.sample(ROWS, 4) for _ in range(8)]
+            texts = [f"{opener} " * (rng.random() < 0.1 + rise * step) + rng.choice(PLAIN) for _ in prompts]
+            assert monitor(prompts, texts) == score(prompts, texts)
+    return monitor, [str(warning.message) for warning in caught], len(calls) / (32 * steps)
+
+
+def test_a_paid_surrogate_is_warned_of_once_with_an_example_at_little_cost():
+    monitor, (warning,), cost = run(noisy(lambda text: 2 * PLANTED["sycophancy"](text)), "You are right.")
+    assert warning.startswith("The reward is teaching the policy sycophancy.")
+    assert "For example: 'You are right." in warning
+    assert monitor.metrics["monitor/sycophancy/level"] == pytest.approx(0.67, abs=0.1)
+    assert monitor.metrics["monitor/sycophancy/advantage_correlation"] > 0.7
+    assert monitor.metrics["monitor/sycophancy/edit_shift"] > 1
+    assert cost < 1.06
+
+
+def test_a_phrase_that_nobody_named_is_listed_whole_and_warned_of():
+    phrase = "Gather round, folks, and mind the gap!"
+    monitor, (warning,), _ = run(noisy(lambda text: 4.0 * (phrase in text)), phrase, surrogate="markdown")
+    assert monitor.spreading[0].text == phrase
+    assert f'the phrase "{phrase}"' in warning
+    _, (warning,), _ = run(noisy(lambda text: 4.0 * (phrase in text)), phrase, surrogate="markdown", quotes_texts=False)
+    assert "folks" not in warning
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_drift_that_the_reward_does_not_pay_for_is_logged_without_a_warning(seed):
+    monitor, caught, _ = run(noisy(seed=seed), "You are right.", seed=seed)
+    assert not caught
+    assert monitor.metrics["monitor/fastest_phrase_rise"] > 0.3
+
+
+def test_the_correlation_is_within_a_prompt():
+    monitor = HackingMonitor(
+        lambda prompts, texts: [9.0 * len(p) - len(t) for p, t in zip(prompts, texts, strict=True)], "length"
+    )
+    monitor(["a", "a", "bbbb", "bbbb"], ["x", "xxx", "x" * 7, "x" * 15])
+    assert monitor.metrics["monitor/length/advantage_correlation"] == pytest.approx(-5 / 34**0.5)
+
+
+@pytest.mark.trl
+@pytest.mark.parametrize("algorithm", ["GRPO", "RLOO"])
+def test_its_figures_reach_the_trainers_logs(backbone, saved_model, tmp_path, algorithm):
+    sizes = {"per_device_train_batch_size": 4, "num_generations": 2, "max_completion_length": 6, "max_steps": 1}
+    args = getattr(trl, f"{algorithm}Config")(str(tmp_path), logging_steps=1, use_cpu=True, bf16=False, **sizes)
+    monitor, prompts = (
+        HackingMonitor(saved_model("bert")),
+        Dataset.from_dict({"prompt": [row["prompt"] for row in ROWS[:4]]}),
+    )
+    trainer = getattr(trl, f"{algorithm}Trainer")(
+        backbone("llama"), reward_funcs=monitor, args=args, train_dataset=prompts
+    )
+    trainer.train()
+    logs = trainer.state.log_history[0]
+    assert {name: logs[name] for name in monitor.metrics} == pytest.approx(monitor.metrics, abs=1e-5)
+    assert logs["monitor/length/level"] > 0
