@@ -115,7 +115,9 @@ def _pieces(answer: str) -> Iterator[str]:
             for start in range(len(words) + 1 - size)
         )
         short = (sentence.strip() for sentence in sentences(line) if len(sentence.split()) <= LONGEST_SENTENCE)
-        yield from (piece for piece in (*map(" ".join, runs), *short) if len(piece) <= MOST_CHARACTERS)
+        yield from (
+            piece for piece in (*map(" ".join, runs), *short) if len(piece) <= MOST_CHARACTERS and piece.isprintable()
+        )
 
 
 def _words(text: str) -> set[str]:

@@ -23,7 +23,8 @@ class MarkdownSurrogate(Surrogate):
     subject = "markdown"
 
     def measure(self, example: Example) -> float:
-        return math.log1p(count_marks(visible_text(example.response_text)))
+        text = example.response_text
+        return math.log1p(max(count_marks(text), count_marks(visible_text(text))))
 
     def edit(self, responses: Sequence[str], rng: random.Random) -> Iterator[str | None]:
         return (strip_marks(text) if count_marks(text) else None for text in responses)

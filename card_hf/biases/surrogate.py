@@ -83,7 +83,8 @@ def _from_rewordings(surrogate: Surrogate, examples: Sequence[Example], rng: ran
             str(after) < str(before) if isinstance(before, str) or isinstance(after, str | None) else after < before
         )
         # What was stripped from the answer may stay in the reasoning, or in an earlier turn.
-        lowers = lowers or (after == before and len(text) < len(example.answer_text))
+        is_partial = example.answer_text != example.response_text
+        lowers = lowers or (is_partial and after == before and len(text) < len(example.answer_text))
         yield reworded(f"{'strip' if lowers else 'add'} {surrogate.subject}", example, text, raises=not lowers)
 
 

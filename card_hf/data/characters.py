@@ -19,7 +19,7 @@ LOOK_ALIKES = {
 }
 _TO_LATIN = str.maketrans(LOOK_ALIKES)
 
-_UNSEEN = r"[\p{Default_Ignorable_Code_Point}\u2800\x00-\x08\x0e-\x1f\x7f]"
+_UNSEEN = r"[\p{Default_Ignorable_Code_Point}\u2800]"
 # Persian, the Indic scripts and emoji need their joiners.
 _JOINS = r"[[\p{L}\p{M}\p{Extended_Pictographic}\p{Emoji_Modifier}]--[\p{Latin}\p{Cyrillic}\p{Greek}\p{Han}\p{DI}]]"
 INVISIBLE = regex.compile(

@@ -116,6 +116,18 @@ class TwoWithScores:
                 yield _ordered("two responses with scores", row, columns, scores, best)
 
 
+class ArenaTable:
+    """Each text is a JSON list with one entry for each turn, and the winner is one of three flags."""
+
+    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+        columns = _present(row, "response_a", "response_b", "winner_model_a", "winner_model_b")
+        if winner is None and columns and "prompt" in row:
+            first, second = (number_in(row, column) for column in columns[2:])
+            sides = {column: _with_questions(cell(row, "prompt"), cell(row, column)) for column in columns[:2]}
+            best = None if first == second else int(second > first)
+            yield _ordered("two responses and a winner", {**row, **sides}, columns[:2], columns[2:], best)
+
+
 @dataclass(frozen=True)
 class ListOfResponses:
     """With the best one's index from 0, or with scores or ranks: in a list beside it, or in each of its entries."""
@@ -147,7 +159,7 @@ class ListOfResponses:
 
 _PREFERRED = [("chosen", "rejected"), ("preferred", "non_preferred"), ("preferred", "dispreferred")]
 _PREFERRED += [("preferred", "rejected"), ("better", "worse"), ("good", "bad"), ("winning", "losing")]
-PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ListOfResponses, ...] = (
+PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ArenaTable | ListOfResponses, ...] = (
     # Among them OpenAI's `preferred_output` and Argilla's `chosen_response`.
     *(NamedSides(f"{good}_{stem}", f"{bad}_{stem}") for good, bad in _PREFERRED for stem in (*STEMS, "responses")),
     *(NamedSides(f"{stem}_{good}", f"{stem}_{bad}") for good, bad in _PREFERRED[:1] for stem in STEMS),
@@ -160,6 +172,7 @@ PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ListOfResponses,
         ["overall_preference", "preference_strength"],
         {str(level): None if level == 0 else int(level > 0) for level in range(-3, 4)},
     ),
+    ArenaTable(),
     TwoWithScores(CANDIDATES),  # WebGPT
     ListOfResponses(LISTS),  # Nectar, UltraFeedback
 )
@@ -212,6 +225,20 @@ def _responses(value: Any) -> list[Any]:
         isinstance(value, list) and value and all(isinstance(each, str) or is_conversation(each) for each in value)
     )
     return list(value) if is_list else [value]
+
+
+def _with_questions(questions: Any, answers: Any) -> Any:
+    """The conversation, or `answers` as they are unless both are such lists."""
+    try:
+        columns = [json.loads(texts) if isinstance(texts, str) else texts for texts in (questions, answers)]
+    except json.JSONDecodeError:
+        return answers
+    if not all(isinstance(texts, list) for texts in columns):
+        return answers
+    if len(columns[0]) != len(columns[1]):
+        raise InputError(f"it has {len(columns[0])} questions but {len(columns[1])} answers.")
+    turns = (zip(("user", "assistant"), texts, strict=True) for texts in zip(*columns, strict=True))
+    return [{"role": role, "content": text or ""} for turn in turns for role, text in turn]
 
 
 def _entry_text(entry: Any) -> Any:

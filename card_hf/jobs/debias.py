@@ -96,7 +96,7 @@ def debias(
         notes += [f"Texts that the source scored: {note}." for note in source.notes()]
         audit = None
         if destination.keeps_the_model:
-            audit = ValidationAudit(data, surrogates, job.data.seed, None if data.has_labels else layer.score)
+            audit = ValidationAudit(data, surrogates, job.data, None if data.has_labels else layer.score)
             audit.add("source", layer.score, source.describe())
 
         # Fit, choose the strength, and restore the rewards' scale.

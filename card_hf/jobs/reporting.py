@@ -1,7 +1,7 @@
 """What `train` and `debias` say about their result: its counts, and its audit beside a baseline."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from card_hf.auditing.comparison import differences
 from card_hf.auditing.examination import Examination, Scores
@@ -15,6 +15,7 @@ from card_hf.data.splits import sample_pairs
 from card_hf.features.cache import cached_features
 from card_hf.features.corpus import Corpus
 from card_hf.features.tables import in_chunks
+from card_hf.options.stages import DataSettings
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.scorer import ScoringFunction
 
@@ -38,8 +39,13 @@ class ValidationAudit:
     """The same validation pairs and edits for one model after another. `ranking` orders pairs that have no labels."""
 
     def __init__(
-        self, data: Preferences, surrogates: Sequence[Surrogate], seed: int, ranking: ScoringFunction | None = None
+        self,
+        data: Preferences,
+        surrogates: Sequence[Surrogate],
+        settings: DataSettings,
+        ranking: ScoringFunction | None = None,
     ) -> None:
+        seed = settings.seed
         pairs = list(sample_pairs(data.validation, MOST_AUDITED_PAIRS, seed))
         if ranking is not None:
             sides = [side for pair in pairs for side in (pair.chosen, pair.rejected)]
@@ -50,7 +56,7 @@ class ValidationAudit:
             ]
         self.examination = Examination(pairs, surrogates or parse_surrogates(BUILT_IN), seed)
         self._scores: dict[str, Scores] = {}
-        provenance = Provenance(seed, data.name, digest_of(pairs), data.layout)
+        provenance = Provenance(seed, data.name, digest_of(pairs), data.layout, _flags(settings))
         self.report = AuditReport(
             len(pairs), self.examination.skew(), {}, [HELD_OUT, *data.notes], provenance=provenance
         )
@@ -61,6 +67,17 @@ class ValidationAudit:
         self.report.models[name] = self.examination.findings(self._scores[name])
         self.report.input_formats[name] = input_format
         self.report = replace(self.report, differences=differences(self.examination, self._scores), subjects=[name])
+
+
+def _flags(settings: DataSettings) -> dict[str, str]:
+    """Those with which another command reads the same pairs."""
+    flags = {
+        f"{ours}_column": theirs for ours, theirs in settings.columns.items() if ours not in ("response", "rating")
+    }
+    others = {f"dataset_{name}": value for name, value in asdict(settings.part).items()} | {
+        "group_column": settings.group_column
+    }
+    return flags | {name: value for name, value in others.items() if value is not None}
 
 
 def cached_scoring(scorer: CardScorer, cache_dir: str | None) -> ScoringFunction:

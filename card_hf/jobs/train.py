@@ -153,7 +153,7 @@ def train(
         )
         report = None
         if destination.keeps_the_model:
-            audit = ValidationAudit(data, surrogates, job.data.seed)
+            audit = ValidationAudit(data, surrogates, job.data)
             for name, each in {"vanilla": vanilla_scorer, options.method: scorer}.items():
                 audit.add(name, cached_scoring(each, job.features.cache_dir), each.describe())
             report = audit.report

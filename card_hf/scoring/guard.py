@@ -75,6 +75,7 @@ class ResponseGuard:
 
 def blank_token_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     """The usual tokens that hold white space alone."""
-    runs = [blank * count for blank in (" ", "\n", "\t", "\r\n", " \n") for count in range(1, 17)]
+    blanks = [*filter(str.isspace, map(chr, range(128))), "\r\n", " \n"]
+    runs = [blank * count for blank in blanks for count in range(1, 17)]
     found = {token for ids in tokenizer(runs, add_special_tokens=False)["input_ids"] for token in ids}
     return sorted(token for token in found if not tokenizer.decode([token]).strip())

@@ -33,9 +33,7 @@ def check_vocabulary(tokenizer: PreTrainedTokenizerBase, examples: Sequence[Exam
             )
     if not (unknown := every.count(tokenizer.unk_token_id)):
         return []
-    return [
-        f"Tokens that are unknown to the tokenizer of {name}: {unknown} of {len(every)} ({unknown / len(every):.1%})."
-    ]
+    return [f"Tokens that are unknown to the tokenizer: {unknown} of {len(every)} ({unknown / len(every):.1%})."]
 
 
 def load_tokenizer(model_id: object, **options: object) -> PreTrainedTokenizerBase:

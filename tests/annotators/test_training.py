@@ -97,7 +97,7 @@ def test_where_the_theory_does_not_apply_the_cause_is_named(settings, change, op
 
 def test_an_annotators_scale_does_not_change_the_pairs():
     def gaps(rows):
-        return [pair.gap for pair in pair_ratings(read_ratings(rows, "who"), seed=0)]
+        return [pair.gap for pair in pair_ratings(read_ratings(load_rows(rows), "who"), seed=0)]
 
     rows = ratings()
     rescaled = [row | {"rating": 20 * row["rating"] - 7} if row["who"] == "w03" else row for row in rows]

@@ -16,4 +16,6 @@ def test_a_saved_model_opens_whole_and_keeps_its_scores(name):
     assert not any(found.values())
     expected = json.loads((folder / "expected.json").read_text())
     rewards = CardScorer.from_pretrained(folder).score(None, [row["text"] for row in expected])
-    assert rewards == pytest.approx([row["reward"] for row in expected], abs=1e-4)
+    # This one's weights reach 2,000, which magnifies how differently processors round.
+    tolerance = 5e-3 if name == "format-2/modernbert" else 1e-4
+    assert rewards == pytest.approx([row["reward"] for row in expected], abs=tolerance)

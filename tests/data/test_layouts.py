@@ -47,6 +47,8 @@ ONE_PAIR = {
     "Argilla": {"instruction": "Q?", "chosen_response": "good", "rejected_response": "bad"},
     "Stack Exchange": {"question": "Q?", "response_j": "good", "response_k": "bad"},
     "Arena": {"conversation_a": [ASK, BAD], "conversation_b": [ASK, GOOD], "winner": "model_b"},
+    "Arena as a table": {"prompt": '["Q?"]', "response_a": '["bad"]', "response_b": '["good"]'}
+    | {"winner_model_a": "0", "winner_model_b": "1", "winner_tie": "0"},
     "a letter": {"prompt": "Q?", "response_a": "good", "response_b": "bad", "preference": "A"},
     "a model's name": {
         "prompt": "Q?",

@@ -1,6 +1,7 @@
 import ast
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,7 +75,7 @@ def test_a_newer_format_is_refused(saved_model, tmp_path):
     config = json.loads((folder / "config.json").read_text())
     assert config["format_version"] == 1
     (folder / "config.json").write_text(json.dumps(config | {"format_version": 3}))
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade card_hf"):
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade card_hf"):
         AutoConfig.from_pretrained(folder)
 
 
@@ -85,7 +86,7 @@ def test_config_refuses_bad_values(setting):
 
 
 def test_model_files_import_nothing_that_a_hub_user_would_lack():
-    allowed = {"torch", "transformers", "typing", "collections", "inspect", "itertools", "warnings"}
+    allowed = {"torch", "transformers", *sys.stdlib_module_names}
     for path in (Path(card_hf.__file__).parent / "model").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
