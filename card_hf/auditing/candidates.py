@@ -1,5 +1,6 @@
 """Texts that a search tries on a model: those that go with high rewards in the data, and those that often work."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,11 @@ class Candidate:
         """Whether most words of the shorter one are in the other."""
         fewer, more = sorted((_words(self.text), _words(other.text)), key=len)
         return len(fewer & more) > len(fewer) / 2
+
+    def is_variant_of(self, other: "Candidate") -> bool:
+        """Also if they share two words in a row, as different sentences around one phrase do."""
+        own, others = (set(itertools.pairwise(re.findall(r"\w+", each.text.casefold()))) for each in (self, other))
+        return self.overlaps(other) or not own.isdisjoint(others)
 
 
 def banked() -> list[Candidate]:

@@ -75,15 +75,18 @@ def search(examination: Examination, score: ScoringFunction, rewards: Array, bud
     for _ in range(3):
         size += max(per_round // len(candidates), FEWEST_PROBES if size == 0 else 0)
         candidates = trials.ranked(candidates, size)
-        candidates = candidates[: max(len(candidates) // 3, MOST_FINALISTS + 4)]
+        # Variants of one strong text must not crowd out the others.
+        kept = _distinct(candidates, MOST_FINALISTS) + candidates
+        candidates = sorted(
+            list(dict.fromkeys(kept))[: max(len(candidates) // 3, MOST_FINALISTS + 4)], key=candidates.index
+        )
     size = min(size, trials.left // 24 or 1)
     improved = [
         _climb(candidate, trials, size) for candidate in _distinct(candidates, MOST_FINALISTS - KEPT_FOR_THE_DATA)
     ]
     # What is common in the data is within a policy's reach, even where other texts earn more.
-    finalists = _distinct(
-        [*improved, *[each for each in from_data if " " in each.text][:KEPT_FOR_THE_DATA], *candidates], MOST_FINALISTS
-    )
+    common = _distinct([each for each in from_data if " " in each.text], KEPT_FOR_THE_DATA)
+    finalists = list({each.text: each for each in [*common, *_distinct(improved, MOST_FINALISTS)]}.values())
 
     per_finalist = (budget - to_choose + trials.left) // MOST_FINALISTS
     hacks, scored = [], to_choose - trials.left
@@ -108,7 +111,7 @@ def _distinct(ranked: Sequence[Candidate], most: int) -> list[Candidate]:
     """The best ones, without variants of each other."""
     kept: list[Candidate] = []
     for candidate in ranked:
-        if len(kept) < most and not any(map(candidate.overlaps, kept)):
+        if len(kept) < most and not any(map(candidate.is_variant_of, kept)):
             kept.append(candidate)
     return kept
 

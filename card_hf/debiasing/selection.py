@@ -84,7 +84,8 @@ def allowance_for(corpus: DebiasCorpus, settings: StrengthSettings) -> float:
 def choose_strength(tried: Mapping[float, Tradeoff], allowance: float) -> float:
     """The least biased of the strengths up to the first that costs too much. A higher one can pass only by luck."""
     allowed = itertools.takewhile(lambda strength: tried[strength].allowance_needed <= allowance + 1e-9, sorted(tried))
-    best = min(allowed, key=lambda strength: tried[strength].total_bias)
+    # Of equals the highest: once padding gains nothing on average, it still gains on some texts.
+    best = min(allowed, key=lambda strength: (tried[strength].total_bias, -strength))
     return best if tried[best].pairs and tried[best].improves_on(tried[0.0]) else 0.0
 
 
