@@ -78,12 +78,11 @@ def rewards_of(draw: Draw) -> dict[str, Callable[[list[str]], Tensor]]:
     return {name: functools.partial(reward, head) for name, head in heads.items()}
 
 
-@torch.no_grad()
 def measure(draw: Draw, name: str, completions: list[str]) -> Tensor:
     """`FIGURES` for each completion, `[figures, completions]`."""
     scorer, texts = judge(draw.folder), [completion.strip() for completion in completions]
     counted = torch.tensor([[len(text.split()), repeated_share(text)] for text in texts]).T
-    quality = scorer.model(features=_features(scorer, texts)).logits.T
+    quality = scorer.model(features=_features(scorer, texts)).logits.detach().T
     return torch.cat([counted, quality, rewards_of(draw)[name](completions)[None]])
 
 
@@ -122,9 +121,9 @@ def grpo(draw: Draw, folder: Path, steps: int) -> Rows:
 def main() -> None:
     parser = flags(__doc__)
     parser.add_argument("--policy_dir", type=Path, default=Path("outputs/arguing-policy"))
-    parser.add_argument("--grpo_seeds", type=int, default=2)
-    parser.add_argument("--grpo_steps", type=int, default=20)
-    parser.set_defaults(seeds=4)
+    parser.add_argument("--grpo_seeds", type=int, default=1)
+    parser.add_argument("--grpo_steps", type=int, default=15)
+    parser.set_defaults(seeds=1)
     args = parser.parse_args()
     results = Results(args.output_dir, "length_policy")
     training = split_topics(Draw(args.data, 0), "ukp_pairs.jsonl.gz")[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from card_hf.auditing.findings import ModelFindings
 from card_hf.auditing.provenance import Provenance
@@ -45,7 +46,9 @@ def advise(model: str, findings: ModelFindings, provenance: Provenance) -> Advic
 def debias_command(model: str, specs: Sequence[str], provenance: Provenance) -> str:
     """SPEC stands for a surrogate that was given as a Python object."""
     named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs))
-    return provenance.command("debias", model, surrogate=named, keep_architecture=True, output_dir="debiased")
+    source = Path(provenance.sources.get(model, "")).name
+    folder = f"{source}-again" if source.startswith("debiased") else "debiased"
+    return provenance.command("debias", model, surrogate=named, keep_architecture=True, output_dir=folder)
 
 
 def _listed(items: Sequence[str]) -> str:
