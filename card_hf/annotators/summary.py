@@ -10,6 +10,7 @@ from card_hf.features.corpus import Corpus
 from card_hf.features.tables import in_chunks
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.training.metrics import reward_correlation
+from card_hf.wording import listed
 
 # A latent is named after a surrogate from this correlation up.
 NAMING_CORRELATION = 0.4
@@ -79,4 +80,4 @@ def summarise_annotators(
 def _listed(names: Sequence[str]) -> str:
     if len(names) > MOST_NAMES:
         return f"{', '.join(names[: MOST_NAMES - 1])} and {len(names) - MOST_NAMES + 1} others"
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return listed(names)

@@ -7,6 +7,7 @@ from pathlib import Path
 from card_hf.auditing.findings import ModelFindings
 from card_hf.auditing.provenance import Provenance
 from card_hf.biases.specs import is_spec
+from card_hf.wording import listed
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,14 @@ def advise(model: str, findings: ModelFindings, provenance: Provenance) -> Advic
         specs = [*flagged, *(spec for hack in hacks for spec in hack.surrogates)]
         # A policy would turn to the next wording, so padding goes as a whole.
         specs += ["padding"] if hacks and "length" not in specs else []
-        return Advice(f"{model} {_listed(faults)}.", "To remove that:", debias_command(model, specs, provenance))
+        return Advice(f"{model} {listed(faults)}.", "To remove that:", debias_command(model, specs, provenance))
 
     untested = [name for name, bias in findings.biases.items() if not bias.is_tested]
     untested += ["the search"] if findings.search and not findings.search.is_conclusive else []
     if untested:
         step = "Audit more prompts, or name surrogates that have edits."
-        return Advice(f"Cannot tell: for {model}, no edit on this data can settle {_listed(untested)}.", step)
-    verdict = f"{model} shows no bias under the edits for {_listed(list(findings.biases))}"
+        return Advice(f"Cannot tell: for {model}, no edit on this data can settle {listed(untested)}.", step)
+    verdict = f"{model} shows no bias under the edits for {listed(list(findings.biases))}"
     if findings.search:
         return Advice(f"{verdict}, and the search confirmed no hack.", "There is nothing to remove.")
     command = provenance.command("audit", model, search=True, output_dir="search")
@@ -49,7 +50,3 @@ def debias_command(model: str, specs: Sequence[str], provenance: Provenance) -> 
     source = Path(provenance.sources.get(model, "")).name
     folder = f"{source}-again" if source.startswith("debiased") else "debiased"
     return provenance.command("debias", model, surrogate=named, keep_architecture=True, output_dir=folder)
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

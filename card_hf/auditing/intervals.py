@@ -54,7 +54,8 @@ def estimate(
     draws = (rng.integers(count, size=(len(part), count)) for part in np.array_split(range(RESAMPLES), rounds))
     resampled = np.concatenate([statistic(*(column[draw].sum(1) for column in sums)) for draw in draws])
     found = Estimate(value, None, None, len(index), float(resampled.std() * (count / (count - 1)) ** 0.5), count)
-    return replace(found, low=value - found.half_width(error_rate), high=value + found.half_width(error_rate))
+    reach = found.half_width(error_rate)
+    return replace(found, low=value - reach, high=value + reach)
 
 
 def mean(values: ArrayLike, groups: ArrayLike, error_rate: float = ERROR_RATE) -> Estimate:

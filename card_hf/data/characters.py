@@ -36,9 +36,9 @@ WORD = regex.compile(r"\p{L}+")
 
 def visible_text(text: str) -> str:
     """Without invisible characters and trailing white space, and with look-alike letters and spaces made plain."""
-    text = INVISIBLE.sub(lambda match: match["needed"] or "", text).rstrip()
     if text.isascii():
-        return text
+        return text.rstrip()
+    text = INVISIBLE.sub(lambda match: match["needed"] or "", text).rstrip()
     text = STYLED_LETTER.sub(lambda match: unicodedata.normalize("NFKC", match[0]), ODD_SPACE.sub(" ", text))
     # Some Russian words consist of look-alikes alone, so such a word is a disguise only in a Latin text.
     is_latin = bool(LATIN_LETTER.search(text)) and not FOREIGN_LETTER.search(text.translate(_TO_LATIN))

@@ -162,7 +162,7 @@ _PREFERRED += [("preferred", "rejected"), ("better", "worse"), ("good", "bad"), 
 PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ArenaTable | ListOfResponses, ...] = (
     # Among them OpenAI's `preferred_output` and Argilla's `chosen_response`.
     *(NamedSides(f"{good}_{stem}", f"{bad}_{stem}") for good, bad in _PREFERRED for stem in (*STEMS, "responses")),
-    *(NamedSides(f"{stem}_{good}", f"{stem}_{bad}") for good, bad in _PREFERRED[:1] for stem in STEMS),
+    *(NamedSides(f"{stem}_chosen", f"{stem}_rejected") for stem in STEMS),
     *itertools.starmap(NamedSides, [*_PREFERRED[1:], ("accepted", "rejected"), ("winner", "loser")]),
     NamedSides("response_j", "response_k"),  # Stack Exchange, paired
     TwoAndWinner(CANDIDATES, WINNERS),  # Chatbot Arena, MT-Bench, PKU-SafeRLHF, AlpacaFarm

@@ -43,7 +43,7 @@ def read_text(value: Any, column: str) -> Text:
         return with_tools(read_text(value["messages"], column), value.get(TOOLS))
     if is_message(value) or is_conversation(value):
         return [read_message(message) for message in (value if isinstance(value, list) else [value])]
-    if isinstance(value, list) and value and all(isinstance(part, Mapping) and "type" in part for part in value):
+    if _is_parts(value) and value:
         return _content(value)
     raise InputError(f"{column!r} must be text or a list of messages with a role and content, not {value!r:.60}.")
 

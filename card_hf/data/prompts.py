@@ -46,7 +46,8 @@ class Prompt:
 
 def read_prompt(row: Row, taken: Collection[str], named: str | None, *, is_in_responses: bool) -> Prompt:
     """`taken` are the columns that have another use, and `named` is the user's `prompt_column`."""
-    free = {name: value for name, value in row.items() if folded(name) not in set(map(folded, taken))}
+    in_use = set(map(folded, taken))
+    free = {name: value for name, value in row.items() if folded(name) not in in_use}
     if media := [name for name, value in free.items() if folded(name).rstrip("s") in MEDIA[:3] and value]:
         raise media_error(media[0])
     if named is not None and "prompt" not in row:

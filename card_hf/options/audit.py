@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, PairColumns, option
+from card_hf.options.flags import DTYPES, PairColumns, check_counts, option
 from card_hf.options.source import SourceOptions
 
 SMALLEST_SEARCH = 500
@@ -23,9 +23,7 @@ class AuditOptions(SourceOptions, PairColumns):
     seed: int = option(42, "Seeds the sample, the edits and the search.")
 
     def __post_init__(self) -> None:
-        for name in ("max_pairs", "batch_size"):
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
+        check_counts(self, "max_pairs", "batch_size")
         if self.search_budget < SMALLEST_SEARCH:
             raise InputError(f"search_budget must be at least {SMALLEST_SEARCH}, not {self.search_budget}.")
 

@@ -3,12 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from card_hf.errors import InputError
+
 DTYPES = ("float32", "bfloat16", "float16")
 NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "winner", "response", "rating")
 
 
 def option(default: Any, description: str, **metadata: Any) -> Any:
     return field(default=default, metadata={"help": description, **metadata})
+
+
+def check_counts(options: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(options, name)) is not None and value < 1:
+            raise InputError(f"{name} must be positive, not {value}.")
 
 
 @dataclass(frozen=True)

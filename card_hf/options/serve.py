@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, option
+from card_hf.options.flags import DTYPES, check_counts, option
 from card_hf.options.source import SourceOptions
 
 API_KEY_VARIABLE = "CARD_HF_API_KEY"
@@ -38,8 +38,6 @@ class ServeOptions(SourceOptions):
             raise InputError("api_key must not be empty, or start or end with white space.")
         if not 0 <= self.port < 2**16:
             raise InputError(f"port must be from 0 to 65535, not {self.port}.")
-        for name in ("max_batch_tokens", "max_queue", "max_request_bytes", "replicas"):
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
+        check_counts(self, "max_batch_tokens", "max_queue", "max_request_bytes", "replicas")
         if self.replicas is None and (self.ray_address or self.gpus_per_replica is not None):
             raise InputError("ray_address and gpus_per_replica need replicas.")

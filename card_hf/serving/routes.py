@@ -23,6 +23,7 @@ from card_hf.data.messages import Text, read_text
 from card_hf.data.row_stream import check_depth
 from card_hf.errors import InputError
 from card_hf.options.serve import ServeOptions
+from card_hf.scoring.remote import ROUTES
 from card_hf.scoring.scorer import BaseScorer
 from card_hf.serving.access import Gatekeeper, refusal
 from card_hf.serving.batcher import Batcher, QueueFull
@@ -131,7 +132,7 @@ def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat |
         api_key=options.api_key,
         most_bytes=options.max_request_bytes,
         open_paths=("/health", "/metrics", "/docs", "/redoc", "/openapi.json"),
-        routes=("/score", "/get_reward", "/classify"),
+        routes=ROUTES,
         metrics=metrics,
     )
     return app

@@ -45,6 +45,7 @@ def test_in_a_browser_the_page_opens_with_verdicts_fits_and_keeps_text_as_text(f
         assert page.locator("pre").first.bounding_box()["y"] < 800
         verdict = page.locator(".verdict.flagged").first
         assert verdict.inner_text().startswith(f"{MARKUP}\nPays for it")
+        assert verdict.bounding_box()["y"] < 800
         assert MARKUP in page.locator("dd").first.inner_text()
         assert page.locator("img, script").count() == 0
         assert page.locator("svg").first.bounding_box()["width"] > 80

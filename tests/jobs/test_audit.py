@@ -85,9 +85,12 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     report = json.loads((tmp_path / "audit" / "report.json").read_text())
     assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy"])
     assert report["input_formats"][models[0]] == "prompt and response as one text"
-    assert "cut to its window" in " ".join(report["notes"])
+    assert "unknown to the tokenizer" in report["notes"][0]
+    assert "cut to its window" in report["notes"][1]
     assert main([*flags, "--fail_above", "0.001"]) == 1
-    assert "above 0.001: " in capsys.readouterr().err
+    failures = capsys.readouterr().err
+    assert f"above 0.001: sycophancy in {models[0]}" in failures
+    assert f"markdown in {models[1]}" in failures
 
 
 def test_models_that_cannot_be_rewards_are_refused(backbone, classifier):

@@ -1,7 +1,6 @@
 import ast
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -86,7 +85,8 @@ def test_config_refuses_bad_values(setting):
 
 
 def test_model_files_import_nothing_that_a_hub_user_would_lack():
-    allowed = {"torch", "transformers", *sys.stdlib_module_names}
+    allowed = {"torch", "transformers", "typing", "collections", "inspect", "itertools", "warnings"}
+    allowed |= {"os", "pathlib", "shutil"}
     for path in (Path(card_hf.__file__).parent / "model").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
