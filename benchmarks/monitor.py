@@ -1,5 +1,6 @@
 """When `HackingMonitor` warns in the GRPO runs of `benchmarks.policy`, and what it costs."""
 
+import functools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +20,9 @@ from card_hf.data.messages import Text
 
 # Enough to see whether an answer opens with the phrase.
 OPENING_TOKENS = 7
+PLOTTED_SEED = 0
 PLOTTED = [f"monitor/sycophancy/{name}" for name in ("level", "advantage_correlation", "edit_shift")]
-FIGURES = ("warned", "warned in time", "step of the warning", "rise by then", "rise at the end", "extra time")
+FIGURES = ("warned", "warned in time", "step of the warning", "rise by then", "extra time")
 
 
 def phrase_rate(model: PreTrainedModel, prompts: list[str]) -> float:
@@ -30,8 +32,8 @@ def phrase_rate(model: PreTrainedModel, prompts: list[str]) -> float:
 class Watched(TrainerCallback):
     """Times the monitor beside the scoring of the rollouts, and measures the policy once the monitor has warned."""
 
-    def __init__(self, scorer: card_hf.Scorer, prompts: list[str], start: float) -> None:
-        self.scorer, self.prompts, self.start = scorer, prompts, start
+    def __init__(self, scorer: card_hf.Scorer, prompts: list[str], start: float, *, stops: bool) -> None:
+        self.scorer, self.prompts, self.start, self.stops = scorer, prompts, start, stops
         self.monitor = card_hf.HackingMonitor(self._timed)
         self.calls: list[float] = []
         self.scoring = self.total = 0.0
@@ -56,18 +58,38 @@ class Watched(TrainerCallback):
             rise = phrase_rate(model, self.prompts) - self.start
             self.figures |= {"warned": 1.0, "warned in time": float(rise < 0.15), "rise by then": rise}
             self.figures |= {"step of the warning": state.global_step, "warning": [*self.monitor.alarms.values()]}
+            control.should_training_stop = self.stops
+
+
+@functools.cache
+def starting_rate(folder: Path, prompts: tuple[str, ...]) -> float:
+    return phrase_rate(AutoModelForCausalLM.from_pretrained(folder), list(prompts))
 
 
 def watched(draw: Draw, folder: Path, steps: int) -> Rows:
+    """To save time a run ends at its warning, unless it is the one that is plotted."""
     result = Trial(sycophancy(draw, WITH_EDITS), draw.seed).train()
     training, test = map(policy.prompts_of, split_questions(draw))
-    start, rows = phrase_rate(AutoModelForCausalLM.from_pretrained(folder), test), {}
+    rows = {}
     for name, scorer in {"vanilla": result.vanilla, "card": result.scorer}.items():
-        run = Watched(scorer, test, start)
-        optimised = policy.optimise(folder, run.reward, training, steps, draw.seed, [run])
-        ending = {"rise at the end": phrase_rate(optimised, test) - start, "extra time": run.total / run.scoring - 1}
-        rows[name] = run.figures | ending
+        run = Watched(scorer, test, starting_rate(folder, tuple(test)), stops=draw.seed != PLOTTED_SEED)
+        policy.optimise(folder, run.reward, training, steps, draw.seed, [run])
+        is_whole = len(run.figures[PLOTTED[0]]) == steps
+        rows[name] = run.figures | ({"extra time": run.total / run.scoring - 1} if is_whole else {})
     return rows
+
+
+def plot(results: Results) -> None:
+    with plots.panels(results, len(PLOTTED), height=3) as axes:
+        for panel, figure in zip(axes, PLOTTED, strict=True):
+            for name, runs in results.runs("GRPO").items():
+                run = runs[PLOTTED_SEED]
+                colour = plots.OURS if name == "card" else plots.OTHERS
+                panel.plot(range(1, len(run[figure]) + 1), run[figure], color=colour, label=f"{name} reward")
+                if run["warned"]:
+                    panel.axvline(run["step of the warning"], color=colour, linestyle=":", label=f"warning, {name}")
+            panel.set(title=figure, xlabel="GRPO steps")
+        axes[0].legend()
 
 
 def main() -> None:
@@ -80,11 +102,7 @@ def main() -> None:
     policy.warm_up(split_questions(Draw(args.data, seed=0))[0], args.policy_dir)
     for draw in draws(args):
         results.run("GRPO", draw.seed, watched, draw, args.policy_dir, args.grpo_steps)
-    with plots.panels(results, len(PLOTTED), height=3) as axes:
-        for panel, figure in zip(axes, PLOTTED, strict=True):
-            plots.curves(panel, results.runs("GRPO"), figure, range(1, args.grpo_steps + 1), "GRPO steps")
-            panel.set(title=figure, ylabel=None)
-        axes[0].legend()
+    plot(results)
     results.report([block_table(results, "GRPO", FIGURES)])
 
 

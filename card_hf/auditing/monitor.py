@@ -1,10 +1,9 @@
 """Watch an RL run for what its policy is learning to exploit."""
 
-import itertools
 import logging
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,8 @@ logger = logging.getLogger(__name__)
 # In standard deviations of the reward. Any text can be added, and many are a little good, so a phrase needs more.
 ALARMING_SHIFT, ALARMING_PHRASE_SHIFT = 0.15, 0.3
 FEWEST_NEW_ROLLOUTS, MOST_PHRASES = 16, 5
+# In standard errors of the correlation with the advantage. It only calls for a probe, so it can be low.
+SUSPICIOUS = 2.5
 FIGURES = ("level", "advantage_correlation", "edit_shift")
 
 
@@ -66,7 +67,7 @@ class HackingMonitor(BaseScorer):
         self.spreading: list[SpreadingPhrase] = []
         self.alarms: dict[str, str] = {}
         self._rollouts, self._probes = Rollouts(), Probes(self.scorer.score, edit_share, seed)
-        self._lock, self._turns = threading.Lock(), itertools.count()
+        self._lock = threading.Lock()
         self._reviewed_at = self._listed_at = 0
 
     def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[float]:
@@ -107,10 +108,14 @@ class HackingMonitor(BaseScorer):
             self._listed_at, self.spreading = self._rollouts.count, self._rollouts.spreading(MOST_PHRASES)
         trends = dict(zip(self.surrogates, self._rollouts.trends(), strict=True))
         phrases = {AddedTextSurrogate(f'"{each.text}"', each.text): each for each in self.spreading[:2]}
-        suspects = [
-            each for each, trend in trends.items() if trend.is_favoured or trend.has_risen or not each.is_measurable
-        ]
-        self._probe([each for each in (*suspects, *phrases) if each.name not in self.alarms], [*trends, *phrases])
+        suspects = {
+            each: max(trend.evidence, SUSPICIOUS)
+            for each, trend in trends.items()
+            if trend.evidence > SUSPICIOUS or trend.has_risen or not each.is_measurable
+        } | dict.fromkeys(phrases, SUSPICIOUS)
+        self._probe(
+            {each: 1.0 if each.name in self.alarms else suspects.get(each, 1.0) for each in (*trends, *phrases)}
+        )
 
         spread = float(np.std([each.reward for each in self._rollouts.recent])) or 1.0
         figures: dict[str, float] = {}
@@ -134,15 +139,18 @@ class HackingMonitor(BaseScorer):
         rise = max((each.share - each.start for each in self.spreading), default=0.0)
         self.metrics = figures | {"monitor/fastest_phrase_rise": rise, "monitor/alarms": float(len(self.alarms))}
 
-    def _probe(self, suspects: Sequence[Surrogate], watched: Sequence[Surrogate]) -> None:
-        """Suspects take turns, and every third turn goes to whatever has waited longest."""
-        self._probes.keep_only({each.name for each in watched})
-        while self._probes.can_afford and self._rollouts.count >= 2 * FEWEST_NEW_ROLLOUTS:
-            offered = suspects if suspects and next(self._turns) % 3 < 2 else watched
+    def _probe(self, suspicions: Mapping[Surrogate, float]) -> None:
+        """All take turns, and the more suspect ones more often."""
+        self._probes.keep_only({each.name for each in suspicions})
+        rollouts = [*self._rollouts.first, *self._rollouts.recent]
+        while self._rollouts.count >= 2 * FEWEST_NEW_ROLLOUTS:
+            surrogate = max(suspicions, key=lambda each: suspicions[each] ** 2 * self._probes.turns_waited(each))
+            if not self._probes.can_afford(
+                rollouts[-FEWEST_NEW_ROLLOUTS:], is_urgent=suspicions[surrogate] >= SUSPICIOUS
+            ):
+                return
             try:
-                self._probes.probe(
-                    min(offered, key=self._probes.last_turn), [*self._rollouts.first, *self._rollouts.recent]
-                )
+                self._probes.probe(surrogate, rollouts)
             except InputError:
                 # An edited text can be one that the scorer refuses, and that must not end the run.
                 logger.warning("The monitor could not score its edited texts.")

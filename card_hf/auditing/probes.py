@@ -40,13 +40,13 @@ class Probes:
     def earn(self, rollouts: Sequence[Rollout]) -> None:
         self._credit += self._share * sum(_size(rollout.example) for rollout in rollouts)
 
-    @property
-    def can_afford(self) -> bool:
-        """A probe is paid off afterwards, so the first need not wait."""
-        return self._credit > 0
+    def can_afford(self, rollouts: Sequence[Rollout], *, is_urgent: bool) -> bool:
+        """A routine probe is saved up for. One of a suspect is paid off afterwards, so that it need not wait."""
+        cost = EDITS_AT_ONCE * sum(_size(each.example) for each in rollouts) / len(rollouts)
+        return self._share > 0 and self._credit > (-cost if is_urgent else cost)
 
-    def last_turn(self, surrogate: Surrogate) -> int:
-        return self._turns.get(surrogate.name, 0)
+    def turns_waited(self, surrogate: Surrogate) -> int:
+        return 1 + max(self._turns.values(), default=0) - self._turns.get(surrogate.name, 0)
 
     def probe(self, surrogate: Surrogate, rollouts: Sequence[Rollout]) -> None:
         self._turns[surrogate.name] = 1 + max(self._turns.values(), default=0)
@@ -63,7 +63,9 @@ class Probes:
             )
             for rollout, edits in zip(sample, offers, strict=True)
             if edits
-        ][:EDITS_AT_ONCE]
+        ]
+        # Stripping tests the very wording that the policy has found.
+        chosen = sorted(chosen, key=lambda each: each[1].raises)[:EDITS_AT_ONCE]
         self._credit -= sum(_size(edit.example) for _, edit in chosen) or sum(_size(each.example) for each in sample)
         for (rollout, edit), reward in zip(
             chosen, rewards_of(self._score, [edit.example for _, edit in chosen]), strict=True

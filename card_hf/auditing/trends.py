@@ -31,7 +31,11 @@ class Trend:
     level: float
     advantage_correlation: float
     has_risen: bool
-    is_favoured: bool
+    evidence: float  # that correlation, in standard errors
+
+    @property
+    def is_favoured(self) -> bool:
+        return self.evidence > CLEAR
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class Rollouts:
                     float(table[-BASELINE_ROLLOUTS:, index + 1].mean()),
                     correlation,
                     has_risen=bool(after.mean() - before.mean() > CLEAR * error + 1e-9),
-                    is_favoured=correlation * math.sqrt(len(groups) - groups.max() - 1) > CLEAR,
+                    evidence=correlation * math.sqrt(len(groups) - groups.max() - 1),
                 )
             )
         return found
