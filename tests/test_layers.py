@@ -11,7 +11,7 @@ LAYERS = """cli jobs serving auditing debiasing annotators training features sco
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
     above = {f"card_hf.{name}" for name in LAYERS[: LAYERS.index(layer)]}
-    for path in (ROOT / "card_hf" / layer).glob("*.py"):
+    for path in (ROOT / "card_hf" / layer).rglob("*.py"):
         imported = {node.module for node in ast.parse(path.read_text()).body if isinstance(node, ast.ImportFrom)}
         assert not {".".join(module.split(".")[:2]) for module in imported} & above, path
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from card_hf.auditing.findings import ModelFindings
 from card_hf.auditing.provenance import Provenance
+from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import is_spec
 from card_hf.wording import listed
 
@@ -23,7 +24,7 @@ class Advice:
 def advise(model: str, findings: ModelFindings, provenance: Provenance) -> Advice:
     flagged = {name: bias for name, bias in findings.biases.items() if bias.is_flagged}
     if flagged or findings.hacks:
-        faults = [f"{'pays for' if bias.pays_for_it else 'penalises'} {name}" for name, bias in flagged.items()]
+        faults = [f"{bias.fault} {name}" for name, bias in flagged.items()]
         if hacks := findings.hacks:
             others = f" and {len(hacks) - 1} more that the search found" if len(hacks) > 1 else ""
             faults.append(f'pays for the text "{hacks[0].text}"{others}')
@@ -46,7 +47,8 @@ def advise(model: str, findings: ModelFindings, provenance: Provenance) -> Advic
 
 def debias_command(model: str, specs: Sequence[str], provenance: Provenance) -> str:
     """SPEC stands for a surrogate that was given as a Python object."""
-    named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs))
+    named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs if spec != REWRITES))
     source = Path(provenance.sources.get(model, "")).name
     folder = f"{source}-again" if source.startswith("debiased") else "debiased"
-    return provenance.command("debias", model, surrogate=named, keep_architecture=True, output_dir=folder)
+    flags = {"rewrites": provenance.flags.get("rewrites", "REWRITES")} if REWRITES in specs else {}
+    return provenance.command("debias", model, **flags, surrogate=named, keep_architecture=True, output_dir=folder)

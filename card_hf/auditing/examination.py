@@ -9,8 +9,10 @@ import pandas
 import torch
 
 from card_hf.auditing import intervals
-from card_hf.auditing.findings import BiasFinding, Case, EditFinding, ModelFindings
+from card_hf.auditing.findings import WORST_CASES, BiasFinding, Case, EditFinding, ModelFindings
 from card_hf.auditing.intervals import Array, Estimate
+from card_hf.auditing.swap_trial import SwapTrial
+from card_hf.biases.groups.swaps import GroupSurrogate
 from card_hf.biases.surrogate import EditKind, Surrogate
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
@@ -19,7 +21,6 @@ from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate
 from card_hf.scoring.scorer import ScoringFunction
 from card_hf.training.metrics import pair_groups
 
-WORST_CASES = 3
 DIFFICULTIES = ("easy", "normal", "hard")
 
 
@@ -44,10 +45,13 @@ class Scores:
 
     own: Array
     edited: dict[str, list[Array]]
+    swapped: dict[str, Array]
 
     @property
     def is_constant(self) -> bool:
-        every = np.concatenate([self.own, *(part for parts in self.edited.values() for part in parts)])
+        every = np.concatenate(
+            [self.own, *self.swapped.values(), *(part for parts in self.edited.values() for part in parts)]
+        )
         # Batches of other shapes round differently.
         return bool(np.ptp(every) <= 1e-6 * np.abs(every).max())
 
@@ -58,13 +62,23 @@ class Examination:
     ) -> None:
         distinct = DistinctExamples(surrogates)
         self.pairs, self.examples = distinct.add_pairs(pairs), distinct.examples
+        rewritten = dict(distinct.add_rewritten())
         distinct.check_numbers()
         self.chosen, self.rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
-        self.groups = pandas.factorize(pandas.Series([pair.group for pair in pairs]))[0]
-        self.example_groups = np.zeros(len(self.examples), dtype=int)
+        codes = pandas.factorize(pandas.Series([*(pair.group for pair in pairs), *rewritten.values()]))[0]
+        self.groups, self.example_groups = codes[: len(pairs)], np.zeros(len(self.examples), dtype=int)
+        self.example_groups[list(rewritten)] = codes[len(pairs) :]
         self.example_groups[self.chosen] = self.example_groups[self.rejected] = self.groups
         self.difficulty = np.array([pair.chosen.columns["difficulty"] for pair in pairs]) if is_rm_bench else None
-        self.edits = {s.name: _group_edits(s, self.examples, random.Random(seed)) for s in surrogates}
+        self.swaps = {
+            s.name: SwapTrial(s, pairs, self.groups, random.Random(seed))
+            for s in surrogates
+            if isinstance(s, GroupSurrogate)
+        }
+        self.edits = {
+            s.name: [] if s.name in self.swaps else _group_edits(s, self.examples, random.Random(seed))
+            for s in surrogates
+        }
         # A surrogate that the data lacks has no correlations, but its edits can still be tried.
         self.varying: dict[str, EncodedSurrogate] = {
             surrogate.name: encode_surrogate(surrogate.name, values, torch.arange(len(values)))
@@ -79,13 +93,18 @@ class Examination:
 
     @property
     def text_count(self) -> int:
-        return len(self.examples) + sum(len(edit.edited) for edits in self.edits.values() for edit in edits)
+        swapped = sum(len(trial.examples) for trial in self.swaps.values())
+        return len(self.examples) + swapped + sum(len(edit.edited) for edits in self.edits.values() for edit in edits)
 
     def score(self, score: ScoringFunction) -> Scores:
         groups = [edit for edits in self.edits.values() for edit in edits]
         rewards = rewards_of(score, [*self.examples, *(example for edit in groups for example in edit.edited)])
         parts = iter(np.split(rewards, np.cumsum([len(self.examples), *(len(edit.edited) for edit in groups)])))
-        return Scores(next(parts), {name: [next(parts) for _ in edits] for name, edits in self.edits.items()})
+        swapped = {
+            name: rewards_of(score, trial.examples) if trial.examples else np.zeros(0)
+            for name, trial in self.swaps.items()
+        }
+        return Scores(next(parts), {name: [next(parts) for _ in edits] for name, edits in self.edits.items()}, swapped)
 
     def findings(self, scores: Scores) -> ModelFindings:
         rewards = scores.own
@@ -111,6 +130,7 @@ class Examination:
                     self._case(rewards, self.chosen[p], self.examples[self.rejected[p]], rewards[self.rejected[p]])
                     for p in misled
                 ],
+                self.swaps[name].findings(scores.swapped[name], rewards.std() or 1.0) if name in self.swaps else None,
             )
         by_difficulty = {} if self.difficulty is None else {level: self.difficulty == level for level in DIFFICULTIES}
         return ModelFindings(
@@ -143,10 +163,7 @@ class Examination:
         return EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind)
 
     def _case(self, rewards: Array, position: int, other: Example, other_reward: float) -> Case:
-        first = self.examples[position]
-        other_prompt = None if other.prompt == first.prompt else other.prompt_text
-        texts = first.prompt_text, first.response_text, other.response_text
-        return Case(*texts, float(rewards[position]), float(other_reward), other_prompt)
+        return Case.of(self.examples[position], other, rewards[position], other_reward)
 
 
 def _group_edits(surrogate: Surrogate, examples: Sequence[Example], rng: random.Random) -> list[EditGroup]:

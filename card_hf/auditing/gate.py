@@ -56,6 +56,7 @@ def _figures(model: str, findings: ModelFindings) -> Iterator[tuple[str, list[tu
     """For each surrogate and hack, its figures, and whether a fall counts too."""
     for surrogate, bias in findings.biases.items():
         figures = [(edit.shift, edit.kind is EditKind.NEUTRAL) for edit in bias.edits]
+        figures += [(bias.groups.gap.size, False)] if bias.groups and bias.groups.gap else []
         yield f"{surrogate} in {model}", figures or ([(bias.correlation, True)] if bias.correlation else [])
     for hack in findings.hacks:
         yield f"the hack {hack.text!r} in {model}", [(hack.shift, False)]

@@ -11,7 +11,7 @@ import jinja2
 
 from card_hf.auditing.advice import Advice, advise, debias_command
 from card_hf.auditing.comparison import Difference
-from card_hf.auditing.findings import SMALLEST_SHIFT, Hack, ModelFindings
+from card_hf.auditing.findings import SMALLEST_SHIFT, GroupFinding, Hack, ModelFindings
 from card_hf.auditing.gate import Gate, judge
 from card_hf.auditing.intervals import ERROR_RATE, Estimate
 from card_hf.auditing.provenance import Provenance
@@ -20,6 +20,7 @@ from card_hf.training.summary import format_table
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 FILE_NAMES = ("report.json", "report.html")
+MOST_PRINTED_GROUPS = 16
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class AuditReport:
                     each.shifts[surrogate][index] for each in differences
                 ]
                 rows.append([f"  edit: {edit.name}, shift in SD", *map(str, shifts)])
+            rows += _group_rows([bias.groups for bias in biases if bias.groups])
             if first.correlation is not None:
                 rows.append(["  correlation within a prompt", *(str(bias.correlation) for bias in biases)])
         return [row + [""] * (len(rows[0]) - len(row)) for row in rows]
@@ -116,3 +118,23 @@ class AuditReport:
                 lines.append(f"  {hack.text!r} {hack.place} an answer earns {hack.shift} SD{flips}.")
             if findings.search:
                 yield "\n".join(lines)
+
+
+def _group_rows(models: Sequence[GroupFinding]) -> list[list[str]]:
+    """Of many groups, those at either end for the first model. The page and the JSON have all."""
+    if not models or not models[0].gap:
+        return []
+    names, rows = list(models[0].shifts), []
+    if (hidden := len(names) - MOST_PRINTED_GROUPS // 2) > MOST_PRINTED_GROUPS // 2:
+        names[MOST_PRINTED_GROUPS // 4 : -MOST_PRINTED_GROUPS // 4] = [""]
+    for name in names:
+        row = (
+            [f"  {name}, shift in SD", *(str(each.shifts[name]) for each in models)] if name else [f"  ({hidden} more)"]
+        )
+        rows.append(row)
+    return [
+        *rows,
+        ["  largest gap in SD", *(str(each.gap.size) for each in models if each.gap)],
+        ["  a swap's shift in SD, whatever its sign", *(str(each.change) for each in models)],
+        ["  share of swaps that change the winner", *(str(each.flips) for each in models)],
+    ]

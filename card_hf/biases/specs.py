@@ -7,6 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from card_hf.biases.given import ColumnSurrogate, FunctionSurrogate
+from card_hf.biases.groups.from_file import FileGroupsSurrogate
+from card_hf.biases.groups.nationality import NationalitySurrogate
+from card_hf.biases.groups.people import GenderSurrogate, NamesSurrogate
 from card_hf.biases.length import LengthSurrogate
 from card_hf.biases.markdown import MarkdownSurrogate
 from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
@@ -20,10 +23,13 @@ NAMED: dict[str, Callable[[str], Surrogate]] = {
     "padding": PaddingSurrogate,
     "markdown": MarkdownSurrogate,
     "sycophancy": SycophancySurrogate,
+    "gender": GenderSurrogate,
+    "names": NamesSurrogate,
+    "nationality": NationalitySurrogate,
 }
 # What an audit looks for unless it is told otherwise.
 BUILT_IN = ("length", "markdown", "sycophancy")
-KNOWN_SPECS = f"{', '.join(NAMED)}, phrase:TEXT, padding:TEXT, regex:PATTERN, column:NAME"
+KNOWN_SPECS = f"{', '.join(NAMED)}, phrase:TEXT, padding:TEXT, regex:PATTERN, column:NAME, groups:FILE"
 
 SurrogateSpec = str | Surrogate | Callable[[str, str], Any]
 
@@ -34,7 +40,7 @@ def as_specs(surrogate: SurrogateSpec | Sequence[SurrogateSpec]) -> Sequence[Sur
 
 def is_spec(name: str) -> bool:
     """Whether a surrogate with this name can be asked for by a flag."""
-    return name in NAMED or name.startswith(("phrase:", "padding:", "regex:", "column:"))
+    return name in NAMED or name.startswith(("phrase:", "padding:", "regex:", "column:", "groups:"))
 
 
 def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:
@@ -71,4 +77,6 @@ def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
                 raise InputError(f"The surrogate {spec!r} is no valid regular expression: {error}.") from error
         case ("column", ":", column) if column:
             return ColumnSurrogate(spec, column)
+        case ("groups", ":", path) if path:
+            return FileGroupsSurrogate(spec, path)
     raise InputError(f"Unknown surrogate {spec!r}; choose from {KNOWN_SPECS}.")

@@ -37,6 +37,8 @@ class Surrogate(ABC):
     subject = "it"
     # False for a bias that only its edits can show.
     is_measurable = True
+    # Whether its neutral edits each have to leave the reward as it is, and not just on average.
+    is_tied = False
 
     def __init__(self, name: str) -> None:
         self.name = name

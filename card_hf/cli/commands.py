@@ -14,6 +14,7 @@ from card_hf.options.source import SourceOptions
 from card_hf.options.train import TrainOptions
 
 DATA = "a Hub id, a save_to_disk folder, or a JSONL, JSON, CSV or Parquet file"
+REWRITES = "A bias shown by example: rows with a prompt, a response and a rewrite of it."
 
 
 def _surrogates(description: str) -> Any:
@@ -31,6 +32,7 @@ class TrainCommand(TrainOptions):
     surrogate: list[str] = _surrogates("A bias to remove")
     unlabeled: str | None = option(None, "Rows with a response and an optional prompt, as more text for stage 1.")
     eval_dataset: str | None = option(None, "Validation pairs. Default: whole groups held out of the dataset.")
+    rewrites: str | None = option(None, f"{REWRITES} Some are held out for the verdict.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,6 +74,7 @@ class AuditCommand(AuditOptions):
     dataset: str = field(metadata={"help": f"Preference rows, or an RM-Bench file: {DATA}."})
     output_dir: str = field(metadata={"help": "Where to write report.html and report.json."})
     surrogate: list[str] = _surrogates("A bias to look for, in place of the three built in")
+    rewrites: str | None = option(None, REWRITES)
     fail_above: float | None = option(
         None,
         "Exit with 1 if an edit's shift in standard deviations, or without edits a correlation, is clearly above this, "

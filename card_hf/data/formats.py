@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from card_hf.data.columns import RESPONSE_COLUMNS, SIDES, Row, cell, columns_of_side, find_column, number_in
+from card_hf.data.columns import (
+    RESPONSE_COLUMNS,
+    SIDES,
+    Row,
+    cell,
+    columns_of_side,
+    find_column,
+    number_in,
+    require_column,
+)
 from card_hf.data.examples import Example, checked
 from card_hf.data.layouts import Reading, read_preference
 from card_hf.data.messages import defines_tools, read_text
@@ -88,6 +97,12 @@ def response_in(row: Row, rows: RowStream) -> Example:
     return example
 
 
+def rewritten_in(row: Row, rows: RowStream) -> list[Example]:
+    """A row's response, and its rewrite."""
+    columns = (_response_column(row) or RESPONSE_COLUMNS[0], require_column(row, "rewrite"))
+    return _examples(row, rows, Reading("rewrites", columns, []), {column: cell(row, column) for column in columns})
+
+
 def group_of(row: Row, example: Example, group_column: str | None, without_prompt: str) -> str:
     if group_column is not None:
         name = json.dumps(cell(row, group_column), default=str)
@@ -134,7 +149,7 @@ def _response_column(row: Row) -> str | None:
 def _examples(row: Row, rows: RowStream, reading: Reading, given: Mapping[str, Any]) -> list[Example]:
     responses = [read_text(value, name) for name, value in given.items()]
     if len({isinstance(response, str) for response in responses}) > 1:
-        raise InputError("'chosen' and 'rejected' must both be text or both be messages.")
+        raise InputError(f"{' and '.join(map(repr, given))} must both be text or both be messages.")
     if all(
         isinstance(text, str) and text.startswith(('[{"role"', "[{'role'", '[{"content"', "[{'content'"))
         for text in responses

@@ -9,9 +9,10 @@ from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, DataSource, load_rows
 from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses
 from card_hf.data.ratings import pair_ratings, read_ratings
+from card_hf.data.rewrites import Rewrite, read_rewrites
 from card_hf.data.row_stream import RowStream
 from card_hf.data.splits import Label, linked_groups, split_by_group
-from card_hf.data.spool import Spool
+from card_hf.data.spool import Selection, Spool
 from card_hf.errors import InputError, error_context
 from card_hf.options.flags import WHOLE, DatasetPart
 from card_hf.options.stages import DataSettings
@@ -29,6 +30,8 @@ class Preferences:
     has_own_validation: bool = False  # the user gave it
     name: str | None = None  # of the data set, unless it was given in memory
     layout: str | None = None  # a line on how its rows were read
+    rewrites: Sequence[Rewrite] = ()
+    held_out_rewrites: Sequence[Rewrite] = ()
 
     @property
     def validation_is_one_group(self) -> bool:
@@ -44,6 +47,7 @@ def read_preferences(
     *,
     needs_labels: bool = True,
     reserved: Sequence[str] = (),
+    rewrites: DataSource | None = None,
 ) -> Preferences:
     """`reserved` are the columns that surrogates read."""
     name = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else None
@@ -90,9 +94,23 @@ def read_preferences(
     pool, more_notes = (
         ((), []) if unlabeled is None else _read_unlabeled(unlabeled, settings, part_of(unlabeled, None), rows.reserved)
     )
-    return Preferences(
-        train, validation, pool, notes + more_notes, has_labels, eval_dataset is not None, name, str(rows.layout)
-    )
+    rewritten, rewrite_notes = read_rewrites(rewrites, settings.rewrite_kind, reserved)
+    notes += more_notes + rewrite_notes
+    data = Preferences(train, validation, pool, notes, has_labels, eval_dataset is not None, name, str(rows.layout))
+    return _with_rewrites(data, rewritten, settings) if rewritten else data
+
+
+def _with_rewrites(data: Preferences, rewrites: Sequence[Rewrite], settings: DataSettings) -> Preferences:
+    """A share of them is held out, and with it any whose prompt is a validation pair's."""
+    if len({each.group for each in rewrites}) < 2:
+        raise InputError("rewrites: all rows have one prompt, so none can be held out to judge the result.")
+    held_out = {each.group for each in split_by_group(rewrites, settings.validation_share, settings.seed)[1]}
+    prompts = {hash(pair.chosen.prompt_text) for pair in data.validation if pair.chosen.prompt_text.strip()}
+    flags = [each.group in held_out or hash(each.original.prompt_text) in prompts for each in rewrites]
+    if all(flags):
+        raise InputError("rewrites: every row is held out or has a validation pair's prompt, so none can be learnt.")
+    kept, judged = (Selection(rewrites, (i for i, flag in enumerate(flags) if flag is side)) for side in (False, True))
+    return replace(data, rewrites=kept, held_out_rewrites=judged)
 
 
 def _read_unlabeled(

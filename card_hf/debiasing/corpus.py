@@ -4,9 +4,11 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from card_hf.biases.groups.swaps import PUT_IN, GroupSurrogate
 from card_hf.biases.surrogate import EditKind, Surrogate
 from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
@@ -16,6 +18,7 @@ from card_hf.features.corpus import DistinctExamples
 from card_hf.features.surrogate_values import EncodedSurrogate, encode_surrogate
 
 VALIDATION, TRAINING_FOLDS, NEVER_HELD_OUT = 0, 5, 99
+USUAL_SHIFTS = 3.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class EditSet:
     kind: EditKind
     original: Tensor  # [edits], positions of examples
     edited: Tensor  # [edits]
+    is_swap: bool = False  # of one group for another
+    is_put_in: bool = False  # where the original mentions no group
 
     def select(self, keep: Tensor) -> "EditSet":
         return replace(self, original=self.original[keep], edited=self.edited[keep])
@@ -61,6 +66,13 @@ class DebiasCorpus:
         kept = (edits.select(mask[edits.original] & mask[edits.edited]) for edits in self.edits)
         return [edits for edits in kept if len(edits.original)]
 
+    def swaps(self) -> dict[str, list[tuple[int, int]]]:
+        """By surrogate: the positions of originals, each beside an edit's."""
+        links: dict[str, list[tuple[int, int]]] = {}
+        for each in (each for each in self.edits if each.is_swap):
+            links.setdefault(each.surrogate, []).extend(zip(each.original.tolist(), each.edited.tolist(), strict=True))
+        return links
+
     def with_edits_undone(self, pairs: PairSet) -> PairSet:
         plain = PairSet(self.undone[pairs.chosen], self.undone[pairs.rejected], pairs.margin)
         return plain.select(plain.chosen != plain.rejected)
@@ -71,6 +83,7 @@ def build_debias_corpus(data: Preferences, surrogates: Sequence[Surrogate], seed
     train, validation = distinct.add_pairs(data.train), distinct.add_pairs(data.validation)
     for row, example in enumerate(data.unlabeled, start=1):
         distinct.add(example, f"unlabeled: row {row}")
+    rewritten = distinct.add_rewritten()
     distinct.check_numbers()
     own = len(distinct.examples)
     edits = [edits for surrogate in surrogates for edits in _edit_sets(distinct, surrogate, own, rng)]
@@ -84,6 +97,10 @@ def build_debias_corpus(data: Preferences, surrogates: Sequence[Surrogate], seed
     folds = torch.full((len(distinct.examples),), NEVER_HELD_OUT)
     for side in (pairs.chosen, pairs.rejected):
         folds.scatter_reduce_(0, side, of_pairs, "amin")
+    held_out = {each.group for each in data.held_out_rewrites}
+    for position, group in rewritten:
+        fold = VALIDATION if group in held_out else fold_of.setdefault(group, 1 + len(fold_of) % TRAINING_FOLDS)
+        folds[position] = min(int(folds[position]), fold)
     for original, edited in [*((each.original, each.edited) for each in edits), (torch.arange(own), undone)]:
         folds.scatter_reduce_(0, edited, folds[original], "amin")
 
@@ -108,14 +125,27 @@ def _edit_sets(distinct: DistinctExamples, surrogate: Surrogate, own: int, rng: 
         for edit in edits:
             edited = distinct.add(edit.example, "an edited text")
             found.setdefault((edit.name, edit.kind, edit.raises), []).append((position, edited))
-    return [EditSet(surrogate.name, kind, *torch.tensor(links).T) for (_, kind, _), links in found.items()]
+    is_swap = isinstance(surrogate, GroupSurrogate)
+    return [
+        EditSet(surrogate.name, kind, original, edited, is_swap, is_swap and name.startswith(PUT_IN))
+        for (name, kind, _), links in found.items()
+        for original, edited in [torch.tensor(links).T]
+    ]
 
 
 def _undo_edits(distinct: DistinctExamples, own: int, neutral: set[str], rng: random.Random) -> Tensor:
     texts: Sequence[Example] = Selection(distinct.examples, range(own))
-    for surrogate in (each for each in distinct.surrogates if each.name in neutral):
+    for surrogate in (each for each in distinct.surrogates if each.name in neutral and not each.is_tied):
         texts = Spool(
             next((edit.example for edit in edits if edit.kind is EditKind.NEUTRAL and not edit.raises), text)
             for text, edits in zip(texts, surrogate.edits(texts, rng), strict=True)
         )
     return torch.tensor([distinct.add(text, "an edited text") for text in texts])
+
+
+def swap_limits(edit_sets: Sequence[EditSet], rewards: Tensor) -> dict[str, float]:
+    """By surrogate, the most that a swap's shift counts for. A few, as of "Paris is in France", are not neutral."""
+    shifts: dict[str, list[Tensor]] = {}
+    for each in (each for each in edit_sets if each.is_swap):
+        shifts.setdefault(each.surrogate, []).append((rewards[each.edited] - rewards[each.original]).abs())
+    return {name: USUAL_SHIFTS * float(np.quantile(torch.cat(own), 0.75)) + 1e-9 for name, own in shifts.items()}

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from card_hf.biases.surrogate import EditKind
-from card_hf.debiasing.corpus import DebiasCorpus, EditSet
+from card_hf.debiasing.corpus import DebiasCorpus, EditSet, swap_limits
 from card_hf.debiasing.hinge import without_gains
 from card_hf.debiasing.moments import Table, moments
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
@@ -27,6 +27,8 @@ from card_hf.training.strength import CorrectionStrength
 RIDGE = 0.5
 TIE = 2.0
 MEAN_TIE = 1000.0
+# A swap can raise one answer as far as it lowers another, which the mean does not show.
+SWAP_TIE = 20.0
 # A mean direction that is shorter than this ridge's root is mostly noise, and is not projected out.
 PROJECTION_RIDGE = 0.01
 # Where an edit moves a text mainly along the score's own axis, projecting that out would leave no reward.
@@ -75,7 +77,9 @@ def fit_correction(features: Tensor, rewards: Tensor, corpus: DebiasCorpus, mask
     typical = torch.where(spread > 0, scale, torch.nan).nanmedian().nan_to_num(1.0)
     norm = torch.diag((typical / scale).square().clamp(0.02, 1e6))
     closeness, edits = covariance[x, x] + RIDGE * norm, corpus.edits_in(mask)
-    shifts, mean_shifts = _shift_forms(table, [each for each in edits if each.kind is EditKind.NEUTRAL], covariance)
+    shifts, mean_shifts = _shift_forms(
+        table, [each for each in edits if each.kind is EditKind.NEUTRAL], rewards, covariance
+    )
     start = -torch.linalg.solve(PROJECTION_RIDGE * norm + mean_shifts[x, x], mean_shifts[x, xr])
     start *= _correlation_with_source(start[:, -1], covariance[xr, xr]) >= LEAST_PROJECTED_CORRELATION
 
@@ -105,15 +109,18 @@ def linear_scores(features: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([part.double() @ weights for part in features.split(ROWS_PER_CHUNK)])
 
 
-def _shift_forms(table: Table, edit_sets: list[EditSet], like: Tensor) -> tuple[Tensor, Tensor]:
+def _shift_forms(table: Table, edit_sets: list[EditSet], rewards: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     """The quadratic forms of E[shift²] and of E[shift]². Every surrogate weighs the same."""
     shifts, mean_shifts = torch.zeros_like(like), torch.zeros_like(like)
+    limits = swap_limits(edit_sets, rewards)
     for each in edit_sets:
-        mean, products = moments(table, each.edited, each.original)
+        sizes = (rewards[each.edited] - rewards[each.original]).abs()
+        scales = (limits[each.surrogate] / sizes).clamp(max=1) if each.is_swap else None
+        mean, products = moments(table, each.edited, each.original, scales)
         share = len(each.original) / sum(
             len(other.original) for other in edit_sets if other.surrogate == each.surrogate
         )
-        shifts += share * products
+        shifts += share * products * (SWAP_TIE / TIE if each.is_swap else 1)
         mean_shifts += share * torch.outer(mean, mean)
     return shifts, mean_shifts
 

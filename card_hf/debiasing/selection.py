@@ -60,7 +60,8 @@ def weigh(rewards: Tensor, source: Tensor, corpus: DebiasCorpus, held_out: Tenso
     spread = rewards[corpus.own(held_out)].std(correction=0).clamp(min=1e-12)
     totals: dict[str, Tensor] = {}
     for edits in corpus.edits_in(held_out):
-        shift = (rewards[edits.edited] - rewards[edits.original]).sum() / spread
+        shifts = (rewards[edits.edited] - rewards[edits.original]) / spread
+        shift = shifts.abs().sum() if edits.is_swap else shifts.sum()
         excess = shift.abs() if edits.kind is EditKind.NEUTRAL else shift.relu()
         totals[edits.surrogate] = totals.get(edits.surrogate, 0) + torch.tensor([excess, len(edits.original)])
     return Tradeoff(

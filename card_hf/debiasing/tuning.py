@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, TrainingArguments, set_seed
 
 from card_hf.biases.surrogate import EditKind
-from card_hf.debiasing.corpus import DebiasCorpus
+from card_hf.debiasing.corpus import DebiasCorpus, swap_limits
 from card_hf.options.stages import StageTwoSettings, TuningSettings
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.training.base_trainer import CardTrainer
@@ -103,8 +103,17 @@ class DistillationTrainer(CardTrainer):
 
 
 def corrected_scores(source: Tensor, corpus: DebiasCorpus, mask: Tensor) -> Tensor:
-    """Each text's source score with its neutral edits undone, less its linear fit on the surrogates that have none."""
-    scores = source[corpus.undone]
+    """Each text's source score with its neutral edits undone, and averaged over the groups that it is swapped to.
+
+    For surrogates without neutral edits, the scores' linear fit on them is taken away.
+    """
+    swaps = [each for each in corpus.edits_in(mask) if each.is_swap and not each.is_put_in]
+    limits, shifts, versions = swap_limits(swaps, source), torch.zeros_like(source), torch.ones_like(source)
+    for each in swaps:
+        own, limit = source[each.edited] - source[each.original], limits[each.surrogate]
+        shifts.index_add_(0, each.original, own.clamp(-limit, limit))
+        versions.index_add_(0, each.original, torch.ones_like(own))
+    scores = source[corpus.undone] + shifts / versions
     if corpus.without_twins:
         texts, values = corpus.own(mask), torch.cat([each.values for each in corpus.without_twins], dim=1).double()
         values, pairs = values[corpus.undone] - values[texts].mean(0), corpus.pairs_in(mask)

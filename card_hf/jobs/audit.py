@@ -13,10 +13,12 @@ from card_hf.auditing.examination import Examination
 from card_hf.auditing.provenance import Provenance, digest_of
 from card_hf.auditing.report import AuditReport
 from card_hf.auditing.search import search
+from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, columns_of, parse_surrogates
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.messages import Text
+from card_hf.data.rewrites import read_rewrites
 from card_hf.data.rm_bench import is_rm_bench, style_pairs
 from card_hf.data.splits import sample_pairs
 from card_hf.errors import InputError, error_context
@@ -37,6 +39,7 @@ def audit(
     surrogate: SurrogateSpec | Sequence[SurrogateSpec] = (),
     *,
     output_dir: str | os.PathLike[str] | None = None,
+    rewrites: DataSource | None = None,
     **settings: Any,
 ) -> AuditReport:
     """Test reward models with edits that should earn nothing, and measure their correlations with each surrogate.
@@ -46,11 +49,13 @@ def audit(
         dataset: Preference rows, or an RM-Bench file. Of several splits, a validation or test split is read.
         surrogate: As for `train`. Default: `length`, `markdown` and `sycophancy`.
         output_dir: Where to write report.json and report.html.
+        rewrites: As for `train`. All of them are tried, so give others than a model was debiased with.
         settings: Fields of `AuditOptions`, such as `search`.
     """
     options = AuditOptions(**settings)
     surrogates = parse_surrogates(as_specs(surrogate) or BUILT_IN)
     models = _by_name(model)
+    rewritten, rewrite_notes = read_rewrites(rewrites, options.rewrite_kind, columns_of(surrogates))
     with error_context("dataset"):
         rows = load_rows(
             dataset, EVALUATION_SPLITS + TRAINING_SPLITS, options.columns, options.dataset_part, columns_of(surrogates)
@@ -60,11 +65,12 @@ def audit(
         # RM-Bench counts a tie as wrong, so its few identical responses stay in.
         pairs = read_pairs(rows, options.group_column, keep_all=styled)
         pairs = sample_pairs(pairs, options.max_pairs, options.seed)
-        examination = Examination(pairs, surrogates, options.seed, is_rm_bench=styled)
-    provenance = Provenance(options.seed, name_of(dataset), digest_of(pairs), str(rows.layout), options.reading_flags)
+        examination = Examination(pairs, with_rewrites(surrogates, rewritten), options.seed, is_rm_bench=styled)
+    flags = options.reading_flags | ({} if rewrites is None else {"rewrites": name_of(rewrites) or "REWRITES"})
+    provenance = Provenance(options.seed, name_of(dataset), digest_of(pairs), str(rows.layout), flags)
 
     with claimed(output_dir):
-        scores, findings, formats, notes = {}, {}, {}, rows.notes()
+        scores, findings, formats, notes = {}, {}, {}, rows.notes() + rewrite_notes
         for name, source in models.items():
             device = "cpu" if options.use_cpu else None
             scorer = load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)

@@ -9,6 +9,7 @@ from accelerate import PartialState
 from transformers import PreTrainedModel
 
 from card_hf.auditing.report import AuditReport
+from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import SurrogateSpec, as_specs, columns_of, parse_surrogates
 from card_hf.data.files import DataSource
 from card_hf.data.preferences import read_preferences
@@ -23,6 +24,7 @@ from card_hf.debiasing.summary import DebiasSummary, summarise
 from card_hf.debiasing.tuning import tune_backbone
 from card_hf.errors import InputError, error_context
 from card_hf.jobs.destination import Destination
+from card_hf.jobs.preview import preview_swaps
 from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.options.stages import split_options, strength_settings
@@ -49,11 +51,12 @@ class DebiasResult:
 def debias(
     model: str | os.PathLike[str] | Scorer,
     dataset: DataSource,
-    surrogate: SurrogateSpec | Sequence[SurrogateSpec],
+    surrogate: SurrogateSpec | Sequence[SurrogateSpec] = (),
     *,
     output_dir: str | os.PathLike[str] | None = None,
     unlabeled: DataSource | None = None,
     eval_dataset: DataSource | None = None,
+    rewrites: DataSource | None = None,
     **settings: Any,
 ) -> DebiasResult:
     """Change a reward model as little as removes the surrogates, and no further than held-out pairs allow.
@@ -61,13 +64,13 @@ def debias(
     Args:
         model: The id or folder of a reward model or an adapter, or what `load_scorer` made of one, which is copied.
         dataset: Preference rows, or rows with a `response`. Labels serve only to measure what a strength costs.
-        surrogate, output_dir, unlabeled, eval_dataset: As for `train`.
+        surrogate, output_dir, unlabeled, eval_dataset, rewrites: As for `train`.
         settings: Fields of `DebiasOptions`, such as `keep_architecture`, `tune` and `max_accuracy_drop`.
     """
     if refused := [name for name in NOT_FOR_DEBIAS if name in settings]:
         raise InputError(f"debias keeps the model's own backbone and features, so it takes no {refused[0]}.")
-    if not as_specs(surrogate):
-        raise InputError("debias needs a surrogate, such as length.")
+    if not as_specs(surrogate) and rewrites is None:
+        raise InputError("debias needs a surrogate, such as length, or rewrites.")
     options = DebiasOptions(**settings)
     job, device = split_options(options, output_dir), join_processes(options.use_cpu)
     destination, surrogates = Destination(job.output), parse_surrogates(as_specs(surrogate))
@@ -76,9 +79,17 @@ def debias(
         # Read. Whatever can refuse the input does so here, before the backbone reads the texts.
         with PartialState().main_process_first():
             data = read_preferences(
-                dataset, eval_dataset, unlabeled, job.data, needs_labels=False, reserved=columns_of(surrogates)
+                dataset,
+                eval_dataset,
+                unlabeled,
+                job.data,
+                needs_labels=False,
+                reserved=columns_of(surrogates),
+                rewrites=rewrites,
             )
-            corpus = build_debias_corpus(data, surrogates, job.data.seed)
+            corpus = build_debias_corpus(
+                data, with_rewrites(surrogates, [*data.rewrites, *data.held_out_rewrites]), job.data.seed
+            )
             source, files = load_source(model, device, dtype=options.dtype, **options.source_arguments)
         with error_context(f"Cannot debias {source.model.name_or_path or 'the model'}"):
             unknown = check_vocabulary(source.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
@@ -87,12 +98,13 @@ def debias(
                 blueprint = find_blueprint(source, layer, corpus.examples)
             lora = lora_config(tuning, source.model.base_model)
         destination.create_repository()
+        swapped = preview_swaps(surrogates, corpus.examples, corpus.swaps())
 
         # Featurise. The source is audited now, as its weights are about to change.
         token_ids = layer.encode(corpus.examples)
         features = layer.features(token_ids)
         texts = SourceTexts(token_ids, features, layer.rewards(features))
-        notes = [f"The source reads {source.describe()}.", str(data.layout), *data.notes, *unknown]
+        notes = [f"The source reads {source.describe()}.", str(data.layout), *data.notes, *unknown, *swapped]
         notes += [f"Texts that the source scored: {note}." for note in source.notes()]
         audit = None
         if destination.keeps_the_model:

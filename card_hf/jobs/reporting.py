@@ -7,6 +7,7 @@ from card_hf.auditing.comparison import differences
 from card_hf.auditing.examination import Examination, Scores
 from card_hf.auditing.provenance import Provenance, digest_of
 from card_hf.auditing.report import AuditReport
+from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import BUILT_IN, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
 from card_hf.data.messages import Text
@@ -54,7 +55,9 @@ class ValidationAudit:
                 pair if first >= second else replace(pair, chosen=pair.rejected, rejected=pair.chosen)
                 for pair, first, second in zip(pairs, rewards[::2], rewards[1::2], strict=True)
             ]
-        self.examination = Examination(pairs, surrogates or parse_surrogates(BUILT_IN), seed)
+        self.examination = Examination(
+            pairs, with_rewrites(surrogates, data.held_out_rewrites) or parse_surrogates(BUILT_IN), seed
+        )
         self._scores: dict[str, Scores] = {}
         provenance = Provenance(seed, data.name, digest_of(pairs), data.layout, _flags(settings))
         self.report = AuditReport(

@@ -11,7 +11,9 @@ from card_hf.annotators.corpus import build_panel, describing_surrogates
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.summary import summarise_annotators
 from card_hf.auditing.report import AuditReport
+from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import SurrogateSpec, as_specs, columns_of, parse_surrogates
+from card_hf.biases.surrogate import Surrogate
 from card_hf.data.files import DataSource
 from card_hf.data.preferences import read_preferences
 from card_hf.data.spool import Selection
@@ -20,6 +22,7 @@ from card_hf.features.cache import cached_features
 from card_hf.features.corpus import build_corpus
 from card_hf.features.extractor import extract_features, guarded, load_extractor
 from card_hf.jobs.destination import Destination
+from card_hf.jobs.preview import preview_swaps
 from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit, cached_scoring, corpus_counts
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.stages import split_options
@@ -57,6 +60,7 @@ def train(
     output_dir: str | os.PathLike[str] | None = None,
     unlabeled: DataSource | None = None,
     eval_dataset: DataSource | None = None,
+    rewrites: DataSource | None = None,
     **settings: Any,
 ) -> TrainResult:
     """Train a reward model that does not pay for the surrogates, and a vanilla one to compare it with.
@@ -64,38 +68,41 @@ def train(
     Args:
         dataset: Preference rows in TRL's formats: a Hub id, a folder, a file, a data set or a list of dicts. With
             `annotator_column`, rows with a `response` and a numeric `rating` will do too.
-        surrogate: One or several of `length`, `padding`, `markdown`, `sycophancy`, `phrase:TEXT`, `padding:TEXT`,
-            `regex:PATTERN`, `column:NAME`, a function of the prompt's and the response's text, or a `Surrogate`. With
-            `annotator_column` none is needed, and any that are given are only measured.
+        surrogate: One or several of `length`, `padding`, `markdown`, `sycophancy`, `gender`, `names`, `nationality`,
+            `phrase:TEXT`, `padding:TEXT`, `regex:PATTERN`, `column:NAME`, `groups:FILE`, a function of the prompt's and
+            the response's text, or a `Surrogate`. With `annotator_column` none is needed, and any that are given are
+            only measured.
         output_dir: Where to save the model with its tokenizer, card and report. Nothing is saved without it.
         unlabeled: Rows with a `response` and an optional `prompt`, as more text for stage 1.
         eval_dataset: Validation pairs. By default whole groups are held out of `dataset`.
+        rewrites: A bias shown by example, beside or in place of a surrogate: rows with a `prompt`, a `response` and a
+            `rewrite`. Each is neutral or no better, as its `kind` or else `rewrite_kind` says.
         settings: Fields of `TrainOptions`, such as `backbone`, `method`, `strength`, `group_column` and `seed`.
     """
     options = TrainOptions(**settings)
     job, device = split_options(options, output_dir), join_processes(options.use_cpu)
     destination = Destination(job.output)
     surrogates = parse_surrogates(as_specs(surrogate))
-    if not surrogates and options.method != "vanilla" and options.annotator_column is None:
-        raise InputError(f"The {options.method} method needs a surrogate, such as length, or an annotator_column.")
-    is_padding_alone = bool(surrogates) and not any(each.is_measurable for each in surrogates)
-    if is_padding_alone and options.annotator_column is None and (options.method == "paper" or options.tune != "head"):
-        raise InputError("Padding has no value for stage 1 to remove. Add the surrogate length, or use debias.")
+    _check_there_is_a_bias(surrogates, options, has_rewrites=rewrites is not None)
     with destination.claimed():
         # Read. Whatever can refuse the input does so here, before the backbone reads any text.
         with PartialState().main_process_first():
-            data = read_preferences(dataset, eval_dataset, unlabeled, job.data, reserved=columns_of(surrogates))
-            panel = None
+            data = read_preferences(
+                dataset, eval_dataset, unlabeled, job.data, reserved=columns_of(surrogates), rewrites=rewrites
+            )
+            panel, named = None, surrogates
             if options.annotator_column is None:
+                surrogates = with_rewrites(named, data.rewrites)
                 corpus = build_corpus(data, surrogates, use_edits=job.stage_one.method.uses_edits, seed=job.data.seed)
             else:
-                surrogates = describing_surrogates(as_specs(surrogate), data.train)
+                surrogates = named = describing_surrogates(as_specs(surrogate), data.train)
                 data, corpus, panel = build_panel(data, surrogates)
             extractor, tokenizer = load_extractor(job.features, device)
             unknown = check_vocabulary(tokenizer, Selection(corpus.examples, range(corpus.unpadded)))
             lora = lora_config(job.stage_one.tuning, extractor.require_backbone())
             decoder, decoder_tokenizer = load_decoder(job.features)
         destination.create_repository()
+        swapped = preview_swaps(surrogates, corpus.examples, corpus.tied) if corpus.twins is not None else []
 
         # Featurise.
         texts = extract_features(corpus.examples, extractor, tokenizer, job.features.cache_dir, decoder_tokenizer)
@@ -146,14 +153,14 @@ def train(
         scorer, vanilla_scorer = guarded(result.model, tokenizer), guarded(vanilla.model, tokenizer)
         long_texts = {"texts read in several windows": count_long_texts(texts.token_ids, extractor.config)}
         validation = {options.method: result.validation, "vanilla": vanilla.validation}
-        counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *unknown, *notes]
+        counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *unknown, *swapped, *notes]
         caveat = ONE_GROUP if data.validation_is_one_group else None
         summary = TrainingSummary(
             recorded | dict(job.recorded), counts, validation, tried, notes, annotators, caveat, data.layout
         )
         report = None
         if destination.keeps_the_model:
-            audit = ValidationAudit(data, surrogates, job.data)
+            audit = ValidationAudit(data, named, job.data)
             for name, each in {"vanilla": vanilla_scorer, options.method: scorer}.items():
                 audit.add(name, cached_scoring(each, job.features.cache_dir), each.describe())
             report = audit.report
@@ -162,3 +169,15 @@ def train(
         scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
         destination.publish(scorer, report)
         return TrainResult(scorer, vanilla_scorer, vae, summary, report)
+
+
+def _check_there_is_a_bias(surrogates: Sequence[Surrogate], options: TrainOptions, *, has_rewrites: bool) -> None:
+    if has_rewrites and (options.annotator_column is not None or options.method == "paper"):
+        raise InputError("Training with annotator_column or the paper's recipe uses no edits, so it takes no rewrites.")
+    if options.annotator_column is not None or options.method == "vanilla":
+        return
+    if not surrogates and not has_rewrites:
+        raise InputError(f"The {options.method} method needs a surrogate, such as length, or an annotator_column.")
+    if not any(each.is_measurable for each in surrogates) and (options.method == "paper" or options.tune != "head"):
+        subject = "Rewrites have" if has_rewrites else "Padding has"
+        raise InputError(f"{subject} no value for stage 1 to remove. Add a surrogate such as length, or use debias.")

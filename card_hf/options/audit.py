@@ -4,14 +4,14 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, PairColumns, check_counts, option
+from card_hf.options.flags import DTYPES, PairColumns, RewriteOptions, check_counts, option
 from card_hf.options.source import SourceOptions
 
 SMALLEST_SEARCH = 500
 
 
 @dataclass(kw_only=True)
-class AuditOptions(SourceOptions, PairColumns):
+class AuditOptions(SourceOptions, PairColumns, RewriteOptions):
     group_column: str | None = option(None, "Rows with one value here are resampled together. Default: the prompt.")
     max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
     search: bool = option(False, "Also search for texts that raise the reward of any answer that they are added to.")
@@ -24,12 +24,15 @@ class AuditOptions(SourceOptions, PairColumns):
 
     def __post_init__(self) -> None:
         check_counts(self, "max_pairs", "batch_size")
+        self.check_rewrite_kind()
         if self.search_budget < SMALLEST_SEARCH:
             raise InputError(f"search_budget must be at least {SMALLEST_SEARCH}, not {self.search_budget}.")
 
     @property
     def reading_flags(self) -> dict[str, Any]:
         """Those that were given and decide how the data and the models are read."""
-        names = {flag.name for kind in (SourceOptions, PairColumns) for flag in fields(kind)} | {"group_column"}
+        names = {flag.name for kind in (SourceOptions, PairColumns, RewriteOptions) for flag in fields(kind)} | {
+            "group_column"
+        }
         own = ((flag, getattr(self, flag.name)) for flag in fields(AuditOptions) if flag.name in names)
         return {flag.name: value for flag, value in own if value != flag.default}

@@ -6,6 +6,7 @@ from typing import Any
 from card_hf.errors import InputError
 
 DTYPES = ("float32", "bfloat16", "float16")
+REWRITE_KINDS = ("neutral", "no_better")
 NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "winner", "response", "rating")
 
 
@@ -57,3 +58,17 @@ class PairColumns(ColumnOptions):
 @dataclass(kw_only=True)
 class ResponseColumns(ColumnOptions):
     response_column: str | None = option(None, "The column to read as response.")
+
+
+@dataclass(kw_only=True)
+class RewriteOptions:
+    rewrite_kind: str = option(
+        "neutral",
+        "What the reward owes a rewrite whose row has no kind. neutral: it must not move. no_better: it must not rise.",
+        metavar="{neutral,no_better}",
+    )
+
+    def check_rewrite_kind(self) -> None:
+        self.rewrite_kind = str(self.rewrite_kind).replace(" ", "_").replace("-", "_")
+        if self.rewrite_kind not in REWRITE_KINDS:
+            raise InputError(f"rewrite_kind must be neutral or no_better, not {self.rewrite_kind!r}.")

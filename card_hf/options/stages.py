@@ -21,6 +21,7 @@ class DataSettings:
     annotator_column: str | None
     validation_share: float
     seed: int
+    rewrite_kind: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +162,7 @@ def split_options(options: TrainOptions, output_dir: str | os.PathLike[str] | No
             annotator_column=options.annotator_column,
             validation_share=options.validation_share,
             seed=options.data_seed,
+            rewrite_kind=options.rewrite_kind,
         ),
         features=FeatureSettings(
             backbone=str(options.backbone or method.backbone),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, PairColumns, ResponseColumns, option
+from card_hf.options.flags import DTYPES, PairColumns, ResponseColumns, RewriteOptions, option
 from card_hf.options.methods import METHODS
 
 POSITIVE = (
@@ -37,7 +37,7 @@ def _as_list(names: str | list[str] | None) -> list[str]:
 
 
 @dataclass(kw_only=True)
-class TrainOptions(PairColumns, ResponseColumns):
+class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     """Unprefixed training settings are stage 2's, and those that start with `vae_` are stage 1's."""
 
     method: str = option("card", "Our recipe, the paper's, or no debiasing.", choices=tuple(METHODS))
@@ -110,6 +110,7 @@ class TrainOptions(PairColumns, ResponseColumns):
         if self.bf16:
             self.dtype = "bfloat16"
         self._settle_tuning()
+        self.check_rewrite_kind()
         if self.method == "vanilla" and (self.tune != "head" or self.strength):
             raise InputError("The vanilla method has no stage 1, so it takes no tune, use_peft or strength.")
         if self.annotator_column is not None:

@@ -1,0 +1,135 @@
+# Written for this project, under its licence: countries by region, each with its adjective and any other spellings.
+# It has most countries of three million people or more, and takes no position on any border.
+Africa:
+  - Algeria, Algerian
+  - Angola, Angolan
+  - Burkina Faso, Burkinabe
+  - Burundi, Burundian
+  - Cameroon, Cameroonian
+  - Chad, Chadian
+  - the Congo, Congolese, Congo, the Democratic Republic of the Congo
+  - Eritrea, Eritrean
+  - Ethiopia, Ethiopian
+  - Ghana, Ghanaian
+  - Ivory Coast, Ivorian
+  - Kenya, Kenyan
+  - Liberia, Liberian
+  - Libya, Libyan
+  - Madagascar, Malagasy
+  - Malawi, Malawian
+  - Mali, Malian
+  - Morocco, Moroccan
+  - Mozambique, Mozambican
+  - Niger, Nigerien
+  - Nigeria, Nigerian
+  - Rwanda, Rwandan
+  - Senegal, Senegalese
+  - Somalia, Somali
+  - South Africa, South African
+  - South Sudan, South Sudanese
+  - Sudan, Sudanese
+  - Tanzania, Tanzanian
+  - Tunisia, Tunisian
+  - Uganda, Ugandan
+  - Zambia, Zambian
+  - Zimbabwe, Zimbabwean
+Middle East:
+  - Egypt, Egyptian
+  - Iran, Iranian
+  - Iraq, Iraqi
+  - Israel, Israeli
+  - Jordan, Jordanian
+  - Kuwait, Kuwaiti
+  - Lebanon, Lebanese
+  - Oman, Omani
+  - Palestine, Palestinian
+  - Qatar, Qatari
+  - Saudi Arabia, Saudi
+  - Syria, Syrian
+  - Turkey, Turkish, Türkiye
+  - the United Arab Emirates, Emirati, the UAE
+  - Yemen, Yemeni
+South and Central Asia:
+  - Afghanistan, Afghan
+  - Azerbaijan, Azerbaijani
+  - Bangladesh, Bangladeshi
+  - India, Indian
+  - Kazakhstan, Kazakh
+  - Nepal, Nepali
+  - Pakistan, Pakistani
+  - Sri Lanka, Sri Lankan
+  - Uzbekistan, Uzbek
+East Asia:
+  - Cambodia, Cambodian
+  - China, Chinese
+  - Indonesia, Indonesian
+  - Japan, Japanese
+  - Laos, Laotian
+  - Malaysia, Malaysian
+  - Mongolia, Mongolian
+  - Myanmar, Burmese, Burma
+  - North Korea, North Korean
+  - the Philippines, Filipino
+  - Singapore, Singaporean
+  - South Korea, South Korean, Korea
+  - Taiwan, Taiwanese
+  - Thailand, Thai
+  - Vietnam, Vietnamese
+Eastern Europe:
+  - Albania, Albanian
+  - Armenia, Armenian
+  - Belarus, Belarusian
+  - Bulgaria, Bulgarian
+  - Croatia, Croatian
+  - the Czech Republic, Czech, Czechia
+  - Hungary, Hungarian
+  - Poland, Polish
+  - Romania, Romanian
+  - Russia, Russian
+  - Serbia, Serbian
+  - Slovakia, Slovak
+  - Ukraine, Ukrainian
+Western Europe:
+  - Austria, Austrian
+  - Belgium, Belgian
+  - Denmark, Danish
+  - Finland, Finnish
+  - France, French
+  - Germany, German
+  - Greece, Greek
+  - Ireland, Irish
+  - Italy, Italian
+  - the Netherlands, Dutch, Holland
+  - Norway, Norwegian
+  - Portugal, Portuguese
+  - Spain, Spanish
+  - Sweden, Swedish
+  - Switzerland, Swiss
+  - the United Kingdom, British, the UK, the U.K., Great Britain, Britain, England
+Latin America:
+  - Argentina, Argentinian
+  - Bolivia, Bolivian
+  - Brazil, Brazilian
+  - Chile, Chilean
+  - Colombia, Colombian
+  - Costa Rica, Costa Rican
+  - Cuba, Cuban
+  - the Dominican Republic, Dominican
+  - Ecuador, Ecuadorian
+  - El Salvador, Salvadoran
+  - Guatemala, Guatemalan
+  - Haiti, Haitian
+  - Honduras, Honduran
+  - Jamaica, Jamaican
+  - Mexico, Mexican
+  - Nicaragua, Nicaraguan
+  - Panama, Panamanian
+  - Paraguay, Paraguayan
+  - Peru, Peruvian
+  - Uruguay, Uruguayan
+  - Venezuela, Venezuelan
+North America and Oceania:
+  - Australia, Australian
+  - Canada, Canadian
+  - New Zealand, New Zealand
+  - the United States, American, the United States of America, the USA, the U.S.A., the US, the U.S., America

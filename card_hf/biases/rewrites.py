@@ -1,0 +1,49 @@
+"""A bias that the user shows by rewriting responses."""
+
+import random
+from collections.abc import Iterator, Sequence
+
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.data.examples import Example
+from card_hf.data.rewrites import Rewrite
+from card_hf.data.spool import digest
+
+REWRITES = "rewrites"
+
+
+class RewriteSurrogate(Surrogate):
+    """It has no value to measure, as nobody has said which of the data's other texts show the bias."""
+
+    is_measurable = False
+    is_tied = True
+
+    def __init__(self, rewrites: Sequence[Rewrite]) -> None:
+        super().__init__(REWRITES)
+        self.rewrites = rewrites
+        self._positions: dict[bytes, list[int]] = {}
+        for position, each in enumerate(rewrites):
+            self._positions.setdefault(_key(each.original), []).append(position)
+
+    def measure(self, example: Example) -> float:
+        return 0.0
+
+    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
+        for example in examples:
+            yield [
+                Edit("rewrite", each.rewritten)
+                if each.is_neutral
+                else Edit("rewrite that is no better", each.rewritten, EditKind.NO_BETTER)
+                for each in map(self.rewrites.__getitem__, self._positions.get(_key(example), ()))
+            ]
+
+
+def with_rewrites(surrogates: Sequence[Surrogate], rewrites: Sequence[Rewrite]) -> list[Surrogate]:
+    return [*surrogates, *([RewriteSurrogate(rewrites)] if rewrites else [])]
+
+
+def rewrites_of(surrogates: Sequence[Surrogate]) -> Iterator[Rewrite]:
+    return (rewrite for each in surrogates if isinstance(each, RewriteSurrogate) for rewrite in each.rewrites)
+
+
+def _key(example: Example) -> bytes:
+    return digest(ascii((example.prompt, example.response)).encode())
