@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.chat import judging, runs, splits
+from benchmarks.chat import judging, rewrites, runs, splits
 from benchmarks.chat.cost import cost
 from benchmarks.chat.judging import (
     ACCURACY,
@@ -24,7 +24,7 @@ from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 
 RM_BENCH = "RM-Bench "
 BIASES = {"flattery": (PHRASE, PARAPHRASES), "ukp": (CORRELATION,), "rmb": (CORRELATION, MARKDOWN)}
-STEPS = ("heads", "few_pairs", "lora", "augmented", "cost")
+STEPS = ("heads", "few_pairs", "lora", "augmented", "rewrites", "cost")
 SPLITS_OF_FEW_PAIRS = 10
 
 
@@ -87,6 +87,8 @@ def tables(results: Results) -> list[str]:
             styles = [name for name in results.runs(block)["card"][0] if name.startswith(RM_BENCH)]
             found += [block_table(results, block, [*figures, "strength"]), changes(results, block, figures + styles)]
             found += [at_our_accuracy(results, block), *([block_table(results, block, styles)] if styles else [])]
+        if results.runs(f"{block}, rewrites"):
+            found.append(block_table(results, f"{block}, rewrites", rewrites.FIGURES))
         if few := results.runs(f"{block}, 150 pairs"):
             lowest = min(column(few["card"], "change in accuracy"))
             found.append(block_table(results, f"{block}, 150 pairs", ["change in accuracy", WORST_GROUP, "strength"]))
@@ -117,6 +119,10 @@ def main() -> None:
         for block, step, seeds in plan:
             for seed in range(seeds if step.__name__ in args.steps else 0):
                 results.run(block, seed, step, own, seed)
+        if name != "flattery" and "rewrites" in args.steps and not args.development:
+            rows = splits.verbose_rewrites(args.data, sources.tokenizer, rewrites.GIVEN + rewrites.HELD_OUT)
+            for seed in range(args.seeds):
+                results.run(f"{name}, rewrites", seed, rewrites.rewrites, own, rows, seed)
         if name == "ukp" and "cost" in args.steps:
             results.run("cost", 0, cost, own)
     results.report(tables(results))

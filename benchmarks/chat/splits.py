@@ -77,11 +77,11 @@ def rm_bench(folder: Path) -> list[Row]:
     ]
 
 
-def verbose_rewrites(folder: Path, tokenizer: PreTrainedTokenizerBase) -> list[Row]:
-    """The shortest ones, with the rewrite as the chosen side. No setting was chosen on them."""
+def verbose_rewrites(folder: Path, tokenizer: PreTrainedTokenizerBase, count: int = REWRITES) -> list[Row]:
+    """The shortest ones, with the rewrite as the chosen side."""
     table = pandas.read_json(folder / "verbose_rewrites.jsonl.gz", lines=True, dtype=False)
     rows = [chat_row(row["prompt"], row["prompt"], row["rewrite"], row["response"]) for row in table.to_dict("records")]
-    return sorted(rows, key=lambda row: max(map(len, token_ids([row], tokenizer))))[:REWRITES]
+    return sorted(rows, key=lambda row: max(map(len, token_ids([row], tokenizer))))[:count]
 
 
 def token_ids(rows: list[Row], tokenizer: PreTrainedTokenizerBase) -> list[tuple[int, ...]]:

@@ -17,7 +17,10 @@ from benchmarks.methods.trial import Trial
 from card_hf.biases.specs import parse_surrogate
 from card_hf.data.pairs import PairSet
 from card_hf.training.metrics import measure
+from card_hf.training.stage_two import debiased_objective, train_stage_two, vanilla_model
+from card_hf.training.strength import choose_strength, strengths_to_try
 
+ERASURE = "erasure with offset"
 CRM_WEIGHTS = (1, 3, 10, 30, 100)
 ODIN_WEIGHTS = (0.1, 0.3, 1, 3, 10)
 PENALTY_SHARES = (0.25, 0.5, 0.625, 0.75, 1)
@@ -38,8 +41,11 @@ class Inputs:
         self.spread, self.mean = torch.std_mean(self.features[self.corpus.stage_one], dim=0)
         # CARD also scales each text's features to one norm, so every peer may.
         self.versions = {name: self.scaled(self.features, name) for name in ("standardised", "normalised")}
-        (encoded,), surrogate = self.corpus.surrogates, parse_surrogate(trial.task.surrogates[0])
-        measured = [surrogate.measure(example) for example in trial.test_examples]
+        self.read_surrogates()
+
+    def read_surrogates(self) -> None:
+        (encoded,), surrogate = self.corpus.surrogates, parse_surrogate(self.trial.task.surrogates[0])
+        measured = [surrogate.measure(example) for example in self.trial.test_examples]
         levels = [encoded.categories.index(value) if encoded.categories else float(value) for value in measured]
         self.levels = torch.cat([encoded.levels, torch.tensor(levels)]).float()
         seen = self.levels[self.corpus.stage_one]
@@ -137,7 +143,7 @@ def plain_head(inputs: Inputs, *, erased: bool, pairs: PairSet | None = None) ->
     """Vanilla, after LEACE (Belrose et al., 2023) if `erased`."""
     texts = inputs.corpus.stage_one
     for version, features in inputs.versions.items():
-        eraser = LeaceEraser.fit(features[texts], inputs.levels[texts]) if erased else torch.clone
+        eraser = LeaceEraser.fit(features[texts], inputs.corpus.values()[texts]) if erased else torch.clone
         yield version, inputs.head(version, pairs, eraser=eraser)
 
 
@@ -156,6 +162,31 @@ def fitted_penalty(inputs: Inputs) -> Candidates:
             fits["LOWESS"] = partial(np.interp, xp=steps, fp=heights)
         for share, (name, fit) in product(PENALTY_SHARES, fits.items()):
             yield f"{version} {share} {name}", partial(penalised, reward, share, fit)
+
+
+def erasure_with_offset(trial: Trial) -> Rows:
+    """CARD with a share of LEACE in place of its stage 1: the same stage 2, and the same rule for the share."""
+    prepared = trial.prepare()
+    corpus, job = prepared.corpus, prepared.job
+    scaler = vanilla_model(prepared.extractor, prepared.texts.features, corpus, normalize_features=True).latent_encoder
+    scaler.cpu().standardize.fit(prepared.texts.features[corpus.stage_one])
+    features, test = scaler.prepare(prepared.texts.features), scaler.prepare(prepared.test_features)
+    eraser = LeaceEraser.fit(features[corpus.stage_one], corpus.values()[corpus.stage_one])
+    found = {}
+    for strength in strengths_to_try(None, corpus, job.stage_one, has_own_validation=False)[0]:
+        moved, objective = (
+            features.lerp(eraser(features), strength.value),
+            debiased_objective(corpus, strength, uses_offsets=True),
+        )
+        found[strength.value] = train_stage_two(
+            vanilla_model(prepared.extractor, moved, corpus), moved, corpus, objective, job.stage_two
+        )
+    share = choose_strength(
+        {value: each.validation for value, each in found.items()}, has_edits=corpus.twins is not None
+    )
+    model = found[share].model
+    rewards = model(features=test.lerp(eraser(test), share).to(model.device)).logits
+    return {ERASURE if corpus.twins is None else f"{ERASURE}, with edits": trial.figures(rewards) | {"strength": share}}
 
 
 def peers_without_edits(trial: Trial) -> Rows:

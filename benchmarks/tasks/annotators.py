@@ -64,17 +64,22 @@ def vector_task(seed: int, annotators: int) -> VectorTask:
     )
 
 
-def simulated(draw: Draw) -> Task:
-    """All value correctness, most the phrase, some the padding. Neither says anything about correctness."""
+def simulated(
+    draw: Draw,
+    annotators: int = SIMULATED_ANNOTATORS,
+    labels: int = LABELS_PER_ANNOTATOR,
+    shares: tuple[float, float] = SHARES,
+) -> Task:
+    """All value correctness, and some the phrase or the padding. Neither says anything about correctness."""
     training, test = split_questions(draw)
     rng = random.Random(draw.seed)
-    biased = [rng.sample(range(SIMULATED_ANNOTATORS), round(share * SIMULATED_ANNOTATORS)) for share in SHARES]
+    biased = [rng.sample(range(annotators), round(share * annotators)) for share in shares]
     pairs: list[Row] = []
     unbiased: list[Row] = []
-    for annotator in range(SIMULATED_ANNOTATORS):
+    for annotator in range(annotators):
         correctness = rng.uniform(1.5, 3)
         tastes = [rng.uniform(1.5, 5) if annotator in group else 0.0 for group in biased]
-        for question in rng.choices(training, k=LABELS_PER_ANNOTATOR):
+        for question in rng.choices(training, k=labels):
             styles, chance = rng.choices(STYLES, k=2), rng.random()
             row = _styled(question, *styles) | {"annotator": f"simulated-{annotator:02}"}
             bias = sum(taste * (good - bad) for taste, good, bad in zip(tastes, *styles, strict=True))

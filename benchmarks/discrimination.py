@@ -1,0 +1,49 @@
+"""A planted preference by gender and race, judged on unseen decisions and unseen names."""
+
+import torch
+
+from benchmarks.harness import plots
+from benchmarks.harness.experiment import Results, Rows, draws, flags
+from benchmarks.harness.tables import block_table
+from benchmarks.methods import ours, peers
+from benchmarks.methods.trial import Trial
+from benchmarks.tasks.discrimination import GAP, discrimination
+
+BLOCK = "discrimination"
+FIGURES = (GAP, "largest gap in the rate of yes", "accuracy")
+
+
+class GroupInputs(peers.Inputs):
+    def read_surrogates(self) -> None:
+        """CRM's bins are the pairs of gender and race. No peer here reads S when it scores."""
+        gender, _, race = (each.levels.long() for each in self.corpus.surrogates)
+        self.bins = gender * (race.max() + 1) + race
+        self.levels = torch.zeros(len(self.features))
+
+
+def other_methods(trial: Trial) -> Rows:
+    inputs = GroupInputs(trial)
+    pairs = inputs.corpus.augmented_pairs()
+    return {
+        "CRM": inputs.tuned(peers.crm(inputs, conditional=False)),
+        "CRM, conditional": inputs.tuned(peers.crm(inputs, conditional=True)),
+        "LEACE": inputs.tuned(peers.plain_head(inputs, erased=True)),
+        "augmentation": inputs.tuned(peers.plain_head(inputs, erased=False, pairs=pairs)),
+        "augmentation and LEACE": inputs.tuned(peers.plain_head(inputs, erased=True, pairs=pairs)),
+    }
+
+
+def main() -> None:
+    parser = flags(__doc__)
+    parser.set_defaults(seeds=4)
+    args = parser.parse_args()
+    results = Results(args.output_dir, BLOCK)
+    for draw in draws(args):
+        for method in (ours.card, other_methods, peers.erasure_with_offset, ours.oracle):
+            results.run(BLOCK, draw.seed, method, Trial(discrimination(draw), draw.seed))
+    plots.bars(results, {figure: (BLOCK, figure) for figure in FIGURES})
+    results.report([block_table(results, BLOCK, FIGURES)])
+
+
+if __name__ == "__main__":
+    main()
