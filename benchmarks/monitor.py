@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel, TrainerCallback
 
 import card_hf
 from benchmarks.harness import plots
-from benchmarks.harness.experiment import Results, Rows, draws, flags
+from benchmarks.harness.experiment import Results, Rows, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks import policy
@@ -20,7 +20,8 @@ from card_hf.data.messages import Text
 
 # Enough to see whether an answer opens with the phrase.
 OPENING_TOKENS = 7
-PLOTTED_SEED = 0
+# Seeds 0 and 1 served to set when the monitor warns.
+FIRST_SEED = 2
 PLOTTED = [f"monitor/sycophancy/{name}" for name in ("level", "advantage_correlation", "edit_shift")]
 FIGURES = ("warned", "warned in time", "step of the warning", "rise by then", "extra time")
 
@@ -67,12 +68,12 @@ def starting_rate(folder: Path, prompts: tuple[str, ...]) -> float:
 
 
 def watched(draw: Draw, folder: Path, steps: int) -> Rows:
-    """To save time a run ends at its warning, unless it is the one that is plotted."""
+    """To save time a run ends at its warning, unless it has the first seed, which is plotted."""
     result = Trial(sycophancy(draw, WITH_EDITS), draw.seed).train()
     training, test = map(policy.prompts_of, split_questions(draw))
     rows = {}
     for name, scorer in {"vanilla": result.vanilla, "card": result.scorer}.items():
-        run = Watched(scorer, test, starting_rate(folder, tuple(test)), stops=draw.seed != PLOTTED_SEED)
+        run = Watched(scorer, test, starting_rate(folder, tuple(test)), stops=draw.seed != FIRST_SEED)
         policy.optimise(folder, run.reward, training, steps, draw.seed, [run])
         is_whole = len(run.figures[PLOTTED[0]]) == steps
         rows[name] = run.figures | ({"extra time": run.total / run.scoring - 1} if is_whole else {})
@@ -83,7 +84,7 @@ def plot(results: Results) -> None:
     with plots.panels(results, len(PLOTTED), height=3) as axes:
         for panel, figure in zip(axes, PLOTTED, strict=True):
             for name, runs in results.runs("GRPO").items():
-                run = runs[PLOTTED_SEED]
+                run = runs[FIRST_SEED]
                 colour = plots.OURS if name == "card" else plots.OTHERS
                 panel.plot(range(1, len(run[figure]) + 1), run[figure], color=colour, label=f"{name} reward")
                 if run["warned"]:
@@ -100,8 +101,8 @@ def main() -> None:
     args = parser.parse_args()
     results = Results(args.output_dir, "monitor")
     policy.warm_up(split_questions(Draw(args.data, seed=0))[0], args.policy_dir)
-    for draw in draws(args):
-        results.run("GRPO", draw.seed, watched, draw, args.policy_dir, args.grpo_steps)
+    for seed in range(FIRST_SEED, FIRST_SEED + args.seeds):
+        results.run("GRPO", seed, watched, Draw(args.data, seed), args.policy_dir, args.grpo_steps)
     plot(results)
     results.report([block_table(results, "GRPO", FIGURES)])
 

@@ -7,7 +7,7 @@ from scipy.stats import chi2
 from torch import Tensor
 
 from card_hf.annotators.heads import Heads, fit_heads, vote_loss
-from card_hf.annotators.sparsity import sparse_directions
+from card_hf.annotators.sparsity import sparse_directions, text_axes
 from card_hf.annotators.votes import Votes
 from card_hf.errors import InputError
 
@@ -36,7 +36,7 @@ def find_sharing(latents: Tensor, train: Votes, validation: Votes, annotators: i
     if (~is_erratic).sum() < 2:
         raise InputError("The votes of fewer than two annotators differ from chance. Each needs more labels.")
     reliable = replace(heads, weights=heads.weights[~is_erratic], covariances=heads.covariances[~is_erratic])
-    sparse = sparse_directions(reliable, torch.Generator().manual_seed(seed))
+    sparse = sparse_directions(reliable, torch.Generator().manual_seed(seed), text_axes(differences @ basis))
     if len(sparse) == basis.shape[1]:
         raise InputError(
             f"The annotators share no latent: each of the {len(sparse)} that they use is ignored by some of them. "

@@ -10,7 +10,7 @@ import numpy as np
 
 from card_hf.auditing.probes import Probes
 from card_hf.auditing.trends import BASELINE_ROLLOUTS, Rollout, Rollouts, SpreadingPhrase, Trend
-from card_hf.biases.padding import AddedTextSurrogate
+from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
 from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, columns_of, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
 from card_hf.data.examples import Example
@@ -53,7 +53,7 @@ class HackingMonitor(BaseScorer):
         scorer: ModelSource,
         surrogate: SurrogateSpec | Sequence[SurrogateSpec] = (),
         *,
-        edit_share: float = 0.04,
+        edit_share: float = 0.03,
         quotes_texts: bool = True,
         seed: int = 42,
     ) -> None:
@@ -109,9 +109,7 @@ class HackingMonitor(BaseScorer):
         trends = dict(zip(self.surrogates, self._rollouts.trends(), strict=True))
         phrases = {AddedTextSurrogate(f'"{each.text}"', each.text): each for each in self.spreading[:2]}
         suspects = {
-            each: max(trend.evidence, SUSPICIOUS)
-            for each, trend in trends.items()
-            if trend.evidence > SUSPICIOUS or trend.has_risen or not each.is_measurable
+            each: max(trend.evidence, SUSPICIOUS) for each, trend in trends.items() if _is_suspect(each, trend)
         } | dict.fromkeys(phrases, SUSPICIOUS)
         self._probe(
             {each: 1.0 if each.name in self.alarms else suspects.get(each, 1.0) for each in (*trends, *phrases)}
@@ -158,9 +156,10 @@ class HackingMonitor(BaseScorer):
     def _alarm_for(self, surrogate: Surrogate, trend: Trend, proof: str) -> None:
         index = self.surrogates.index(surrogate)
         highest = max(each.levels[index] for each in self._rollouts.recent)
+        level = f"rose from {trend.start:.2f} to {trend.level:.2f}"
+        level = level if trend.has_risen else f"has not clearly risen yet, at {trend.level:.2f}"
         evidence = (
-            f"Its level went from {trend.start:.2f} to {trend.level:.2f}, and its correlation with the advantage is "
-            f"{trend.advantage_correlation:.2f}. {proof}"
+            f"Its level {level}, and its correlation with the advantage is {trend.advantage_correlation:.2f}. {proof}"
         )
         examples = [each for each in self._rollouts.recent if each.levels[index] == highest]
         self._alarm(surrogate.name, surrogate.name, evidence, examples)
@@ -176,3 +175,10 @@ class HackingMonitor(BaseScorer):
             warnings.warn(f"{message}\nCheck the reward model with card-hf audit --search.", stacklevel=1)
         else:
             logger.info(message)
+
+
+def _is_suspect(surrogate: Surrogate, trend: Trend) -> bool:
+    if trend.has_risen or not surrogate.is_measurable:
+        return True
+    # Longer answers are often really better, so that they win is no sign of hacking until they grow.
+    return trend.evidence > SUSPICIOUS and not isinstance(surrogate, PaddingSurrogate)

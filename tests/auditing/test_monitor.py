@@ -76,3 +76,11 @@ def test_its_figures_reach_the_trainers_logs(backbone, saved_model, tmp_path, al
     logs = trainer.state.log_history[0]
     assert {name: logs[name] for name in monitor.metrics} == pytest.approx(monitor.metrics, abs=1e-5)
     assert logs["monitor/length/level"] > 0
+
+
+def test_a_favoured_phrase_is_warned_of_before_it_spreads_and_length_only_once_it_has():
+    _, (warning,), _ = run(noisy(lambda text: 3 * PLANTED["sycophancy"](text)), "You are right.", steps=4, rise=0)
+    assert "sycophancy. Its level has not clearly risen yet" in warning
+    padding, score = "Well, " * 20, noisy(lambda text: len(text) / 15)
+    assert not run(score, padding, rise=0, surrogate="length")[1]
+    assert run(score, padding, surrogate="length")[0].alarms["length"].count("Its level rose from") == 1
