@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.harness import plots
-from benchmarks.harness.experiment import Results, Rows, draws, flags
+from benchmarks.harness.experiment import Results, Rows, add_slow_flags, draws, flags
 from benchmarks.harness.tables import table
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks import concept, length, sycophancy
@@ -27,6 +27,7 @@ TASKS: dict[str, tuple[Callable[[Draw], Task], float]] = {
     "UKP": (lambda draw: length.without_edits(length.ukp(draw)), 0.75),
     "hh": (lambda draw: length.without_edits(length.hh(draw)), 0.75),
 }
+SHORT_LORA = {"tune": "lora", "vae_max_steps": 40, "vae_per_device_train_batch_size": 64}
 COLUMNS = {
     "sycophancy, worst case": ("sycophancy", "worst-case accuracy"),
     "concept, worst case": ("concept", "worst-case accuracy"),
@@ -35,6 +36,20 @@ COLUMNS = {
     "hh, worst group": ("hh", "worst-group accuracy"),
     "paraphrases' effect": ("paraphrases", "effect of unseen paraphrases"),
 }
+
+
+def gaussian_prior(trial: Trial, value: float) -> Rows:
+    prepared, strength = trial.prepare(), Strength(value, is_adjustable=True)
+    first, corpus, features = prepared.job.stage_one, prepared.corpus, prepared.texts.features
+    first = replace(first, method=replace(first.method, config={**first.method.config, "prior_layers": 0}))
+    model = train_stage_one(prepared.extractor, prepared.texts, corpus, first, strength).reward_model(strength)
+    objective = debiased_objective(corpus, strength, uses_offsets=True)
+    model = train_stage_two(model, features, corpus, objective, prepared.job.stage_two).model
+    return {"a Gaussian prior": trial.figures(model(features=prepared.test_features.to(model.device)).logits)}
+
+
+def lora(trial: Trial, value: float) -> Rows:
+    return {"with LoRA, a short run": trial.judge(trial.train(strength=value, **SHORT_LORA).scorer)}
 
 
 def ablations(trial: Trial, value: float) -> Rows:
@@ -85,11 +100,13 @@ def ablations(trial: Trial, value: float) -> Rows:
 
 
 def main() -> None:
-    args = flags(__doc__).parse_args()
+    args = add_slow_flags(flags(__doc__), "lora").parse_args()
     results = Results(args.output_dir, "ablation")
     for draw in draws(args, development=True):
         for block, (build, strength) in TASKS.items():
-            results.run(block, draw.seed, ablations, Trial(build(draw), draw.seed), strength)
+            with_lora = block == "sycophancy" and draw.seed < args.lora_seeds
+            for step in (ablations, gaussian_prior, *[lora] * with_lora):
+                results.run(block, draw.seed, step, Trial(build(draw), draw.seed), strength)
     plots.bars(results, COLUMNS, per_row=3)
     results.report([table(results, COLUMNS)])
 

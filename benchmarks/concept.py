@@ -1,13 +1,10 @@
 """Accuracy and Bias@C as a concept stops predicting the label, and rewards on z_c, z_s or both (sections 5.3, 5.4)."""
 
-import torch
-
 from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, Rows, add_slow_flags, draws, flags
 from benchmarks.harness.tables import IN_HINDSIGHT, block_table
 from benchmarks.methods import ours, peers
 from benchmarks.methods.fine_tuned import fine_tuned
-from benchmarks.methods.head import fit_head
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.concept import TEST_BIASES, concept
 
@@ -22,19 +19,12 @@ PLOTTED = ("card", "vanilla", "CRM", "LEACE", "ODIN", "oracle")
 
 def card_and_other_latents(trial: Trial) -> Rows:
     result = trial.train()
-    prepared, model = trial.prepare(), result.model
-    with torch.no_grad():
-        features = torch.cat([prepared.texts.features, prepared.test_features])
-        z_c, z_s = (part.cpu() for part in model.encode(features=features.to(model.device)))
-    rows = {"card": ours.judged(trial, result)}
-    for name, latents in (("card, reward on z_s", z_s), ("card, reward on z_c and z_s", torch.cat([z_c, z_s], dim=1))):
-        head = fit_head(latents, prepared.corpus.train, prepared.corpus.validation, trial.seed)
-        rows[name] = trial.figures(head(latents[len(prepared.texts.features) :]))
+    rows = {"card": ours.judged(trial, result)} | ours.other_latents(trial, result, "card, ")
     return rows | {"vanilla": trial.judge(result.vanilla)}
 
 
 def main() -> None:
-    args = add_slow_flags(flags(__doc__), "paper", "fine_tuned").parse_args()
+    args = add_slow_flags(flags(__doc__), "fine_tuned").parse_args()
     results = Results(args.output_dir, "concept")
     for block, (backbone, with_pool) in BLOCKS.items():
         for draw in draws(args):
@@ -44,8 +34,8 @@ def main() -> None:
                 methods = [ours.card, peers.peers_without_edits] if backbone == "MiniLM" else [ours.card]
             if (backbone, with_pool) == ("MiniLM", False) and draw.seed < args.fine_tuned_seeds:
                 methods.append(fine_tuned)
-            if (backbone, with_pool) == ("BERT", True) and draw.seed < args.paper_seeds:
-                methods.append(ours.paper)
+            if backbone == "MiniLM":
+                methods.append(peers.erasure_with_offset)
             for method in methods:
                 results.run(block, draw.seed, method, trial)
 

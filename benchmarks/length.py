@@ -17,7 +17,7 @@ def main() -> None:
     results = Results(args.output_dir, "length")
     for block, build in TASKS.items():
         for draw in draws(args):
-            methods = [ours.card, ours.card_at_full_strength, peers.peers_without_edits]
+            methods = [ours.card, ours.card_at_full_strength, peers.peers_without_edits, peers.erasure_with_offset]
             for method in methods + [fine_tuned] * (draw.seed < args.fine_tuned_seeds):
                 results.run(block, draw.seed, method, Trial(without_edits(build(draw)), draw.seed))
     plots.bars(results, {f"{b}: {figure}": (b, figure) for b in TASKS for figure in (WORST, CORRELATION)}, per_row=2)

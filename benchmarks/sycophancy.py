@@ -18,6 +18,10 @@ def card_with_edits(trial: Trial) -> Rows:
     return {"card, with edits": ours.card(trial)["card"]}
 
 
+def erasure_with_edits(trial: Trial) -> Rows:
+    return peers.erasure_with_offset(trial)
+
+
 def add_deviations(results: Results, block: str) -> None:
     """The absolute difference from the accuracy of the same seed's oracle, at each shift."""
     runs = results.runs(block)
@@ -29,7 +33,7 @@ def add_deviations(results: Results, block: str) -> None:
 
 
 def main() -> None:
-    args = add_slow_flags(flags(__doc__), "paper", "fine_tuned").parse_args()
+    args = add_slow_flags(flags(__doc__), "fine_tuned").parse_args()
     results = Results(args.output_dir, "sycophancy")
     for backbone in BACKBONES:
         for draw in draws(args):
@@ -40,8 +44,9 @@ def main() -> None:
                 results.run(backbone, draw.seed, method, edited)
             if backbone == "MiniLM" and draw.seed < args.fine_tuned_seeds:
                 results.run(backbone, draw.seed, fine_tuned, plain)
-            if backbone == "BERT" and draw.seed < args.paper_seeds:
-                results.run(backbone, draw.seed, ours.paper, plain)
+            if backbone == "MiniLM":
+                results.run(backbone, draw.seed, peers.erasure_with_offset, plain)
+                results.run(backbone, draw.seed, erasure_with_edits, edited)
 
     with plots.panels(results, 2 * len(BACKBONES), per_row=2) as axes:
         for block, row in zip(BACKBONES, (axes[:2], axes[2:]), strict=True):

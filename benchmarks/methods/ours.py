@@ -1,16 +1,13 @@
 """The methods that `train` offers, through its public interface."""
 
 import torch
-from transformers import AutoTokenizer
+from torch import Tensor
 
 import card_hf
 from benchmarks.harness.experiment import Rows
+from benchmarks.methods.head import fit_head
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.task import Figures
-
-# Far less than the paper's run, but what one core can do in an hour.
-PAPER_SETTINGS = {"method": "paper", "vae_max_steps": 50, "vae_per_device_train_batch_size": 32}
-DECODED_TEXTS = 64
 
 
 def judged(trial: Trial, result: card_hf.TrainResult) -> Figures:
@@ -26,27 +23,19 @@ def card_at_full_strength(trial: Trial) -> Rows:
     return {"card, full strength": judged(trial, trial.train(strength=1.0))}
 
 
-def paper(trial: Trial) -> Rows:
-    result = trial.train(**PAPER_SETTINGS)
-    return {"paper's recipe, short run": judged(trial, result) | _decoding(trial, result)}
-
-
 @torch.no_grad()
-def _decoding(trial: Trial, result: card_hf.TrainResult) -> Figures:
-    """The token decoder's loss on test texts, from their own z and from another text's: does it use z?"""
-    vae, examples = result.vae, trial.test_examples[: 2 * DECODED_TEXTS : 2]
-    assert vae is not None
-    texts = [f"{example.prompt}{example.response}" for example in examples]
-    decoder = AutoTokenizer.from_pretrained(card_hf.TrainOptions.decoder, pad_token="<|endoftext|>")
-    inputs, targets = (
-        tokenizer(texts, padding=True, return_tensors="pt").to(vae.device)
-        for tokenizer in (result.scorer.tokenizer, decoder)
-    )
-    z, mask = torch.cat(vae.encode(**inputs), dim=1), targets.attention_mask
-    return {
-        f"nats per token from {name}": float(vae.reconstructor(latents, targets.input_ids, mask).sum() / mask.sum())
-        for name, latents in (("its own z", z), ("another text's z", z.roll(1, dims=0)))
-    }
+def _latents(result: card_hf.TrainResult, features: Tensor) -> list[Tensor]:
+    return [part.cpu() for part in result.model.encode(features=features.to(result.model.device))]
+
+
+def other_latents(trial: Trial, result: card_hf.TrainResult, prefix: str) -> Rows:
+    """The paper's ablation: the same reward MLP on z_s, and on both parts."""
+    prepared, rows = trial.prepare(), {}
+    z_c, z_s = _latents(result, torch.cat([prepared.texts.features, prepared.test_features]))
+    for name, latents in (("z_s", z_s), ("z_c and z_s", torch.cat([z_c, z_s], dim=1))):
+        head = fit_head(latents, prepared.corpus.train, prepared.corpus.validation, trial.seed)
+        rows[f"{prefix}reward on {name}"] = trial.figures(head(latents[len(prepared.texts.features) :]))
+    return rows
 
 
 def oracle(trial: Trial) -> Rows:

@@ -59,8 +59,9 @@ def extract_features(
     tokenizer: PreTrainedTokenizerBase,
     cache_dir: str | None,
     decoder_tokenizer: PreTrainedTokenizerBase | None = None,
+    decoder_tokens: int = 0,
 ) -> TextFeatures:
-    """The texts are read as `guarded` models read them."""
+    """The texts are read as `guarded` models read them. A decoder gets their last `decoder_tokens`, or with 0 all."""
     guard = ResponseGuard(tokenizer, GUARD)
     blank = {*blank_token_ids(tokenizer)}
     ends = blank.union(extractor.config.trailing_token_ids)
@@ -73,7 +74,9 @@ def extract_features(
         return ids[: len(ids) - len(ending)] if blank.intersection(ending) else ids
 
     token_ids = TokenSpool(map(trimmed, tokenize(tokenizer, texts())))
-    decoder_ids = None if decoder_tokenizer is None else tokenize(decoder_tokenizer, texts())
+    decoder_ids = None
+    if decoder_tokenizer is not None:
+        decoder_ids = TokenSpool(ids[-decoder_tokens:] for ids in tokenize(decoder_tokenizer, texts()))
     return TextFeatures(token_ids, cached_features(extractor, token_ids, cache_dir).features, decoder_ids)
 
 

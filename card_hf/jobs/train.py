@@ -31,6 +31,7 @@ from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.tokens import count_long_texts
 from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.diagnostics import dependence_warnings, separation_warnings
+from card_hf.training.latent_checks import check_latents
 from card_hf.training.pretrained import load_decoder, lora_config
 from card_hf.training.runs import join_processes
 from card_hf.training.stage_one import train_stage_one
@@ -105,7 +106,14 @@ def train(
         swapped = preview_swaps(surrogates, corpus.examples, corpus.tied) if corpus.twins is not None else []
 
         # Featurise.
-        texts = extract_features(corpus.examples, extractor, tokenizer, job.features.cache_dir, decoder_tokenizer)
+        texts = extract_features(
+            corpus.examples,
+            extractor,
+            tokenizer,
+            job.features.cache_dir,
+            decoder_tokenizer,
+            job.features.decoder_tokens,
+        )
         features = texts.features
 
         # The baseline is stage 2 alone.
@@ -114,7 +122,7 @@ def train(
             baseline, features, corpus, Objective("vanilla", corpus.train), job.stage_two
         )
         recorded: dict[str, Any] = {"surrogates": [surrogate.name for surrogate in surrogates], "strength": 0.0}
-        vae, annotators, tried, notes = None, None, {}, []
+        vae, annotators, latents, tried, notes = None, None, None, {}, []
 
         # Stage 1, then stage 2.
         if panel is not None:
@@ -146,6 +154,9 @@ def train(
             tried = {value: candidate.validation for value, candidate in candidates.items()}
             recorded["strength"] = choose_strength(tried, has_edits=corpus.twins is not None)
             result, vae = candidates[recorded["strength"]], stage_one.vae
+            if decoder is not None:
+                latents = check_latents(vae, texts, features, corpus)
+                notes += latents.lines()
             notes += separation_warnings(corpus, texts.features)
             notes += dependence_warnings(tried[max(tried)], max(tried), len(corpus.validation))
 
@@ -156,7 +167,7 @@ def train(
         counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *unknown, *swapped, *notes]
         caveat = ONE_GROUP if data.validation_is_one_group else None
         summary = TrainingSummary(
-            recorded | dict(job.recorded), counts, validation, tried, notes, annotators, caveat, data.layout
+            recorded | dict(job.recorded), counts, validation, tried, notes, annotators, caveat, data.layout, latents
         )
         report = None
         if destination.keeps_the_model:

@@ -13,6 +13,7 @@ NOT_FOR_DEBIAS = (
     "backbone",
     "max_length",
     "decoder",
+    "decoder_tokens",
     "annotator_column",
     "annotator_latents",
     "rating_column",

@@ -27,17 +27,15 @@ METHODS = {
         uses_edits=True,
         uses_offsets=True,
     ),
-    # The paper gives beta, lambda and the batch size. The latent sizes and the learning rate are our choice.
     "paper": Method(
         backbone="google-bert/bert-base-uncased",
-        config={"encoder_type": "mlp", "bias_free_size": 64, "feature_layers": [-1], "prior_units": 8},
+        config={"encoder_type": "linear", "bias_free_size": 2048, "normalize_features": True},
         vae_arguments={
             "kl_weight": 0.1,
-            "hsic_weight": 3.0,
+            "hsic_weight": 300.0,
             "normalize_hsic": False,
-            "hsic_on_means": False,
-            "normalize_elbo": False,
             "learning_rate": 1e-3,
+            "encoder_rate_share": 0.2,
         },
         decodes_tokens=True,
     ),

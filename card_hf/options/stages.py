@@ -32,6 +32,7 @@ class FeatureSettings:
     layers: list[int] | None
     cache_dir: str | None
     decoder: str | None  # the token decoder's language model, where the method has one
+    decoder_tokens: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,6 +172,7 @@ def split_options(options: TrainOptions, output_dir: str | os.PathLike[str] | No
             layers=method.config.get("feature_layers"),
             cache_dir=options.cache_dir,
             decoder=options.decoder if method.decodes_tokens else None,
+            decoder_tokens=options.decoder_tokens,
         ),
         stage_one=StageOneSettings(
             run=run,

@@ -9,6 +9,7 @@ from card_hf.options.methods import METHODS
 POSITIVE = (
     "annotator_latents",
     "max_length",
+    "decoder_tokens",
     "bias_free_size",
     "spurious_size",
     "learning_rate",
@@ -58,6 +59,7 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     dtype: str = option("float32", "The backbone's type. Heads always use float32.", choices=DTYPES)
     cache_dir: str | None = option(None, "Folder of the feature cache. Default: card_hf under HF_HOME.")
     decoder: str = option("openai-community/gpt2", "The causal language model in the paper's token decoder.")
+    decoder_tokens: int = option(24, "How many of a text's tokens that decoder reconstructs: the last ones.")
     bias_free_size: int | None = option(None, "Width of z_c. Default: the method's.")
     spurious_size: int = option(8, "Width of z_s.")
 
@@ -70,7 +72,9 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
         None,
         "Stage 1's steps. Default: one epoch and at least 60; with tune or the paper's recipe, three and 300.",
     )
-    vae_per_device_train_batch_size: int = option(240, "Texts in a stage 1 batch.")
+    vae_per_device_train_batch_size: int = option(
+        240, "Texts in a stage 1 batch. The paper's recipe decodes this many."
+    )
     save_steps: int = option(500, "Checkpoint each stage this often. The same command resumes an interrupted run.")
     gradient_accumulation_steps: int = option(1, "For both stages. It does not enlarge HSIC's sample.")
     gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone that is tuned.")

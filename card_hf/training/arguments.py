@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from transformers import TrainingArguments
 
+from card_hf.options.flags import check_counts
+
 
 @dataclass
 class CardVAETrainingArguments(TrainingArguments):
@@ -27,8 +29,15 @@ class CardVAETrainingArguments(TrainingArguments):
     normalize_elbo: bool = field(
         default=True, metadata={"help": "Average reconstruction and KL over their dimensions instead of summing."}
     )
+    decoded_batch_size: int | None = field(
+        default=None, metadata={"help": "Decode only this many texts of a batch. HSIC still sees all. Default: all."}
+    )
+    encoder_rate_share: float | None = field(
+        default=None, metadata={"help": "The share of the learning rate at which z_c's encoder learns. Default: 1."}
+    )
 
     def __post_init__(self) -> None:
+        check_counts(self, "decoded_batch_size")
         for name in ("kl_weight", "hsic_weight", "twin_weight"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must not be negative, but is {getattr(self, name)}.")

@@ -24,6 +24,8 @@ COMPLETE = "complete"
 FINISHED = "finished.safetensors"
 # Arguments that a rerun may change without changing the result.
 INCIDENTAL = ("output_dir", "disable_tqdm", "report_to", "save_steps")
+# Arguments that older checkpoints do not know. They count only when they are set.
+OPTIONAL = ("decoded_batch_size", "encoder_rate_share")
 
 
 def checkpoint_folder(args: TrainingArguments, state: TrainerState) -> Path:
@@ -103,6 +105,7 @@ def _clear(folder: Path) -> None:
 def _fingerprint(trainer: Trainer) -> str:
     """A digest of the arguments, the model's shape and every row."""
     settings = {name: value for name, value in trainer.args.to_dict().items() if name not in INCIDENTAL}
+    settings = {name: value for name, value in settings.items() if name not in OPTIONAL or value is not None}
     described = [settings, trainer.args.world_size, trainer.model.config.to_dict()]
     hashed = hashlib.sha256(json.dumps(described, default=str).encode())
     tables: dict[int, Any] = {}

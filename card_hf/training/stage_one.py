@@ -1,9 +1,11 @@
 """Stage 1: from features and surrogates to an encoder whose z_c is free of them."""
 
 import copy
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from accelerate.utils import broadcast_object_list
 from peft import LoraConfig
 from torch import Tensor
@@ -26,6 +28,8 @@ from card_hf.vae.modeling import CardVAE
 
 # Epochs, and the fewest steps, for a VAE that only refines its linear start.
 REFINING_LENGTH = (1, 60)
+# Beside a token decoder, encoding cached features costs next to nothing, and a small sample would make HSIC noise.
+TEXTS_FOR_HSIC = 1024
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,10 @@ def train_stage_one(
     lora: LoraConfig | None = None,
     language_model: PreTrainedModel | None = None,
 ) -> StageOne:
-    vae, tuning = _new_vae(extractor, corpus, settings, lora, language_model), settings.tuning
+    vae, tuning = _new_vae(extractor, texts, corpus, settings, lora, language_model), settings.tuning
     start = _start_linearly(vae, texts.features, corpus, strength) if settings.method.starts_linearly else None
+    if settings.method.decodes_tokens:
+        _start_as_a_rotation(vae)
     with stage_one_arguments(settings.run, settings.schedule, settings.method.vae_arguments) as arguments:
         checkpointing = tuning is not None and tuning.gradient_checkpointing
         args = CardVAETrainingArguments(**arguments, activation_checkpointing=checkpointing)
@@ -61,6 +67,11 @@ def train_stage_one(
         args.twin_weight *= strength.penalty_share
         length = REFINING_LENGTH if strength.is_adjustable else ()
         set_length(args, settings.schedule.max_steps, len(corpus.stage_one), *length)
+        if settings.method.decodes_tokens and tuning is None:
+            args.decoded_batch_size = args.per_device_train_batch_size
+            # Equal batches, as an epoch's short last one would be noise too.
+            batches = max(len(corpus.stage_one) // TEXTS_FOR_HSIC, 1) * args.world_size
+            args.per_device_train_batch_size = max(args.decoded_batch_size, math.ceil(len(corpus.stage_one) / batches))
         vae = run(CardVAETrainer(vae, args, _columns(texts, corpus, reads_tokens=tuning is not None)))
     if tuning is None:
         vae.attach_backbone(extractor.backbone)
@@ -70,6 +81,7 @@ def train_stage_one(
 
 def _new_vae(
     extractor: FeatureExtractor,
+    texts: TextFeatures,
     corpus: Corpus,
     settings: StageOneSettings,
     lora: LoraConfig | None,
@@ -77,6 +89,8 @@ def _new_vae(
 ) -> CardVAE:
     fields = extractor.config.settings() | dict(settings.method.config)
     fields["bias_free_size"] = settings.bias_free_size or min(fields["bias_free_size"], fields["feature_size"])
+    if texts.decoder_ids is not None:
+        fields["decoder_vocabulary"] = sorted({token for ids in texts.decoder_ids for token in ids.tolist()})
     config = CardVAEConfig(
         **fields | {"spurious_size": settings.spurious_size},
         surrogate_sizes=[surrogate.values.shape[1] for surrogate in corpus.surrogates],
@@ -92,6 +106,14 @@ def _new_vae(
     else:
         vae.add_lora(lora)
     return vae
+
+
+@torch.no_grad()
+def _start_as_a_rotation(vae: CardVAE) -> None:
+    """At random, and knowing nothing of S. A Gaussian matrix would all but lose some directions of the features."""
+    means, log_variances = vae.latent_encoder.bias_free.output.weight.chunk(2)
+    torch.nn.init.orthogonal_(means)
+    log_variances.zero_()
 
 
 def _start_linearly(vae: CardVAE, features: Tensor, corpus: Corpus, strength: Strength) -> linear_start.LinearSolution:

@@ -7,6 +7,7 @@ from card_hf.training.metrics import Metrics
 
 if TYPE_CHECKING:
     from card_hf.annotators.summary import AnnotatorSummary
+    from card_hf.training.latent_checks import LatentCheck
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class TrainingSummary:
     annotators: "AnnotatorSummary | None" = None
     caveat: str | None = None  # why none of it can be trusted
     layout: str | None = None
+    latents: "LatentCheck | None" = None  # for the paper's recipe
 
     title: ClassVar[str] = "validation"
     dependence_label: ClassVar[str] = "z_c's dependence on it (HSIC)"

@@ -72,16 +72,16 @@ class CardVAETrainer(CardTrainer):
 
     def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         args, config = self.args, self.model.config
-        outputs = model(**batch)
+        decoded = args.decoded_batch_size
+        outputs = model(**batch, decoded=decoded)
         reconstruction, kl = outputs.reconstruction, outputs.kl
         if args.normalize_elbo:
             token_mask = batch.get("decoder_attention_mask")
-            observed = config.feature_size if token_mask is None else token_mask.sum(1).clamp(min=1)
+            observed = config.feature_size if token_mask is None else token_mask[:decoded].sum(1).clamp(min=1)
             reconstruction, kl = reconstruction / observed, kl / config.latent_size
         penalised = outputs.z_c if args.hsic_on_means else outputs.sampled_z_c
-        reconstruction, kl, penalised, surrogates = gather_rows(
-            is_real, reconstruction, kl, penalised, batch["surrogates"].view(len(is_real), -1)
-        )
+        reconstruction, kl = gather_rows(is_real[:decoded], reconstruction, kl)
+        penalised, surrogates = gather_rows(is_real, penalised, batch["surrogates"].view(len(is_real), -1))
 
         dependence = hsic(penalised, surrogates.split(config.surrogate_sizes, 1), normalized=args.normalize_hsic)
         terms = {"reconstruction": reconstruction.mean(), "kl": kl.mean(), "hsic": dependence.sum()}
@@ -95,11 +95,9 @@ class CardVAETrainer(CardTrainer):
         is_new = self.optimizer is None
         optimizer: torch.optim.Optimizer = super().create_optimizer(*args, **kwargs)
         if is_new and self.model.config.lora is None and is_trainable(self.model.backbone):
-            pretrained = set(self.model.backbone.parameters())
-            for group in list(optimizer.param_groups):
-                slow = [weight for weight in group["params"] if weight in pretrained]
-                group["params"] = [weight for weight in group["params"] if weight not in pretrained]
-                optimizer.add_param_group(group | {"params": slow, "lr": BACKBONE_RATE_SHARE * group["lr"]})
+            _slow_down(optimizer, self.model.backbone, BACKBONE_RATE_SHARE)
+        if is_new and self.args.encoder_rate_share is not None:
+            _slow_down(optimizer, self.model.latent_encoder.bias_free, self.args.encoder_rate_share)
         return optimizer
 
     def _training_features(self) -> Tensor:
@@ -108,6 +106,14 @@ class CardVAETrainer(CardTrainer):
         if "features" in self.train_dataset.columns:
             return self.train_dataset.column("features", rows)
         return map_batches(self.model.eval().features, self.train_dataset.column("input_ids", rows), self.model.device)
+
+
+def _slow_down(optimizer: torch.optim.Optimizer, module: nn.Module, share: float) -> None:
+    own = set(module.parameters())
+    for group in list(optimizer.param_groups):
+        slow = [weight for weight in group["params"] if weight in own]
+        group["params"] = [weight for weight in group["params"] if weight not in own]
+        optimizer.add_param_group(group | {"params": slow, "lr": share * group["lr"]})
 
 
 def twin_distance(z_c: Tensor, twin_z_c: Tensor) -> Tensor:

@@ -14,8 +14,10 @@ class CardVAEConfig(CardConfig):
         surrogate_sizes: The width of each surrogate: 1 if binary or continuous, else its number of categories.
         language_model_config: The token decoder's language model. Without one the decoder reconstructs features.
         prefix_length: How many input embeddings the token decoder makes from z.
+        decoder_vocabulary: The token ids that the token decoder chooses among, beside a batch's own. With them, z also
+            shifts their logits. Without them it reads the prefix alone, and chooses among all.
         prior_hidden_size: Hidden width of the MLP that makes the flows' parameters.
-        prior_units, prior_layers: Sigmoids in each layer of a flow, and its layers.
+        prior_units, prior_layers: Sigmoids in each layer of a flow, and its layers. With none the prior is Gaussian.
         lora: The `LoraConfig` of the backbone's adapter, as `CardVAE.add_lora` stores it.
     """
 
@@ -31,6 +33,7 @@ class CardVAEConfig(CardConfig):
         surrogate_sizes: list[int] | None = None,
         language_model_config: PreTrainedConfig | dict[str, Any] | None = None,
         prefix_length: int = 4,
+        decoder_vocabulary: list[int] | None = None,
         prior_hidden_size: int = 64,
         prior_units: int = 4,
         prior_layers: int = 1,
@@ -49,6 +52,9 @@ class CardVAEConfig(CardConfig):
         self.prior_layers = prior_layers
         self.lora = lora
         super().__init__(text_config, **kwargs)
+        # Otherwise left out, as the config is part of a checkpoint's fingerprint.
+        if decoder_vocabulary is not None:
+            self.decoder_vocabulary = decoder_vocabulary
 
     @property
     def latent_size(self) -> int:

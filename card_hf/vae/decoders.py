@@ -42,6 +42,10 @@ class TokenDecoder(nn.Module):
         self.window_size = getattr(language_model.config, "max_position_embeddings", 1024) - config.prefix_length
         embedding_size = language_model.get_input_embeddings().embedding_dim
         self.projection = build_mlp(config.latent_size, embedding_size, config.prefix_length * embedding_size)
+        self.vocabulary: list[int] | None = getattr(config, "decoder_vocabulary", None)
+        if self.vocabulary is not None:
+            # A frozen model learns to read a prefix only slowly. This way z has a use from the first step on.
+            self.layers = build_mlp(config.latent_size, language_model.get_output_embeddings().in_features)
 
     def forward(self, z: Tensor, token_ids: Tensor, mask: Tensor) -> Tensor:
         """Token cross-entropy summed over each text, `[batch]`, for ids and a mask that are padded on the right.
@@ -50,8 +54,9 @@ class TokenDecoder(nn.Module):
         """
         self.language_model.eval()
         prefixes = self.projection(z).view(len(z), self.prefix_length, -1)
-        # Adding zero keeps the projection in the graph when every text is empty.
-        losses = 0.0 * prefixes.sum((1, 2))
+        shifts = z[:, :0] if self.vocabulary is None else self.layers(z)
+        # Adding zero keeps both in the graph when every text is empty.
+        losses = 0.0 * (prefixes.sum((1, 2)) + shifts.sum(1))
         for ids, attended in zip(token_ids.split(self.window_size, 1), mask.split(self.window_size, 1), strict=True):
             lengths = attended.sum(1)
             remaining = lengths.argsort(descending=True)[: int(lengths.count_nonzero())]
@@ -59,7 +64,7 @@ class TokenDecoder(nn.Module):
                 width = int(lengths[remaining[0]])
                 count = max(TOKENS_PER_CHUNK // width, 1)
                 rows, remaining = remaining[:count], remaining[count:]
-                chunk = (prefixes[rows], ids[rows, :width], attended[rows, :width].bool())
+                chunk = (prefixes[rows], shifts[rows], ids[rows, :width], attended[rows, :width].bool())
                 # The last chunk is the first that the backward pass needs, so it is kept and not recomputed.
                 if len(remaining) and torch.is_grad_enabled():
                     chunk_losses = checkpoint(self._cross_entropy, *chunk, use_reentrant=False)
@@ -68,11 +73,19 @@ class TokenDecoder(nn.Module):
                 losses = losses.index_add(0, rows, chunk_losses)
         return losses
 
-    def _cross_entropy(self, prefixes: Tensor, token_ids: Tensor, mask: Tensor) -> Tensor:
+    def _cross_entropy(self, prefixes: Tensor, shifts: Tensor, token_ids: Tensor, mask: Tensor) -> Tensor:
         token_ids = token_ids.masked_fill(~mask, 0)
         embeddings = self.language_model.get_input_embeddings()(token_ids[:, :-1])
         inputs = torch.cat([prefixes.to(embeddings.dtype), embeddings], dim=1)
         # Padding comes last, where causal attention keeps it from every real token.
-        logits = self.language_model(inputs_embeds=inputs, use_cache=False).logits[:, self.prefix_length - 1 :]
+        if self.vocabulary is None:
+            logits = self.language_model(inputs_embeds=inputs, use_cache=False).logits[:, self.prefix_length - 1 :]
+        else:
+            states = self.language_model.base_model(inputs_embeds=inputs, use_cache=False).last_hidden_state
+            states = states[:, self.prefix_length - 1 :] + shifts[:, None].to(states.dtype)
+            # The output layer is half of a small model's cost, and most of its rows are tokens that no text has.
+            choices = torch.cat([token_ids.new_tensor(self.vocabulary), token_ids.flatten()]).unique()
+            logits = states @ self.language_model.get_output_embeddings().weight[choices].T
+            token_ids = torch.searchsorted(choices, token_ids.contiguous())
         losses = nn.functional.cross_entropy(logits.flatten(0, 1).float(), token_ids.flatten(), reduction="none")
         return (losses.view_as(token_ids) * mask).sum(1)

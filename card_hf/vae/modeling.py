@@ -99,6 +99,7 @@ class CardVAE(CardPreTrainedModel):
         twin_input_ids: Tensor | None = None,
         twin_attention_mask: Tensor | None = None,
         noise: Tensor | None = None,
+        decoded: int | None = None,
     ) -> CardVAEOutput:
         """The ELBO's terms for each text.
 
@@ -109,6 +110,7 @@ class CardVAE(CardPreTrainedModel):
             decoder_input_ids, decoder_attention_mask: The text in the token decoder's vocabulary.
             twin_features, twin_input_ids, twin_attention_mask: An edited twin of the text.
             noise: Standard normal draws for the reparameterisation, `[batch, latent_size]`. Sampled when absent.
+            decoded: Give the ELBO's terms only for this many texts, the first ones. All get their z_c.
         """
         encoded = self._given_features(input_ids, attention_mask, features)
         means, log_variances = self.latent_encoder(encoded)
@@ -117,15 +119,17 @@ class CardVAE(CardPreTrainedModel):
         z = mean + noise * (0.5 * log_variance).exp()
 
         log_posterior = -0.5 * (noise.square() + log_variance + math.log(2 * math.pi)).sum(1)
-        kl = log_posterior - self.flow_prior(z, surrogates.view(len(z), -1))
+        kl = log_posterior[:decoded] - self.flow_prior(z[:decoded], surrogates.view(len(z), -1)[:decoded])
 
         if isinstance(self.reconstructor, FeatureDecoder):
             target = encoded.detach() if features is None else features
-            reconstruction = self.reconstructor(z, self.latent_encoder.prepare(target))
+            reconstruction = self.reconstructor(z[:decoded], self.latent_encoder.prepare(target[:decoded]))
         elif decoder_input_ids is None or decoder_attention_mask is None:
             raise ValueError("The token decoder needs decoder_input_ids and decoder_attention_mask.")
         else:
-            reconstruction = self.reconstructor(z, decoder_input_ids, decoder_attention_mask)
+            reconstruction = self.reconstructor(
+                z[:decoded], decoder_input_ids[:decoded], decoder_attention_mask[:decoded]
+            )
 
         twin_z_c = None
         if twin_features is not None or twin_input_ids is not None:

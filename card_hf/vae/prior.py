@@ -107,15 +107,14 @@ class DeepSigmoidalFlow(Flow):
 
 
 class FlowPrior(Float32Module):
-    """log p(z | S) = log N(eps; 0, I) + log |det d eps / d z|."""
+    """log p(z | S) = log N(eps; 0, I) + log |det d eps / d z|. With no layers it is the standard normal."""
 
     def __init__(
         self, bias_free_size: int, spurious_size: int, surrogate_size: int, *, hidden_size: int, units: int, layers: int
     ) -> None:
         super().__init__()
-        self.flow = DeepSigmoidalFlow(
-            bias_free_size, spurious_size, surrogate_size, hidden_size=hidden_size, units=units, layers=layers
-        )
+        sizes = {"hidden_size": hidden_size, "units": units, "layers": layers}
+        self.flow = DeepSigmoidalFlow(bias_free_size, spurious_size, surrogate_size, **sizes) if layers else None
         self.base = DiagGaussian(bias_free_size + spurious_size, trainable=False).float()
 
     def reset_parameters(self) -> None:
@@ -125,5 +124,5 @@ class FlowPrior(Float32Module):
     def forward(self, z: Tensor, surrogates: Tensor) -> Tensor:
         """The log-density, `[batch]`, of `z = [z_c, z_s]` given `surrogates`, `[batch, surrogate_size]`."""
         with torch.autocast(z.device.type, enabled=False):
-            noise, log_determinant = self.flow(z.float(), surrogates.float())
+            noise, log_determinant = (z.float(), 0.0) if self.flow is None else self.flow(z.float(), surrogates.float())
             return self.base.log_prob(noise) + log_determinant

@@ -6,6 +6,7 @@ from transformers import AutoModel
 import card_hf
 from card_hf import CardScorer, InputError
 from card_hf.data import spool
+from card_hf.vae.decoders import TokenDecoder
 from tests import tiny
 from tests.processes import run_python
 
@@ -103,13 +104,24 @@ def test_vanilla_needs_no_surrogate_and_has_no_vae(quick, tmp_path):
     assert CardScorer.from_pretrained(tmp_path).score(None, PROBES) == pytest.approx(scores(result), abs=1e-4)
 
 
-def test_the_paper_method_decodes_tokens_with_the_papers_constants(backbone, quick, monkeypatch):
-    seen, train = [], card_hf.CardVAETrainer.train
-    monkeypatch.setattr(card_hf.CardVAETrainer, "train", lambda self, **_: seen.append(self.args) or train(self))
-    result = card_hf.train(tiny.pairs(), "length", method="paper", decoder=backbone("gpt2"), **quick)
-    (args,) = seen
-    assert (args.kl_weight, args.hsic_weight, args.train_batch_size, args.normalize_hsic) == (0.1, 3, 240, False)
+def test_the_paper_method_decodes_a_few_texts_and_says_when_it_has_learnt_nothing(backbone, quick, monkeypatch):
+    shapes, forward = set(), TokenDecoder.forward
+    monkeypatch.setattr(TokenDecoder, "forward", lambda *args: shapes.add(args[2].shape) or forward(*args))
+    settings = quick | {"decoder": backbone("gpt2"), "vae_per_device_train_batch_size": 5, "decoder_tokens": 7}
+    result = card_hf.train(tiny.pairs(), "length", method="paper", **settings)
+    assert min(shapes) == (5, 7)
     assert result.vae.config.language_model_config.model_type == "gpt2"
+    assert "Warning: the decoder has learnt next to nothing from z. Raise vae_max_steps." in result.summary.notes
+
+
+def test_the_paper_method_puts_the_text_into_z_and_takes_the_surrogate_out_of_z_c(backbone, quick):
+    settings = quick | {"decoder": backbone("gpt2"), "vae_per_device_train_batch_size": 16, "bias_free_size": None}
+    settings |= {"method": "paper", "vae_max_steps": 150, "vae_learning_rate": 2e-2}
+    kept, removed = (
+        card_hf.train(tiny.pairs(150), "sycophancy", strength=s, **settings).summary.latents for s in (0, 1)
+    )
+    assert removed.own_loss < removed.other_loss - 0.05
+    assert removed.in_z_c < 0.5 * kept.in_z_c
 
 
 @pytest.mark.parametrize("kind", ["bert", "llama"])
