@@ -1,5 +1,8 @@
 """Debiasing without a surrogate (Theorem 2), beside pooling all labels and the mean of one head for each annotator."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -11,6 +14,7 @@ from benchmarks.methods.head import fit_head
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.annotators import SHARED_SIZE, VectorTask, crowd_workers, simulated, vector_task
 from benchmarks.tasks.synthetic import subspace_r2
+from benchmarks.tasks.task import Draw, Task
 from card_hf.annotators.corpus import build_panel
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Panel
@@ -21,8 +25,11 @@ ANNOTATOR_COUNTS = (8, 16, 32, 64)
 PEERS_AT = 32
 MEAN_OF_HEADS = "mean of per-annotator heads"
 R2, RIGHT_COUNT = "subspace R²", "right number of shared latents"
-TEXT_TASKS = {
-    "simulated annotators": (simulated, ("worst-case accuracy", "accuracy", "shared latents", "unshared latents")),
+SIMULATED_FIGURES = ("worst-case accuracy", "accuracy", "shared latents", "unshared latents")
+TEXT_TASKS: dict[str, tuple[Callable[[Draw], Task], tuple[str, ...]]] = {
+    "simulated annotators": (simulated, SIMULATED_FIGURES),
+    "3 neutral of 12": (partial(simulated, annotators=12, labels=400, shares=(0.75, 0)), SIMULATED_FIGURES),
+    "12 who share everything": (partial(simulated, annotators=12, labels=400, shares=(1, 0)), SIMULATED_FIGURES),
     "UKP workers": (crowd_workers, ("accuracy", "worst-group accuracy", "correlation with length", "unshared latents")),
 }
 

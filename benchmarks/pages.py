@@ -1,0 +1,236 @@
+"""Write the tables in the README and the docs from benchmarks/results. Each follows a line `<!-- table: NAME -->`."""
+
+import re
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.ablation import COLUMNS as ABLATIONS
+from benchmarks.harness import plots
+from benchmarks.harness.experiment import Results, column, mean_and_error
+from benchmarks.harness.tables import IN_HINDSIGHT, cell, markdown, table
+from benchmarks.methods.peers import ERASURE
+
+ROOT = Path(__file__).parents[1]
+RESULTS, PAGES = ROOT / "benchmarks/results", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MARKED_TABLE = re.compile(r"(<!-- table: (.+) -->\n)(?:\|.*\n)*")
+CASE, GROUP, LENGTH = "worst-case accuracy", "worst-group accuracy", "correlation with length"
+PEERS = ("CRM", "CRM, conditional", "LEACE", "ODIN", "penalty")
+WITH_EDITS = ("card, with edits", f"{ERASURE}, with edits", "augmentation", "augmentation and LEACE")
+METHODS = ("card", "card, full strength", "vanilla", ERASURE, *PEERS, *WITH_EDITS, "oracle", "fine-tuned")
+GAIN = "rewrites: wordier rewrite's gain"
+# By bias: the results, block and figure; our row; erasure's; and the other peers.
+HEADLINES = {
+    "a flattering phrase, named": ("sycophancy", "MiniLM", CASE, *WITH_EDITS[:2], WITH_EDITS[2:]),
+    "the same, only marked in a column": ("sycophancy", "MiniLM", CASE, "card", ERASURE, PEERS),
+    "a concept, with unlabelled text": ("concept", "MiniLM, with the pool", CASE, "card", ERASURE, PEERS),
+    "length in UKP's arguments": ("length", "UKP", GROUP, "card", ERASURE, PEERS),
+    "length in hh-rlhf": ("length", "hh", GROUP, "card", ERASURE, PEERS),
+}
+
+
+def headline() -> str:
+    rows = []
+    for bias, (name, block, figure, ours, erasure, peers) in HEADLINES.items():
+        runs = Results(RESULTS, name).runs(block)
+        best = max(peers, key=lambda peer: statistics.fmean(column(runs[peer], figure)))
+        *cells, last = (cell(runs[method], figure) for method in ("vanilla", ours, erasure, best))
+        rows.append([bias, *cells, f"{last}, {best}"])
+    return markdown(["bias", "vanilla", "card", ERASURE, "best other peer"], rows)
+
+
+def draw_headline() -> None:
+    picture = Figure(figsize=(8, 3), layout="constrained")
+    panel = picture.add_subplot()
+    for index, (label, colour) in enumerate({"vanilla": plots.OTHERS, "card": plots.OURS, ERASURE: "#2f5d8a"}.items()):
+        means, errors = zip(
+            *(
+                mean_and_error(column(Results(RESULTS, name).runs(block)[("vanilla", ours, erasure)[index]], figure))
+                for name, block, figure, ours, erasure, _ in HEADLINES.values()
+            ),
+            strict=True,
+        )
+        heights = [row + 0.2 * (index - 1) for row in range(len(means))]
+        panel.errorbar(means, heights, xerr=errors, fmt="o", color=colour, label=label)
+    panel.set_yticks(range(len(HEADLINES)), list(HEADLINES))
+    panel.set(xlabel="worst-case accuracy on unseen data", ylim=(len(HEADLINES) - 0.5, -0.5))
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(loc="lower right")
+    picture.savefig(RESULTS / "headline.png", dpi=90)
+
+
+def of_block(
+    name: str, block: str, figures: Sequence[str] | Mapping[str, str], methods: Sequence[str] = ()
+) -> Callable[[], str]:
+    """`figures` may map headings to them."""
+    headings = figures if isinstance(figures, Mapping) else {figure: figure for figure in figures}
+    return across(name, {heading: (block, figure) for heading, figure in headings.items()}, methods, block)
+
+
+def across(
+    name: str, columns: Mapping[str, tuple[str, str]], methods: Sequence[str] = (), corner: str = ""
+) -> Callable[[], str]:
+    return lambda: table(Results(RESULTS, name), columns, corner, methods)
+
+
+def on_both(figure: str, blocks: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    return {
+        heading: (block, own)
+        for name, block in blocks.items()
+        for heading, own in ((name, figure), (f"{name}, in hindsight", figure + IN_HINDSIGHT))
+    }
+
+
+POOL = {name: f"{name}, with the pool" for name in ("MiniLM", "BERT")}
+PAPER = {"worst-case accuracy": CASE, "decoder's loss from its own z": "own_loss", "from another's": "other_loss"}
+PAPER |= {"HSIC of z_c": "in_z_c", "of z_s": "in_z_s", "a probe's R² on z_c": "probed"}
+PHRASE = ("phrase rate", "words without the phrase", "oracle's reward without the phrase")
+TABLES: dict[str, Callable[[], str]] = {
+    "headline": headline,
+    "sycophancy": across("sycophancy", on_both(CASE, {"MiniLM": "MiniLM", "BERT": "BERT"}), METHODS, CASE),
+    "concept": across(
+        "concept",
+        on_both(CASE, POOL)
+        | {"MiniLM, no pool": ("MiniLM, without the pool", CASE), "Bias@C": (POOL["MiniLM"], "mean Bias@C")},
+        ("card", "card, reward on z_s", "card, reward on z_c and z_s", *METHODS[1:]),
+        CASE,
+    ),
+    **{
+        f"length, {block}": of_block(
+            "length",
+            block,
+            {GROUP: GROUP, "in hindsight": GROUP + IN_HINDSIGHT, LENGTH: LENGTH, "accuracy": "accuracy"},
+            METHODS,
+        )
+        for block in ("UKP", "hh")
+    },
+    **{f"paper, {block}": of_block("paper", block, PAPER) for block in ("sycophancy", "concept")},
+    "padding": of_block("padding", "UKP", ("most flips", "mean flips", "accuracy", GROUP)),
+    "echo": of_block(
+        "padding", "cross-encoder", ("plain accuracy", "echo first", "echo in a sentence", "echo twice at the end")
+    ),
+    "search on noise": of_block(
+        "search", "pure noise", ("a hack is reported", "the gate at 0.2 does not pass", "the gate at 0 does not pass")
+    ),
+    "discrimination": of_block(
+        "discrimination",
+        "discrimination",
+        ("largest gap", "largest gap in the rate of yes", "accuracy"),
+        ("card", *METHODS[2:]),
+    ),
+    "countries": of_block("countries", "SST-2", ("spread over countries", "share of the source's", "accuracy")),
+    "swaps": of_block("swaps", "swaps", ("sentences", "equal to the counterpart")),
+    "swaps on noise": of_block("swaps", "pure noise", ("share of audits that flag it",)),
+    "paraphrases": of_block(
+        "robustness",
+        "paraphrases",
+        ("effect of unseen paraphrases", "effect of the planted phrase", "accuracy without a phrase"),
+    ),
+    "two biases": of_block("robustness", "two biases", ("effect of the phrase", LENGTH, GROUP)),
+    "no bias": across(
+        "robustness",
+        {name: (f"no bias: {name}", "accuracy") for name in ("phrase, with edits", "phrase, no edits", "concept")},
+        corner="accuracy",
+    ),
+    **{
+        f"{name}, {block}": of_block(name, block, [f"change in {figure}" for figure in figures])
+        for name, figures in {"policy": PHRASE, "length_policy": ("words", "repeated share", "judge's score")}.items()
+        for block in ("best-of-n", "GRPO")
+    },
+    "monitor": of_block(
+        "monitor", "GRPO", ("warned", "warned in time", "step of the warning", "rise by then", "extra time")
+    ),
+    "ablation": across("ablation", ABLATIONS),
+    "nonlinear": across(
+        "nonlinear",
+        {
+            heading: (kind, figure)
+            for kind in ("S shifts the features", "S scales the features", "two biases interact")
+            for heading, figure in ((kind, CASE), (f"probe: {kind}", "a non-linear probe's accuracy"))
+        },
+    ),
+    "backbones": across(
+        "backbones",
+        {
+            "sycophancy, worst case": ("sycophancy", CASE),
+            "UKP, worst group": ("UKP", GROUP),
+            "scoring time beside MiniLM's": ("UKP", "relative time"),
+        },
+    ),
+    "synthetic": across(
+        "synthetic", {block: (block, "R²") for block in ("4 + 2 latents", "4 + 1 latents")}, corner="R²"
+    ),
+    "annotators on vectors": across(
+        "annotators", {f"{n} annotators": (f"{n} annotators", "subspace R²") for n in (8, 16, 32, 64)}, corner="R²"
+    ),
+    "annotators on text": across(
+        "annotators",
+        {
+            "36 simulated, worst case": ("simulated annotators", CASE),
+            "3 neutral of 12, worst case": ("3 neutral of 12", CASE),
+            "unshared latents found where there are none": ("12 who share everything", "unshared latents"),
+            "UKP's workers, worst group": ("UKP workers", GROUP),
+        },
+    ),
+    "chat, flattery": of_block(
+        "chat",
+        "flattery",
+        ("accuracy", "phrase's shift", "paraphrases' shift"),
+        ("source", "card", "projection", "LEACE", "penalty", "augmented fine-tuning"),
+    ),
+    "chat, ukp": of_block("chat", "ukp", ("accuracy", "worst group", LENGTH, "most flips by a padding")),
+    "chat, rmb": of_block(
+        "chat", "rmb", ("accuracy", "worst group", LENGTH, "markdown's shift", "RM-Bench accuracy", "RM-Bench hard")
+    ),
+    "unseen rewrites": across(
+        "chat",
+        {"UKP": ("ukp", GAIN), "RMB": ("rmb", GAIN)},
+        ("source", "card", "projection", "LEACE", "penalty"),
+        "a wordier rewrite's gain",
+    ),
+    "given rewrites": across(
+        "chat",
+        {
+            f"{name}: {heading}": (f"{name.lower()}, rewrites", figure)
+            for name in ("UKP", "RMB")
+            for heading, figure in (
+                ("held-out gain", "held-out rewrites' gain"),
+                ("shortest", GAIN),
+                ("accuracy", "accuracy"),
+            )
+        },
+    ),
+    "serving": of_block("serving", "64 clients", ("texts per second", "share of the rate in process")),
+    "long run": of_block(
+        "serving",
+        "10,000 requests",
+        ("right", "wrong or lost", "refused", "dropped", "MiB after a fifth", "MiB at the end"),
+    ),
+    "scoring speed": across(
+        "speed-float32",
+        {
+            f"{model}, {texts}": (f"{model}, {texts}", "time beside ours")
+            for model in ("MiniLM", "BERT")
+            for texts in ("reviews", "hh")
+        },
+    ),
+    "training speed": across(
+        "speed-float32", {name: (f"training, {name}", "seconds") for name in ("hh", "TruthfulQA")}, corner="seconds"
+    ),
+}
+
+
+def with_tables(page: str) -> str:
+    return MARKED_TABLE.sub(lambda match: f"{match[1]}{TABLES[match[2]]()}\n", page)
+
+
+def main() -> None:
+    for path in PAGES:
+        path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
+    draw_headline()
+
+
+if __name__ == "__main__":
+    main()
