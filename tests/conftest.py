@@ -3,6 +3,7 @@ import json
 
 import datasets
 import pytest
+import torch
 import trl
 from packaging.version import Version
 
@@ -14,6 +15,8 @@ def pytest_runtest_setup(item):
     has_ppo = Version(trl.__version__) < Version("1.13.dev0")
     if item.get_closest_marker("no_ppo" if has_ppo else "ppo"):
         pytest.skip(f"TRL {trl.__version__} {'still has' if has_ppo else 'has no'} PPOTrainer")
+    if item.get_closest_marker("gpu") and not torch.accelerator.is_available():
+        pytest.skip("There is no GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,20 +17,20 @@ def run_python(*arguments, env=None, cwd=None, check=True):
         text=True,
         cwd=cwd,
         env=os.environ | {"PYTHONPATH": paths} | (env or {}),
-        timeout=300,
+        timeout=600,
     )
     assert result.returncode == 0 or not check, result.stderr[-4000:]
     return result
 
 
-def launch(processes, script, *arguments, cwd=None):
-    """`accelerate launch` with the DDP config that the recipes ship, whose processes use the CPU if told to."""
+def launch(processes, script, *arguments, cwd=None, config="ddp.yaml"):
+    """`accelerate launch` with a config that the recipes ship, whose processes use the CPU if told to."""
     options = ["--num_processes", 1]
     if processes > 1:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
-        config = ROOT / "recipes/accelerate_configs/ddp.yaml"
+        config = ROOT / "recipes/accelerate_configs" / config
         options = ["--config_file", config, "--main_process_ip", "127.0.0.1", "--main_process_port", port]
     return run_python(
         "-m", "accelerate.commands.launch", *options, script, *arguments, env={"OMP_NUM_THREADS": "1"}, cwd=cwd

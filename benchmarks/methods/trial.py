@@ -14,7 +14,7 @@ from card_hf.data.examples import Example, join
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.preferences import Preferences, read_preferences
-from card_hf.features.cache import cached_features
+from card_hf.features.cache import FeatureCache, cached_features
 from card_hf.features.corpus import Corpus, build_corpus
 from card_hf.features.extractor import FeatureExtractor, TextFeatures, extract_features, load_extractor
 from card_hf.options.stages import JobSettings, split_options
@@ -66,7 +66,8 @@ class Trial:
         corpus = build_corpus(data, parse_surrogates(self.task.surrogates), use_edits=True, seed=job.data.seed)
         extractor, tokenizer = load_extractor(job.features, join_processes(use_cpu=False))
         texts, test = (
-            extract_features(part, extractor, tokenizer, None) for part in (corpus.examples, self.test_examples)
+            extract_features(part, extractor, tokenizer, FeatureCache(None))
+            for part in (corpus.examples, self.test_examples)
         )
         return Prepared(job, data, corpus, extractor, texts, test.features)
 

@@ -15,8 +15,10 @@ from card_hf.cli.main import BAD_INPUT
 from card_hf.data.files import load_rows
 from card_hf.jobs.score import score_rows
 from card_hf.scoring.loading import name_of
+from card_hf.training.runs import without_hub_kernels
 
 
+@without_hub_kernels()
 def run(command: object) -> int:
     # The libraries' own bars for reading files and weights would bury a one-line error.
     datasets.disable_progress_bars()

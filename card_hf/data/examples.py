@@ -45,6 +45,10 @@ class Example:
     columns: Mapping[str, Any] = field(default_factory=dict)
 
     @property
+    def characters(self) -> int:
+        return len(self.prompt_text) + len(self.response_text)
+
+    @property
     def prompt_text(self) -> str:
         return _plain_text(self.prompt)
 

@@ -49,7 +49,7 @@ def find_blueprint(source: ClassifierScorer, layer: LastLayer, examples: Sequenc
         raise InputError(f"the log-odds of one among more than two labels are not linear. {REMEDY}")
 
     answered = (example for example in examples if example.response_text)
-    probes = heapq.nsmallest(PROBES, answered, key=lambda example: len(example.prompt_text + example.response_text))
+    probes = heapq.nsmallest(PROBES, answered, key=lambda example: example.characters)
     expected = layer.inputs(*(part.to(backbone.device) for part in pad(layer.encode(probes))))
     tolerance = max(8 * torch.finfo(backbone.dtype).eps, 1e-4) * expected.norm(dim=1)
     fields = describe_backbone(backbone, source.tokenizer)

@@ -1,6 +1,6 @@
 """Change a source's weights, by its last layer or its backbone, at the strength that held-out texts allow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,9 +14,9 @@ from card_hf.debiasing.corpus import VALIDATION, DebiasCorpus
 from card_hf.debiasing.correction import Correction, fit_correction
 from card_hf.debiasing.last_layer import LastLayer
 from card_hf.debiasing.selection import Tradeoff, allowance_for, choose_strength, weigh
+from card_hf.features.shared_work import map_texts
 from card_hf.features.tables import spaced_sample
 from card_hf.options.stages import StrengthSettings
-from card_hf.scoring.tokens import map_batches
 from card_hf.training.strength import EDITS_WHOLE_FROM, CorrectionStrength
 
 # Each is read once more by a tuned backbone.
@@ -81,11 +81,15 @@ def repair_backbone(
 ) -> Repair:
     """`backbone` is trained already. Each strength that is tried costs one pass over the validation texts."""
     scorer, held_out = layer.scorer, corpus.folds == VALIDATION
+
+    def read(function: Callable[[Tensor, Tensor], Tensor], rows: Tensor) -> Tensor:
+        return map_texts(function, Selection(texts.token_ids, rows.tolist()), scorer.device, scorer.model.base_model)
+
     needed = torch.cat([held_out.nonzero()[:, 0], corpus.undone[held_out]]).unique()
     rewards = {0.0: texts.rewards}
     for value in tuning.STRENGTHS if settings.given is None else filter(None, [settings.given]):
         backbone.set_strength(value)
-        found = map_batches(scorer.rewards, Selection(texts.token_ids, needed.tolist()), scorer.model.device)
+        found = read(scorer.rewards, needed)
         rewards[value] = texts.rewards.index_put((needed,), found.double())
     strength, tradeoffs = _settle(rewards, corpus, held_out, settings)
 
@@ -94,7 +98,7 @@ def repair_backbone(
     own = torch.arange(0, corpus.own_texts, 1 + corpus.own_texts // MOST_TEXTS_FOR_SCALE)
     features = texts.features[own]
     if strength > 0:
-        features = map_batches(layer.inputs, Selection(texts.token_ids, own.tolist()), scorer.model.device)
+        features = read(layer.inputs, own)
         layer.load(match_scale(layer, layer.weights, features, texts.rewards[own], correction.constant))
     changed = [*changed, *layer.module.parameters()] if strength > 0 else []
     return Repair(strength, tradeoffs, held_out, rewards, changed, features, correction, CorrectionStrength(0.0, False))

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from torch import Tensor, nn
 
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text
-from card_hf.data.spool import TokenSpool, chunks
+from card_hf.data.spool import TokenSpool
 from card_hf.errors import InputError
 from card_hf.features.cache import Featurizer, featurize, fingerprint
+from card_hf.features.shared_work import map_items
 from card_hf.features.tables import ROWS_PER_CHUNK
 from card_hf.model.heads import Float32Linear
 from card_hf.scoring.model_scorer import ModelScorer
@@ -63,9 +66,16 @@ class LastLayer:
             self.module.bias.copy_(weights.bias)
 
     def encode(self, examples: Sequence[Example]) -> Sequence[Tensor]:
-        parts = chunks(examples, lambda each: len(each.prompt_text) + len(each.response_text))
-        sides = (([each.prompt for each in part], [each.response for each in part]) for part in parts)
-        return TokenSpool(tokens for prompts, responses in sides for tokens in self.scorer.encode(prompts, responses))
+        scorer = self.scorer
+
+        def encode(part: list[Example]) -> list[Any]:
+            sides = [each.prompt for each in part], [each.response for each in part]
+            return [tokens.numpy() for tokens in scorer.encode(*sides)]
+
+        before = getattr(scorer, scorer.counter)
+        encoded = TokenSpool(map_items(encode, examples, lambda each: each.characters))
+        setattr(scorer, scorer.counter, before + sum(gather_object([getattr(scorer, scorer.counter) - before])))
+        return encoded
 
     def features(self, token_ids: Sequence[Tensor]) -> Tensor:
         """The layer's input for each text, `[texts, width]`, through the feature cache."""
@@ -99,7 +109,7 @@ class LastLayer:
         outputs = self.module(inputs)
         tolerance = max(8 * torch.finfo(outputs.dtype).eps, 1e-3) * (1 + outputs.abs().max().item())
         fits = len(inputs) == len(rewards) and len(self.module.weight) <= max(self.scorer.model.config.num_labels, 1)
-        if not fits or (self.scorer.reward_from(outputs) - rewards).abs().max() > tolerance:
+        if not fits or (self.scorer.reward_from(outputs).to(rewards) - rewards).abs().max() > tolerance:
             raise InputError("its reward is not the output of one last linear layer, so there is none to correct.")
         return inputs.float()
 
@@ -107,4 +117,4 @@ class LastLayer:
     def _featurizer(self) -> Featurizer:
         model = self.scorer.model
         key = fingerprint(model, model.config, [type(model).__name__, self.name])
-        return Featurizer(self.inputs, key, self.module.weight.shape[1], model.device)
+        return Featurizer(self.inputs, key, self.module.weight.shape[1], model.device, model.base_model)

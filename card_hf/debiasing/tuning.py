@@ -12,12 +12,15 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, TrainingArguments, set_seed
 
 from card_hf.biases.surrogate import EditKind
+from card_hf.data.spool import Spool
 from card_hf.debiasing.corpus import DebiasCorpus, swap_limits
+from card_hf.model.backbones import blocks_of
 from card_hf.options.stages import StageTwoSettings, TuningSettings
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch, IndexedColumn
 from card_hf.training.global_batch import gather_rows
+from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.runs import run, set_length, shared_arguments
 from card_hf.vae.lora import adapter_parameters, inject_lora, lora_settings, merge_lora
 
@@ -41,10 +44,22 @@ class TunableBackbone(nn.Module):
         self.learning = nn.ParameterList(
             adapter_parameters(backbone) if lora else backbone.parameters()
         ).requires_grad_()
-        self._start = None if lora else [weight.detach().to("cpu", copy=True) for weight in self.learning]
-        self._end: list[Tensor] = []
+        self._start = None if lora else self._stored()
+        self._end: Sequence[Tensor] = ()
         if settings.gradient_checkpointing:
             backbone.gradient_checkpointing_enable({"use_reentrant": False})
+
+    @property
+    def unregistered(self) -> dict[str, nn.Module]:
+        """What FSDP is to shard in place of `learning`."""
+        return {"source": self.scorer.model}
+
+    @property
+    def _no_split_modules(self) -> set[str]:
+        return blocks_of(self.scorer.model)
+
+    def _stored(self) -> Sequence[Tensor]:
+        return Spool(weight.detach().to("cpu", copy=True) for weight in self.learning)
 
     def train(self, mode: bool = True) -> "TunableBackbone":
         # Dropout stays off, or twins would differ by its noise. Only layers that recompute need to know.
@@ -68,7 +83,7 @@ class TunableBackbone(nn.Module):
                 if isinstance(module, LoraLayer):
                     module.set_scale("default", strength)
             return
-        self._end = self._end or [weight.detach().to("cpu", copy=True) for weight in self.learning]
+        self._end = self._end or self._stored()
         for weight, start, end in zip(self.learning, self._start, self._end, strict=True):
             weight.copy_(start.lerp(end, strength))
 
@@ -140,13 +155,18 @@ def tune_backbone(
     rows = _rows(token_ids, corrected_scores(source, corpus, mask) / spread, corpus, mask)
     set_seed(settings.run.seed)
     model = TunableBackbone(scorer, lora, tuning, spread)
-    with shared_arguments("tuning", settings.run) as shared:
+    dtype = scorer.model.base_model.dtype
+    with (
+        shared_arguments("tuning", settings.run, has_backbone=True) as shared,
+        learning_precision(scorer.model, dtype, scorer.device),
+    ):
         args = TrainingArguments(
             **shared | {"ddp_find_unused_parameters": True},
             learning_rate=settings.schedule.learning_rate,
             per_device_train_batch_size=settings.schedule.batch_size,
             weight_decay=settings.weight_decay or 0.0,
             warmup_steps=0.07,
+            fp16=scales_loss(dtype, scorer.device),
         )
         set_length(args, settings.schedule.max_steps, len(rows["relation"]), *LENGTH)
         tuned: TunableBackbone = run(DistillationTrainer(model, args, rows, None, None))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import uuid
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,18 +13,18 @@ from typing import Any
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.utils import broadcast_object_list
 from huggingface_hub.constants import HF_HOME
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from tqdm.auto import tqdm
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from card_hf.data.spool import DIGEST_BYTES, digest, scratch_tensor
 from card_hf.errors import InputError, writing
+from card_hf.features.shared_work import map_texts, reading_order
 from card_hf.features.tables import ROWS_PER_CHUNK, save_atomically
 from card_hf.model.modeling_card import CardPreTrainedModel
-from card_hf.scoring.tokens import map_batches
 
 # Raise this when the same model and ids would give other features.
 CACHE_VERSION = 1
@@ -55,12 +56,16 @@ class Featurizer:
     fingerprint: str
     width: int
     device: torch.device
+    backbone: PreTrainedModel | None = None  # that `features` calls
 
 
 def model_fingerprint(model: CardPreTrainedModel) -> str:
     """A digest of all that decides the features of given ids: weights, dtype, architecture, pooling and window."""
-    pooling = [getattr(model.config, field) for field in POOLING_FIELDS]
-    return fingerprint(model.require_backbone(), model.config.text_config, pooling)
+    return fingerprint(model.require_backbone(), model.config.text_config, _pooling(model))
+
+
+def _pooling(model: CardPreTrainedModel) -> list[Any]:
+    return [getattr(model.config, field) for field in POOLING_FIELDS]
 
 
 def fingerprint(module: nn.Module, config: PreTrainedConfig, pooling: Any) -> str:
@@ -75,8 +80,24 @@ def fingerprint(module: nn.Module, config: PreTrainedConfig, pooling: Any) -> st
 def cached_features(
     model: CardPreTrainedModel, token_ids: Sequence[Tensor], cache_dir: str | os.PathLike[str] | None = None
 ) -> CachedFeatures:
-    featurizer = Featurizer(model.features, model_fingerprint(model), model.config.feature_size, model.device)
-    return featurize(featurizer, token_ids, cache_dir)
+    return FeatureCache(cache_dir).features(model, token_ids)
+
+
+class FeatureCache:
+    """Hashes a backbone's weights the first time that it sees them, so they must not change afterwards."""
+
+    def __init__(self, cache_dir: str | os.PathLike[str] | None) -> None:
+        self.cache_dir = cache_dir
+        self._seen: weakref.WeakKeyDictionary[nn.Module, tuple[str, str]] = weakref.WeakKeyDictionary()
+
+    def features(self, model: CardPreTrainedModel, token_ids: Sequence[Tensor]) -> CachedFeatures:
+        backbone, pooling = model.require_backbone(), json.dumps(_pooling(model))
+        if backbone not in self._seen:
+            self._seen[backbone] = model_fingerprint(model), pooling
+        key, first_pooling = self._seen[backbone]
+        key = key if pooling == first_pooling else digest((key + pooling).encode()).hex()
+        featurizer = Featurizer(model.features, key, model.config.feature_size, model.device, backbone)
+        return featurize(featurizer, token_ids, self.cache_dir)
 
 
 def featurize(
@@ -98,19 +119,16 @@ def featurize(
     # Another run may be adding shards, so one process decides for all what is missing.
     missing = broadcast_object_list([list(unread.values())])[0]
     lengths = {row: len(token_ids[row]) for row in missing}
-    missing.sort(key=lambda row: -lengths[row])
+    missing = reading_order(token_ids, missing, model.backbone) if missing else []
     budget = CPU_TOKENS_PER_SHARD if model.device.type == "cpu" else ACCELERATOR_TOKENS_PER_SHARD
     style = {"desc": "Backbone features", "unit": "token", "unit_scale": True}
     with tqdm(total=sum(lengths.values()), disable=not (missing and state.is_main_process), **style) as progress:
         for shard in _split_by_tokens(missing, lengths, budget * state.num_processes):
-            own = shard[state.process_index :: state.num_processes]
-            parts = [(own, map_batches(model.features, [token_ids[row] for row in own], model.device))] if own else []
-            parts = gather_object(parts)
-            computed = torch.cat([part for _, part in parts])
+            computed = map_texts(model.features, [token_ids[row] for row in shard], model.device, model.backbone)
             if not computed.isfinite().all():
                 raise InputError("The backbone gave features that are not finite. Use dtype float32 or bfloat16.")
             if state.is_main_process:
-                _write_shard(folder, [keys[row] for rows, _ in parts for row in rows], computed)
+                _write_shard(folder, [keys[row] for row in shard], computed)
             progress.update(sum(lengths[row] for row in shard))
     state.wait_for_everyone()
 

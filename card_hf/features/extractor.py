@@ -1,7 +1,7 @@
 """A backbone with its tokenizer, and what it makes of a corpus's texts."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,12 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 from card_hf.data.examples import Example, join
 from card_hf.data.spool import TokenSpool
 from card_hf.errors import loading
-from card_hf.features.cache import cached_features
+from card_hf.features.cache import FeatureCache
+from card_hf.features.shared_work import map_items
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.options.stages import FeatureSettings
-from card_hf.scoring.card_scorer import CardScorer
+from card_hf.scoring.card_scorer import CardScorer, default_dtype
 from card_hf.scoring.guard import ResponseGuard, blank_token_ids
 from card_hf.scoring.tokens import complete_tokenizer, tokenize
 from card_hf.scoring.vocabulary import load_tokenizer
@@ -44,7 +45,8 @@ class TextFeatures:
 
 def load_extractor(settings: FeatureSettings, device: torch.device) -> tuple[FeatureExtractor, PreTrainedTokenizerBase]:
     with loading(settings.backbone):
-        backbone = AutoModel.from_pretrained(settings.backbone, dtype=settings.dtype, trust_remote_code=False)
+        dtype = settings.dtype or default_dtype(device)
+        backbone = AutoModel.from_pretrained(settings.backbone, dtype=dtype, trust_remote_code=False)
         tokenizer = complete_tokenizer(load_tokenizer(settings.backbone, trust_remote_code=False))
         layers: dict[str, Any] = {"feature_layers": settings.layers} if settings.layers else {}
         extractor = FeatureExtractor.from_backbone(
@@ -57,7 +59,7 @@ def extract_features(
     examples: Sequence[Example],
     extractor: FeatureExtractor,
     tokenizer: PreTrainedTokenizerBase,
-    cache_dir: str | None,
+    cache: FeatureCache,
     decoder_tokenizer: PreTrainedTokenizerBase | None = None,
     decoder_tokens: int = 0,
 ) -> TextFeatures:
@@ -66,18 +68,21 @@ def extract_features(
     blank = {*blank_token_ids(tokenizer)}
     ends = blank.union(extractor.config.trailing_token_ids)
 
-    def texts() -> Iterator[str]:
-        return (join(each.prompt, guard(each.prompt, each.response), tokenizer) for each in examples)
+    def encoded(reader: PreTrainedTokenizerBase, finish: Callable[[Tensor], Tensor]) -> Sequence[Tensor]:
+        def encode(part: list[Example]) -> list[Any]:
+            texts = (join(each.prompt, guard(each.prompt, each.response), tokenizer) for each in part)
+            return [finish(ids).numpy() for ids in tokenize(reader, texts)]
+
+        return TokenSpool(map_items(encode, examples, lambda each: each.characters))
 
     def trimmed(ids: Tensor) -> Tensor:
         ending = list(itertools.takewhile(ends.__contains__, reversed(ids.tolist())))
         return ids[: len(ids) - len(ending)] if blank.intersection(ending) else ids
 
-    token_ids = TokenSpool(map(trimmed, tokenize(tokenizer, texts())))
-    decoder_ids = None
+    token_ids, decoder_ids = encoded(tokenizer, trimmed), None
     if decoder_tokenizer is not None:
-        decoder_ids = TokenSpool(ids[-decoder_tokens:] for ids in tokenize(decoder_tokenizer, texts()))
-    return TextFeatures(token_ids, cached_features(extractor, token_ids, cache_dir).features, decoder_ids)
+        decoder_ids = encoded(decoder_tokenizer, lambda ids: ids[-decoder_tokens:])
+    return TextFeatures(token_ids, cache.features(extractor, token_ids).features, decoder_ids)
 
 
 def guarded(model: CardRewardModel, tokenizer: PreTrainedTokenizerBase) -> CardScorer:

@@ -103,11 +103,15 @@ def _in_batches(scorer: BaseScorer, name: str, texts: int, options: AuditOptions
     with tqdm(total=total, desc=f"Auditing {name}", unit="text", delay=2, disable=options.disable_tqdm) as progress:
 
         def score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-            rewards: list[float] = []
-            for start in range(0, len(prompts), size):
-                rewards += scorer.score(prompts[start : start + size], responses[start : start + size])
-                progress.update(len(rewards) - start)
-            return rewards
+            order, rewards = list(range(len(prompts))), dict[int, float]()
+            if isinstance(scorer, ModelScorer):
+                # A text beside its edits, so that a causal model reads their common start once.
+                order.sort(key=lambda row: (str(prompts[row]), str(responses[row])))
+            for rows in (order[start : start + size] for start in range(0, len(order), size)):
+                found = scorer.score([prompts[row] for row in rows], [responses[row] for row in rows])
+                rewards.update(zip(rows, found, strict=True))
+                progress.update(len(rows))
+            return [rewards[row] for row in range(len(prompts))]
 
         yield score
         # A search need not spend its whole budget.

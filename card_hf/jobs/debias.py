@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from accelerate import PartialState
 from transformers import PreTrainedModel
 
 from card_hf.auditing.report import AuditReport
@@ -23,9 +22,10 @@ from card_hf.debiasing.source import load_source
 from card_hf.debiasing.summary import DebiasSummary, summarise
 from card_hf.debiasing.tuning import tune_backbone
 from card_hf.errors import InputError, error_context
+from card_hf.features.shared_work import shared_scoring
 from card_hf.jobs.destination import Destination
 from card_hf.jobs.preview import preview_swaps
-from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit
+from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit, dtype_name
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.options.stages import split_options, strength_settings
 from card_hf.scoring.card_scorer import CardScorer
@@ -33,8 +33,10 @@ from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.model_scorer import SaveableScorer
 from card_hf.scoring.scorer import Scorer
 from card_hf.scoring.vocabulary import check_vocabulary
+from card_hf.training.precision import check_tunable
 from card_hf.training.pretrained import lora_config
-from card_hf.training.runs import join_processes
+from card_hf.training.runs import join_processes, without_hub_kernels
+from card_hf.training.sharding import check_launch_config
 
 
 @dataclass(frozen=True)
@@ -72,25 +74,29 @@ def debias(
     if not as_specs(surrogate) and rewrites is None:
         raise InputError("debias needs a surrogate, such as length, or rewrites.")
     options = DebiasOptions(**settings)
-    job, device = split_options(options, output_dir), join_processes(options.use_cpu)
+    job = split_options(options, output_dir)
+    check_launch_config(tunes_backbone=job.stage_one.tuning is not None)
+    device = join_processes(options.use_cpu, options.ddp_timeout)
     destination, surrogates = Destination(job.output), parse_surrogates(as_specs(surrogate))
     limits, tuning = strength_settings(options), job.stage_one.tuning
-    with destination.claimed():
+    with destination.claimed(), without_hub_kernels():
         # Read. Whatever can refuse the input does so here, before the backbone reads the texts.
-        with PartialState().main_process_first():
-            data = read_preferences(
-                dataset,
-                eval_dataset,
-                unlabeled,
-                job.data,
-                needs_labels=False,
-                reserved=columns_of(surrogates),
-                rewrites=rewrites,
-            )
-            corpus = build_debias_corpus(
-                data, with_rewrites(surrogates, [*data.rewrites, *data.held_out_rewrites]), job.data.seed
-            )
-            source, files = load_source(model, device, dtype=options.dtype, **options.source_arguments)
+        data = read_preferences(
+            dataset,
+            eval_dataset,
+            unlabeled,
+            job.data,
+            needs_labels=False,
+            reserved=columns_of(surrogates),
+            rewrites=rewrites,
+        )
+        corpus = build_debias_corpus(
+            data, with_rewrites(surrogates, [*data.rewrites, *data.held_out_rewrites]), job.data.seed
+        )
+        source, files = load_source(model, device, dtype=options.dtype, **options.source_arguments)
+        dtype = source.model.base_model.dtype
+        if tuning is not None:
+            check_tunable(dtype)
         with error_context(f"Cannot debias {source.model.name_or_path or 'the model'}"):
             unknown = check_vocabulary(source.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
             layer, blueprint = LastLayer(source, job.features.cache_dir), None
@@ -129,11 +135,12 @@ def debias(
                 scorer.model.calibrate(layer.rewards(repair.unedited_features))
 
         # Evaluate.
-        recorded = {**job.recorded, "keep_architecture": options.keep_architecture}
+        recorded = {**job.recorded, "dtype": dtype_name(dtype), "keep_architecture": options.keep_architecture}
         is_one_group = data.validation_is_one_group and (corpus.folds[repair.held_out] == VALIDATION).all()
         summary = summarise(repair, corpus, limits, recorded, notes, ONE_GROUP if is_one_group else None)
         if audit is not None:
-            audit.add("card", layer.score if tuning is None and blueprint is None else scorer.score, scorer.describe())
+            score = layer.score if tuning is None and blueprint is None else shared_scoring(scorer.score)
+            audit.add("card", score, scorer.describe())
         report = None if audit is None else audit.report
 
         # Save.

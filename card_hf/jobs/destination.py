@@ -66,9 +66,10 @@ class Destination:
         state = PartialState()
         if state.is_main_process and self.directory is not None:
             self._save(scorer, report, self.directory)
+        state.wait_for_everyone()
+        # After the last meeting, as an upload can outlast any timeout.
         if self.repo_id is not None:
             scorer.push_to_hub(self.repo_id)
-        state.wait_for_everyone()
 
     def _save(self, scorer: SaveableScorer, report: AuditReport | None, directory: Path) -> None:
         # An earlier model stays whole until the new one is on disk, and the config, which marks a model, moves last.

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
+import torch
+
 from card_hf.auditing.comparison import differences
 from card_hf.auditing.examination import Examination, Scores
 from card_hf.auditing.provenance import Provenance, digest_of
@@ -13,7 +15,7 @@ from card_hf.biases.surrogate import Surrogate
 from card_hf.data.messages import Text
 from card_hf.data.preferences import Preferences
 from card_hf.data.splits import sample_pairs
-from card_hf.features.cache import cached_features
+from card_hf.features.cache import FeatureCache
 from card_hf.features.corpus import Corpus
 from card_hf.features.tables import in_chunks
 from card_hf.options.stages import DataSettings
@@ -26,6 +28,10 @@ ONE_GROUP = (
     "Cannot tell: the held-out pairs are all in one group, such as one prompt, so the figures below say nothing about "
     "others. Give more groups, a larger validation_share or an eval_dataset."
 )
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def corpus_counts(corpus: Corpus) -> dict[str, int]:
@@ -83,11 +89,11 @@ def _flags(settings: DataSettings) -> dict[str, str]:
     return flags | {name: value for name, value in others.items() if value is not None}
 
 
-def cached_scoring(scorer: CardScorer, cache_dir: str | None) -> ScoringFunction:
+def cached_scoring(scorer: CardScorer, cache: FeatureCache) -> ScoringFunction:
     """The scorer's rewards through the feature cache, so that models on one backbone read each text once."""
 
     def score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        features = cached_features(scorer.model, scorer.encode(prompts, responses), cache_dir).features
+        features = cache.features(scorer.model, scorer.encode(prompts, responses)).features
         scorer.long_text_count = 0
         rewards = in_chunks(lambda chunk: scorer.model(features=chunk).logits, features, scorer.model.device)
         return rewards[:, 0].tolist()

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from accelerate import PartialState
-
 from card_hf.annotators.corpus import build_panel, describing_surrogates
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.summary import summarise_annotators
@@ -18,12 +16,12 @@ from card_hf.data.files import DataSource
 from card_hf.data.preferences import read_preferences
 from card_hf.data.spool import Selection
 from card_hf.errors import InputError
-from card_hf.features.cache import cached_features
+from card_hf.features.cache import FeatureCache
 from card_hf.features.corpus import build_corpus
 from card_hf.features.extractor import extract_features, guarded, load_extractor
 from card_hf.jobs.destination import Destination
 from card_hf.jobs.preview import preview_swaps
-from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit, cached_scoring, corpus_counts
+from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit, cached_scoring, corpus_counts, dtype_name
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.stages import split_options
 from card_hf.options.train import TrainOptions
@@ -32,8 +30,10 @@ from card_hf.scoring.tokens import count_long_texts
 from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.diagnostics import dependence_warnings, separation_warnings
 from card_hf.training.latent_checks import check_latents
+from card_hf.training.precision import check_tunable
 from card_hf.training.pretrained import load_decoder, lora_config
-from card_hf.training.runs import join_processes
+from card_hf.training.runs import join_processes, without_hub_kernels
+from card_hf.training.sharding import check_launch_config
 from card_hf.training.stage_one import train_stage_one
 from card_hf.training.stage_two import Objective, debiased_objective, train_stage_two, vanilla_model
 from card_hf.training.strength import Strength, choose_strength, strengths_to_try
@@ -81,38 +81,38 @@ def train(
         settings: Fields of `TrainOptions`, such as `backbone`, `method`, `strength`, `group_column` and `seed`.
     """
     options = TrainOptions(**settings)
-    job, device = split_options(options, output_dir), join_processes(options.use_cpu)
+    job = split_options(options, output_dir)
+    check_launch_config(tunes_backbone=job.stage_one.tuning is not None)
+    device = join_processes(options.use_cpu, options.ddp_timeout)
     destination = Destination(job.output)
     surrogates = parse_surrogates(as_specs(surrogate))
     _check_there_is_a_bias(surrogates, options, has_rewrites=rewrites is not None)
-    with destination.claimed():
+    with destination.claimed(), without_hub_kernels():
         # Read. Whatever can refuse the input does so here, before the backbone reads any text.
-        with PartialState().main_process_first():
-            data = read_preferences(
-                dataset, eval_dataset, unlabeled, job.data, reserved=columns_of(surrogates), rewrites=rewrites
-            )
-            panel, named = None, surrogates
-            if options.annotator_column is None:
-                surrogates = with_rewrites(named, data.rewrites)
-                corpus = build_corpus(data, surrogates, use_edits=job.stage_one.method.uses_edits, seed=job.data.seed)
-            else:
-                surrogates = named = describing_surrogates(as_specs(surrogate), data.train)
-                data, corpus, panel = build_panel(data, surrogates)
-            extractor, tokenizer = load_extractor(job.features, device)
-            unknown = check_vocabulary(tokenizer, Selection(corpus.examples, range(corpus.unpadded)))
-            lora = lora_config(job.stage_one.tuning, extractor.require_backbone())
-            decoder, decoder_tokenizer = load_decoder(job.features)
+        data = read_preferences(
+            dataset, eval_dataset, unlabeled, job.data, reserved=columns_of(surrogates), rewrites=rewrites
+        )
+        panel, named = None, surrogates
+        if options.annotator_column is None:
+            surrogates = with_rewrites(named, data.rewrites)
+            corpus = build_corpus(data, surrogates, use_edits=job.stage_one.method.uses_edits, seed=job.data.seed)
+        else:
+            surrogates = named = describing_surrogates(as_specs(surrogate), data.train)
+            data, corpus, panel = build_panel(data, surrogates)
+        extractor, tokenizer = load_extractor(job.features, device)
+        unknown = check_vocabulary(tokenizer, Selection(corpus.examples, range(corpus.unpadded)))
+        lora = lora_config(job.stage_one.tuning, extractor.require_backbone())
+        dtype = extractor.require_backbone().dtype
+        if job.stage_one.tuning is not None:
+            check_tunable(dtype)
+        decoder, decoder_tokenizer = load_decoder(job.features, dtype)
         destination.create_repository()
         swapped = preview_swaps(surrogates, corpus.examples, corpus.tied) if corpus.twins is not None else []
 
         # Featurise.
+        cache = FeatureCache(job.features.cache_dir)
         texts = extract_features(
-            corpus.examples,
-            extractor,
-            tokenizer,
-            job.features.cache_dir,
-            decoder_tokenizer,
-            job.features.decoder_tokens,
+            corpus.examples, extractor, tokenizer, cache, decoder_tokenizer, job.features.decoder_tokens
         )
         features = texts.features
 
@@ -148,7 +148,7 @@ def train(
             for strength in strengths:
                 model = stage_one.reward_model(strength)
                 if job.stage_one.tuning is not None:
-                    features = cached_features(model, texts.token_ids, job.features.cache_dir).features
+                    features = cache.features(model, texts.token_ids).features
                 objective = debiased_objective(corpus, strength, uses_offsets=job.stage_two.uses_offsets)
                 candidates[strength.value] = train_stage_two(model, features, corpus, objective, job.stage_two)
             tried = {value: candidate.validation for value, candidate in candidates.items()}
@@ -166,14 +166,13 @@ def train(
         validation = {options.method: result.validation, "vanilla": vanilla.validation}
         counts, notes = corpus_counts(corpus) | long_texts, [*data.notes, *unknown, *swapped, *notes]
         caveat = ONE_GROUP if data.validation_is_one_group else None
-        summary = TrainingSummary(
-            recorded | dict(job.recorded), counts, validation, tried, notes, annotators, caveat, data.layout, latents
-        )
+        recorded |= {**job.recorded, "dtype": dtype_name(dtype)}
+        summary = TrainingSummary(recorded, counts, validation, tried, notes, annotators, caveat, data.layout, latents)
         report = None
         if destination.keeps_the_model:
             audit = ValidationAudit(data, named, job.data)
             for name, each in {"vanilla": vanilla_scorer, options.method: scorer}.items():
-                audit.add(name, cached_scoring(each, job.features.cache_dir), each.describe())
+                audit.add(name, cached_scoring(each, cache), each.describe())
             report = audit.report
 
         # Save.

@@ -32,11 +32,25 @@ def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:
     return backbone
 
 
-def read(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor) -> Any:
-    """The backbone's output, whose `hidden_states` are the embeddings and every layer's, `[batch, tokens, hidden]`."""
+def blocks_of(model: PreTrainedModel) -> set[str]:
+    """The classes that FSDP shards one by one.
+
+    Accelerate shards the input embeddings by themselves, and fails if a block around them, such as BertEmbeddings, is
+    sharded too.
+    """
+    embeddings = model.get_input_embeddings()
+    around = {type(module).__name__ for module in model.modules() if embeddings in module.children()}
+    return set(model._no_split_modules or ()) - around
+
+
+def read(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor, layers: list[int] | bool = True) -> Any:
+    """The backbone's output, whose `hidden_states` are the embeddings and every layer's, `[batch, tokens, hidden]`.
+
+    Given the indices of `layers`, most backbones keep only those, and give None for the others.
+    """
     stack = backbone.get_encoder() if backbone.config.is_encoder_decoder else backbone
     no_cache = {"use_cache": False} if getattr(stack.config.get_text_config(), "use_cache", False) else {}
-    return stack(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **no_cache)
+    return stack(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=layers, **no_cache)
 
 
 def describe_backbone(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:

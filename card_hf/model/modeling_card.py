@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from .backbones import build_backbone, describe_backbone, keep_weights, read, without_pooler
+from .backbones import blocks_of, build_backbone, describe_backbone, keep_weights, read, without_pooler
 from .configuration_card import CardConfig
 from .heads import Float32Module, LatentEncoder, Latents, RewardHead
 from .windows import in_batches, split_into_windows
@@ -100,11 +100,7 @@ class CardPreTrainedModel(PreTrainedModel):
 
     def post_init(self) -> None:
         super().post_init()
-        # Accelerate's FSDP shards the input embeddings by themselves, and fails if a block around them, such as
-        # BertEmbeddings, is sharded too.
-        embeddings = self.get_input_embeddings()
-        around = {type(module).__name__ for module in self.modules() if embeddings in module.children()}
-        self._no_split_modules: set[str] = set(self._no_split_modules) - around
+        self._no_split_modules = blocks_of(self)
 
     def freeze(self) -> None:
         """Stop the gradients of the parts that this stage must not change."""
@@ -136,14 +132,15 @@ class CardPreTrainedModel(PreTrainedModel):
         # A sharded backbone must be called equally often by every process.
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         total = torch.zeros(len(input_ids), self.config.feature_size, dtype=torch.float32, device=input_ids.device)
+        wanted = self.config.pooling != "pooler" and list(self.config.feature_layers)
         for batch in [windows] if is_distributed else in_batches(windows, self.config):
             with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
-                outputs = read(backbone, batch.input_ids, batch.attention_mask)
+                outputs = read(backbone, batch.input_ids, batch.attention_mask, wanted)
             if self.config.pooling == "pooler":
-                pooled = outputs.pooler_output.float()
+                pooled = outputs.pooler_output.to(total)
             else:
                 layers = (outputs.hidden_states[index] for index in self.config.feature_layers)
-                pooled = torch.cat([self._pool(states, batch.attention_mask) for states in layers], dim=1)
+                pooled = torch.cat([self._pool(states, batch.attention_mask).to(total) for states in layers], dim=1)
             total = total.index_add(0, batch.row, pooled * batch.share[:, None])
         return total
 
@@ -166,11 +163,14 @@ class CardPreTrainedModel(PreTrainedModel):
             return self.features(input_ids, attention_mask)
         if features is None:
             raise ValueError("Pass input_ids or features.")
-        return features
+        device = self.latent_encoder.standardize.mean.device
+        return features if device.type == "meta" else features.to(device)
 
     def _pool(self, states: Tensor, mask: Tensor) -> Tensor:
         if self.config.pooling == "first":
             return states[:, 0].float()
+        # With a device map, layers are on several devices.
+        mask = mask.to(states.device)
         lengths = mask.sum(1)
         if self.config.pooling == "last":
             return states[torch.arange(len(states), device=states.device), lengths - 1].float()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, PairColumns, RewriteOptions, check_counts, option
+from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, PairColumns, RewriteOptions, check_counts, option
 from card_hf.options.source import SourceOptions
 
 SMALLEST_SEARCH = 500
@@ -18,7 +18,7 @@ class AuditOptions(SourceOptions, PairColumns, RewriteOptions):
     search_budget: int = option(6000, "The most texts that the search may score, for each model.")
     batch_size: int | None = option(None, "Texts in one call of the scorer. Default: 256, and 64 for a function.")
     disable_tqdm: bool = option(False, "Show no progress bar.")
-    dtype: str = option("float32", "The models' type.", choices=DTYPES)
+    dtype: str | None = option(None, f"The models' type. {DEFAULT_DTYPE}", choices=DTYPES)
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
     seed: int = option(42, "Seeds the sample, the edits and the search.")
 
@@ -34,5 +34,6 @@ class AuditOptions(SourceOptions, PairColumns, RewriteOptions):
         names = {flag.name for kind in (SourceOptions, PairColumns, RewriteOptions) for flag in fields(kind)} | {
             "group_column"
         }
+        names.remove("device_map")
         own = ((flag, getattr(self, flag.name)) for flag in fields(AuditOptions) if flag.name in names)
         return {flag.name: value for flag, value in own if value != flag.default}

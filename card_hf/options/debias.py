@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, option
+from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, option
 from card_hf.options.source import SourceOptions
 from card_hf.options.train import TrainOptions
 
@@ -34,7 +34,9 @@ class DebiasOptions(SourceOptions, TrainOptions):
         "every surrogate has neutral edits.",
     )
 
-    dtype: str = option("float32", "The type to compute in. A model in place is saved in its own.", choices=DTYPES)
+    dtype: str | None = option(
+        None, f"The type to compute in. A model in place is saved in its own. {DEFAULT_DTYPE}", choices=DTYPES
+    )
     learning_rate: float = option(None, "For tuning the backbone. Default: 3e-4 for lora, and 2e-5 for full.")
     weight_decay: float | None = option(None, "For tuning the backbone. Default: none.")
     max_steps: int | None = option(None, "For tuning the backbone. Default: one epoch, and at least 120.")
@@ -49,4 +51,6 @@ class DebiasOptions(SourceOptions, TrainOptions):
         for name in ("max_accuracy_drop", "min_agreement"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"{name} must be between 0 and 1, not {getattr(self, name)}.")
+        if self.device_map is not None and (self.tune != "head" or not self.keep_architecture):
+            raise InputError("device_map needs tune head and keep_architecture. To tune a large model, use FSDP.")
         self.learning_rate = self.learning_rate or LEARNING_RATES[self.tune]

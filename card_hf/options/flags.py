@@ -6,6 +6,7 @@ from typing import Any
 from card_hf.errors import InputError
 
 DTYPES = ("float32", "bfloat16", "float16")
+DEFAULT_DTYPE = "Default: float32 on a CPU, and the checkpoint's own on an accelerator."
 REWRITE_KINDS = ("neutral", "no_better")
 NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "winner", "response", "rating")
 

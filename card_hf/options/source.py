@@ -27,6 +27,9 @@ class SourceOptions:
     )
     revision: str | None = option(None, "The model's branch, tag or commit on the Hub.")
     trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
+    device_map: str | None = option(
+        None, "Spread a model that exceeds one device.", choices=("auto", "balanced", "balanced_low_0", "sequential")
+    )
 
     @property
     def source_arguments(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class DataSettings:
 @dataclass(frozen=True, kw_only=True)
 class FeatureSettings:
     backbone: str
-    dtype: str
+    dtype: str | None
     max_length: int | None
     layers: list[int] | None
     cache_dir: str | None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, PairColumns, ResponseColumns, RewriteOptions, option
+from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, PairColumns, ResponseColumns, RewriteOptions, option
 from card_hf.options.methods import METHODS
 
 POSITIVE = (
@@ -19,6 +19,7 @@ POSITIVE = (
     "vae_max_steps",
     "vae_per_device_train_batch_size",
     "save_steps",
+    "ddp_timeout",
     "gradient_accumulation_steps",
     "lora_r",
     "lora_alpha",
@@ -56,7 +57,7 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
 
     max_length: int | None = option(None, "Tokens per window. Longer texts take several windows and are never cut.")
-    dtype: str = option("float32", "The backbone's type. Heads always use float32.", choices=DTYPES)
+    dtype: str | None = option(None, f"The backbone's type. Heads always use float32. {DEFAULT_DTYPE}", choices=DTYPES)
     cache_dir: str | None = option(None, "Folder of the feature cache. Default: card_hf under HF_HOME.")
     decoder: str = option("openai-community/gpt2", "The causal language model in the paper's token decoder.")
     decoder_tokens: int = option(24, "How many of a text's tokens that decoder reconstructs: the last ones.")
@@ -80,6 +81,7 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone that is tuned.")
     bf16: bool = option(False, "Run the backbone and the language model in bfloat16: short for dtype bfloat16.")
     use_cpu: bool = option(False, "Train on the CPU even where there is an accelerator.")
+    ddp_timeout: int = option(1800, "Seconds that a process waits for the others before it gives up.")
 
     tune: str = option(
         "head", "What learns: the head alone, the backbone too by LoRA (saved merged), or all of it.", choices=TUNABLE
@@ -99,8 +101,8 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"Unknown method {self.method!r}; choose from {', '.join(METHODS)}.")
-        self.dtype = str(self.dtype).removeprefix("torch.")
-        if self.dtype not in DTYPES:
+        self.dtype = None if self.dtype is None else str(self.dtype).removeprefix("torch.")
+        if self.dtype not in (None, *DTYPES):
             raise InputError(f"Unknown dtype {self.dtype!r}; choose from {', '.join(DTYPES)}.")
         if self.strength is not None and not 0 <= self.strength <= 1:
             raise InputError(f"strength must be between 0 and 1, not {self.strength}.")
@@ -130,7 +132,5 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
             raise InputError(f"Unknown tune {self.tune!r}; choose from {', '.join(TUNABLE)}.")
         if self.use_peft and self.tune == "full":
             raise InputError("use_peft means tune lora, so it cannot go with tune full.")
-        if self.tune == "full" and self.dtype != "float32":
-            raise InputError(f"Small updates vanish in {self.dtype}, so tune full needs float32. tune lora does not.")
         self.use_peft = self.use_peft or self.tune == "lora"
         self.tune = "lora" if self.use_peft else self.tune

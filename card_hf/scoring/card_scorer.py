@@ -38,6 +38,7 @@ class CardScorer(SaveableScorer):
     """
 
     model: CardRewardModel
+    counter = "long_text_count"
 
     def __init__(self, model: CardRewardModel, tokenizer: PreTrainedTokenizerBase) -> None:
         self.model = model
@@ -109,6 +110,11 @@ class CardScorer(SaveableScorer):
         self.model.save_pretrained(directory)
         self.tokenizer.save_pretrained(directory)
         write_model_card(self.model.config, directory, repo_id)
+
+
+def default_dtype(device: torch.device) -> str:
+    """The checkpoint's own on an accelerator, where memory is short. Many CPUs are very slow in half precision."""
+    return "float32" if device.type == "cpu" else "auto"
 
 
 def default_device() -> torch.device:

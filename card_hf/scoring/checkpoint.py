@@ -26,13 +26,13 @@ def find_file(model_id: ModelId, name: str, revision: str | None) -> str | None:
 
 
 def load_classifier(
-    model_id: ModelId, *, has_label: bool, dtype: Any, revision: str | None, trust_remote_code: bool
+    model_id: ModelId, *, has_label: bool, revision: str | None, trust_remote_code: bool, **placement: Any
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     hub = {"revision": revision, "trust_remote_code": trust_remote_code}
     config = PreTrainedConfig.get_config_dict(model_id, revision=revision)[0]
     # Where the config is silent, transformers assumes two labels. The head's shape then decides.
     labels = {} if has_label or {"id2label", "num_labels"} & config.keys() else {"num_labels": 1}
-    model, missing, mismatched = _load(model_id, dtype=dtype, **hub | labels)
+    model, missing, mismatched = _load(model_id, **placement | hub | labels)
     if mismatched:
         name, saved, _ = min(mismatched)
         if labels:
@@ -48,7 +48,7 @@ def load_classifier(
 
 
 def load_adapter(
-    adapter_id: ModelId, *, dtype: Any, revision: str | None, trust_remote_code: bool
+    adapter_id: ModelId, *, revision: str | None, trust_remote_code: bool, **placement: Any
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """The base with the adapter merged in."""
     adapter = PeftConfig.from_pretrained(os.fspath(adapter_id), revision=revision)
@@ -63,7 +63,9 @@ def load_adapter(
         saved[name] for name in ("score.weight", "classifier.weight", "classifier.out_proj.weight") if name in saved
     ]
     labels = {"num_labels": len(heads[0])} if heads else {}
-    model, missing, mismatched = _load(adapter.base_model_name_or_path, dtype=dtype, **base | labels)
+    model, missing, mismatched = _load(adapter.base_model_name_or_path, **placement | base | labels)
+    if is_offloaded(model):
+        raise InputError("device_map has offloaded a part of it, into which its adapter cannot be merged.")
     _require_all({*missing, *(name for name, *_ in mismatched)} - saved.keys())
 
     if len(tokenizer) > model.get_input_embeddings().num_embeddings:
@@ -72,6 +74,11 @@ def load_adapter(
     if tokenizer.pad_token_id is not None:
         model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
     return PeftModel.from_pretrained(model, adapter_id, revision=revision).merge_and_unload(), tokenizer
+
+
+def is_offloaded(model: PreTrainedModel) -> bool:
+    """Whether a device map keeps some weights on the CPU or on disk until their layer runs."""
+    return any(weight.is_meta for weight in model.parameters())
 
 
 def _load(model_id: ModelId, **options: Any) -> tuple[PreTrainedModel, set[str], set[Any]]:

@@ -21,6 +21,8 @@ from card_hf.scoring.tokens import complete_tokenizer
 class ClassifierScorer(ModelScorer):
     """`cut_text_count` says how many texts exceeded the window. They lose their start, so that the response stays."""
 
+    counter = "cut_text_count"
+
     def __init__(
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, input_format: InputFormat | None = None
     ) -> None:
@@ -35,6 +37,8 @@ class ClassifierScorer(ModelScorer):
         self.boundaries = [tokenizer.decode(ids) for ids in boundary_tokens(tokenizer)]
         self.window = window_size(model.base_model, tokenizer)
         self.cut_text_count = 0
+        has_cache = is_causal(model) and getattr(model.config.get_text_config(), "use_cache", False)
+        self._no_cache = {"use_cache": False} if has_cache else {}
 
     @property
     def text_pair(self) -> bool:
@@ -67,12 +71,7 @@ class ClassifierScorer(ModelScorer):
             else {"input_ids": tokens[..., 0], "token_type_ids": tokens[..., 1]}
         )
         inputs["input_ids"] = inputs["input_ids"].masked_fill(attention_mask == 0, self.padding_id or 0)
-        no_cache = (
-            {"use_cache": False}
-            if getattr(self.model.config.get_text_config(), "use_cache", False) and self.end_token
-            else {}
-        )
-        logits = self.model(**inputs, attention_mask=attention_mask, **no_cache).logits
+        logits = self.model(**inputs, attention_mask=attention_mask, **self._no_cache).logits
         return self.reward_from(logits.reshape(len(tokens), -1))
 
     def reward_from(self, outputs: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.scoring.card_scorer import CardScorer, default_device
+from card_hf.scoring.card_scorer import CardScorer, default_device, default_dtype
 from card_hf.scoring.checkpoint import find_file, load_adapter, load_classifier
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.function_scorer import AsyncScoringFunction, FunctionScorer
@@ -33,11 +33,12 @@ def load_scorer(
     label: str | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
-    dtype: torch.dtype | str = "float32",
+    dtype: torch.dtype | str | None = None,
     device: torch.device | str | None = None,
     response_guard: str | None = None,
     timeout: float = TIMEOUT,
     retries: int = RETRIES,
+    device_map: str | dict[str, Any] | None = None,
 ) -> BaseScorer:
     """A `Scorer`, which is also a reward function for TRL. Its `describe()` says how it reads a text.
 
@@ -48,7 +49,8 @@ def load_scorer(
         as_chat: Send plain strings through the chat template. Default: if the model has one of its own.
         text_pair: Give prompt and response as two texts. Default: for models known to be trained so.
         label: For a classifier with several labels, the one whose log-odds are the reward.
-        revision, trust_remote_code, dtype: As for `from_pretrained`.
+        revision, trust_remote_code, device_map: As for `from_pretrained`.
+        dtype: Default: float32 on a CPU, and the checkpoint's own on an accelerator.
         response_guard: `none`, `tokens` or `all`. Default: a CARD model's own setting, and else `tokens`.
         device: Default: this process's accelerator.
         timeout, retries: For a URL: the seconds to wait for a reply, and how often to ask again.
@@ -59,25 +61,31 @@ def load_scorer(
         if any(value is not None for value in (as_chat, text_pair, label, revision, response_guard)):
             raise InputError("A server decides how its model reads texts. Give those flags to card-hf serve.")
         return RemoteScorer(str(model), timeout=timeout, retries=retries)
-    options: dict[str, Any] = {"dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
+    device = torch.device(device or default_device())
+    options: dict[str, Any] = {"dtype": dtype or default_dtype(device), "revision": revision}
+    options |= {} if device_map is None else {"device_map": device_map}
     with loading(model):
         chosen = _chosen_format(
             model, revision, as_chat=as_chat, text_pair=text_pair, label=label, response_guard=response_guard
         )
         if find_file(model, ADAPTER_CONFIG_NAME, revision):
-            loaded, tokenizer = load_adapter(model, **options)
+            loaded, tokenizer = load_adapter(model, trust_remote_code=trust_remote_code, **options)
         elif PreTrainedConfig.get_config_dict(model, revision=revision)[0].get("model_type") != CardConfig.model_type:
-            loaded, tokenizer = load_classifier(model, has_label="label" in chosen, **options)
+            loaded, tokenizer = load_classifier(
+                model, has_label="label" in chosen, trust_remote_code=trust_remote_code, **options
+            )
         else:
             loaded = None
+        if loaded is not None and device_map is None:
+            loaded.to(device)
         scorer: ClassifierScorer | CardScorer
         if loaded is not None and not isinstance(loaded, CardRewardModel):
             input_format = detect_format(loaded, tokenizer, **chosen)
-            scorer = ClassifierScorer(loaded.to(device or default_device()), tokenizer, input_format)
+            scorer = ClassifierScorer(loaded, tokenizer, input_format)
     if loaded is None:
-        scorer = CardScorer.from_pretrained(model, dtype=dtype, device=device, revision=revision)
+        scorer = CardScorer.from_pretrained(model, device=device, **options)
     elif isinstance(loaded, CardRewardModel):
-        scorer = CardScorer(loaded.to(device or default_device()), tokenizer)
+        scorer = CardScorer(loaded, tokenizer)
     if isinstance(scorer, CardScorer):
         scorer.as_chat = chosen.get("as_chat", scorer.as_chat)
         scorer.guard = ResponseGuard(scorer.tokenizer, response_guard or scorer.guard.level)

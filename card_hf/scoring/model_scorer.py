@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from huggingface_hub import CommitInfo, HfApi
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -28,6 +29,13 @@ class ModelScorer(BaseScorer):
     guard: ResponseGuard
     label_index = 0  # the reward's among the last layer's outputs
     padding_id: int | None = None  # by which a causal head finds the end of a text
+    counter: str  # the attribute in which `encode` counts the texts that exceed the window
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go. The weights that a device map has offloaded are on none."""
+        devices = (weight.device for weight in self.model.parameters() if not weight.is_meta)
+        return next(devices, torch.device("cpu"))
 
     @abstractmethod
     def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
@@ -53,7 +61,7 @@ class ModelScorer(BaseScorer):
         was_training = self.model.training
         self.model.eval()
         try:
-            rewards = map_batches(self.rewards, list(distinct.values()), self.model.device).tolist()
+            rewards = map_batches(self.rewards, list(distinct.values()), self.device, self.model.base_model).tolist()
         finally:
             self.model.train(was_training)
         if not all(map(math.isfinite, rewards)):

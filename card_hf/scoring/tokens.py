@@ -5,12 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from card_hf.data.spool import TokenSpool, chunks
+from card_hf.data.spool import Selection, TokenSpool, chunks
 from card_hf.data.templates import PLAIN_CHAT_TEMPLATE
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.windows import text_mask, tokens_per_batch
+from card_hf.scoring import prefix_plan
+from card_hf.scoring.prefix_cache import PrefixCache, can_share_prefixes
+
+# Tokens whose keys and values wait for later texts. An 8B Llama needs 128 kB for each in bfloat16.
+CPU_KEPT_TOKENS, ACCELERATOR_KEPT_TOKENS = 2048, 16384
+# Below this share of the tokens, sharing gains less than its smaller batches lose.
+SMALLEST_SAVING = 0.2
 
 
 def complete_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
@@ -59,13 +66,33 @@ def length_sorted_batches(token_ids: Sequence[Tensor], device: torch.device) -> 
 
 @torch.no_grad()
 def map_batches(
-    function: Callable[[Tensor, Tensor], Tensor], token_ids: Sequence[Tensor], device: torch.device
+    function: Callable[[Tensor, Tensor], Tensor],
+    token_ids: Sequence[Tensor],
+    device: torch.device,
+    backbone: PreTrainedModel | None = None,
 ) -> Tensor:
-    """`function(input_ids, attention_mask)` over length-sorted batches, on the CPU and in the texts' own order."""
+    """`function(input_ids, attention_mask)` over length-sorted batches, on the CPU and in the texts' own order.
+
+    Given the `backbone` that `function` calls, that reads a prefix of several texts once, if it can.
+    """
     order: list[int] = []
     outputs = []
-    for batch in length_sorted_batches(token_ids, device):
+
+    def read(batch: list[int]) -> None:
         input_ids, attention_mask = pad([token_ids[position] for position in batch])
         outputs.append(function(input_ids.to(device), attention_mask.to(device)))
-        order += batch
+        order.extend(batch)
+
+    kept, budget = CPU_KEPT_TOKENS if device.type == "cpu" else ACCELERATOR_KEPT_TOKENS, tokens_per_batch(device)
+    if len(token_ids) > 1 and token_ids[0].ndim == 1 and can_share_prefixes(backbone):
+        for family in prefix_plan.families(token_ids, kept):
+            saved, total = sum(each.shared for each in family), sum(each.length for each in family)
+            if saved >= max(SMALLEST_SAVING * total, budget / 16):
+                with PrefixCache(backbone).attached() as cache:
+                    for readings in prefix_plan.in_batches(family, budget, most_held=4 * kept):
+                        cache.keeps = readings[0].is_kept
+                        read([each.position for each in readings])
+    rest = sorted(set(range(len(token_ids))).difference(order))
+    for batch in length_sorted_batches(Selection(token_ids, rest), device):
+        read([rest[place] for place in batch])
     return torch.cat(outputs).cpu()[torch.tensor(order).argsort()]

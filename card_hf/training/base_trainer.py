@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
 from transformers import AutoTokenizer, PreTrainedTokenizerBase, Trainer, TrainingArguments
 from transformers.trainer_utils import TrainOutput
 
@@ -116,7 +117,9 @@ class CardTrainer(Trainer):
     def _require_finite_weights(self) -> None:
         """The loss is checked only when it is logged, which spares a device sync on every step."""
         for name, weight in self.model.named_parameters():
-            if weight.requires_grad and not weight.isfinite().all():
+            # The sum, as all processes must agree about a weight that they hold parts of.
+            total = weight.detach().sum(dtype=torch.float32) if weight.requires_grad else torch.zeros(())
+            if not (total.full_tensor() if isinstance(total, DTensor) else total).isfinite():
                 raise InputError(f"{name} is not finite at step {self.state.global_step}. Lower the learning rate.")
 
     def _batched(self, dataset: Any) -> Any:

@@ -57,7 +57,7 @@ class BatchedRows(Dataset[Batch]):
         return batch
 
     def column(self, name: str, rows: list[int]) -> Any:
-        """Token ids as a list of tensors, and anything else as one float tensor."""
+        """Token ids as a list of tensors, and anything else as one float tensor. On the CPU, to be pinned."""
         if isinstance(self.source, datasets.Dataset):
             values = self.source.select_columns(name)[rows][name]
         elif not isinstance(self.source, Mapping):
@@ -67,8 +67,9 @@ class BatchedRows(Dataset[Batch]):
         else:
             values = self.source[name][rows]
         if name.endswith("input_ids"):
-            return [torch.as_tensor(ids, dtype=torch.long) for ids in values]
-        return (values if isinstance(values, Tensor) else torch.stack(list(map(torch.as_tensor, values)))).float()
+            return [torch.as_tensor(ids).to("cpu", torch.long) for ids in values]
+        stacked = values if isinstance(values, Tensor) else torch.stack(list(map(torch.as_tensor, values)))
+        return stacked.to("cpu", torch.float32)
 
 
 def already_collated(batch: Batch) -> Batch:

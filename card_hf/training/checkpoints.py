@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import zipfile
 from contextlib import suppress
@@ -107,6 +108,7 @@ def _fingerprint(trainer: Trainer) -> str:
     settings = {name: value for name, value in trainer.args.to_dict().items() if name not in INCIDENTAL}
     settings = {name: value for name, value in settings.items() if name not in OPTIONAL or value is not None}
     described = [settings, trainer.args.world_size, trainer.model.config.to_dict()]
+    described += ["sharded", os.environ.get("FSDP_STATE_DICT_TYPE")] if trainer.is_fsdp_enabled else []
     hashed = hashlib.sha256(json.dumps(described, default=str).encode())
     tables: dict[int, Any] = {}
     for rows in filter(None, (trainer.train_dataset, trainer.eval_dataset)):

@@ -1,5 +1,6 @@
 """The pretrained parts that only training needs. They are loaded and checked before the backbone reads any text."""
 
+import torch
 from peft import LoraConfig
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
@@ -10,11 +11,13 @@ from card_hf.options.stages import FeatureSettings, TuningSettings
 ALL_LINEAR = "all-linear"
 
 
-def load_decoder(settings: FeatureSettings) -> tuple[PreTrainedModel | None, PreTrainedTokenizerBase | None]:
+def load_decoder(
+    settings: FeatureSettings, dtype: torch.dtype
+) -> tuple[PreTrainedModel | None, PreTrainedTokenizerBase | None]:
     if settings.decoder is None:
         return None, None
     with loading(settings.decoder):
-        language_model = AutoModelForCausalLM.from_pretrained(settings.decoder, dtype=settings.dtype)
+        language_model = AutoModelForCausalLM.from_pretrained(settings.decoder, dtype=dtype)
         return language_model, AutoTokenizer.from_pretrained(settings.decoder)
 
 

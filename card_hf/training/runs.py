@@ -1,14 +1,16 @@
 """How `train` runs a trainer: its folder, its length, its progress bar."""
 
-import copy
 import math
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from typing import Any
 
 import torch
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from accelerate import PartialState
+from accelerate.utils import patch_environment
 from transformers import PrinterCallback, ProgressCallback, TrainingArguments
 
 from card_hf.errors import writing
@@ -16,23 +18,35 @@ from card_hf.options.stages import RunSettings, Schedule
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.callbacks import ProgressBar
 from card_hf.training.checkpoints import RUNS, Checkpoints
+from card_hf.training.sharding import sharding, stand_in
 
 EPOCHS = 3
 FEWEST_STEPS = 300
 LOGS_PER_RUN = 30
 
 
-def join_processes(use_cpu: bool) -> torch.device:
+def join_processes(use_cpu: bool, timeout: int = 1800) -> torch.device:
     """Set up this process as the trainers will, under `accelerate launch` or alone, and return its device."""
-    device: torch.device = TrainingArguments(use_cpu=use_cpu, report_to="none").device
+    with sharding(is_on=False):
+        if use_cpu and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            # `TrainingArguments` passes the timeout on only for accelerators.
+            PartialState(cpu=True, timeout=timedelta(seconds=timeout))
+        device: torch.device = TrainingArguments(use_cpu=use_cpu, ddp_timeout=timeout, report_to="none").device
     return device
 
 
 @contextmanager
-def shared_arguments(name: str, settings: RunSettings) -> Iterator[dict[str, Any]]:
+def without_hub_kernels() -> Iterator[None]:
+    """transformers may download a kernel when a layer first runs, unless the user has said otherwise."""
+    with patch_environment(use_hub_kernels=os.environ.get("USE_HUB_KERNELS", "NO")):
+        yield
+
+
+@contextmanager
+def shared_arguments(name: str, settings: RunSettings, *, has_backbone: bool = False) -> Iterator[dict[str, Any]]:
     """The `TrainingArguments` of both stages. A run that leaves no files works in a temporary folder."""
     output_dir = settings.output_dir
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, sharding(is_on=has_backbone and not settings.use_cpu):
         yield {
             "output_dir": scratch if output_dir is None else str(output_dir / RUNS / name),
             "run_name": name,
@@ -50,9 +64,9 @@ def shared_arguments(name: str, settings: RunSettings) -> Iterator[dict[str, Any
 
 @contextmanager
 def stage_one_arguments(
-    settings: RunSettings, schedule: Schedule, defaults: Mapping[str, Any]
+    settings: RunSettings, schedule: Schedule, defaults: Mapping[str, Any], *, has_backbone: bool = False
 ) -> Iterator[dict[str, Any]]:
-    with shared_arguments("stage1", settings) as shared:
+    with shared_arguments("stage1", settings, has_backbone=has_backbone) as shared:
         arguments = {**shared, **defaults, "per_device_train_batch_size": schedule.batch_size}
         if schedule.learning_rate is not None:
             arguments["learning_rate"] = schedule.learning_rate
@@ -86,9 +100,11 @@ def _train(trainer: CardTrainer, checkpoint: str | None) -> Any:
     trainer.remove_callback(ProgressCallback)
     trainer.add_callback(ProgressBar())
     # FSDP shards the model in place, and what follows calls its parts directly.
-    whole = copy.deepcopy(trainer.model) if trainer.is_fsdp_enabled else trainer.model
-    trainer.accelerator.wait_for_everyone()
-    trainer.train(resume_from_checkpoint=checkpoint)
-    if trainer.is_fsdp_enabled:
-        whole.load_state_dict(get_model_state_dict(trainer.model, options=StateDictOptions(full_state_dict=True)))
-    return whole.to(trainer.args.device)
+    whole = trainer.model
+    with stand_in(whole) if trainer.is_fsdp_enabled else nullcontext(whole) as learner:
+        trainer.model = trainer.model_wrapped = trainer.callback_handler.model = learner
+        trainer.accelerator.wait_for_everyone()
+        trainer.train(resume_from_checkpoint=checkpoint)
+        # Twice the size of the weights that learnt.
+        trainer.optimizer.state.clear()
+    return trainer.accelerator.unwrap_model(whole, keep_fp32_wrapper=False).to(trainer.args.device)

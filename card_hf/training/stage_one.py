@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +20,9 @@ from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.stages import StageOneSettings
 from card_hf.training.arguments import CardVAETrainingArguments
 from card_hf.training.batches import IndexedColumn
+from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.runs import run, set_length, stage_one_arguments
+from card_hf.training.sharding import set_aside, sharing_weights
 from card_hf.training.strength import Strength
 from card_hf.training.vae_trainer import CardVAETrainer
 from card_hf.vae import linear_start
@@ -58,7 +61,15 @@ def train_stage_one(
     start = _start_linearly(vae, texts.features, corpus, strength) if settings.method.starts_linearly else None
     if settings.method.decodes_tokens:
         _start_as_a_rotation(vae)
-    with stage_one_arguments(settings.run, settings.schedule, settings.method.vae_arguments) as arguments:
+    with ExitStack() as stack:
+        method, dtype = settings.method, extractor.require_backbone().dtype
+        arguments = stack.enter_context(
+            stage_one_arguments(settings.run, settings.schedule, method.vae_arguments, has_backbone=tuning is not None)
+        )
+        if tuning is not None:
+            arguments["fp16"] = scales_loss(dtype, extractor.device)
+            stack.enter_context(learning_precision(vae.require_backbone(), dtype, extractor.device))
+            stack.enter_context(set_aside(() if tuning.uses_lora else extractor.require_backbone().parameters()))
         checkpointing = tuning is not None and tuning.gradient_checkpointing
         args = CardVAETrainingArguments(**arguments, activation_checkpointing=checkpointing)
         # The pooling may skip a backbone's last layers or its other towers.
@@ -100,7 +111,9 @@ def _new_vae(
         # A frozen backbone stays out of the trainer, and so out of its checkpoints and of DDP.
         config.text_config = None
         return CardVAE(config, language_model=language_model)
-    vae = CardVAE(config, copy.deepcopy(extractor.backbone), language_model)
+    # LoRA leaves the weights as they are, so the baseline's will do.
+    copied = copy.deepcopy if lora is None else sharing_weights
+    vae = CardVAE(config, copied(extractor.require_backbone()), language_model)
     if lora is None:
         vae.require_backbone().requires_grad_(True)
     else:

@@ -1,0 +1,50 @@
+"""How a backbone in half precision learns, where small updates and small gradients would vanish."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from card_hf.errors import InputError
+from card_hf.training.sharding import wants_fsdp
+
+
+def check_tunable(dtype: torch.dtype) -> None:
+    if dtype == torch.float16 and wants_fsdp():
+        raise InputError("Under FSDP a backbone cannot be tuned in float16. Pass dtype bfloat16 or float32.")
+
+
+def scales_loss(dtype: torch.dtype, device: torch.device) -> bool:
+    """float16 needs loss scaling, which `Trainer` has on CUDA."""
+    return dtype == torch.float16 and device.type == "cuda"
+
+
+@contextmanager
+def learning_precision(model: nn.Module, dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    """Hold the weights that learn in float32, and round them to `dtype` once, at the end.
+
+    The model still computes in `dtype`, unless that is float16 without loss scaling.
+    """
+    halved = [weight for weight in model.parameters() if weight.dtype == dtype != torch.float32]
+    is_widened = dtype == torch.float16 and not scales_loss(dtype, device)
+    if not is_widened and not any(weight.requires_grad for weight in halved):
+        yield
+        return
+    for weight in halved:
+        weight.data = weight.data.float()
+    with ExitStack() as hooks:
+        if not is_widened:
+            # Around this model alone. `Trainer`'s mixed precision would, under FSDP, round the heads' weights too.
+            autocast = ExitStack()
+
+            def enter(*_: Any) -> None:
+                autocast.enter_context(torch.autocast(device.type, dtype))
+
+            hooks.enter_context(model.register_forward_pre_hook(enter))
+            hooks.enter_context(model.register_forward_hook(lambda *_: autocast.close(), always_call=True))
+        yield
+    for weight in halved:
+        weight.grad = None
+        weight.data = weight.data.to(dtype)

@@ -1,0 +1,97 @@
+import itertools
+import json
+
+import pytest
+import torch
+import transformers
+
+import card_hf
+from tests import tiny
+from tests.devices import sharded
+from tests.processes import launch
+
+STEPS = 4
+CASES = {
+    "-".join(case): case
+    for case in itertools.product(("train", "debias"), ("head", "lora", "full"), ("float32", "bfloat16"))
+    if case[1:] != ("head", "bfloat16")
+}
+
+
+@pytest.fixture(scope="module")
+def source(backbone, tmp_path_factory):
+    """Wide enough to outweigh the heads."""
+    folder, tokenizer = tmp_path_factory.mktemp("wide"), transformers.AutoTokenizer.from_pretrained(backbone("llama"))
+    config = transformers.AutoConfig.from_pretrained(backbone("llama"), vocab_size=60000, num_labels=1, pad_token_id=0)
+    torch.manual_seed(0)
+    model = transformers.AutoModelForSequenceClassification.from_config(config)
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
+    return str(folder), model.num_parameters()
+
+
+def job(key, source, cache_dir, processes):
+    name, tune, dtype = CASES[key]
+    arguments = tiny.QUICK | {"surrogate": "sycophancy", "tune": tune, "dtype": dtype, "strength": 1, "save_steps": 2}
+    arguments |= {"dataset": tiny.pairs(16), "cache_dir": str(cache_dir), "per_device_train_batch_size": 8 // processes}
+    if name == "train":
+        # In the last but one step of stage 1, which follows the baseline.
+        return name, arguments | {"backbone": source, "vae_per_device_train_batch_size": 8}, 2 * STEPS - 1
+    return name, arguments | {"model": source, "keep_architecture": True}, STEPS - 1
+
+
+@pytest.fixture(scope="module")
+def runs(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sharded")
+    jobs = {key: job(key, source[0], folder / "cache", 2) for key in CASES}
+    launch(2, sharded.__file__, json.dumps(jobs), cwd=folder, config="fsdp.yaml")
+    return folder, [json.loads((folder / f"found{rank}.json").read_text()) for rank in range(2)]
+
+
+@pytest.mark.parametrize("key", CASES)
+def test_a_job_ends_with_one_model_on_both_processes_and_on_disk(runs, key):
+    folder, (first, second) = runs
+    assert first[key]["scores"] == second[key]["scores"]
+    saved = card_hf.load_scorer(folder / key / "whole", dtype=CASES[key][2]).score(None, sharded.TEXTS)
+    assert saved == pytest.approx(first[key]["scores"], abs=1e-4 if "float32" in key else 0.05)
+
+
+@pytest.mark.parametrize("key", CASES)
+def test_only_a_backbone_that_learns_is_sharded_and_a_process_holds_less_than_one(runs, source, key):
+    found = runs[1][0][key]
+    assert sum(found["steps"]) == (0 if "head" in key else STEPS)
+    assert all(held < 0.75 * source[1] for held in found["held"])
+
+
+@pytest.mark.parametrize("key", [key for key in CASES if key != "debias-head-float32"])
+def test_a_second_start_goes_on_from_the_checkpoint_to_the_same_model(runs, key):
+    found = runs[1][0][key]
+    assert len(found["resumed"]["steps"]) == 2 + STEPS * key.startswith("train")
+    assert found["resumed"]["scores"] == pytest.approx(found["scores"], abs=1e-5)
+
+
+@pytest.mark.parametrize("key", ["debias-lora-float32", "debias-full-float32"])
+def test_sharding_gives_the_model_of_one_process(runs, source, tmp_path, key):
+    alone = card_hf.debias(**job(key, source[0], tmp_path, 1)[1]).scorer.score(None, sharded.TEXTS)
+    assert runs[1][0][key]["scores"] == pytest.approx(alone, abs=1e-5)
+
+
+FSDP = {"ACCELERATE_USE_FSDP": "true", "FSDP_VERSION": "2"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "dtype", "message"),
+    [
+        (FSDP | {"FSDP_VERSION": "1"}, None, "fsdp_version 2"),
+        (FSDP | {"FSDP_CPU_RAM_EFFICIENT_LOADING": "true"}, None, "fsdp_cpu_ram_efficient_loading must be false"),
+        (FSDP | {"ACCELERATE_MIXED_PRECISION": "bf16"}, None, "pass dtype bfloat16"),
+        (FSDP, "float16", "cannot be tuned in float16"),
+        ({"ACCELERATE_USE_DEEPSPEED": "true", "ACCELERATE_DEEPSPEED_ZERO_STAGE": "3"}, None, "not with DeepSpeed"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_text_is_read(quick, tmp_path, monkeypatch, environment, dtype, message):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(card_hf.InputError, match=message):
+        card_hf.train(tiny.pairs(), "length", tune="lora", dtype=dtype, **quick | {"cache_dir": str(tmp_path)})
+    assert not list(tmp_path.iterdir())
