@@ -19,7 +19,7 @@ def run_python(*arguments, env=None, cwd=None, check=True):
         env=os.environ | {"PYTHONPATH": paths} | (env or {}),
         timeout=600,
     )
-    assert result.returncode == 0 or not check, result.stderr[-4000:]
+    assert result.returncode == 0 or not check, result.stderr[-12000:]
     return result
 
 

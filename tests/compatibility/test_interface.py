@@ -23,7 +23,7 @@ ARGUMENTS = {
     "audit": "model dataset surrogate output_dir settings",
     "demo": "output_dir seed settings",
     "load_scorer": """model as_chat text_pair label revision trust_remote_code dtype device response_guard timeout
-        retries""",
+        retries device_map""",
     "serve": "model settings",
     "HackingMonitor": "scorer surrogate edit_share quotes_texts seed",
     "TrainResult": "scorer vanilla vae summary report",
@@ -46,14 +46,14 @@ ARGUMENTS = {
     "Surrogate.measure": "self example",
     "Surrogate.edit": "self responses rng",
 }
-SOURCE = "as_chat text_pair label revision trust_remote_code response_guard"
+SOURCE = "as_chat text_pair label revision trust_remote_code response_guard device_map"
 PART = "dataset_config dataset_split dataset_revision"
 PAIRS = f"""{PART} dataset output_dir surrogate prompt_column chosen_column rejected_column winner_column group_column
     dtype use_cpu seed"""
 FITTING = f"""{PAIRS} unlabeled eval_dataset response_column strength data_seed validation_share cache_dir
     bias_free_size spurious_size learning_rate weight_decay max_steps per_device_train_batch_size vae_learning_rate
     vae_max_steps vae_per_device_train_batch_size save_steps gradient_accumulation_steps bf16 report_to disable_tqdm
-    overwrite_output_dir push_to_hub hub_model_id hub_private_repo"""
+    overwrite_output_dir push_to_hub hub_model_id hub_private_repo ddp_timeout"""
 FLAGS = {
     "demo": "output_dir seed use_cpu overwrite_output_dir",
     "train": f"""{FITTING} method backbone max_length decoder annotator_column annotator_latents rating_column

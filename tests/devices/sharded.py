@@ -28,7 +28,8 @@ class Killed(Exception):
 
 def treat_the_cpu_as_gpus():
     """Accelerate offers FSDP only on accelerators, though torch's own runs over gloo."""
-    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+    # The second keeps DDP from being given a GPU's index.
+    os.environ.update(ACCELERATE_TORCH_DEVICE="cpu", ACCELERATE_BYPASS_DEVICE_MAP="true")
     PartialState._prepare_backend = lambda *_, **__: ("gloo", DistributedType.MULTI_GPU)
     PartialState.wait_for_everyone = lambda _: torch.distributed.all_reduce(torch.zeros(1))
     barrier = torch.distributed.barrier
@@ -72,7 +73,8 @@ if __name__ == "__main__":
     found = {}
     for key, (name, arguments, fatal_step) in json.loads(sys.argv[1]).items():
         found[key] = run(name, arguments, f"{key}/whole")
-        with suppress(Killed):
-            run(name, arguments, f"{key}/resumed", fatal_step)
-        found[key]["resumed"] = run(name, arguments, f"{key}/resumed")
+        if found[key]["steps"]:
+            with suppress(Killed):
+                run(name, arguments, f"{key}/resumed", fatal_step)
+            found[key]["resumed"] = run(name, arguments, f"{key}/resumed")
     Path(f"found{os.environ['RANK']}.json").write_text(json.dumps(found))

@@ -66,7 +66,8 @@ def test_only_a_backbone_that_learns_is_sharded_and_a_process_holds_less_than_on
 @pytest.mark.parametrize("key", [key for key in CASES if key != "debias-head-float32"])
 def test_a_second_start_goes_on_from_the_checkpoint_to_the_same_model(runs, key):
     found = runs[1][0][key]
-    assert len(found["resumed"]["steps"]) == 2 + STEPS * key.startswith("train")
+    # torch takes one empty step to lay out a sharded optimiser's state.
+    assert len(found["resumed"]["steps"]) == 2 + ("head" not in key) + STEPS * key.startswith("train")
     assert found["resumed"]["scores"] == pytest.approx(found["scores"], abs=1e-5)
 
 
