@@ -1,33 +1,48 @@
 """Scoring and training speed, and memory. Each seed is a repeat; let nothing else run meanwhile."""
 
+import argparse
 import random
+from collections.abc import Iterator
+from pathlib import Path
 
 import pandas
+from transformers import AutoTokenizer
 
 from benchmarks.harness.experiment import Results, flags
-from benchmarks.harness.tables import block_table, table
+from benchmarks.harness.tables import block_table
 from benchmarks.methods.trial import BACKBONES, Trial
-from benchmarks.speed import precision
-from benchmarks.speed.scoring import SHARE, TIME, scoring
-from benchmarks.speed.training import NEW_SHARDS, scale, training
+from benchmarks.speed import chat_model, precision
+from benchmarks.speed.runtimes import runtimes
+from benchmarks.speed.scoring import WINDOW, scoring
+from benchmarks.speed.training import scale, training
 from benchmarks.tasks.length import LengthWithoutEdits, hh
 from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, sycophancy
-from benchmarks.tasks.task import Draw
+from benchmarks.tasks.task import Draw, Row
 from card_hf.options.flags import DTYPES
 
-REVIEWS, DIALOGUES, DIALOGUE_PAIRS = 256, 96, 300
+REVIEWS, DIALOGUES, DIALOGUE_PAIRS = 128, 48, 300
+AUDITED, PAIRS_FOR_MEMORY, PAIRS_FOR_PROCESSES = 20, 16, 200
+STEPS = ("precision", "scoring", "runtimes", "training", "rollouts", "audit", "memory", "processes")
 
 
 def main() -> None:
     parser = flags(__doc__)
     parser.add_argument("--dtype", choices=DTYPES, default="float32")
     parser.add_argument("--slow_seeds", type=int, default=1, help="Repeats with BERT, and of training.")
+    parser.add_argument("--steps", nargs="*", choices=STEPS, default=STEPS)
+    parser.add_argument("--models_dir", type=Path, default=Path("outputs/speed"), help="Takes 1 GB.")
+    parser.add_argument("--release", type=Path, help="A checkout of commit 5237485, to audit beside.")
+    parser.add_argument("--optimum_python", type=Path, help="Of an environment with optimum-onnx and optimum-intel.")
     parser.set_defaults(seeds=3)
     args = parser.parse_args()
     results, draw = Results(args.output_dir, f"speed-{args.dtype}"), Draw(args.data, seed=0)
     reviews = pandas.read_json(args.data / "shoe_reviews.jsonl.gz", lines=True).text.tolist()
     dialogues, minilm = hh(draw).pairs, BACKBONES["MiniLM"]
+    tokenizer = AutoTokenizer.from_pretrained(minilm)
     samples = {"reviews": (reviews, REVIEWS), "hh": ([row["chosen"] for row in dialogues], DIALOGUES)}
+    for name, (texts, count) in samples.items():
+        encoded = zip(texts, tokenizer(texts, verbose=False).input_ids, strict=True)
+        samples[name] = [text for text, ids in encoded if len(ids) <= WINDOW], count
     scored = {f"{backbone}, {data}": (backbone, data) for backbone in ("MiniLM", "BERT") for data in samples}
     questioning = [
         row | {f"{side}_asks": row[side].endswith("?") for side in ("chosen", "rejected")}
@@ -37,28 +52,45 @@ def main() -> None:
         "training, hh": (questioning, LengthWithoutEdits("length"), "column:asks"),
         "training, TruthfulQA": (sycophancy(draw, WITHOUT_EDITS).pairs, WITHOUT_EDITS, LengthWithoutEdits("length")),
     }
+    plan = set(args.steps)
     for seed in range(args.seeds):
-        if args.dtype == "float32":
-            results.run(
-                "bfloat16", seed, precision.precision, Trial(sycophancy(Draw(args.data, seed), WITH_EDITS), seed)
-            )
+        if "precision" in plan and args.dtype == "float32":
+            trial = Trial(sycophancy(Draw(args.data, seed), WITH_EDITS), seed)
+            results.run("bfloat16", seed, precision.precision, trial)
         for block, (backbone, data) in scored.items():
-            if backbone == "MiniLM" or seed < args.slow_seeds:
-                texts = random.Random(seed).sample(*samples[data])
+            texts = random.Random(seed).sample(*samples[data])
+            if "scoring" in plan and (backbone == "MiniLM" or seed < args.slow_seeds):
                 results.run(block, seed, scoring, BACKBONES[backbone], texts, args.dtype)
-        if seed < args.slow_seeds:
+            if "runtimes" in plan and backbone == "MiniLM" and seed < args.slow_seeds:
+                results.run(f"runtimes, {data}", seed, runtimes, minilm, texts, args.optimum_python)
+        if "training" in plan and seed < args.slow_seeds:
             for block, task in trained.items():
                 results.run(block, seed, training, minilm, *task, args.dtype)
             results.run("scale", seed, scale, minilm, reviews)
+    if args.dtype == "float32":
+        _chat_model(args, results, dialogues, sycophancy(draw, WITHOUT_EDITS).pairs)
+    blocks = dict.fromkeys(record["block"] for record in results.records)
+    figures = {block: list(dict.fromkeys(_figures(results, block))) for block in blocks}
+    results.report([block_table(results, block, names) for block, names in figures.items()])
 
-    tables = [
-        table(results, {block: (block, figure) for block in scored}, corner=figure)
-        for figure in (TIME, SHARE, "texts per second")
-    ]
-    tables += [block_table(results, block, ("seconds", TIME, NEW_SHARDS)) for block in trained]
-    tables.append(block_table(results, "bfloat16", precision.FIGURES))
-    figures = [f"{name}{suffix}" for name in ("seconds", "peak memory in MiB") for suffix in ("", ", relative")]
-    results.report([*tables, block_table(results, "scale", figures)])
+
+def _figures(results: Results, block: str) -> Iterator[str]:
+    return (name for runs in results.runs(block).values() for figures in runs.values() for name in figures)
+
+
+def _chat_model(args: argparse.Namespace, results: Results, dialogues: list[Row], pairs: list[Row]) -> None:
+    def saved(name: str, **shape: int) -> str:
+        return chat_model.save_reward_model(args.models_dir.resolve() / name, **shape)
+
+    pairs = random.Random(0).sample(pairs, PAIRS_FOR_PROCESSES)
+    for seed in range(args.seeds if "rollouts" in args.steps else 0):
+        results.run("rollouts", seed, chat_model.rollouts, saved("135M"), dialogues, seed)
+    if "audit" in args.steps and args.release is not None:
+        results.run("audit", 0, chat_model.audit_beside, saved("135M"), dialogues[:AUDITED], args.release)
+    if "memory" in args.steps:
+        results.run("memory", 0, chat_model.memory, saved("360M", **chat_model.SHAPE_OF_360M), pairs[:PAIRS_FOR_MEMORY])
+    if "processes" in args.steps:
+        results.run("processes", 0, chat_model.processes, saved("135M"), pairs)
 
 
 if __name__ == "__main__":

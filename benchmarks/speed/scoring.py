@@ -13,7 +13,7 @@ from card_hf import CardRewardModel, CardScorer
 from card_hf.scoring.card_scorer import default_device
 
 WINDOW = 512
-USUAL_BATCH, SMALL_BATCH = 32, 8
+USUAL_BATCH, LOOP_BATCHES = 32, (32, 8, 2)
 MATRIX_SIZE = 4096
 TIME, SHARE = "time beside ours", "share of a matrix product's rate"
 
@@ -28,12 +28,9 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
 
 @torch.no_grad()
 def scoring(backbone: str, texts: list[str], dtype: str) -> Rows:
-    """The peers cut a text at the window, and we read all of it."""
+    """`texts` must fit the window, as the peers cut a text there and we would read on."""
     device, tokenizer = default_device(), AutoTokenizer.from_pretrained(backbone)
-    scorer, halved = (
-        CardScorer(CardRewardModel.from_backbone(backbone, dtype=name).to(device), tokenizer)
-        for name in (dtype, "bfloat16")
-    )
+    scorer = CardScorer(CardRewardModel.from_backbone(backbone, dtype=dtype).to(device), tokenizer)
     classifier = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=1, dtype=dtype).to(device)
     classify = pipeline("text-classification", classifier, tokenizer=tokenizer, device=device)
     encoder = SentenceTransformer(backbone, device=str(device), model_kwargs={"dtype": dtype})
@@ -50,11 +47,8 @@ def scoring(backbone: str, texts: list[str], dtype: str) -> Rows:
         "card": partial(scorer.score, None),
         f"pipeline, batches of {USUAL_BATCH}": partial(classify, batch_size=USUAL_BATCH, **cutting),
         f"sentence-transformers, batches of {USUAL_BATCH}": partial(encoder.encode, batch_size=USUAL_BATCH),
-        f"sorted loop, batches of {USUAL_BATCH}": partial(sorted_loop, batch_size=USUAL_BATCH),
-        f"sorted loop, batches of {SMALL_BATCH}": partial(sorted_loop, batch_size=SMALL_BATCH),
+        **{f"sorted loop, batches of {size}": partial(sorted_loop, batch_size=size) for size in LOOP_BATCHES},
     }
-    if dtype != "bfloat16":
-        methods["card in bfloat16"] = partial(halved.score, None)
     for method in methods.values():
         method(texts[:2])
     times = {name: seconds(method, texts) for name, method in methods.items()}

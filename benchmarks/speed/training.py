@@ -19,7 +19,8 @@ from benchmarks.tasks.task import Row
 from card_hf.biases.specs import SurrogateSpec
 
 PAIR_COUNTS = (10_000, 100_000)
-NEW_SHARDS = "new cache files"
+NEW_SHARDS, PEAK = "new cache files", "peak memory in MiB"
+COMMAND = "import sys; from card_hf.cli.main import main; assert main(sys.argv[1:]) == 0"
 
 
 def training(
@@ -76,21 +77,18 @@ def scale(tokenizer_id: str, texts: list[str]) -> Rows:
                 f"--cache_dir={stem}-cache",
                 "--surrogate=length",
             ]
-            rows[f"{count:,} pairs"] = _measured(["train", *flags, f"--backbone={scratch}/backbone", "--disable_tqdm"])
+            rows[f"{count:,} pairs"] = measured(["train", *flags, f"--backbone={scratch}/backbone", "--disable_tqdm"])
     few = rows[f"{PAIR_COUNTS[0]:,} pairs"]
     return {
         name: row | {f"{figure}, relative": row[figure] / few[figure] for figure in row} for name, row in rows.items()
     }
 
 
-def _measured(arguments: list[str]) -> dict[str, float]:
+def measured(arguments: list[str], program: str = COMMAND) -> dict[str, float]:
     with tempfile.NamedTemporaryFile("r") as status:
         # Linux's own high-water mark. That of `getrusage` would start from this process's.
-        program = (
-            "import sys; from card_hf.cli.main import main; code = main(sys.argv[2:]);"
-            "open(sys.argv[1], 'w').write(open('/proc/self/status').read()); sys.exit(code)"
-        )
-        command = [sys.executable, "-c", program, status.name, *arguments]
+        program += f"\nopen({status.name!r}, 'w').write(open('/proc/self/status').read())"
+        command = [sys.executable, "-c", program, *arguments]
         taken = seconds(lambda: subprocess.run(command, check=True, stdout=sys.stderr))
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    return {"seconds": taken, "peak memory in MiB": peak / 1024}
+    return {"seconds": taken, PEAK: peak / 1024}
