@@ -35,7 +35,7 @@ class TunableBackbone(nn.Module):
 
     def __init__(self, scorer: ModelScorer, lora: LoraConfig | None, settings: TuningSettings, spread: float) -> None:
         super().__init__()
-        self.scorer, self.spread = scorer, spread
+        self.scorer, self.spread, self.recomputes = scorer, spread, settings.gradient_checkpointing
         self.config = PreTrainedConfig(tuning=asdict(settings))
         scorer.model.requires_grad_(False)
         backbone = scorer.model.base_model
@@ -46,7 +46,7 @@ class TunableBackbone(nn.Module):
         ).requires_grad_()
         self._start = None if lora else self._stored()
         self._end: Sequence[Tensor] = ()
-        if settings.gradient_checkpointing:
+        if self.recomputes:
             backbone.gradient_checkpointing_enable({"use_reentrant": False})
 
     @property
@@ -95,7 +95,7 @@ class TunableBackbone(nn.Module):
         if self._start is None:
             changed = [module.get_base_layer().weight for module in backbone.modules() if isinstance(module, LoraLayer)]
             merge_lora(backbone)
-        if backbone.is_gradient_checkpointing:
+        if self.recomputes:
             backbone.gradient_checkpointing_disable()
         self.scorer.model.eval().requires_grad_(False)
         return changed

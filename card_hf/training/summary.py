@@ -40,7 +40,7 @@ class TrainingSummary:
             rows.append([name, *[""] * len(methods)])
             for group, size in first.groups.items():
                 accuracies = (_number(figure.groups[group].accuracy) for figure in figures)
-                rows.append([f"  accuracy, {group} ({size.pairs} pairs)", *accuracies])
+                rows.append([f"  accuracy, {group} ({size.pairs} pair{'s' * (size.pairs != 1)})", *accuracies])
             rows.append(["  reward's correlation with it", *(_number(f.reward_correlation) for f in figures)])
             rows.append([f"  {self.dependence_label}", *(_number(f.latent_dependence) for f in figures)])
         return rows

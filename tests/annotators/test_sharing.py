@@ -7,6 +7,7 @@ from benchmarks.tasks.synthetic import subspace_r2
 from card_hf import InputError
 from card_hf.annotators.heads import PRIOR_PRECISION, fit_heads
 from card_hf.annotators.sharing import find_sharing
+from card_hf.annotators.sparsity import text_axes
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Votes
 from card_hf.data.pairs import PairSet
@@ -53,6 +54,14 @@ def test_a_bias_that_most_annotators_have_is_found_at_any_scale_and_despite_a_ra
     assert torch.stack([(encoded @ sharing.shared)[:, 0], true[:, 0]]).corrcoef()[0, 1].abs() > 0.99
     assert (sharing.reliance[:, 0] != 0).tolist() == [True] * 20 + [False] * 11
     assert sharing.is_erratic.nonzero().tolist() == [[30]]
+
+
+def test_only_a_direction_along_which_texts_fall_into_kinds_is_an_axis():
+    phrase = (torch.randint(2, (2, 4000)).double().diff(dim=0).T) * 2**0.5
+    rotation = torch.linalg.qr(torch.randn(3, 3).double()).Q
+    (axis,) = text_axes(torch.cat([phrase, torch.randn(4000, 2).double()], dim=1) @ rotation)
+    assert (axis @ rotation[0]).abs() > 0.99
+    assert not len(text_axes(torch.randn(4000, 3).double()))
 
 
 def test_nothing_is_removed_where_everyone_uses_every_latent():
