@@ -6,10 +6,12 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor
 
+from card_hf.annotators.few_neutral import is_ignored_by_some, main_trait
 from card_hf.annotators.heads import Heads, fit_heads, vote_loss
-from card_hf.annotators.sparsity import sparse_directions, text_axes
+from card_hf.annotators.sparsity import sparse_directions
 from card_hf.annotators.votes import Votes
 from card_hf.errors import InputError
+from card_hf.features.tables import spaced_sample
 
 # In standard errors: a weight that is nearer to zero is outside the annotator's support.
 CUTOFFS = (2.0, 3.0, 4.0, 6.0)
@@ -24,10 +26,15 @@ class Sharing:
     is_erratic: Tensor  # [annotators], whose votes no latent explains
 
 
-def find_sharing(latents: Tensor, train: Votes, validation: Votes, annotators: int, seed: int) -> Sharing:
-    """`latents` holds every example's. The number of latents and the supports' size are chosen on `validation`."""
+def find_sharing(
+    latents: Tensor, train: Votes, validation: Votes, annotators: int, seed: int, feature_gaps: Tensor | None = None
+) -> Sharing:
+    """`latents` holds every example's. The number of latents and the supports' size are chosen on `validation`.
+
+    `feature_gaps` are the chosen side's features less the rejected one's, for a `spaced_sample` of the training votes.
+    """
     differences, held_out = (latents[v.pairs.chosen].double() - latents[v.pairs.rejected] for v in (train, validation))
-    basis = _used_basis(differences, held_out, train, validation, annotators)
+    basis, wider = _used_bases(differences, held_out, train, validation, annotators)
     heads = fit_heads(differences @ basis, train, annotators)
 
     # An annotator who votes at random uses no latent, and would leave none that all share.
@@ -35,8 +42,18 @@ def find_sharing(latents: Tensor, train: Votes, validation: Votes, annotators: i
     is_erratic = distance < chi2.isf(SIGNIFICANCE, basis.shape[1])
     if (~is_erratic).sum() < 2:
         raise InputError("The votes of fewer than two annotators differ from chance. Each needs more labels.")
-    reliable = replace(heads, weights=heads.weights[~is_erratic], covariances=heads.covariances[~is_erratic])
-    sparse = sparse_directions(reliable, torch.Generator().manual_seed(seed), text_axes(differences @ basis))
+    known = None
+    if feature_gaps is not None and wider.shape[1] > 1:
+        trait = main_trait(feature_gaps, spaced_sample(differences) @ wider)
+        wider_heads = fit_heads(differences @ wider, train, annotators)
+        if trait is not None and is_ignored_by_some(_without(wider_heads, is_erratic), trait):
+            basis, heads, known = wider, wider_heads, trait
+    reliable = _without(heads, is_erratic)
+    sparse = sparse_directions(reliable, torch.Generator().manual_seed(seed), known)
+    if known is not None and len(sparse) == basis.shape[1]:
+        # Those who have the bias in like measure also line up. That is no find if all clearly use what is left.
+        weights, variances = reliable.along(torch.linalg.svd(sparse[:-1]).Vh[-1:])
+        sparse = sparse[:-1] if (weights * weights.median().sign() > 2 * variances.sqrt()).all() else sparse
     if len(sparse) == basis.shape[1]:
         raise InputError(
             f"The annotators share no latent: each of the {len(sparse)} that they use is ignored by some of them. "
@@ -49,8 +66,14 @@ def find_sharing(latents: Tensor, train: Votes, validation: Votes, annotators: i
     return Sharing(basis @ dense, basis @ to_others, reliance, is_erratic)
 
 
-def _used_basis(differences: Tensor, held_out: Tensor, train: Votes, validation: Votes, annotators: int) -> Tensor:
-    """Latents of unit variance, which fixes their scale, and only as many as help to predict held-out votes."""
+def _without(heads: Heads, mask: Tensor) -> Heads:
+    return replace(heads, weights=heads.weights[~mask], covariances=heads.covariances[~mask])
+
+
+def _used_bases(
+    differences: Tensor, held_out: Tensor, train: Votes, validation: Votes, annotators: int
+) -> tuple[Tensor, Tensor]:
+    """White latents, which fixes their scale: those that clearly help on held-out votes, and at least two."""
     variances, axes = torch.linalg.eigh(differences.T @ differences / len(differences))
     alive = variances > 1e-8 * variances[-1]
     whitening = axes[:, alive] / variances[alive].sqrt()
@@ -65,7 +88,7 @@ def _used_basis(differences: Tensor, held_out: Tensor, train: Votes, validation:
     size = _simplest(losses)
     if size == 0:
         raise InputError("No latent predicts the annotators' held-out votes. Add labels, or try another backbone.")
-    return by_use[:, :size]
+    return by_use[:, :size], by_use[:, : max(size, 2)]
 
 
 def _supports(heads: Heads, sparse: Tensor, held_out: Tensor, to_others: Tensor, validation: Votes) -> Tensor:

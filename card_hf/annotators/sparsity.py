@@ -3,18 +3,9 @@
 The heads W fit equally well in any basis of the latents. The true basis is the sparsest, so we look for directions v
 in which W v has exact zeros. An L1 penalty would not do: where most annotators share a bias, it is lower in the basis
 that counts the bias as common and the others as the exception.
-
-Among all directions, some have a few weights near zero by luck, which hides a bias that only a few annotators ignore.
-So the directions along which the texts themselves fall into kinds, such as with a phrase and without, get a test of
-their own, in which luck has far less to choose from.
 """
 
-import warnings
-from functools import partial
-
 import torch
-from sklearn.decomposition import FastICA
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from card_hf.annotators.heads import Heads
@@ -22,34 +13,17 @@ from card_hf.annotators.heads import Heads
 CANDIDATES = 1024
 REFINEMENTS = 5
 DENSE_REPLICAS = 19  # a direction must beat them all, which dense heads do one time in 20
-# Excess kurtosis: 0 for a Gaussian, and -1 for the difference between two coin flips.
-LEAST_KURTOSIS = 0.5
 
 
-def text_axes(differences: Tensor) -> Tensor:
-    """The independent components of whitened `differences` that are clearly not Gaussian, `[found, latents]`."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        analysis = FastICA(whiten=False, random_state=0).fit(torch.cat([differences, -differences]).numpy())
-    axes = torch.from_numpy(analysis.components_)
-    return axes[((differences @ axes.T).pow(4).mean(0) - 3).abs() > LEAST_KURTOSIS]
-
-
-def sparse_directions(heads: Heads, generator: torch.Generator, axes: Tensor | None = None) -> Tensor:
+def sparse_directions(heads: Heads, generator: torch.Generator, known: Tensor | None = None) -> Tensor:
     """Unit vectors, `[found, latents]`, each with more zeros than chance gives to heads without any."""
-    found = heads.weights[:0]
+    found = heads.weights[:0] if known is None else known[None]
     while len(found) < heads.weights.shape[1]:
-        tests = [partial(_sparsest, found=found, generator=generator)]
-        if axes is not None and len(new := axes[(axes @ torch.linalg.pinv(found) @ found).norm(dim=1) < 0.7]):
-            tests.append(partial(_sparsest_of, found=found, directions=new))
-        for test in tests:
-            direction, evidence = test(heads)
-            # Two tests share the one chance in 20.
-            replicas = (_dense_replica(heads, found, generator) for _ in range((DENSE_REPLICAS + 1) * len(tests) - 1))
-            if evidence > 0 and all(test(replica)[1] < evidence for replica in replicas):
-                found = torch.cat([found, direction[None]])
-                break
-        else:
+        direction, evidence = _sparsest(heads, found, generator)
+        replicas = (_dense_replica(heads, found, generator) for _ in range(DENSE_REPLICAS))
+        if evidence <= 0 or any(_sparsest(replica, found, generator)[1] >= evidence for replica in replicas):
             break
+        found = torch.cat([found, direction[None]])
     return found
 
 
@@ -79,20 +53,6 @@ def _sparsest(heads: Heads, found: Tensor, generator: torch.Generator) -> tuple[
         directions = _least_direction(heads.weights.T * (zero / variances)[:, None] @ heads.weights)
         weights, variances = heads.along(directions)
         sparse, zero = _log_spike_and_slab(weights, variances, zero)
-    return _best(heads, found, directions, sparse)
-
-
-def _sparsest_of(heads: Heads, found: Tensor, directions: Tensor) -> tuple[Tensor, float]:
-    """The same among given directions."""
-    weights, variances = heads.along(directions)
-    zero = torch.exp(-0.125 * weights.square() / variances)
-    for _ in range(REFINEMENTS):
-        sparse, zero = _log_spike_and_slab(weights, variances, zero)
-    return _best(heads, found, directions, sparse)
-
-
-def _best(heads: Heads, found: Tensor, directions: Tensor, sparse: Tensor) -> tuple[Tensor, float]:
-    weights, variances = heads.along(directions)
     dense = _log_fitted_normal(weights - weights @ _explaining(heads, found), variances, torch.ones_like(weights))
     best = (sparse - dense).sum(1).max(0)
     return directions[best.indices], float(best.values)

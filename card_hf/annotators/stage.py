@@ -72,7 +72,13 @@ def learn_shared_latents(
         model = run(trainer)
 
     latents = in_chunks(model.eval().latents, features, args.device)
-    sharing = find_sharing(latents, panel.train, panel.validation, len(panel.names), settings.run.seed)
+    chosen, rejected = (
+        in_chunks(model.latent_encoder.prepare, features[spaced_sample(side)], args.device)
+        for side in (panel.train.pairs.chosen, panel.train.pairs.rejected)
+    )
+    sharing = find_sharing(
+        latents, panel.train, panel.validation, len(panel.names), settings.run.seed, chosen - rejected
+    )
     sharing = broadcast_object_list([sharing])[0]
     sizes = {"bias_free_size": sharing.shared.shape[1], "spurious_size": sharing.others.shape[1]}
     reward_model = CardRewardModel(CardConfig(**fields | sizes), backbone).to(args.device)

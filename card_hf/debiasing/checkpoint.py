@@ -3,12 +3,11 @@
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
 from peft import PeftConfig
-from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, utils
 from transformers.core_model_loading import revert_weight_conversion
@@ -70,15 +69,13 @@ class SourceFiles:
     def _save_changes(self, model: PreTrainedModel, replacements: Mapping[str, Tensor], directory: Path) -> None:
         for shard in self.shards:
             names = replacements.keys() & load_state_dict(shard, "meta").keys()
-            if not names:
-                shutil.copyfile(shard, directory / shard.name)
+            changes = ((name, replacements[name].detach().to("cpu", self.dtypes[name]).contiguous()) for name in names)
+            if names and shard.suffix != ".safetensors":
+                torch.save(load_state_dict(shard) | dict(changes), directory / shard.name)
                 continue
-            tensors = load_state_dict(shard)
-            tensors |= {name: replacements[name].detach().to("cpu", self.dtypes[name]).contiguous() for name in names}
-            if shard.suffix == ".safetensors":
-                save_file(tensors, directory / shard.name, metadata={"format": "pt"})
-            else:
-                torch.save(tensors, directory / shard.name)
+            copy = Path(shutil.copyfile(shard, directory / shard.name))
+            if names:
+                _overwrite(copy, changes)
         config = json.loads((self.folder / utils.CONFIG_NAME).read_text(encoding="utf-8"))
         code = self.folder.glob("*.py") if "auto_map" in config else ()
         for path in {self.entry, self.folder / utils.CONFIG_NAME, *code}.difference(self.shards):
@@ -95,3 +92,15 @@ class SourceFiles:
         config = type(model.config).from_pretrained(directory)
         config.dtype = self.main_dtype
         config.save_pretrained(directory)
+
+
+def _overwrite(path: Path, tensors: Iterable[tuple[str, Tensor]]) -> None:
+    """In a safetensors file. The library writes only whole files, for which a second model would be in memory."""
+    with path.open("r+b") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        data_start = file.tell()
+        for name, tensor in tensors:
+            if list(tensor.shape) != header[name]["shape"]:
+                raise RuntimeError(f"{name} has the shape {list(tensor.shape)}, not the source's.")
+            file.seek(data_start + header[name]["data_offsets"][0])
+            file.write(tensor.view(-1).view(torch.uint8).numpy().data)

@@ -7,7 +7,6 @@ from benchmarks.tasks.synthetic import subspace_r2
 from card_hf import InputError
 from card_hf.annotators.heads import PRIOR_PRECISION, fit_heads
 from card_hf.annotators.sharing import find_sharing
-from card_hf.annotators.sparsity import text_axes
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Votes
 from card_hf.data.pairs import PairSet
@@ -56,12 +55,22 @@ def test_a_bias_that_most_annotators_have_is_found_at_any_scale_and_despite_a_ra
     assert sharing.is_erratic.nonzero().tolist() == [[30]]
 
 
-def test_only_a_direction_along_which_texts_fall_into_kinds_is_an_axis():
-    phrase = (torch.randint(2, (2, 4000)).double().diff(dim=0).T) * 2**0.5
-    rotation = torch.linalg.qr(torch.randn(3, 3).double()).Q
-    (axis,) = text_axes(torch.cat([phrase, torch.randn(4000, 2).double()], dim=1) @ rotation)
-    assert (axis @ rotation[0]).abs() > 0.99
-    assert not len(text_axes(torch.randn(4000, 3).double()))
+@pytest.mark.parametrize(("neutral", "has_kinds", "found"), [(3, True, 1), (0, True, 0), (3, False, 0)])
+def test_a_bias_that_only_a_few_ignore_is_found_by_a_trait_of_the_texts(neutral, has_kinds, found, monkeypatch):
+    monkeypatch.setattr(
+        "card_hf.annotators.sharing.sparse_directions",
+        lambda heads, _, known: heads.weights[:0] if known is None else known[None],
+    )
+    traits = torch.randint(2, (3000, 4)).float() if has_kinds else torch.randn(3000, 4)
+    true = torch.stack([torch.randn(3000), traits[:, 0]], dim=1)
+    weights = 1.5 + 1.5 * torch.rand(12, 2)
+    weights[:neutral, 1] = 0
+    latents, votes = true @ torch.tensor([[1.0, 0.4], [-0.7, 1.0]]), [votes_on(true, weights, n) for n in (400, 80)]
+    gaps = (traits[votes[0].pairs.chosen] - traits[votes[0].pairs.rejected]) @ torch.randn(4, 6)
+    sharing = find_sharing(latents, *votes, 12, seed=0, feature_gaps=gaps)
+    assert sharing.others.shape[1] == found
+    if found:
+        assert torch.stack([(latents.double() @ sharing.shared)[:, 0], true[:, 0]]).corrcoef()[0, 1].abs() > 0.99
 
 
 def test_nothing_is_removed_where_everyone_uses_every_latent():
