@@ -86,6 +86,7 @@ def on_both(figure: str, blocks: Mapping[str, str]) -> dict[str, tuple[str, str]
 POOL = {name: f"{name}, with the pool" for name in ("MiniLM", "BERT")}
 PAPER = {"worst-case accuracy": CASE, "decoder's loss from its own z": "own_loss", "from another's": "other_loss"}
 PAPER |= {"HSIC of z_c": "in_z_c", "of z_s": "in_z_s", "a probe's R² on z_c": "probed"}
+DIFFERENCE = "largest difference in millionths"
 PHRASE = ("phrase rate", "words without the phrase", "oracle's reward without the phrase")
 TABLES: dict[str, Callable[[], str]] = {
     "headline": headline,
@@ -190,18 +191,6 @@ TABLES: dict[str, Callable[[], str]] = {
         ("source", "card", "projection", "LEACE", "penalty"),
         "a wordier rewrite's gain",
     ),
-    "given rewrites": across(
-        "chat",
-        {
-            f"{name}: {heading}": (f"{name.lower()}, rewrites", figure)
-            for name in ("UKP", "RMB")
-            for heading, figure in (
-                ("held-out gain", "held-out rewrites' gain"),
-                ("shortest", GAIN),
-                ("accuracy", "accuracy"),
-            )
-        },
-    ),
     "serving": of_block("serving", "64 clients", ("texts per second", "share of the rate in process")),
     "long run": of_block(
         "serving",
@@ -216,6 +205,14 @@ TABLES: dict[str, Callable[[], str]] = {
             for texts in ("reviews", "hh")
         },
     ),
+    "runtimes": across(
+        "speed-float32",
+        {f"MiniLM, {texts}": (f"runtimes, {texts}", "time beside ours") for texts in ("reviews", "hh")},
+    ),
+    "rollouts": of_block("speed-float32", "rollouts", ("time beside ours", DIFFERENCE)),
+    "audit speed": of_block("speed-float32", "audit", ("seconds", "time beside ours")),
+    "memory": of_block("speed-float32", "memory", ("peak memory in MiB", "relative")),
+    "processes": of_block("speed-float32", "processes", ("seconds", "speed-up", DIFFERENCE)),
     "training speed": across(
         "speed-float32", {name: (f"training, {name}", "seconds") for name in ("hh", "TruthfulQA")}, corner="seconds"
     ),
