@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import torch
+from onnxruntime import SessionOptions
 from optimum.intel import OVModelForFeatureExtraction
 from optimum.onnxruntime import ORTModelForFeatureExtraction
 from transformers import AutoTokenizer
@@ -26,9 +27,11 @@ def fastest_loop(model: Any, tokenizer: Any, texts: list[str]) -> float:
 def main() -> None:
     backbone, texts = sys.argv[1], json.load(sys.stdin)
     # OpenVINO would otherwise choose bfloat16 where the processor has it.
-    exact = {"ov_config": {"INFERENCE_PRECISION_HINT": "f32"}}
+    exact = {"ov_config": {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}}
+    session = SessionOptions()
+    session.intra_op_num_threads = torch.get_num_threads()
     models = {
-        "ONNX Runtime": ORTModelForFeatureExtraction.from_pretrained(backbone, export=True),
+        "ONNX Runtime": ORTModelForFeatureExtraction.from_pretrained(backbone, export=True, session_options=session),
         "OpenVINO": OVModelForFeatureExtraction.from_pretrained(backbone, export=True, **exact),
     }
     tokenizer = AutoTokenizer.from_pretrained(backbone)
