@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from benchmarks import pages
 from card_hf.features import cache as feature_cache
 from tests import tiny
 from tests.processes import ROOT
@@ -34,3 +35,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_tables_match_the_results(page):
+    text = PAGES[page].read_text("utf-8")
+    assert pages.with_tables(text) == text, "Run python -m benchmarks.pages"
+
+
+def test_every_table_of_the_benchmarks_page_is_generated_or_holds_no_figure():
+    written = pages.MARKED_TABLE.sub("", PAGES["benchmarks.md"].read_text("utf-8"))
+    assert not re.findall(r"\| [+\N{MINUS SIGN}]?\d+\.\d+", written)
+    assert {name for page in PAGES.values() for _, name in pages.MARKED_TABLE.findall(page.read_text("utf-8"))} == set(
+        pages.TABLES
+    )
