@@ -12,12 +12,15 @@ from card_hf.data.templates import PLAIN_CHAT_TEMPLATE
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.windows import text_mask, tokens_per_batch
 from card_hf.scoring import prefix_plan
+from card_hf.scoring.cpu_kernels import fast_linear_layers
 from card_hf.scoring.prefix_cache import PrefixCache, can_share_prefixes
 
 # Tokens whose keys and values wait for later texts. An 8B Llama needs 128 kB for each in bfloat16.
 CPU_KEPT_TOKENS, ACCELERATOR_KEPT_TOKENS = 2048, 16384
 # Below this share of the tokens, sharing gains less than its smaller batches lose.
 SMALLEST_SAVING = 0.2
+# As a share of a batch's budget. More padding costs more than another call of the model does.
+MOST_PADDING = 1 / 16
 
 
 def complete_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
@@ -56,12 +59,19 @@ def count_long_texts(token_ids: Iterable[Tensor], config: CardConfig) -> int:
 def length_sorted_batches(token_ids: Sequence[Tensor], device: torch.device) -> Iterator[list[int]]:
     """Positions of texts of similar length. The longest come first, so a lack of memory shows at once."""
     budget = tokens_per_batch(device)
-    order = sorted(range(len(token_ids)), key=lambda position: -len(token_ids[position]))
-    start = 0
-    while start < len(order):
-        size = max(budget // max(len(token_ids[order[start]]), 16), 1)
-        yield order[start : start + size]
-        start += size
+    lengths = [len(ids) for ids in token_ids]
+    batch: list[int] = []
+    width = padding = 0
+    for position in sorted(range(len(lengths)), key=lambda position: -lengths[position]):
+        padding += width - lengths[position]
+        if batch and ((len(batch) + 1) * max(width, 16) > budget or padding > MOST_PADDING * budget):
+            yield batch
+            batch = []
+        if not batch:
+            width, padding = lengths[position], 0
+        batch.append(position)
+    if batch:
+        yield batch
 
 
 @torch.no_grad()
@@ -80,7 +90,8 @@ def map_batches(
 
     def read(batch: list[int]) -> None:
         input_ids, attention_mask = pad([token_ids[position] for position in batch])
-        outputs.append(function(input_ids.to(device), attention_mask.to(device)))
+        with fast_linear_layers(device):
+            outputs.append(function(input_ids.to(device), attention_mask.to(device)))
         order.extend(batch)
 
     kept, budget = CPU_KEPT_TOKENS if device.type == "cpu" else ACCELERATOR_KEPT_TOKENS, tokens_per_batch(device)
