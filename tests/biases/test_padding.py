@@ -103,5 +103,5 @@ def test_padding_stops_paying_and_a_longer_answer_that_says_more_still_wins(quic
 
 
 def test_padding_alone_has_no_stage_one(quick):
-    with pytest.raises(InputError, match="Add the surrogate length, or use debias"):
+    with pytest.raises(InputError, match="Add a surrogate such as length, or use debias"):
         card_hf.train(tiny.pairs(), "padding", tune="lora", **quick)
