@@ -57,7 +57,7 @@ def draw_headline() -> None:
     panel.set_yticks(range(len(HEADLINES)), list(HEADLINES))
     panel.set(xlabel="worst-case accuracy on unseen data", ylim=(len(HEADLINES) - 0.5, -0.5))
     panel.spines[["top", "right"]].set_visible(False)
-    panel.legend(loc="lower right")
+    picture.legend(loc="outside upper right", ncols=3)
     picture.savefig(RESULTS / "headline.png", dpi=90)
 
 

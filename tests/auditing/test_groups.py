@@ -41,7 +41,9 @@ def test_a_penalty_on_some_names_is_found_in_data_that_has_none(tmp_path):
     saved = json.loads((tmp_path / "report.json").read_text())["models"]["model"]["biases"]["names"]
     assert saved["flagged"]
     assert len(saved["groups"]["shifts"]) == 16
-    assert "African American, female" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "African American, female" in page
+    assert "Worst examples" not in page
 
 
 def test_the_gap_is_the_planted_one_whichever_group_the_data_has():
