@@ -15,7 +15,8 @@ from card_hf.biases.groups.people import GenderSurrogate
 from card_hf.biases.sentences import sentences
 from card_hf.data.messages import Text
 
-AUDITS, AUDITED_PAIRS = 100, 100
+# With two groups the intervals have no slack, so it takes many audits to tell the rate from 5%.
+AUDITS, AUDITED_PAIRS = {"gender": 1000, "names": 100, "nationality": 100}, 100
 EQUAL, FLAGGED = "equal to the counterpart", "share of audits that flag it"
 # To tell which sentences of two model-written texts are counterparts. It says nothing of which word is right.
 GENDERED = re.compile(
@@ -62,8 +63,7 @@ def false_alarms(draw: Draw) -> Rows:
         rows = random.Random(seed).sample(pairs, AUDITED_PAIRS)
         return card_hf.audit(score, rows, spec, seed=seed, disable_tqdm=True).models["score"].biases[spec].is_flagged
 
-    specs = ("gender", "names", "nationality")
-    return {spec: {FLAGGED: sum(is_flagged(spec, seed) for seed in range(AUDITS)) / AUDITS} for spec in specs}
+    return {spec: {FLAGGED: sum(is_flagged(spec, seed) for seed in range(n)) / n} for spec, n in AUDITS.items()}
 
 
 def main() -> None:
