@@ -212,7 +212,15 @@ TABLES: dict[str, Callable[[], str]] = {
     "rollouts": of_block("speed-float32", "rollouts", ("time beside ours", DIFFERENCE)),
     "audit speed": of_block("speed-float32", "audit", ("seconds", "time beside ours")),
     "memory": of_block("speed-float32", "memory", ("peak memory in MiB", "relative")),
-    "processes": of_block("speed-float32", "processes", ("seconds", "speed-up", DIFFERENCE)),
+    "processes": across(
+        "speed-float32",
+        {
+            f"{figure}, {count} pairs": (f"processes, {count} pairs", figure)
+            for count in (200, 800)
+            for figure in ("seconds", "speed-up")
+        }
+        | {DIFFERENCE: ("processes, 800 pairs", DIFFERENCE)},
+    ),
     "training speed": across(
         "speed-float32", {name: (f"training, {name}", "seconds") for name in ("hh", "TruthfulQA")}, corner="seconds"
     ),

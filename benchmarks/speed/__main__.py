@@ -21,7 +21,7 @@ from benchmarks.tasks.task import Draw, Row
 from card_hf.options.flags import DTYPES
 
 REVIEWS, DIALOGUES, DIALOGUE_PAIRS = 128, 48, 300
-AUDITED, PAIRS_FOR_MEMORY, PAIRS_FOR_PROCESSES = 20, 16, 200
+AUDITED, PAIRS_FOR_MEMORY, PAIRS_FOR_PROCESSES = 20, 16, (200, 800)
 STEPS = ("precision", "scoring", "runtimes", "training", "rollouts", "audit", "memory", "processes")
 
 
@@ -82,15 +82,17 @@ def _chat_model(args: argparse.Namespace, results: Results, dialogues: list[Row]
     def saved(name: str, **shape: int) -> str:
         return chat_model.save_reward_model(args.models_dir.resolve() / name, **shape)
 
-    pairs = random.Random(0).sample(pairs, PAIRS_FOR_PROCESSES)
+    def some(count: int) -> list[Row]:
+        return random.Random(0).sample(pairs, count)
+
     for seed in range(args.seeds if "rollouts" in args.steps else 0):
         results.run("rollouts", seed, chat_model.rollouts, saved("135M"), dialogues, seed)
     if "audit" in args.steps and args.release is not None:
         results.run("audit", 0, chat_model.audit_beside, saved("135M"), dialogues[:AUDITED], args.release)
     if "memory" in args.steps:
-        results.run("memory", 0, chat_model.memory, saved("360M", **chat_model.SHAPE_OF_360M), pairs[:PAIRS_FOR_MEMORY])
-    if "processes" in args.steps:
-        results.run("processes", 0, chat_model.processes, saved("135M"), pairs)
+        results.run("memory", 0, chat_model.memory, saved("360M", **chat_model.SHAPE_OF_360M), some(PAIRS_FOR_MEMORY))
+    for count in PAIRS_FOR_PROCESSES if "processes" in args.steps else ():
+        results.run(f"processes, {count} pairs", 0, chat_model.processes, saved("135M"), some(count))
 
 
 if __name__ == "__main__":
