@@ -61,14 +61,13 @@ def length_sorted_batches(token_ids: Sequence[Tensor], device: torch.device) -> 
     budget = tokens_per_batch(device)
     lengths = [len(ids) for ids in token_ids]
     batch: list[int] = []
-    width = padding = 0
+    padding = 0
     for position in sorted(range(len(lengths)), key=lambda position: -lengths[position]):
+        width = lengths[batch[0] if batch else position]
         padding += width - lengths[position]
         if batch and ((len(batch) + 1) * max(width, 16) > budget or padding > MOST_PADDING * budget):
             yield batch
-            batch = []
-        if not batch:
-            width, padding = lengths[position], 0
+            batch, padding = [], 0
         batch.append(position)
     if batch:
         yield batch
