@@ -18,7 +18,7 @@ SPURIOUS_SIZES = {"4 + 2 latents": 2, "4 + 1 latents": 1}
 SHARED: dict[str, Any] = {"normalize_elbo": False, "normalize_hsic": False}
 LINEAR = {"learning_rate": 2e-2, "kl_weight": 0.03}
 # The second spurious latent leaves a faint trace in HSIC, which takes a large batch and weight to follow.
-# From a random start that weight traps the encoder, so a mild phase comes first.
+# From a random start that weight can trap the encoder, so a mild phase comes first.
 CARD = (
     LINEAR | {"max_steps": 500, "hsic_weight": 100.0},
     LINEAR | {"max_steps": 700, "hsic_weight": 3000.0, "per_device_train_batch_size": 600},
