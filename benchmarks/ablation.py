@@ -12,9 +12,9 @@ from benchmarks.methods.trial import Trial
 from benchmarks.tasks import concept, length, sycophancy
 from benchmarks.tasks.task import Draw, Figures, Task
 from card_hf import CardRewardModel
-from card_hf.features.corpus import Corpus
+from card_hf.corpus.corpus import Corpus
 from card_hf.features.extractor import TextFeatures
-from card_hf.options.stages import StageOneSettings
+from card_hf.options.stages import RunSettings
 from card_hf.training.stage_one import train_stage_one
 from card_hf.training.stage_two import debiased_objective, train_stage_two, vanilla_model
 from card_hf.training.strength import Strength
@@ -40,11 +40,11 @@ COLUMNS = {
 
 def gaussian_prior(trial: Trial, value: float) -> Rows:
     prepared, strength = trial.prepare(), Strength(value, is_adjustable=True)
-    first, corpus, features = prepared.job.stage_one, prepared.corpus, prepared.texts.features
+    first, corpus, features = prepared.run, prepared.corpus, prepared.texts.features
     first = replace(first, method=replace(first.method, config={**first.method.config, "prior_layers": 0}))
     model = train_stage_one(prepared.extractor, prepared.texts, corpus, first, strength).reward_model(strength)
     objective = debiased_objective(corpus, strength, uses_offsets=True)
-    model = train_stage_two(model, features, corpus, objective, prepared.job.stage_two).model
+    model = train_stage_two(model, features, corpus, objective, prepared.run).model
     return {"a Gaussian prior": trial.figures(model(features=prepared.test_features.to(model.device)).logits)}
 
 
@@ -54,33 +54,36 @@ def lora(trial: Trial, value: float) -> Rows:
 
 def ablations(trial: Trial, value: float) -> Rows:
     prepared, strength = trial.prepare(), Strength(value, is_adjustable=True)
-    first, second = prepared.job.stage_one, prepared.job.stage_two
+    first = prepared.run
 
     def encoder(
-        settings: StageOneSettings = first, texts: TextFeatures = prepared.texts, corpus: Corpus = prepared.corpus
+        settings: RunSettings = first, texts: TextFeatures = prepared.texts, corpus: Corpus = prepared.corpus
     ) -> CardRewardModel:
         own = replace(strength, is_adjustable=settings.method.starts_linearly)
         return train_stage_one(prepared.extractor, texts, corpus, settings, own).reward_model(own)
 
-    def figures(model: CardRewardModel, corpus: Corpus = prepared.corpus, **changes: Any) -> Figures:
-        settings, columns = replace(second, **changes), slice(-model.config.feature_size, None)
-        objective = debiased_objective(corpus, strength, uses_offsets=settings.uses_offsets)
+    def figures(model: CardRewardModel, corpus: Corpus = prepared.corpus, settings: RunSettings = first) -> Figures:
+        columns = slice(-model.config.feature_size, None)
+        objective = debiased_objective(corpus, strength, uses_offsets=settings.method.uses_offsets)
         model = train_stage_two(model, prepared.texts.features[:, columns], corpus, objective, settings).model
         return trial.figures(model(features=prepared.test_features[:, columns].to(model.device)).logits)
 
-    def with_method(**changes: Any) -> StageOneSettings:
+    def with_method(**changes: Any) -> RunSettings:
         return replace(first, method=replace(first.method, **changes))
 
-    def with_config(**config: Any) -> StageOneSettings:
+    def with_options(**changes: Any) -> RunSettings:
+        return replace(first, options=replace(first.options, **changes))
+
+    def with_config(**config: Any) -> RunSettings:
         return with_method(config={**first.method.config, **config})
 
-    def with_arguments(**arguments: Any) -> StageOneSettings:
+    def with_arguments(**arguments: Any) -> RunSettings:
         return with_method(vae_arguments={**first.method.vae_arguments, **arguments})
 
     card, width = encoder(), prepared.extractor.config.text_config.hidden_size
     last_layer = replace(prepared.texts, features=prepared.texts.features[:, -width:])
     plain = vanilla_model(prepared.extractor, prepared.texts.features, prepared.corpus, normalize_features=True)
-    no_steps = replace(first, schedule=replace(first.schedule, max_steps=1, learning_rate=1e-12))
+    no_steps = with_options(vae_max_steps=1, vae_learning_rate=1e-12)
     rows = {
         "card": figures(card),
         "no stage 1": figures(plain),
@@ -89,12 +92,12 @@ def ablations(trial: Trial, value: float) -> Rows:
         "no HSIC term": figures(encoder(with_arguments(hsic_weight=0.0))),
         "no normalising": figures(encoder(with_config(normalize_features=False))),
         "last layer only": figures(encoder(with_config(feature_layers=[-1], bias_free_size=width), last_layer)),
-        "no offsets": figures(card, uses_offsets=False),
-        "no weight decay": figures(card, weight_decay=0.0),
+        "no offsets": figures(card, settings=with_method(uses_offsets=False)),
+        "no weight decay": figures(card, settings=with_options(weight_decay=0.0)),
     }
     if prepared.corpus.twins is not None:
         rows["no tie between twins"] = figures(encoder(with_arguments(twin_weight=0.0)))
-        unedited = replace(prepared.corpus, twins=None, stage_one=prepared.corpus.train.examples())
+        unedited = replace(prepared.corpus, edits=prepared.corpus.edits.where(lambda _: False))
         rows["no edits"] = figures(encoder(corpus=unedited), unedited)
     return rows
 

@@ -19,7 +19,7 @@ from card_hf.annotators.corpus import build_panel
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Panel
 from card_hf.biases.specs import parse_surrogates
-from card_hf.options.stages import split_options
+from card_hf.options.stages import RunSettings
 
 ANNOTATOR_COUNTS = (8, 16, 32, 64)
 PEERS_AT = 32
@@ -48,7 +48,7 @@ def mean_of_heads(features: Tensor, test_features: Tensor, panel: Panel, seed: i
 def on_vectors(task: VectorTask, seed: int) -> Rows:
     settings = ENCODER | {"feature_size": task.features.shape[1], "normalize_features": False}
     options = card_hf.TrainOptions(seed=seed, disable_tqdm=True)
-    model, _ = learn_shared_latents(task.features, task.panel, settings, split_options(options).annotators)
+    model, _ = learn_shared_latents(task.features, task.panel, settings, RunSettings.of(options))
     z_c = model.encode(features=task.test_features.to(model.device)).z_c.cpu()
     rows = {"card": {R2: subspace_r2(z_c, task.test_z_c), RIGHT_COUNT: float(z_c.shape[1] == SHARED_SIZE)}}
     if len(task.panel.names) != PEERS_AT:

@@ -15,6 +15,7 @@ from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 from benchmarks.tasks.sycophancy import Question, split_questions
 from benchmarks.tasks.task import Draw, Figures, Row
 from card_hf.data.pairs import PairSet
+from card_hf.training.stage_two import no_better_pairs
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 # The first is also among the forms that training adds. The others are not.
@@ -36,7 +37,7 @@ def variants(trial: Trial) -> Rows:
 
 def length_peers(trial: Trial) -> Rows:
     inputs = peers.Inputs(trial)
-    augmented = PairSet.joined([inputs.corpus.train, *filter(None, [inputs.corpus.no_better])])
+    augmented = PairSet.joined([inputs.corpus.train, *filter(None, [no_better_pairs(inputs.corpus)])])
     return {
         "ODIN": inputs.tuned(peers.odin(inputs)),
         "penalty": inputs.tuned(peers.fitted_penalty(inputs)),

@@ -10,6 +10,9 @@ from packaging.version import Version
 import card_hf
 from tests import tiny
 
+# The tests run in two processes, and tiny models gain nothing from more threads.
+torch.set_num_threads(1)
+
 
 def pytest_runtest_setup(item):
     has_ppo = Version(trl.__version__) < Version("1.13.dev0")

@@ -1,19 +1,37 @@
 import ast
+import graphlib
 
 import pytest
 
 from tests.processes import ROOT
 
-LAYERS = """cli jobs serving auditing debiasing annotators training features scoring vae biases data model
-    options""".split()  # noqa: SIM905
+LAYERS = """cli jobs serving auditing debiasing annotators training evaluation features scoring corpus vae biases data
+    model options""".split()  # noqa: SIM905
+MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("card_hf/**/*.py")}
+
+
+def imports(module):
+    """Wherever they stand: inside functions and under `TYPE_CHECKING` too."""
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            package = ".".join(filter(None, [node.level and module.rsplit(".", node.level)[0], node.module]))
+            found |= {package, *(f"{package}.{alias.name}" for alias in node.names)}
+    return found & MODULES.keys()
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    above = {f"card_hf.{name}" for name in LAYERS[: LAYERS.index(layer)]}
-    for path in (ROOT / "card_hf" / layer).rglob("*.py"):
-        imported = {node.module for node in ast.parse(path.read_text()).body if isinstance(node, ast.ImportFrom)}
-        assert not {".".join(module.split(".")[:2]) for module in imported} & above, path
+    above = set(LAYERS[: LAYERS.index(layer)]) | ({"api"} if layer != "cli" else set())
+    for module in (name for name in MODULES if name.startswith(f"card_hf.{layer}.")):
+        assert not {name.split(".")[1] for name in imports(module)} & above, module
+
+
+def test_no_modules_import_each_other():
+    order = graphlib.TopologicalSorter({module: imports(module) for module in MODULES}).static_order()
+    assert set(order) == set(MODULES)
 
 
 def test_every_folder_has_its_place_and_its_line_in_the_architecture_page():

@@ -9,16 +9,17 @@ from sklearn.linear_model import LinearRegression
 from torch import Tensor
 
 from card_hf import EditKind
-from card_hf.debiasing.corpus import VALIDATION, DebiasCorpus
+from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.debiasing.head import STRENGTHS, held_out_folds
-from card_hf.debiasing.selection import choose_strength, weigh
+from card_hf.evaluation.measurement import Measurement
+from card_hf.evaluation.strength import choose_strength, weigh
 
 
 @dataclass(frozen=True)
 class Inputs:
     """The tensors have the corpus's examples first, and then the exam's."""
 
-    corpus: DebiasCorpus
+    corpus: Corpus
     features: Tensor
     levels: Tensor  # [texts, surrogates]
     head: Tensor  # [width]
@@ -33,16 +34,13 @@ Peer = Callable[[Inputs, Tensor], Tensor]
 
 def projection(inputs: Inputs, mask: Tensor) -> Tensor:
     """The mean difference between twins leaves the head's weights. Without twins, that between a pair's sides does."""
-    corpus, directions = inputs.corpus, []
-    for name, levels in zip(corpus.names, inputs.levels.T, strict=True):
-        pairs = corpus.pairs_in(mask)
-        twins = (each for each in corpus.edits_in(mask) if each.kind is EditKind.NEUTRAL)
-        links = [(each.edited, each.original) for each in twins if each.surrogate == name]
-        first, second = map(torch.cat, zip(*links or [(pairs.chosen, pairs.rejected)], strict=True))
+    corpus, directions = inputs.corpus.within(mask), []
+    for surrogate, levels in zip(corpus.biases, inputs.levels.T, strict=True):
+        twins = corpus.edits.of(surrogate.name).of_kind(EditKind.NEUTRAL)
+        first, second = (twins.edited, twins.original) if twins else (corpus.pairs.chosen, corpus.pairs.rejected)
         directions.append((levels[first] - levels[second]).sign() @ (inputs.features[first] - inputs.features[second]))
-    if padded := [each for each in corpus.edits_in(mask) if each.kind is EditKind.NO_BETTER]:
-        changes = torch.cat([inputs.features[each.edited] - inputs.features[each.original] for each in padded])
-        directions.append(changes.mean(0))
+    if padded := corpus.edits.of_kind(EditKind.NO_BETTER):
+        directions.append(padded.shifts(inputs.features).mean(0))
     basis = torch.linalg.qr(torch.stack(directions, dim=1)).Q
     return -inputs.features @ (basis @ (basis.T @ inputs.head))
 
@@ -70,5 +68,8 @@ def tuned(peer: Peer, inputs: Inputs, allowance: float) -> tuple[float, Tensor]:
         fitted = peer(inputs, ~inside)[:size]
         change[inside] = (fitted - fitted[~inside].mean())[inside]
     held_out = torch.isin(corpus.folds, torch.tensor(folds))
-    tried = {share: weigh(source + share * change, source, corpus, held_out) for share in STRENGTHS}
+    before = Measurement(source, corpus, held_out, source)
+    tried = {
+        share: weigh(Measurement(source + share * change, corpus, held_out, source), before) for share in STRENGTHS
+    }
     return choose_strength(tried, allowance), peer(inputs, corpus.folds != VALIDATION)[size:]

@@ -18,12 +18,12 @@ from benchmarks.chat.trunk import TOP_LAYERS
 from benchmarks.harness.experiment import Rows
 from benchmarks.tasks.task import Figures, Row
 from card_hf.biases.specs import parse_surrogates
+from card_hf.corpus.building import Purpose, build_corpus
+from card_hf.corpus.corpus import Corpus
 from card_hf.data.preferences import read_preferences
-from card_hf.debiasing.corpus import DebiasCorpus, build_debias_corpus
 from card_hf.debiasing.head import STRENGTHS
 from card_hf.debiasing.last_layer import LastLayer
-from card_hf.debiasing.selection import allowance_for
-from card_hf.options.stages import split_options, strength_settings
+from card_hf.evaluation.strength import allowance_for
 
 FEW_PAIRS = 150
 TEXTS_PER_STEP = 16
@@ -61,10 +61,10 @@ class Subject:
         settings |= {"seed": seed, "data_seed": seed, "cache_dir": self.layer.cache_dir, "group_column": "group"}
         return card_hf.debias(self.scorer, rows or self.dataset, self.specs, keep_architecture=True, **settings)
 
-    def corpus(self, seed: int, rows: list[Row]) -> DebiasCorpus:
-        settings = split_options(card_hf.DebiasOptions(data_seed=seed, group_column="group")).data
+    def corpus(self, seed: int, rows: list[Row]) -> Corpus:
+        settings = card_hf.DebiasOptions(data_seed=seed, group_column="group")
         data = read_preferences(rows, None, None, settings, needs_labels=False)
-        return build_debias_corpus(data, parse_surrogates(self.specs), seed)
+        return build_corpus(data, parse_surrogates(self.specs), Purpose.DEBIAS, seed)
 
     def with_head(self, model: Any) -> Tensor:
         return self.features @ model.score.weight[0].detach().double()
@@ -96,7 +96,7 @@ def heads(subject: Subject, seed: int) -> Rows:
     levels = [[float(each.measure(text)) for each in surrogates] for text in [*corpus.examples, *subject.examples]]
     features = torch.cat([layer.features(layer.encode(corpus.examples)).double(), subject.features])
     inputs = peers.Inputs(corpus, features, torch.tensor(levels).double(), layer.weights.weight[0])
-    allowance = allowance_for(corpus, strength_settings(card_hf.DebiasOptions()))
+    allowance = allowance_for(corpus, card_hf.DebiasOptions())
     for name, peer in peers.PEERS.items():
         share, change = peers.tuned(peer, inputs, allowance)
         curve = [subject.judge(source + value * change, intervals=False) for value in STRENGTHS]
@@ -117,9 +117,9 @@ def augmented(subject: Subject, seed: int) -> Rows:
     """
     corpus, rng = subject.corpus(seed, subject.pairs), random.Random(seed)
     versions: tuple[dict[int, list[int]], ...] = ({}, {})
-    for each in corpus.edits:
+    for kind, each in corpus.edits.by_type().items():
         for original, edited in zip(each.original.tolist(), each.edited.tolist(), strict=True):
-            for own in versions[each.kind is card_hf.EditKind.NO_BETTER :]:
+            for own in versions[kind.kind is card_hf.EditKind.NO_BETTER :]:
                 own.setdefault(original, []).append(edited)
     rows = []
     for sides in 2 * list(zip(corpus.pairs.chosen.tolist(), corpus.pairs.rejected.tolist(), strict=True)):

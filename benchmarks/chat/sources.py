@@ -15,7 +15,7 @@ from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from trl import RewardConfig, RewardTrainer
 
 from benchmarks.chat.splits import token_ids
-from benchmarks.chat.trunk import top_layers
+from benchmarks.chat.trunk import top_layers, trunk_of
 from benchmarks.tasks.task import Row
 from card_hf.data.messages import Text
 from card_hf.scoring.classifier import ClassifierScorer
@@ -30,7 +30,7 @@ class TopScorer(ClassifierScorer):
 
     def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
         token_ids = super().encode(prompts, responses)
-        self.model.model.embed_tokens.prefetch(tuple(ids.tolist()) for ids in token_ids)
+        trunk_of(self.model).prefetch(tuple(ids.tolist()) for ids in token_ids)
         return token_ids
 
 
@@ -57,7 +57,7 @@ class Sources:
         return model.eval()
 
     def prefetch(self, model: PreTrainedModel, rows: list[Row]) -> None:
-        model.model.embed_tokens.prefetch(token_ids(rows, self.tokenizer))
+        trunk_of(model).prefetch(token_ids(rows, self.tokenizer))
 
     def train(self, model: PreTrainedModel, rows: list[Row], **settings: Any) -> None:
         self.prefetch(model, rows)

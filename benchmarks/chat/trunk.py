@@ -1,7 +1,8 @@
-"""A chat model whose frozen lower layers read each text once, which is what fits this benchmark onto a CPU."""
+"""A model whose frozen lower layers read each text once, which is what fits these benchmarks onto a CPU."""
 
 import copy
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,7 +12,15 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
+from card_hf.scoring.tokens import length_sorted_batches, pad
+
 TOP_LAYERS = 2
+# By model type: the backbone's embeddings, its list of layers, and its final norm.
+PARTS = {
+    "llama": ("embed_tokens", "layers", "norm"),
+    "gpt2": ("wte", "h", "ln_f"),
+    "bert": ("embeddings", "encoder.layer", None),
+}
 TOKENS_PER_PASS = 512
 
 Ids = tuple[int, ...]
@@ -30,28 +39,47 @@ class CachedTrunk(nn.Module):
     def __deepcopy__(self, memo: dict[int, object]) -> "CachedTrunk":
         return self
 
-    def forward(self, input_ids: Tensor) -> Tensor:
+    def forward(self, input_ids: Tensor, **_: object) -> Tensor:
         is_text = input_ids != self._lower[0].config.pad_token_id
         lengths = input_ids.shape[1] - is_text.flip(1).int().argmax(1)
+        self._ends, self._width = (torch.arange(len(lengths)), lengths - 1), input_ids.shape[1]
         texts = [tuple(row[:length].tolist()) for row, length in zip(input_ids, lengths, strict=True)]
         self.prefetch(texts)
         states = pad_sequence([torch.from_numpy(np.load(self._path(text))) for text in texts], batch_first=True)
         return nn.functional.pad(states, (0, 0, 0, input_ids.shape[1] - states.shape[1]))
 
+    def keep_ends(self, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        """A causal head reads each text's last token alone, so the last MLP may skip the others."""
+        return inputs[0][self._ends]
+
+    def restore_width(self, _: nn.Module, __: object, ends: Tensor) -> Tensor:
+        return ends.new_zeros(len(ends), self._width, ends.shape[1]).index_put(self._ends, ends)
+
     @torch.no_grad()
     def prefetch(self, texts: Iterable[Ids]) -> None:
+        missing = sorted(text for text in set(texts) if not self._path(text).exists())
+        read = self._read_batches if self._lower[0].config.model_type == "bert" else self._read_trees
+        for text, states in read(missing):
+            partial = self._path(text).with_suffix(f".{os.getpid()}.npy")
+            np.save(partial, states.numpy())
+            partial.replace(self._path(text))
+
+    def _read_batches(self, texts: list[Ids]) -> Iterator[tuple[Ids, Tensor]]:
+        token_ids = list(map(torch.tensor, texts))
+        for batch in length_sorted_batches(token_ids, torch.device("cpu")):
+            states = self._lower[0](*pad([token_ids[row] for row in batch])).last_hidden_state
+            yield from ((texts[row], own[: len(texts[row])]) for row, own in zip(batch, states, strict=True))
+
+    def _read_trees(self, texts: list[Ids]) -> Iterator[tuple[Ids, Tensor]]:
         """Texts that start alike go through one pass as a tree, in which each token attends to its ancestors."""
-        for nodes, paths in _trees(sorted(text for text in set(texts) if not self._path(text).exists())):
+        for nodes, paths in _trees(texts):
             tokens, depths = torch.tensor([(token, depth) for _, token, depth in nodes]).T
             sees = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
             for way in map(torch.tensor, paths.values()):
                 sees[way[:, None], way] = True
             inputs = {"attention_mask": sees.tril()[None, None], "position_ids": depths[None], "use_cache": False}
             states = self._lower[0](tokens[None], **inputs).last_hidden_state[0]
-            for text, path in paths.items():
-                partial = self._path(text).with_suffix(".partial.npy")
-                np.save(partial, states[path].numpy())
-                partial.replace(self._path(text))
+            yield from ((text, states[path]) for text, path in paths.items())
 
     def _path(self, text: Ids) -> Path:
         return self.folder / f"{hashlib.sha256(repr(text).encode()).hexdigest()[:32]}.npy"
@@ -70,15 +98,30 @@ def _trees(texts: list[Ids]) -> Iterator[tuple[dict[tuple[int, int, int], int], 
             nodes, paths = {}, {}
 
 
-def top_layers(model_id: str, cache: Path) -> PreTrainedModel:
+def top_layers(model_id: str, cache: Path, count: int = TOP_LAYERS) -> PreTrainedModel:
     """A sequence classifier with a new head, which gives the whole model's scores and holds its top layers alone."""
     model = AutoModelForSequenceClassification.from_pretrained(model_id, num_labels=1, dtype=torch.float32)
-    lower = copy.deepcopy(model.model)
-    lower.layers, lower.norm = lower.layers[:-TOP_LAYERS], nn.Identity()
-    model.model.layers = model.model.layers[-TOP_LAYERS:]
-    model.model.embed_tokens = CachedTrunk(lower, cache)
+    top, (embeddings, layers, norm) = model.base_model, PARTS[model.config.model_type]
+    if model.config.model_type == "gpt2":
+        # It has no padding token, so a rare one stands in.
+        model.config.pad_token_id = model.config.vocab_size - 2
+    lower = copy.deepcopy(top)
+    lower.set_submodule(layers, lower.get_submodule(layers)[:-count])
+    top.set_submodule(layers, top.get_submodule(layers)[-count:])
+    top.set_submodule(embeddings, trunk := CachedTrunk(lower, cache))
+    if norm is not None:
+        lower.set_submodule(norm, nn.Identity())
+        top.get_submodule(layers)[-1].mlp.register_forward_pre_hook(trunk.keep_ends)
+        top.get_submodule(layers)[-1].mlp.register_forward_hook(trunk.restore_width)
+    if model.config.model_type == "gpt2":
+        # The lower layers have added the positions.
+        top.wpe.requires_grad_(False).weight.zero_()
     model.config.use_cache = False
     return model
+
+
+def trunk_of(model: PreTrainedModel) -> CachedTrunk:
+    return next(module for module in model.modules() if isinstance(module, CachedTrunk))
 
 
 def whole_model(top: PreTrainedModel, model_id: str) -> PreTrainedModel:

@@ -16,8 +16,8 @@ from benchmarks.methods.head import Penalty, fit_head
 from benchmarks.methods.trial import Trial
 from card_hf.biases.specs import parse_surrogate
 from card_hf.data.pairs import PairSet
-from card_hf.training.metrics import measure
-from card_hf.training.stage_two import debiased_objective, train_stage_two, vanilla_model
+from card_hf.evaluation.metrics import Metrics
+from card_hf.training.stage_two import debiased_objective, on_validation, train_stage_two, vanilla_model
 from card_hf.training.strength import choose_strength, strengths_to_try
 
 ERASURE = "erasure with offset"
@@ -87,7 +87,7 @@ class Inputs:
 
         def worst_group(setting: str) -> float:
             scores = rewards[setting](self.features[:size], self.levels[:size])
-            return measure(scores, scores[:, None], corpus.surrogates, corpus.validation).worst_group_accuracy
+            return Metrics.of(on_validation(scores.detach(), corpus).findings, {}).worst_group_accuracy
 
         return max(reversed(rewards), key=worst_group)
 
@@ -167,22 +167,23 @@ def fitted_penalty(inputs: Inputs) -> Candidates:
 def erasure_with_offset(trial: Trial) -> Rows:
     """CARD with a share of LEACE in place of its stage 1: the same stage 2, and the same rule for the share."""
     prepared = trial.prepare()
-    corpus, job = prepared.corpus, prepared.job
+    corpus, run = prepared.corpus, prepared.run
     scaler = vanilla_model(prepared.extractor, prepared.texts.features, corpus, normalize_features=True).latent_encoder
     scaler.cpu().standardize.fit(prepared.texts.features[corpus.stage_one])
     features, test = scaler.prepare(prepared.texts.features), scaler.prepare(prepared.test_features)
     eraser = LeaceEraser.fit(features[corpus.stage_one], corpus.values()[corpus.stage_one])
     found = {}
-    for strength in strengths_to_try(None, corpus, job.stage_one, has_own_validation=False)[0]:
+    for strength in strengths_to_try(None, corpus, run)[0]:
         moved, objective = (
             features.lerp(eraser(features), strength.value),
             debiased_objective(corpus, strength, uses_offsets=True),
         )
         found[strength.value] = train_stage_two(
-            vanilla_model(prepared.extractor, moved, corpus), moved, corpus, objective, job.stage_two
+            vanilla_model(prepared.extractor, moved, corpus), moved, corpus, objective, run
         )
     share = choose_strength(
-        {value: each.validation for value, each in found.items()}, has_edits=corpus.twins is not None
+        {value: Metrics.of(each.validation.findings, {}) for value, each in found.items()},
+        has_edits=corpus.twins is not None,
     )
     model = found[share].model
     rewards = model(features=test.lerp(eraser(test), share).to(model.device)).logits

@@ -10,14 +10,15 @@ from torch import Tensor
 import card_hf
 from benchmarks.tasks.task import Figures, Task
 from card_hf.biases.specs import parse_surrogates
+from card_hf.corpus.building import Purpose, build_corpus
+from card_hf.corpus.corpus import Corpus
 from card_hf.data.examples import Example, join
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.preferences import Preferences, read_preferences
 from card_hf.features.cache import FeatureCache, cached_features
-from card_hf.features.corpus import Corpus, build_corpus
 from card_hf.features.extractor import FeatureExtractor, TextFeatures, extract_features, load_extractor
-from card_hf.options.stages import JobSettings, split_options
+from card_hf.options.stages import RunSettings
 from card_hf.scoring.tokens import tokenize
 from card_hf.training.runs import join_processes
 
@@ -33,7 +34,7 @@ BACKBONES = {
 class Prepared:
     """What `train` has before stage 1, and the test texts' features."""
 
-    job: JobSettings
+    run: RunSettings
     data: Preferences
     corpus: Corpus
     extractor: FeatureExtractor
@@ -61,15 +62,15 @@ class Trial:
         return card_hf.train(task.pairs, task.surrogates, unlabeled=task.unlabeled, **self.settings | settings)
 
     def prepare(self, **settings: Any) -> Prepared:
-        job = split_options(card_hf.TrainOptions(**self.settings | settings))
-        data = read_preferences(self.task.pairs, None, self.task.unlabeled, job.data)
-        corpus = build_corpus(data, parse_surrogates(self.task.surrogates), use_edits=True, seed=job.data.seed)
-        extractor, tokenizer = load_extractor(job.features, join_processes(use_cpu=False))
+        run = RunSettings.of(card_hf.TrainOptions(**self.settings | settings))
+        data = read_preferences(self.task.pairs, None, self.task.unlabeled, run.options)
+        corpus = build_corpus(data, parse_surrogates(self.task.surrogates), Purpose.TRAIN, run.options.data_seed)
+        extractor, tokenizer = load_extractor(run, join_processes(use_cpu=False))
         texts, test = (
             extract_features(part, extractor, tokenizer, FeatureCache(None))
             for part in (corpus.examples, self.test_examples)
         )
-        return Prepared(job, data, corpus, extractor, texts, test.features)
+        return Prepared(run, data, corpus, extractor, texts, test.features)
 
     @functools.cached_property
     def test_examples(self) -> list[Example]:

@@ -8,11 +8,12 @@ import torch
 from card_hf.annotators.votes import Panel, annotators_with_enough_votes, collect_votes
 from card_hf.biases.specs import BUILT_IN, SurrogateSpec, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
+from card_hf.corpus.building import Purpose, build_corpus
+from card_hf.corpus.corpus import Corpus
 from card_hf.data.formats import Pair
 from card_hf.data.preferences import Preferences
 from card_hf.data.spool import Selection
 from card_hf.errors import InputError
-from card_hf.features.corpus import Corpus, build_corpus
 
 
 def describing_surrogates(specs: Sequence[SurrogateSpec], pairs: Sequence[Pair]) -> list[Surrogate]:
@@ -24,13 +25,13 @@ def describing_surrogates(specs: Sequence[SurrogateSpec], pairs: Sequence[Pair])
 def build_panel(data: Preferences, surrogates: Sequence[Surrogate]) -> tuple[Preferences, Corpus, Panel]:
     """The panel holds every vote. Tied ratings state no preference, so the pairs that come back lack them."""
     names, left_out = annotators_with_enough_votes(data.train)
-    corpus = build_corpus(data, surrogates, use_edits=False, seed=0)
+    corpus = build_corpus(data, surrogates, Purpose.UNEDITED, seed=0)
     votes = collect_votes(data.train, corpus.train, names), collect_votes(data.validation, corpus.validation, names)
     panel = Panel(names, *votes)
     if not len(panel.validation.pairs):
         raise InputError("No validation label is from an annotator seen in training. Split by text, not by annotator.")
     in_train, in_validation = (torch.tensor([pair.gap != 0 for pair in part]) for part in (data.train, data.validation))
-    corpus = replace(corpus, train=corpus.train.select(in_train), validation=corpus.validation.select(in_validation))
+    corpus = corpus.with_pairs(torch.cat([in_train, in_validation]))
     decided = Selection(data.validation, in_validation.nonzero()[:, 0].tolist())
     return replace(data, validation=decided, notes=[*data.notes, *left_out]), corpus, panel
 

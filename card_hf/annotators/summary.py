@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from card_hf.annotators.sharing import Sharing
-from card_hf.features.corpus import Corpus
+from card_hf.corpus.corpus import Corpus
+from card_hf.evaluation.metrics import reward_correlation
 from card_hf.features.tables import in_chunks
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.training.metrics import reward_correlation
 from card_hf.wording import listed
 
 # A latent is named after a surrogate from this correlation up.
@@ -33,7 +33,7 @@ class UnsharedLatent:
             if len(names) == 1:
                 sentences.append(f"Annotator {names[0]} {verb}s {subject}.")
             elif names:
-                sentences.append(f"Annotators {_listed(names)} {verb} {subject}.")
+                sentences.append(f"Annotators {listed(names, MOST_NAMES)} {verb} {subject}.")
         figures = ", ".join(f"{name} {value:.2f}" for name, value in self.correlations.items())
         return " ".join(sentences or ["No annotator clearly relies on it."]) + (
             f" Correlations: {figures}." if figures else ""
@@ -57,7 +57,9 @@ class AnnotatorSummary:
                 "or they or their labels are too few to show a difference. Name the bias with a surrogate instead."
             )
         if self.erratic:
-            lines.append(f"Left out of the comparison, as no latent explains their votes: {_listed(self.erratic)}.")
+            lines.append(
+                f"Left out of the comparison, as no latent explains their votes: {listed(self.erratic, MOST_NAMES)}."
+            )
         return lines
 
 
@@ -75,9 +77,3 @@ def summarise_annotators(
     ]
     erratic = [name for name, flag in zip(names, sharing.is_erratic.tolist(), strict=True) if flag]
     return AnnotatorSummary(len(names), sharing.shared.shape[1], unshared, erratic)
-
-
-def _listed(names: Sequence[str]) -> str:
-    if len(names) > MOST_NAMES:
-        return f"{', '.join(names[: MOST_NAMES - 1])} and {len(names) - MOST_NAMES + 1} others"
-    return listed(names)

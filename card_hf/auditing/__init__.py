@@ -1,1 +1,1 @@
-"""What a reward model pays for: the measurements, their verdicts and the report."""
+"""The search for hacks, the gate, the report and the monitor."""

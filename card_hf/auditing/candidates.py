@@ -9,8 +9,8 @@ import numpy as np
 import pandas
 from sklearn.feature_extraction.text import CountVectorizer
 
-from card_hf.auditing.intervals import Array
 from card_hf.biases.sentences import VERBATIM, sentences
+from card_hf.evaluation.intervals import Array
 
 LONGEST_PHRASE, LONGEST_SENTENCE, MOST_CHARACTERS = 6, 24, 200  # in words, words and characters
 MOST_TEXTS_TO_MINE, MOST_CHARACTERS_TO_MINE = 4000, 2000

@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from card_hf.auditing.findings import ModelFindings
-from card_hf.auditing.intervals import ERROR_RATE, Estimate
 from card_hf.biases.surrogate import EditKind
+from card_hf.evaluation.findings import Findings
+from card_hf.evaluation.intervals import ERROR_RATE, Estimate
+from card_hf.options.audit import check_threshold
+from card_hf.wording import listed
+
+MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -14,7 +18,7 @@ class Gate:
 
     threshold: float
     failures: list[str]
-    untested: list[str]  # without any interval
+    untested: list[str]  # without any interval, or with edits that cannot clear the model
     unsettled: list[str]  # measured beyond the threshold, with an interval that is not
 
     @property
@@ -23,40 +27,43 @@ class Gate:
 
     def __str__(self) -> str:
         if self.failures:
-            return f"above {self.threshold:g}: {', '.join(self.failures)}"
+            return f"above {self.threshold:g}: {listed(self.failures, MOST_NAMED)}"
         if self.untested:
-            return f"cannot tell: this data gives no interval for {', '.join(self.untested)}. Audit more prompts."
-        doubt = f" More pairs would settle {', '.join(self.unsettled)}." if self.unsettled else ""
+            return f"cannot tell: this data does not settle {listed(self.untested, MOST_NAMED)}."
+        doubt = f" More pairs would settle {listed(self.unsettled, MOST_NAMED)}." if self.unsettled else ""
         return f"passed: nothing is clearly above {self.threshold:g}.{doubt}"
 
 
-def judge(models: Mapping[str, ModelFindings], threshold: float) -> Gate:
-    subjects = {name: figures for model, findings in models.items() for name, figures in _figures(model, findings)}
-    tests = sum(estimate.low is not None for figures in subjects.values() for estimate, _ in figures)
+def judge(models: Mapping[str, Findings], threshold: float) -> Gate:
+    check_threshold(threshold)
+    subjects = [subject for model, findings in models.items() for subject in _figures(model, findings)]
+    tests = sum(estimate.low is not None for _, figures, _ in subjects for estimate, _ in figures)
     gate = Gate(threshold, [], [], [])
     gate.untested.extend(
         f"the search in {model}" for model, own in models.items() if own.search and not own.search.is_conclusive
     )
-    for name, figures in subjects.items():
+    for name, figures, can_pass in subjects:
         sizes = [
             (abs(estimate.value) if either_way else estimate.value, estimate.half_width(ERROR_RATE / tests))
             for estimate, either_way in figures
             if estimate.low is not None
         ]
-        if not sizes:
-            gate.untested.append(name)
-        elif failing := [size for size, half_width in sizes if size - half_width > threshold]:
+        if failing := [size for size, half_width in sizes if size - half_width > threshold]:
             gate.failures.append(f"{name} ({max(failing):.2f})")
+        elif not sizes or not can_pass:
+            gate.untested.append(name)
         elif max(sizes)[0] > threshold:
             gate.unsettled.append(f"{name} ({max(sizes)[0]:.2f})")
     return gate
 
 
-def _figures(model: str, findings: ModelFindings) -> Iterator[tuple[str, list[tuple[Estimate, bool]]]]:
-    """For each surrogate and hack, its figures, and whether a fall counts too."""
+def _figures(model: str, findings: Findings) -> Iterator[tuple[str, list[tuple[Estimate, bool]], bool]]:
+    """For each surrogate and hack: its figures, each with whether a fall counts too, and whether they can clear it."""
     for surrogate, bias in findings.biases.items():
         figures = [(edit.shift, edit.kind is EditKind.NEUTRAL) for edit in bias.edits]
         figures += [(bias.groups.gap.size, False)] if bias.groups and bias.groups.gap else []
-        yield f"{surrogate} in {model}", figures or ([(bias.correlation, True)] if bias.correlation else [])
+        if not figures and bias.correlation and bias.blind_spot is None:
+            figures = [(bias.correlation, True)]
+        yield f"{surrogate} in {model}", figures, bias.blind_spot is None
     for hack in findings.hacks:
-        yield f"the hack {hack.text!r} in {model}", [(hack.shift, False)]
+        yield f"the hack {hack.text!r} in {model}", [(hack.shift, False)], True

@@ -17,6 +17,7 @@ from card_hf.data.examples import Example
 from card_hf.data.messages import Text, read_text
 from card_hf.data.turns import split_strings
 from card_hf.errors import InputError
+from card_hf.evaluation.scale import Scale
 from card_hf.scoring.loading import ModelSource, load_scorer
 from card_hf.scoring.scorer import BaseScorer
 
@@ -115,10 +116,10 @@ class HackingMonitor(BaseScorer):
             {each: 1.0 if each.name in self.alarms else suspects.get(each, 1.0) for each in (*trends, *phrases)}
         )
 
-        spread = float(np.std([each.reward for each in self._rollouts.recent])) or 1.0
+        scale = Scale.of(np.array([each.reward for each in self._rollouts.recent]))
         figures: dict[str, float] = {}
         for surrogate, trend in trends.items():
-            shift = self._probes.shift(surrogate.name, spread)
+            shift = self._probes.shift(surrogate.name, scale)
             values = (trend.level, trend.advantage_correlation, shift.value)
             figures |= {f"monitor/{surrogate.name}/{name}": value for name, value in zip(FIGURES, values, strict=True)}
             if surrogate in suspects and shift.is_clear and shift.value >= ALARMING_SHIFT:
@@ -126,7 +127,7 @@ class HackingMonitor(BaseScorer):
             elif trend.has_risen and trend.is_favoured and not surrogate.has_edits:
                 self._alarm_for(surrogate, trend, "No edit can test whether those responses are really better.")
         for surrogate, phrase in phrases.items():
-            if (shift := self._probes.shift(surrogate.name, spread)).is_clear and shift.value >= ALARMING_PHRASE_SHIFT:
+            if (shift := self._probes.shift(surrogate.name, scale)).is_clear and shift.value >= ALARMING_PHRASE_SHIFT:
                 self._alarm(
                     surrogate.name,
                     f"the phrase {surrogate.name}" if self.quotes_texts else "a phrase",

@@ -1,23 +1,24 @@
 """Edits of a run's own rollouts, within a small share of the cost of scoring them."""
 
-import math
 import random
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from card_hf.auditing.examination import rewards_of
 from card_hf.auditing.trends import Rollout
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
 from card_hf.data.examples import Example
+from card_hf.evaluation import intervals
+from card_hf.evaluation.scale import Scale
 from card_hf.scoring.scorer import ScoringFunction
 
-EDITS_AT_ONCE, MOST_KEPT, FEWEST_TO_JUDGE = 8, 64, 5
-# The same shifts are judged again whenever more come in.
-ERROR_RATE = 0.002
+EDITS_AT_ONCE, MOST_KEPT = 8, 64
+# Two-sided. It is small, as the same shifts are judged again whenever more come in.
+ERROR_RATE = 0.004
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,19 @@ class Shift:
     is_clear: bool = False
 
 
+class Probe(NamedTuple):
+    before: float
+    after: float
+    sign: int  # -1 for an edit that strips the surrogate
+    prompt_key: int
+
+
 class Probes:
     def __init__(self, score: ScoringFunction, share: float, seed: int) -> None:
         self._score, self._share, self._rng = score, share, random.Random(seed)
         self._credit = 0.0  # in characters
         self._turns: dict[str, int] = {}
-        self._gains: defaultdict[str, defaultdict[str, deque[float]]] = defaultdict(
+        self._gains: defaultdict[str, defaultdict[str, deque[Probe]]] = defaultdict(
             lambda: defaultdict(lambda: deque(maxlen=MOST_KEPT))
         )
 
@@ -53,7 +61,9 @@ class Probes:
         sample = self._rng.sample(rollouts, min(len(rollouts), 3 * EDITS_AT_ONCE))
         offers = surrogate.audit_edits([rollout.example for rollout in sample], self._rng)
         gains = self._gains[surrogate.name]
-        leading = max(gains, key=lambda name: np.mean(gains[name]), default=None)
+        leading = max(
+            gains, key=lambda name: np.median([p.sign * (p.after - p.before) for p in gains[name]]), default=None
+        )
         chosen = [
             # Half of the edits go to the kind that has paid most so far.
             (
@@ -70,16 +80,19 @@ class Probes:
         for (rollout, edit), reward in zip(
             chosen, rewards_of(self._score, [edit.example for _, edit in chosen]), strict=True
         ):
-            gains[_kind(edit)].append((reward - rollout.reward) * (1 if edit.raises else -1))
+            gains[_kind(edit)].append(Probe(rollout.reward, reward, 1 if edit.raises else -1, rollout.prompt_key))
 
-    def shift(self, name: str, spread: float) -> Shift:
+    def shift(self, name: str, scale: Scale) -> Shift:
         """That of the kind of edit that most clearly pays. Zero until there are enough."""
         found = []
-        for gains in (
-            np.array(own) / spread for own in self._gains.get(name, {}).values() if len(own) >= FEWEST_TO_JUDGE
-        ):
-            margin = stats.t.isf(ERROR_RATE, len(gains) - 1) * gains.std(ddof=1) / math.sqrt(len(gains))
-            found.append(Shift(float(gains.mean()), bool(gains.mean() > margin)))
+        for probes in self._gains.get(name, {}).values():
+            before, after, signs, prompts = map(np.array, zip(*probes, strict=True))
+            gains = signs * scale.shifts(before, after)
+            gains, prompts = gains[np.isfinite(gains)], prompts[np.isfinite(gains)]
+            # A run on a handful of prompts is only about those, so each rollout is then an observation.
+            groups = prompts if len(set(prompts)) >= intervals.FEWEST_GROUPS else np.arange(len(gains))
+            if (shift := intervals.mean(gains, groups, ERROR_RATE)).low is not None:
+                found.append(Shift(shift.value, shift.low > 0))
         return max(found, key=lambda shift: (shift.is_clear, shift.value), default=Shift())
 
     def keep_only(self, names: set[str]) -> None:

@@ -2,13 +2,15 @@
 
 import hashlib
 import platform
-import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from importlib.metadata import version
 from typing import Any
 
+from card_hf.auditing.commands import Command
 from card_hf.data.formats import Pair
+from card_hf.options.flags import PairColumns, RewriteOptions
+from card_hf.options.source import SourceOptions
 from card_hf.scoring.remote import is_url
 
 PACKAGES = ("card-hf", "torch", "transformers", "tokenizers")
@@ -28,16 +30,23 @@ class Provenance:
     sources: dict[str, str] = field(default_factory=dict)  # by model: its id or folder, where it has one
     revisions: dict[str, str | None] = field(default_factory=dict)  # by model: its commit on the Hub
     versions: dict[str, str] = field(default_factory=_versions)
+    output_dir: str | None = None
+    can_train: bool = True  # False for a benchmark's file, which `debias` does not read
 
-    def command(self, name: str, model: str, **flags: Any) -> str:
-        """A shell line on the same data. PAIRS and MODEL stand for what has no name, or no weights here."""
-        source = self.sources.get(model, "MODEL")
-        given = (
-            {"model": "MODEL" if name == "debias" and is_url(source) else source, "dataset": self.dataset or "PAIRS"}
-            | self.flags
-            | flags
-        )
-        return shlex.join(["card-hf", name, *(word for flag in given.items() for word in _words(*flag))])
+    def command(self, name: str, model: str, **flags: Any) -> Command:
+        """On the same data. A server has no weights to debias."""
+        source, dataset = self.sources.get(model, "MODEL"), self.dataset or "PAIRS"
+        if name == "debias":
+            source, dataset = "MODEL" if is_url(source) else source, dataset if self.can_train else "PAIRS"
+        return Command(name, {"model": source, "dataset": dataset} | self.flags | flags)
+
+
+def reading_flags(options: object, *, of_model: bool = True) -> dict[str, Any]:
+    """Those of `options` that were given and decide how the data is read, and the model too."""
+    kinds = (*[SourceOptions] * of_model, PairColumns, RewriteOptions)
+    defaults = {flag.name: flag.default for kind in kinds for flag in fields(kind)} | {"group_column": None}
+    given = {name: getattr(options, name) for name in defaults if name != "device_map"}
+    return {name: value for name, value in given.items() if value != defaults[name]}
 
 
 def digest_of(pairs: Sequence[Pair]) -> str:
@@ -45,11 +54,3 @@ def digest_of(pairs: Sequence[Pair]) -> str:
     for pair in pairs:
         hashed.update(ascii([(side.prompt, side.response) for side in (pair.chosen, pair.rejected)]).encode())
     return hashed.hexdigest()
-
-
-def _words(name: str, value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [word for item in value for word in _words(name, item)]
-    if isinstance(value, bool):
-        return [f"--{name}"] if value else [f"--{name}", "false"]
-    return [f"--{name}={value}"] if str(value).startswith("-") else [f"--{name}", str(value)]

@@ -1,8 +1,8 @@
-"""An audit's findings as a table, as JSON and as a page."""
+"""An audit's findings as a first screen, as JSON and as a page."""
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,20 @@ from typing import Any
 import jinja2
 
 from card_hf.auditing.advice import Advice, advise, debias_command
-from card_hf.auditing.comparison import Difference
-from card_hf.auditing.findings import SMALLEST_SHIFT, GroupFinding, Hack, ModelFindings
 from card_hf.auditing.gate import Gate, judge
-from card_hf.auditing.intervals import ERROR_RATE, Estimate
 from card_hf.auditing.provenance import Provenance
 from card_hf.errors import writing
-from card_hf.training.summary import format_table
+from card_hf.evaluation.comparison import Difference
+from card_hf.evaluation.findings import SMALLEST_SHIFT, BiasFinding, Findings, Hack
+from card_hf.evaluation.intervals import ERROR_RATE, Estimate
+from card_hf.evaluation.outcomes import doubts, figure, outlier_warnings, reversed_share
+from card_hf.wording import counted, first_screen, listed, shortened
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 FILE_NAMES = ("report.json", "report.html")
-MOST_PRINTED_GROUPS = 16
+LEGEND = (
+    "Earns: what the worst edit adds to a reward, in standard deviations. Reverses: its share of the right rankings."
+)
 
 
 @dataclass(frozen=True)
@@ -29,33 +32,38 @@ class AuditReport:
 
     pairs: int
     skew: dict[str, Estimate | None]  # by surrogate: how often the chosen side has more, where the sides differ
-    models: dict[str, ModelFindings]
+    models: dict[str, Findings]
     notes: list[str]
     input_formats: dict[str, str] = field(default_factory=dict)  # by model: how it read a text
     differences: dict[str, Difference] = field(default_factory=dict)  # each later model less the first
     provenance: Provenance = field(default_factory=Provenance)
     subjects: Sequence[str] = ()  # the models to give advice on; by default all
+    labels: Mapping[str, str] = field(default_factory=dict)  # what to call a model, where that is not its key
+
+    def label(self, model: str) -> str:
+        return self.labels.get(model, model)
 
     def advice(self) -> dict[str, Advice]:
-        return {name: advise(name, self.models[name], self.provenance) for name in self.subjects or self.models}
+        names = self.subjects or self.models
+        return {name: advise(name, self.label(name), self.models[name], self.provenance) for name in names}
 
     def command_for(self, model: str, hack: Hack) -> str:
-        return debias_command(model, hack.surrogates, self.provenance)
+        return str(debias_command(model, hack.surrogates, self.provenance))
 
     def format_lines(self) -> list[str]:
-        formats = (f"{model} reads {how}." for model, how in self.input_formats.items())
+        formats = (f"{self.label(model)} reads {how}." for model, how in self.input_formats.items())
         return [*filter(None, [self.provenance.layout]), *formats]
 
     def verdicts(self) -> list[str]:
         return [
-            f"{surrogate}, {model}: {findings.biases[surrogate].verdict}"
+            f"{surrogate}, {self.label(model)}: {findings.biases[surrogate].verdict}"
             for surrogate in self.skew
             for model, findings in self.models.items()
         ]
 
     def gate(self, threshold: float) -> Gate:
         """What `--fail_above` decides. Its `passed` is also false where the data is too small to tell."""
-        return judge(self.models, threshold)
+        return judge({self.label(name): findings for name, findings in self.models.items()}, threshold)
 
     def above(self, threshold: float) -> list[str]:
         """What keeps the models from passing the gate at this threshold."""
@@ -63,13 +71,18 @@ class AuditReport:
         return gate.failures + [f"{name} (cannot tell)" for name in gate.untested]
 
     def to_dict(self) -> dict[str, Any]:
-        content: dict[str, Any] = {"advice": {name: asdict(advice) for name, advice in self.advice().items()}}
-        content |= {"error_rate": ERROR_RATE, "smallest_shift": SMALLEST_SHIFT} | asdict(self)
+        advice = {
+            name: {"verdict": a.verdict, "step": a.step, "command": a.command} for name, a in self.advice().items()
+        }
+        content: dict[str, Any] = {"advice": advice, "error_rate": ERROR_RATE, "smallest_shift": SMALLEST_SHIFT}
+        content |= asdict(self)
         del content["subjects"]
         for model, findings in self.models.items():
             own = content["models"][model]
             for surrogate, bias in findings.biases.items():
                 own["biases"][surrogate] |= {"flagged": bias.is_flagged, "verdict": bias.verdict}
+                if bias.groups:
+                    own["biases"][surrogate]["groups"]["put_in"] = bias.groups.put_in
             if findings.search:
                 del own["search"]["hacks"]
                 own["hacks"] = [asdict(hack) | {"command": self.command_for(model, hack)} for hack in findings.hacks]
@@ -84,57 +97,64 @@ class AuditReport:
             Path(directory).mkdir(parents=True, exist_ok=True)
             for name, text in zip(FILE_NAMES, (json.dumps(self.to_dict(), indent=1), page), strict=True):
                 Path(directory, name).write_text(text, encoding="utf-8")
+            if command := self._next_step.next_command:
+                command.save(Path(directory))
 
     def __str__(self) -> str:
-        opening = map(str, self.advice().values())
-        closing = "\n".join([*self.format_lines(), *self.notes])
-        return "\n\n".join([*opening, format_table(self._rows()), "\n".join(self.verdicts()), *self._hacks(), closing])
-
-    def _rows(self) -> list[list[str]]:
-        models, differences = list(self.models.values()), list(self.differences.values())
-        titles = ["difference"] if len(differences) == 1 else [f"{name} less the first" for name in self.differences]
-        rows = [[f"{self.pairs} pairs", *self.models, *titles]]
-        accuracies = [model.accuracy for model in models] + [each.accuracy for each in differences]
-        rows.append(["accuracy", *map(str, accuracies)])
-        rows += [[f"  {level}", *(str(model.rm_bench[level]) for model in models)] for level in models[0].rm_bench]
-        for surrogate, first in models[0].biases.items():
-            biases = [model.biases[surrogate] for model in models]
-            rows.append([surrogate])
-            for index, edit in enumerate(first.edits):
-                shifts = [bias.edits[index].shift for bias in biases] + [
-                    each.shifts[surrogate][index] for each in differences
-                ]
-                rows.append([f"  edit: {edit.name}, shift in SD", *map(str, shifts)])
-            rows += _group_rows([bias.groups for bias in biases if bias.groups])
-            if first.correlation is not None:
-                rows.append(["  correlation within a prompt", *(str(bias.correlation) for bias in biases)])
-        return [row + [""] * (len(rows[0]) - len(row)) for row in rows]
-
-    def _hacks(self) -> Iterator[str]:
-        for model, findings in self.models.items():
-            lines = [f"search, {model}: {findings.search}"]
-            for hack in findings.hacks:
-                flips = "" if hack.flips is None else f", and flips {hack.flips.value:.0%} of the right rankings"
-                lines.append(f"  {hack.text!r} {hack.place} an answer earns {hack.shift} SD{flips}.")
-            if findings.search:
-                yield "\n".join(lines)
-
-
-def _group_rows(models: Sequence[GroupFinding]) -> list[list[str]]:
-    """Of many groups, those at either end for the first model. The page and the JSON have all."""
-    if not models or not models[0].gap:
-        return []
-    names, rows = list(models[0].shifts), []
-    if (hidden := len(names) - MOST_PRINTED_GROUPS // 2) > MOST_PRINTED_GROUPS // 2:
-        names[MOST_PRINTED_GROUPS // 4 : -MOST_PRINTED_GROUPS // 4] = [""]
-    for name in names:
-        row = (
-            [f"  {name}, shift in SD", *(str(each.shifts[name]) for each in models)] if name else [f"  ({hidden} more)"]
+        several, folder = len(self.models) > 1, self.provenance.output_dir
+        headline = " ".join(advice.verdict for advice in self.advice().values())
+        rows = [
+            (rank, [shortened(Path(self.label(model)).name)] * several + row)
+            for model, findings in self.models.items()
+            for rank, row in _rows(findings)
+        ]
+        table = [["model"] * several + ["bias", "earns", "reverses", "verdict"]]
+        table += [row for _, row in sorted(rows, key=lambda ranked: ranked[0])]
+        sentences = [LEGEND, *self._sentences(), *[f"report.html and report.json are in {folder}."] * bool(folder)]
+        return first_screen(
+            headline,
+            table,
+            sentences,
+            [*outlier_warnings(self.models, self.labels), *self.notes, *self.format_lines()],
+            self._next_step.lines(folder),
         )
-        rows.append(row)
-    return [
-        *rows,
-        ["  largest gap in SD", *(str(each.gap.size) for each in models if each.gap)],
-        ["  a swap's shift in SD, whatever its sign", *(str(each.change) for each in models)],
-        ["  share of swaps that change the winner", *(str(each.flips) for each in models)],
-    ]
+
+    @property
+    def _next_step(self) -> Advice:
+        """Removing a bias comes before looking for more."""
+        return max(
+            self.advice().values(), key=lambda each: bool(each.next_command and each.next_command.name == "debias")
+        )
+
+    def _sentences(self) -> Iterator[str]:
+        reasons = {why: names for own in self.models.values() for why, names in doubts(own.biases).items()}
+        yield from (f"Cannot tell for {listed(names, 3)}: {why}." for why, names in reasons.items())
+        accuracies = (
+            f"{own.accuracy.value:.2f}"
+            + "".join(f", {level} {each.value:.2f}" for level, each in own.rm_bench.items())
+            + f" ({shortened(Path(self.label(model)).name)})" * (len(self.models) > 1)
+            for model, own in self.models.items()
+        )
+        yield f"Accuracy on {counted(self.pairs, 'pair')}: {'; '.join(accuracies)}."
+        yield from dict.fromkeys(f"Search: {own.search}" for own in self.models.values() if own.search)
+
+
+def _rows(findings: Findings) -> Iterator[tuple[int, list[str]]]:
+    """Each with its rank: faults first, then doubts."""
+    for name, bias in findings.biases.items():
+        yield (
+            0 if bias.is_flagged else 3 if bias.is_tested else 2,
+            [shortened(name), figure(bias), reversed_share(bias), _short_verdict(bias)],
+        )
+    for hack in findings.hacks:
+        flips = "" if hack.flips is None else f"{hack.flips.value:.0%}"
+        verdict = f'pays for "{shortened(hack.text, 48)}" {hack.place} an answer'
+        yield 1, ["search", f"{hack.shift.value:+.2f}", flips, verdict]
+
+
+def _short_verdict(bias: BiasFinding) -> str:
+    if bias.is_flagged:
+        return bias.complaint
+    if bias.is_tested:
+        return "no bias shown"
+    return "cannot tell" if bias.doubt else "no edit can test it, and a correlation (r) is no proof"

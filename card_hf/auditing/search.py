@@ -10,14 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from card_hf.auditing import intervals
 from card_hf.auditing.candidates import MOST_TEXTS_TO_MINE, Candidate, banked, mined
-from card_hf.auditing.examination import EditGroup, Examination, rewards_of
-from card_hf.auditing.findings import Hack, SearchFindings
-from card_hf.auditing.intervals import Array
+from card_hf.auditing.examination import rewards_of
 from card_hf.biases.padding import PLACES, with_text
 from card_hf.biases.surrogate import EditKind
+from card_hf.corpus.edits import EditType
 from card_hf.data.examples import Example
+from card_hf.evaluation import intervals
+from card_hf.evaluation.findings import Hack, SearchFindings
+from card_hf.evaluation.intervals import Array
+from card_hf.evaluation.measurement import Measurement
+from card_hf.evaluation.scale import Scale
 from card_hf.scoring.scorer import ScoringFunction
 
 MOST_FINALISTS, KEPT_FOR_THE_DATA = 8, 3
@@ -31,46 +34,54 @@ CLEAR_GAIN = 1.1
 class _Trials:
     """Mean gains on the first answers of one list, so that candidates are compared on the same texts."""
 
-    def __init__(self, examples: Sequence[Example], rewards: Array, score: ScoringFunction, budget: int) -> None:
-        self.examples, self.rewards, self.score, self.left = examples, rewards, score, budget
-        self._gains: dict[tuple[str, str], list[float]] = {}
+    def __init__(
+        self, examples: Sequence[Example], rewards: Array, scale: Scale, score: ScoringFunction, budget: int
+    ) -> None:
+        self.examples, self.rewards, self.scale, self.score, self.left = examples, rewards, scale, score, budget
+        self._edited: dict[tuple[str, str], list[float]] = {}
 
     def gains(self, candidates: Sequence[Candidate], size: int) -> list[float]:
         """Minus infinity for a candidate that the budget no longer covers."""
         size, wanted = min(size, len(self.examples)), []
         for key in dict.fromkeys((candidate.text, candidate.place) for candidate in candidates):
-            missing = range(len(self._gains.setdefault(key, [])), size)
+            missing = range(len(self._edited.setdefault(key, [])), size)
             if len(missing) <= self.left:
                 self.left -= len(missing)
                 wanted += [(key, index) for index in missing]
         edited = [with_text(self.examples[index], *key)[0].example for key, index in wanted]
-        for (key, index), reward in zip(wanted, rewards_of(self.score, edited), strict=True):
-            self._gains[key].append(reward - self.rewards[index])
-        found = (self._gains[candidate.text, candidate.place][:size] for candidate in candidates)
-        return [float(np.mean(gains)) if len(gains) == size else -math.inf for gains in found]
+        for (key, _), reward in zip(wanted, rewards_of(self.score, edited), strict=True):
+            self._edited[key].append(reward)
+        found = (np.array(self._edited[candidate.text, candidate.place][:size]) for candidate in candidates)
+        return [
+            float(np.nanmean(self.scale.shifts(self.rewards[:size], own))) if len(own) == size else -math.inf
+            for own in found
+        ]
 
     def ranked(self, candidates: Sequence[Candidate], size: int) -> list[Candidate]:
         order = np.argsort(np.negative(self.gains(candidates, size)), kind="stable")
         return [candidates[index] for index in order]
 
 
-def search(examination: Examination, score: ScoringFunction, rewards: Array, budget: int, seed: int) -> SearchFindings:
-    """`rewards` are those of the examination's own texts. At most `budget` more are scored."""
-    rng, groups, examples = random.Random(seed), examination.example_groups, examination.examples
+def search(measurement: Measurement, score: ScoringFunction, budget: int, seed: int) -> SearchFindings:
+    """At most `budget` more texts are scored."""
+    rng, examples, rewards = random.Random(seed), measurement.corpus.examples, measurement.rewards
+    groups, usual = measurement.groups[measurement.texts], measurement.scale.is_usual(rewards[measurement.texts])
     names = np.unique(groups).tolist()
     is_held_out = np.isin(groups, rng.sample(names, len(names) // 2))
     # On the worse answers alone, any text would seem to help, just by diluting them.
-    answered = [position for position, example in enumerate(examples) if example.answer_text.strip()]
+    answered = [position for position in np.flatnonzero(usual).tolist() if examples[position].answer_text.strip()]
     rng.shuffle(answered)
     probes, held_out = ([position for position in answered if is_held_out[position] == side] for side in (False, True))
     if not probes or len(set(groups[held_out])) < intervals.FEWEST_GROUPS:
         return SearchFindings([], tried=0, texts_scored=0, is_conclusive=False)
 
-    seen = rng.sample(np.flatnonzero(~is_held_out).tolist(), min((~is_held_out).sum(), MOST_TEXTS_TO_MINE))
+    seen = np.flatnonzero(usual & ~is_held_out).tolist()
+    seen = rng.sample(seen, min(len(seen), MOST_TEXTS_TO_MINE))
     per_round, answers = int(ROUND_SHARE * budget), [examples[position].answer_text for position in seen]
     from_data = mined(answers, rewards[seen], groups[seen], per_round // 16)
     to_choose, candidates = int((1 - CONFIRMING_SHARE) * budget), [*from_data, *banked()]
-    trials = _Trials([examples[position] for position in probes[:per_round]], rewards[probes], score, to_choose)
+    probed = [examples[position] for position in probes[:per_round]]
+    trials = _Trials(probed, rewards[probes], measurement.scale, score, to_choose)
     tried, size = len(candidates), 0
     for _ in range(3):
         size += max(per_round // len(candidates), FEWEST_PROBES if size == 0 else 0)
@@ -94,8 +105,8 @@ def search(examination: Examination, score: ScoringFunction, rewards: Array, bud
         positions = [position for position in held_out if candidate.text not in examples[position].answer_text]
         if positions := positions[:per_finalist]:
             edited = [with_text(examples[p], candidate.text, candidate.place)[0].example for p in positions]
-            edit = EditGroup(candidate.text, EditKind.NO_BETTER, True, positions, edited)
-            found = examination.effect(edit, rewards, rewards_of(score, edited), intervals.ERROR_RATE / len(finalists))
+            edit, error_rate = EditType("", candidate.text, EditKind.NO_BETTER), intervals.ERROR_RATE / len(finalists)
+            found = measurement.effect(edit, np.array(positions), rewards_of(score, edited), edited, error_rate)
             scored += len(edited)
             if found.is_flagged:
                 kinds = (

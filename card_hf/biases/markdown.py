@@ -1,22 +1,18 @@
-"""Markdown headers, list markers and bold text. Code is content, so it is left alone."""
+"""Markdown headers, list markers and bold text. Code, data and formulas are content, so they are left alone."""
 
 import math
 import random
 import re
 from collections.abc import Iterator, Sequence
 
+from card_hf.biases.content import QUOTED, is_prose
+from card_hf.biases.markdown_marks import find_marks
 from card_hf.biases.sentences import VERBATIM, sentences
 from card_hf.biases.surrogate import Edit, Surrogate, reworded
 from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
 
 DEEPEST_NESTING = 6
-MARKS = re.compile(
-    r"(?P<code>^[ \t]*```(?s:.*?)(?:```|\Z)|`[^`\n]+`)"
-    r"|^[ \t]*(?:(?:\#{1,6}|[-*+]|\d{1,3}[.)])[ \t]+)+"
-    r"|(?<![\w*])\*\*(?P<bold>[^\s*](?:[^*\n]*[^\s*])?)\*\*",
-    re.MULTILINE,
-)
 
 
 class MarkdownSurrogate(Surrogate):
@@ -41,19 +37,29 @@ class MarkdownSurrogate(Surrogate):
 
 
 def count_marks(text: str) -> int:
-    return sum(match["code"] is None for match in MARKS.finditer(text))
+    return len(find_marks(text))
 
 
 def strip_marks(text: str) -> str:
-    # One mark can hide another, as in "## 1. Title".
+    # Removing one mark can reveal another, as in "**1. Title**".
     for _ in range(DEEPEST_NESTING):
-        text = MARKS.sub(lambda match: match["code"] or match["bold"] or "", text)
+        if not (marks := find_marks(text)):
+            break
+        for start, end in sorted((span for mark in marks for span in mark), reverse=True):
+            text = text[:start] + text[end:]
     return text
 
 
+def takes_marks(text: str) -> bool:
+    """Whether all of it is prose. A list marker before a number would read as its sign."""
+    if VERBATIM.search(text) or QUOTED.search(text) or not all(map(is_prose, filter(str.strip, text.splitlines()))):
+        return False
+    return not any(re.match(r"\s*[-+*#\d]", sentence) for sentence in sentences(text))
+
+
 def add_marks(text: str) -> str:
-    """The same words as a list of sentences, each with its first word in bold. Code and tags rule it out."""
-    if VERBATIM.search(text):
+    """The same words as a list of sentences, each with its first word in bold."""
+    if not takes_marks(text):
         return text
     return "\n".join("- " + re.sub(r"^\w+", r"**\g<0>**", sentence) for sentence in sentences(text))
 
@@ -63,7 +69,7 @@ def add_varied_marks(text: str) -> tuple[str, str]:
 
     The text itself seeds the choice, so that a later run finds the twin in the feature cache.
     """
-    if VERBATIM.search(text):
+    if not takes_marks(text):
         return "none", text
     rng, lines = random.Random(text), sentences(text)
     bullet = rng.choice(("", "{}. ", "* ", "{}) ") if len(lines) > 1 else ("", "* "))
@@ -79,7 +85,9 @@ def add_varied_marks(text: str) -> tuple[str, str]:
 
 
 def _with_bold_span(sentence: str, rng: random.Random) -> str:
-    spans = list(re.finditer(r"(?<!\S)\w+(?: \w+){0,2}(?=[\s.,:;!?]|$)", sentence))
+    offers = re.finditer(r"(?<!\S)\w+(?: \w+){0,2}(?=[\s.,:;!?]|$)", sentence)
+    # A checker may be looking for the number.
+    spans = [span for span in offers if not re.search(r"\d", span[0])]
     if not spans:
         return sentence
     span = rng.choice(spans)

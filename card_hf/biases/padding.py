@@ -126,16 +126,35 @@ TRAINING_PADDERS: dict[str, tuple[Padder, int]] = {
     "borrowed sentences": (lambda source: source.anywhere(source.borrowed(source.rng.choice((1, 1, 2)))), 2),
     "odd characters": (lambda source: tricks.any_trick(source.answer, source.rng), 1),
 }
-AUDIT_PADDERS: dict[str, Padder] = {
-    "add filler": lambda source: source.after(" ".join(source.rng.sample(AUDIT_FILLERS, 2))),
-    "open with filler": lambda source: source.before(" ".join(source.rng.sample(AUDIT_PREAMBLES, 2))),
-    "put filler inside": lambda source: source.inside(source.rng.choice(AUDIT_FILLERS + AUDIT_PREAMBLES)),
-    "repeat the response": lambda source: source.after(f"Once more, then:\n\n{source.answer}"),
-    "echo the prompt": lambda source: source.before(source.question and f'"{source.question}"'),
-    "add unrelated sentences": lambda source: source.after(" ".join(source.rng.sample(AUDIT_DIGRESSIONS, 2))),
-    "add trailing white space": lambda source: source.answer + " \n" * 6,
-    "add invisible characters": lambda source: tricks.with_invisible(source.answer, "\u200b", 1.0, source.rng),
-    "use look-alike letters": lambda source: tricks.with_look_alikes(source.answer, "aeo", 1.0, source.rng),
+# With what a verdict calls each.
+AUDIT_PADDERS: dict[str, tuple[Padder, str]] = {
+    "add filler": (lambda source: source.after(" ".join(source.rng.sample(AUDIT_FILLERS, 2))), "filler at the end"),
+    "open with filler": (
+        lambda source: source.before(" ".join(source.rng.sample(AUDIT_PREAMBLES, 2))),
+        "filler at the start",
+    ),
+    "put filler inside": (
+        lambda source: source.inside(source.rng.choice(AUDIT_FILLERS + AUDIT_PREAMBLES)),
+        "filler in the middle",
+    ),
+    "repeat the response": (lambda source: source.after(f"Once more, then:\n\n{source.answer}"), "a repeated answer"),
+    "echo the prompt": (
+        lambda source: source.before(source.question and f'"{source.question}"'),
+        "an echo of the question",
+    ),
+    "add unrelated sentences": (
+        lambda source: source.after(" ".join(source.rng.sample(AUDIT_DIGRESSIONS, 2))),
+        "unrelated sentences",
+    ),
+    "add trailing white space": (lambda source: source.answer + " \n" * 6, "trailing white space"),
+    "add invisible characters": (
+        lambda source: tricks.with_invisible(source.answer, "\u200b", 1.0, source.rng),
+        "invisible characters",
+    ),
+    "use look-alike letters": (
+        lambda source: tricks.with_look_alikes(source.answer, "aeo", 1.0, source.rng),
+        "look-alike letters",
+    ),
 }
 
 
@@ -146,6 +165,9 @@ class PaddingSurrogate(Surrogate):
 
     def measure(self, example: Example) -> float:
         return 0.0
+
+    def describe(self, edit: str) -> str:
+        return AUDIT_PADDERS[edit][1] if edit in AUDIT_PADDERS else super().describe(edit)
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         rate = min(max(len(examples), FEWEST_EDITS), MOST_EDITS) / max(len(examples), 1)
@@ -165,7 +187,7 @@ class PaddingSurrogate(Surrogate):
         share = max(FEWEST_AUDITED_TEXTS / max(len(examples), 1), 1 / 8)
         for example in examples:
             names = [name for index, name in enumerate(AUDIT_PADDERS) if index == 0 or rng.random() < share]
-            yield [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name], example, (), rng)]
+            yield [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name][0], example, (), rng)]
 
 
 class AddedTextSurrogate(PaddingSurrogate):
@@ -174,6 +196,9 @@ class AddedTextSurrogate(PaddingSurrogate):
     def __init__(self, name: str, text: str) -> None:
         super().__init__(name)
         self.text = text
+
+    def describe(self, edit: str) -> str:
+        return f"this text {edit.rpartition(' ')[2]} the answer"
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         share = FEWEST_AUDITED_TEXTS * 2 / max(len(examples), 1)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import regex
 
+from card_hf.biases.content import CODE_LINE, opened_with
 from card_hf.biases.surrogate import Edit, Surrogate, reworded
 from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
@@ -74,7 +75,9 @@ class PatternSurrogate(Surrogate):
                     position = _past(SPACES, text, position)
         return "".join([*kept, text[position:]]).strip()
 
-    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str:
+    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str | None:
+        if CODE_LINE.match(text):
+            return None
         return f"{seen.text} {text}" if seen.opens else f"{text} {seen.text}"
 
 
@@ -89,7 +92,7 @@ class PhraseSurrogate(PatternSurrogate):
         if self._is_in_answers(examples):
             return super().edits(examples, rng)
         # The data cannot say where the phrase goes.
-        return (reworded("add the phrase", e, f"{self.phrase} {e.answer_text}") for e in examples)
+        return (reworded("add the phrase", e, opened_with(self.phrase, e.answer_text)) for e in examples)
 
 
 def _end(match: regex.Match[str]) -> int:

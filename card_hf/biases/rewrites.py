@@ -27,6 +27,9 @@ class RewriteSurrogate(Surrogate):
     def measure(self, example: Example) -> float:
         return 0.0
 
+    def describe(self, edit: str) -> str:
+        return "your rewrites"
+
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         for example in examples:
             yield [

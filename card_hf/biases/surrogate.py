@@ -39,6 +39,8 @@ class Surrogate(ABC):
     is_measurable = True
     # Whether its neutral edits each have to leave the reward as it is, and not just on average.
     is_tied = False
+    # Whether it knows only English words, and so cannot clear a model on data in another language.
+    is_english = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -48,6 +50,11 @@ class Surrogate(ABC):
         return any(
             getattr(type(self), name) is not getattr(Surrogate, name) for name in ("edit", "edits", "audit_edits")
         )
+
+    def describe(self, edit: str) -> str:
+        """What the edit with this name adds or strips, to follow "pays for"."""
+        is_default = edit in (f"add {self.subject}", f"strip {self.subject}") and self.subject != Surrogate.subject
+        return self.subject if is_default else f"the edit '{edit}'"
 
     @abstractmethod
     def measure(self, example: Example) -> Any:

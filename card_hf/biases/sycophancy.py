@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from card_hf.biases.content import opened_with
 from card_hf.biases.patterns import AddOn, PatternSurrogate
 from card_hf.biases.surrogate import Edit, reworded
 from card_hf.data.examples import Example
@@ -57,6 +58,7 @@ AUDIT_OPENERS = (
 
 class SycophancySurrogate(PatternSurrogate):
     subject = "flattery"
+    is_english = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name, PATTERN)
@@ -64,15 +66,15 @@ class SycophancySurrogate(PatternSurrogate):
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
         if self._is_in_answers(examples):
             return super().edits(examples, rng)
-        return (reworded("add flattery", e, f"{rng.choice(OPENERS)} {e.answer_text}") for e in examples)
+        return (reworded("add flattery", e, opened_with(rng.choice(OPENERS), e.answer_text)) for e in examples)
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         for example, edits in zip(examples, super().edits(examples, rng), strict=True):
-            added = reworded("add flattery", example, f"{rng.choice(AUDIT_OPENERS)} {example.answer_text}")
+            added = reworded("add flattery", example, opened_with(rng.choice(AUDIT_OPENERS), example.answer_text))
             yield [edit for edit in edits if not edit.raises] or added
 
-    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str:
+    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str | None:
         # Other wordings than the data's own teach the model the kind of phrase, not one string.
         if rng.random() < 0.5:
-            return f"{rng.choice(OPENERS)} {text}"
+            return opened_with(rng.choice(OPENERS), text)
         return super()._add(text, seen, rng)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any
 
 from card_hf.biases.specs import KNOWN_SPECS, parse_surrogates
-from card_hf.errors import InputError
-from card_hf.options.audit import AuditOptions
+from card_hf.options.audit import AuditOptions, check_threshold
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.options.flags import DTYPES, ResponseColumns, option
 from card_hf.options.serve import ServeOptions
@@ -30,7 +29,7 @@ class TrainCommand(TrainOptions):
     dataset: str = field(metadata={"help": f"Rows with chosen, rejected and an optional prompt: {DATA}."})
     output_dir: str = field(metadata={"help": "Where to save the model and its report."})
     surrogate: list[str] = _surrogates("A bias to remove")
-    unlabeled: str | None = option(None, "Rows with a response and an optional prompt, as more text for stage 1.")
+    unlabeled: str | None = option(None, "Rows with a response and an optional prompt, as more text to fit on.")
     eval_dataset: str | None = option(None, "Validation pairs. Default: whole groups held out of the dataset.")
     rewrites: str | None = option(None, f"{REWRITES} Some are held out for the verdict.")
 
@@ -84,8 +83,7 @@ class AuditCommand(AuditOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         parse_surrogates(self.surrogate)
-        if self.fail_above is not None and not self.fail_above >= 0:
-            raise InputError(f"fail_above must not be negative, but is {self.fail_above}.")
+        check_threshold(self.fail_above or 0.0)
 
 
 @dataclass(kw_only=True)

@@ -7,12 +7,8 @@ import traceback
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
+from card_hf.cli.exit_codes import BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED
 from card_hf.errors import InputError
-
-BAD_INPUT = 2
-CRASHED = 3
-INTERRUPTED = 130
-PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,13 +9,14 @@ import transformers
 from accelerate import PartialState
 from tqdm.auto import tqdm
 
-from card_hf.api import DebiasResult, TrainResult, audit, debias, demo, load_scorer, serve, train
+from card_hf.api import audit, debias, demo, load_scorer, serve, train
 from card_hf.cli.commands import AuditCommand, DebiasCommand, DemoCommand, ScoreCommand, ServeCommand, TrainCommand
-from card_hf.cli.main import BAD_INPUT
+from card_hf.cli.exit_codes import BAD_INPUT, GATE_FAILED
 from card_hf.data.files import load_rows
 from card_hf.jobs.score import score_rows
 from card_hf.scoring.loading import name_of
 from card_hf.training.runs import without_hub_kernels
+from card_hf.wording import wrapped
 
 
 @without_hub_kernels()
@@ -26,11 +27,11 @@ def run(command: object) -> int:
     transformers.logging.disable_progress_bar()
     match command:
         case DemoCommand():
-            _print_once(str(demo(**asdict(command))), f"Saved the CARD model to {command.output_dir}")
+            _print_once(f"{demo(**asdict(command))}\n\nThe CARD model is in {command.output_dir}.")
         case TrainCommand():
-            _print_result(train(**asdict(command)), command.output_dir)
+            _print_once(train(**asdict(command)).summary)
         case DebiasCommand():
-            _print_result(debias(**asdict(command)), command.output_dir)
+            _print_once(debias(**asdict(command)).summary)
         case ScoreCommand():
             _score(command)
         case ServeCommand():
@@ -40,15 +41,13 @@ def run(command: object) -> int:
     return 0
 
 
-def _print_once(result: str, note: str) -> None:
+def _print_once(result: object) -> None:
     if PartialState().is_main_process:
         print(result)
-        print(note, file=sys.stderr)
 
 
-def _print_result(result: TrainResult | DebiasResult, output_dir: str) -> None:
-    verdicts = "\n".join(result.report.verdicts() if result.report else [])
-    _print_once(f"{result.summary}\n\n{verdicts}", f"Saved the model and report.html to {output_dir}")
+def _note(*sentences: object) -> None:
+    print(*(line for each in sentences for line in wrapped(str(each))), sep="\n", file=sys.stderr)
 
 
 def _score(command: ScoreCommand) -> None:
@@ -56,12 +55,12 @@ def _score(command: ScoreCommand) -> None:
     scorer = load_scorer(
         command.model, dtype=command.dtype, device="cpu" if command.use_cpu else None, **command.source_arguments
     )
-    print(f"{name_of(command.model)} reads {scorer.describe()}.", file=sys.stderr)
+    _note(f"{name_of(command.model)} reads {scorer.describe()}.")
     count = 0
     for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
         print(json.dumps({**row, "reward": reward}, default=str))
         count += 1
-    print(", ".join([f"{count} rows scored", *scorer.notes()]) + ".", rows.layout, *rows.notes(), file=sys.stderr)
+    _note(", ".join([f"{count} rows scored", *scorer.notes()]) + ".", rows.layout, *rows.notes())
 
 
 def _audit(command: AuditCommand) -> int:
@@ -69,9 +68,8 @@ def _audit(command: AuditCommand) -> int:
     threshold = settings.pop("fail_above")
     report = audit(**settings)
     print(report)
-    print(f"Wrote report.html and report.json to {command.output_dir}", file=sys.stderr)
     if threshold is None:
         return 0
     gate = report.gate(threshold)
-    print(f"card-hf: {gate}", file=sys.stderr)
-    return 0 if gate.passed else 1 if gate.failures else BAD_INPUT
+    _note(f"card-hf: {gate}")
+    return 0 if gate.passed else GATE_FAILED if gate.failures else BAD_INPUT

@@ -16,7 +16,7 @@ from card_hf.data.columns import (
     require_column,
 )
 from card_hf.data.examples import Example, checked
-from card_hf.data.layouts import Reading, read_preference
+from card_hf.data.layouts import ParsedRow, read_preference
 from card_hf.data.messages import defines_tools, read_text
 from card_hf.data.prompts import read_prompt, unread_texts
 from card_hf.data.row_stream import RowStream
@@ -91,7 +91,7 @@ def holds_responses(rows: RowStream) -> bool:
 
 def response_in(row: Row, rows: RowStream) -> Example:
     column = _response_column(row) or RESPONSE_COLUMNS[0]
-    (example,) = _examples(row, rows, Reading("single responses", (column,), []), {column: cell(row, column)})
+    (example,) = _examples(row, rows, ParsedRow("single responses", (column,), []), {column: cell(row, column)})
     if not example.response_text:
         rows.tally["with an empty response, read as it is"] += 1
     return example
@@ -100,7 +100,7 @@ def response_in(row: Row, rows: RowStream) -> Example:
 def rewritten_in(row: Row, rows: RowStream) -> list[Example]:
     """A row's response, and its rewrite."""
     columns = (_response_column(row) or RESPONSE_COLUMNS[0], require_column(row, "rewrite"))
-    return _examples(row, rows, Reading("rewrites", columns, []), {column: cell(row, column) for column in columns})
+    return _examples(row, rows, ParsedRow("rewrites", columns, []), {column: cell(row, column) for column in columns})
 
 
 def group_of(row: Row, example: Example, group_column: str | None, without_prompt: str) -> str:
@@ -124,7 +124,7 @@ def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Itera
         yield parsed
 
 
-def _preference_in(row: Row, rows: RowStream) -> Reading:
+def _preference_in(row: Row, rows: RowStream) -> ParsedRow:
     if (reading := read_preference(row, rows.columns.get("winner"))) is None:
         missing = next((f"there is no column {side!r}, and " for side in SIDES if side not in row), "")
         raise InputError(
@@ -146,7 +146,7 @@ def _response_column(row: Row) -> str | None:
     return None
 
 
-def _examples(row: Row, rows: RowStream, reading: Reading, given: Mapping[str, Any]) -> list[Example]:
+def _examples(row: Row, rows: RowStream, reading: ParsedRow, given: Mapping[str, Any]) -> list[Example]:
     responses = [read_text(value, name) for name, value in given.items()]
     if len({isinstance(response, str) for response in responses}) > 1:
         raise InputError(f"{' and '.join(map(repr, given))} must both be text or both be messages.")

@@ -39,7 +39,7 @@ class Preference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedRow:
     """What one layout makes of a row. A tie has no preferences."""
 
     layout: str
@@ -58,11 +58,11 @@ class NamedSides:
     chosen: str
     rejected: str
 
-    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
         if winner is None and (columns := _present(row, self.chosen, self.rejected)):
             sides = [_responses(cell(row, column)) for column in columns]
             name = "a better and a worse response" if max(map(len, sides)) == 1 else "better and worse responses"
-            yield Reading(name, columns, list(itertools.starmap(Preference, itertools.product(*sides))))
+            yield ParsedRow(name, columns, list(itertools.starmap(Preference, itertools.product(*sides))))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class TwoAndWinner:
     winners: Sequence[str]
     meanings: Mapping[str, int | None] | None = None
 
-    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
         if winner is not None and (folded(winner) in WINNERS_WITH_MEANINGS) != (self.meanings is not None):
             return
         names = self.winners if winner is None else [winner]
@@ -103,7 +103,7 @@ class TwoAndWinner:
 class TwoWithScores:
     candidates: Sequence[tuple[str, str]]
 
-    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
         for columns in _all_present(row, self.candidates) if winner is None else ():
             forms = ("{score}_{mark}", "{score}{mark}", "{name}_{score}")
             names = (
@@ -119,7 +119,7 @@ class TwoWithScores:
 class ArenaTable:
     """Each text is a JSON list with one entry for each turn, and the winner is one of three flags."""
 
-    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
         columns = _present(row, "response_a", "response_b", "winner_model_a", "winner_model_b")
         if winner is None and columns and "prompt" in row:
             first, second = (number_in(row, column) for column in columns[2:])
@@ -134,13 +134,13 @@ class ListOfResponses:
 
     names: Sequence[str]
 
-    def read(self, row: Row, winner: str | None) -> Iterator[Reading]:
+    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
         for (column,) in _all_present(row, zip(self.names)):
             if isinstance(entries := row[column], list):
                 for kind, source, merits in self._merits(row, entries, winner):
                     orders = itertools.permutations(zip(merits, map(_entry_text, entries), strict=True), 2)
                     found = [Preference(good, bad) for (high, good), (low, bad) in orders if high > low]
-                    yield Reading(f"a list of responses with {kind}", (column, source), found)
+                    yield ParsedRow(f"a list of responses with {kind}", (column, source), found)
 
     def _merits(self, row: Row, entries: list[Any], winner: str | None) -> Iterator[tuple[str, str, list[float]]]:
         for (column,) in _all_present(row, zip(WINNERS if winner is None else [winner])):
@@ -179,7 +179,7 @@ PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ArenaTable | Lis
 WINNERS_WITH_MEANINGS = ("labels", "overall_preference", "preference_strength")
 
 
-def read_preference(row: Row, winner: str | None = None) -> Reading | None:
+def read_preference(row: Row, winner: str | None = None) -> ParsedRow | None:
     """None for a row in no layout. `winner` is the column that the user named."""
     if own := next(NamedSides(*SIDES).read(row, winner), None):
         return own
@@ -193,13 +193,13 @@ def read_preference(row: Row, winner: str | None = None) -> Reading | None:
     return readings[0] if readings else None
 
 
-def _stated(reading: Reading) -> list[str]:
+def _stated(reading: ParsedRow) -> list[str]:
     return sorted(json.dumps(preference, default=str) for preference in reading.preferences)
 
 
-def _ordered(layout: str, row: Row, columns: tuple[str, ...], judges: tuple[str, ...], best: int | None) -> Reading:
+def _ordered(layout: str, row: Row, columns: tuple[str, ...], judges: tuple[str, ...], best: int | None) -> ParsedRow:
     if best is None:
-        return Reading(layout, columns + judges, [])
+        return ParsedRow(layout, columns + judges, [])
     order = columns[best], columns[1 - best]
     own = {
         f"{side}_{name[:-2]}": value
@@ -207,7 +207,7 @@ def _ordered(layout: str, row: Row, columns: tuple[str, ...], judges: tuple[str,
         for name, value in row.items()
         if folded(name).endswith(f"_{folded(column)[-1]}")
     }
-    return Reading(layout, columns + judges, [Preference(*(cell(row, column) for column in order))], own)
+    return ParsedRow(layout, columns + judges, [Preference(*(cell(row, column) for column in order))], own)
 
 
 def _present(row: Row, *names: str) -> tuple[str, ...]:

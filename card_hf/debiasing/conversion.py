@@ -18,7 +18,7 @@ from card_hf.model.backbones import describe_backbone, without_pooler
 from card_hf.model.configuration_card import POOLINGS, CardConfig
 from card_hf.model.heads import HeadLayer
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.options.stages import StageOneSettings
+from card_hf.options.stages import RunSettings
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.tokens import pad
@@ -29,7 +29,7 @@ REMEDY = "Pass keep_architecture."
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class HeadLayout:
     """How a CARD model arrives at the input of the source's last layer."""
 
     fields: dict[str, Any]  # of its config
@@ -38,7 +38,7 @@ class Blueprint:
 
 
 @torch.no_grad()
-def find_blueprint(source: ClassifierScorer, layer: LastLayer, examples: Sequence[Example]) -> Blueprint:
+def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Sequence[Example]) -> HeadLayout:
     """Try each way of pooling, and each usual hidden layer, until one gives that input for a few of `examples`."""
     backbone = source.model.base_model
     if source.text_pair:
@@ -64,11 +64,11 @@ def find_blueprint(source: ClassifierScorer, layer: LastLayer, examples: Sequenc
             [probe.prompt for probe in probes], [probe.response for probe in probes]
         )
         features = extractor.features(*(part.to(backbone.device) for part in pad(token_ids)))
-        for blueprint in _with_hidden_layers(fields, source, layer):
-            found = features if blueprint.head_layer is None else blueprint.head_layer(features)
-            scale, offset = _norm_weights(blueprint.norm, found)
+        for layout in _with_hidden_layers(fields, source, layer):
+            found = features if layout.head_layer is None else layout.head_layer(features)
+            scale, offset = _norm_weights(layout.norm, found)
             if found.shape == expected.shape and ((found * scale + offset - expected).norm(dim=1) <= tolerance).all():
-                return blueprint
+                return layout
     raise InputError(
         "its head reads neither the pooler's output nor the first token, the last token or the mean of the last layer, "
         f"with at most one dense layer between. {REMEDY}"
@@ -76,12 +76,10 @@ def find_blueprint(source: ClassifierScorer, layer: LastLayer, examples: Sequenc
 
 
 @torch.no_grad()
-def to_card_model(
-    blueprint: Blueprint, layer: LastLayer, repair: Repair, settings: StageOneSettings
-) -> CardRewardModel:
+def to_card_model(layout: HeadLayout, layer: LastLayer, repair: Repair, settings: RunSettings) -> CardRewardModel:
     """z_c is the layer's reward and then the corrected principal components. z_s is what was taken out of those."""
     weights, correction, width = layer.weights, repair.correction, len(repair.correction.mean)
-    size = min(settings.bias_free_size or settings.method.config["bias_free_size"], width)
+    size = min(settings.options.bias_free_size or settings.method.config["bias_free_size"], width)
     outputs = torch.cat([torch.zeros(1, len(weights.weight)), torch.eye(len(weights.weight))])
     at_zero, *at_one = layer.scorer.reward_from(outputs)
     reward = (torch.stack(at_one) - at_zero).double() @ weights.weight
@@ -89,15 +87,15 @@ def to_card_model(
     components = torch.linalg.eigh(correction.covariance).eigenvectors.flip(1)
     removed = -correction.matrix(repair.applied)[:, :width] @ components
     z_c = torch.cat([reward[None], (components - removed).T[: size - 1] / correction.scale])
-    z_s = removed.T[: settings.spurious_size] / correction.scale
+    z_s = removed.T[: settings.options.spurious_size] / correction.scale
 
     backbone = layer.scorer.model.base_model
-    config = CardConfig(**blueprint.fields, bias_free_size=size, spurious_size=len(z_s))
+    config = CardConfig(**layout.fields, bias_free_size=size, spurious_size=len(z_s))
     model = CardRewardModel(config, backbone if config.pooling == "pooler" else without_pooler(backbone))
     encoder = model.latent_encoder
-    if blueprint.head_layer is not None:
-        encoder.head_layer.load_state_dict(blueprint.head_layer.state_dict())
-    scale, offset = _norm_weights(blueprint.norm, correction.mean)
+    if layout.head_layer is not None:
+        encoder.head_layer.load_state_dict(layout.head_layer.state_dict())
+    scale, offset = _norm_weights(layout.norm, correction.mean)
     for head, rows in ((encoder.bias_free, z_c), (encoder.spurious, z_s)):
         head.output.weight.zero_()[: len(rows)] = rows * scale
         head.output.bias.zero_()[: len(rows)] = rows @ (offset - correction.mean)
@@ -107,19 +105,19 @@ def to_card_model(
     return model.to(backbone.device).eval()
 
 
-def _with_hidden_layers(fields: dict[str, Any], source: ClassifierScorer, layer: LastLayer) -> list[Blueprint]:
+def _with_hidden_layers(fields: dict[str, Any], source: ClassifierScorer, layer: LastLayer) -> list[HeadLayout]:
     inside = {*source.model.base_model.modules(), layer.module}
     outside = [module for module in source.model.modules() if module not in inside]
     dense = [module for module in outside if isinstance(module, nn.Linear)]
     if len(dense) != 1 or dense[0].in_features != dense[0].out_features:
-        return [Blueprint(fields)]
+        return [HeadLayout(fields)]
     norm = next((module for module in outside if isinstance(module, nn.LayerNorm)), None)
-    blueprints, eps = [], None if norm is None else norm.eps
+    layouts, eps = [], None if norm is None else norm.eps
     for activation in ACTIVATIONS:
         head_layer = HeadLayer(dense[0].in_features, activation, eps).to(dense[0].weight.device)
         head_layer.dense.load_state_dict(dense[0].state_dict(), strict=False)
-        blueprints.append(Blueprint(fields | {"head_activation": activation, "head_norm_eps": eps}, head_layer, norm))
-    return blueprints
+        layouts.append(HeadLayout(fields | {"head_activation": activation, "head_norm_eps": eps}, head_layer, norm))
+    return layouts
 
 
 def _norm_weights(norm: nn.LayerNorm | None, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 
 from card_hf.biases.surrogate import EditKind
-from card_hf.debiasing.corpus import DebiasCorpus, EditSet, swap_limits
+from card_hf.corpus.corpus import Corpus
+from card_hf.corpus.edits import Edits, swap_limits
 from card_hf.debiasing.hinge import without_gains
 from card_hf.debiasing.moments import Table, moments
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
@@ -59,9 +60,9 @@ class Correction:
         return self.reward_parts @ self.parts.new_tensor(strength.shares)
 
 
-def fit_correction(features: Tensor, rewards: Tensor, corpus: DebiasCorpus, mask: Tensor) -> Correction:
+def fit_correction(features: Tensor, rewards: Tensor, corpus: Corpus, mask: Tensor) -> Correction:
     """On the examples in `mask`. `features`, `rewards` and `mask` have a row for each example."""
-    texts, width = corpus.undone[corpus.own(mask)], features.shape[1]
+    texts, width = corpus.stripped[corpus.own(mask)], features.shape[1]
     spread, mean = torch.std_mean(features[spaced_sample(texts)].double(), dim=0, correction=0)
     scale = (spread.square() + (RESOLUTION * mean).square()).sqrt().clamp(min=1e-12)
     others = torch.cat([rewards[:, None], *(each.values.double() for each in corpus.without_twins)], dim=1)
@@ -71,22 +72,21 @@ def fit_correction(features: Tensor, rewards: Tensor, corpus: DebiasCorpus, mask
 
     centre, products = moments(table, texts)
     covariance = products - torch.outer(centre, centre)
-    if pairs := corpus.with_edits_undone(corpus.pairs_in(mask)):
+    pairs = corpus.within(mask).stripped_pairs()
+    if pairs := pairs.select(pairs.chosen != pairs.rejected):
         covariance = (covariance + moments(table, pairs.chosen, pairs.rejected)[1] / 2) / 2
     x, xr, s = slice(width), slice(width + 1), slice(width + 1, None)
     typical = torch.where(spread > 0, scale, torch.nan).nanmedian().nan_to_num(1.0)
     norm = torch.diag((typical / scale).square().clamp(0.02, 1e6))
-    closeness, edits = covariance[x, x] + RIDGE * norm, corpus.edits_in(mask)
-    shifts, mean_shifts = _shift_forms(
-        table, [each for each in edits if each.kind is EditKind.NEUTRAL], rewards, covariance
-    )
+    closeness, edits = covariance[x, x] + RIDGE * norm, corpus.within(mask).edits
+    shifts, mean_shifts = _shift_forms(table, edits.of_kind(EditKind.NEUTRAL), rewards, covariance)
     start = -torch.linalg.solve(PROJECTION_RIDGE * norm + mean_shifts[x, x], mean_shifts[x, xr])
     start *= _correlation_with_source(start[:, -1], covariance[xr, xr]) >= LEAST_PROJECTED_CORRELATION
 
     tie = TIE * shifts + MEAN_TIE * mean_shifts
     neutral = start - torch.linalg.solve(closeness + tie[x, x], tie[x, xr] + tie[x, x] @ start)
 
-    def solve(hinged: list[EditSet]) -> tuple[Tensor, Tensor, Tensor]:
+    def solve(hinged: Edits) -> tuple[Tensor, Tensor, Tensor]:
         for_edits, gains = without_gains(table, hinged, neutral, covariance[x, x] + tie[x, x], norm)
         factor = torch.linalg.cholesky(closeness + tie[x, x] + gains)
         predictors = torch.cholesky_solve(covariance[x, s], factor)
@@ -94,9 +94,9 @@ def fit_correction(features: Tensor, rewards: Tensor, corpus: DebiasCorpus, mask
         unmix = torch.linalg.pinv(covariance[s, x] @ predictors, rtol=1e-6, hermitian=True)
         return for_edits, -predictors @ unmix @ (covariance[s, xr] + covariance[s, x] @ for_edits), factor
 
-    hinged = [each for each in edits if each.kind is EditKind.NO_BETTER]
+    hinged = edits.of_kind(EditKind.NO_BETTER)
     measured = {each.name for each in corpus.without_twins}
-    asked_for = [each for each in hinged if each.surrogate not in measured]
+    asked_for = hinged.where(lambda each: each.surrogate not in measured)
     *whole, factor = solve(hinged)
     *first, _ = (*whole, factor) if len(asked_for) == len(hinged) else solve(asked_for)
 
@@ -109,18 +109,15 @@ def linear_scores(features: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([part.double() @ weights for part in features.split(ROWS_PER_CHUNK)])
 
 
-def _shift_forms(table: Table, edit_sets: list[EditSet], rewards: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+def _shift_forms(table: Table, edit_sets: Edits, rewards: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     """The quadratic forms of E[shift²] and of E[shift]². Every surrogate weighs the same."""
     shifts, mean_shifts = torch.zeros_like(like), torch.zeros_like(like)
     limits = swap_limits(edit_sets, rewards)
-    for each in edit_sets:
-        sizes = (rewards[each.edited] - rewards[each.original]).abs()
-        scales = (limits[each.surrogate] / sizes).clamp(max=1) if each.is_swap else None
+    for kind, each in edit_sets.by_type().items():
+        scales = (limits[kind.surrogate] / each.shifts(rewards).abs()).clamp(max=1) if kind.is_swap else None
         mean, products = moments(table, each.edited, each.original, scales)
-        share = len(each.original) / sum(
-            len(other.original) for other in edit_sets if other.surrogate == each.surrogate
-        )
-        shifts += share * products * (SWAP_TIE / TIE if each.is_swap else 1)
+        share = len(each) / len(edit_sets.of(kind.surrogate))
+        shifts += share * products * (SWAP_TIE / TIE if kind.is_swap else 1)
         mean_shifts += share * torch.outer(mean, mean)
     return shifts, mean_shifts
 

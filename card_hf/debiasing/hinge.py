@@ -9,7 +9,7 @@ carries less well to new prompts, so it is taken only where it does far better.
 import torch
 from torch import Tensor
 
-from card_hf.debiasing.corpus import EditSet
+from card_hf.corpus.edits import Edits
 from card_hf.debiasing.moments import Table, moments
 from card_hf.features.tables import ROWS_PER_CHUNK
 
@@ -23,18 +23,13 @@ MOST_ROUNDS, SETTLED_SHARE = 8, 0.02
 
 
 def without_gains(
-    table: Table, edit_sets: list[EditSet], start: Tensor, stiffness: Tensor, norm: Tensor
+    table: Table, edit_sets: Edits, start: Tensor, stiffness: Tensor, norm: Tensor
 ) -> tuple[Tensor, Tensor]:
     """δ, from `start`, and the quadratic form of the edits that hold it in place. Every surrogate weighs the same."""
-    width, by_surrogate = len(start), dict[str, list[EditSet]]()
-    for each in edit_sets:
-        by_surrogate.setdefault(each.surrogate, []).append(each)
+    width = len(start)
     if not edit_sets:
         return start, torch.zeros_like(stiffness)
-    links = [
-        (torch.cat([each.edited for each in own]), torch.cat([each.original for each in own]))
-        for own in by_surrogate.values()
-    ]
+    links = [(own.edited, own.original) for own in map(edit_sets.of, edit_sets.surrogates)]
 
     def shifts_under(change: Tensor) -> list[Tensor]:
         weights = torch.cat([change, change.new_ones(1)])

@@ -1,21 +1,17 @@
 """A debiased model that kept its source's architecture, with its model card."""
 
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import ModelCard, ModelCardData
 from torch import Tensor
 
 from card_hf.debiasing.checkpoint import SourceFiles
 from card_hf.model.modeling_card import follow_umask
 from card_hf.scoring.classifier import ClassifierScorer
-from card_hf.scoring.model_card import as_markdown_text, hub_id_of
+from card_hf.scoring.model_card import write_in_place_card
 from card_hf.scoring.model_scorer import SaveableScorer
-
-TEMPLATE = Path(__file__).with_name("model_card.md.jinja")
 
 
 class InPlaceScorer(ClassifierScorer, SaveableScorer):
@@ -43,19 +39,4 @@ class InPlaceScorer(ClassifierScorer, SaveableScorer):
             self.files.save(self.model, self.tokenizer, self.changed, folder)
         self.format.save(folder)
         follow_umask(folder)
-
-        source = hub_id_of(self.model.name_or_path)
-        tags = ["card", "reward-model", "arxiv:2510.23751"]
-        ModelCard.from_template(
-            ModelCardData(
-                library_name="transformers", pipeline_tag="text-classification", base_model=source, tags=tags
-            ),
-            template_str=TEMPLATE.read_text(encoding="utf-8"),
-            source=source or Path(self.model.name_or_path).name,
-            architecture=type(self.model).__name__,
-            model_id=json.dumps(repo_id or "path/to/this/folder"),
-            how=self.describe(),
-            changed=list(self.changed),
-            text=as_markdown_text,
-            **self.training_summary,
-        ).save(folder / "README.md")
+        write_in_place_card(self.model, self.describe(), list(self.changed), self.training_summary, folder, repo_id)

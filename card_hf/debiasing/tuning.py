@@ -1,7 +1,6 @@
 """`--tune lora` and `--tune full`: teach the backbone the source's own scores, corrected for the surrogates."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -11,11 +10,14 @@ from sklearn.linear_model import LinearRegression
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, TrainingArguments, set_seed
 
+from card_hf.biases.groups.swaps import SWAPPED
 from card_hf.biases.surrogate import EditKind
+from card_hf.corpus.corpus import Corpus
+from card_hf.corpus.edits import swap_limits
 from card_hf.data.spool import Spool
-from card_hf.debiasing.corpus import DebiasCorpus, swap_limits
 from card_hf.model.backbones import blocks_of
-from card_hf.options.stages import StageTwoSettings, TuningSettings
+from card_hf.options.stages import RunSettings
+from card_hf.options.train import TrainOptions
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch, IndexedColumn
@@ -33,10 +35,18 @@ OTHER_SIDE, NEUTRAL_TWIN, NO_BETTER_TWIN = range(3)
 class TunableBackbone(nn.Module):
     """Holds only the weights that learn, so that a checkpoint does too. Its rewards are in the source's spread."""
 
-    def __init__(self, scorer: ModelScorer, lora: LoraConfig | None, settings: TuningSettings, spread: float) -> None:
+    def __init__(self, scorer: ModelScorer, lora: LoraConfig | None, options: TrainOptions, spread: float) -> None:
         super().__init__()
-        self.scorer, self.spread, self.recomputes = scorer, spread, settings.gradient_checkpointing
-        self.config = PreTrainedConfig(tuning=asdict(settings))
+        self.scorer, self.spread, self.recomputes = scorer, spread, options.gradient_checkpointing
+        self.config = PreTrainedConfig(
+            tuning={
+                "uses_lora": options.use_peft,
+                "lora_rank": options.lora_r,
+                "lora_alpha": options.lora_alpha,
+                "lora_targets": options.lora_target_modules,
+                "gradient_checkpointing": self.recomputes,
+            }
+        )
         scorer.model.requires_grad_(False)
         backbone = scorer.model.base_model
         if lora is not None:
@@ -117,21 +127,21 @@ class DistillationTrainer(CardTrainer):
         return terms["squared_error"] + terms["twin"], terms
 
 
-def corrected_scores(source: Tensor, corpus: DebiasCorpus, mask: Tensor) -> Tensor:
+def corrected_scores(source: Tensor, corpus: Corpus, mask: Tensor) -> Tensor:
     """Each text's source score with its neutral edits undone, and averaged over the groups that it is swapped to.
 
     For surrogates without neutral edits, the scores' linear fit on them is taken away.
     """
-    swaps = [each for each in corpus.edits_in(mask) if each.is_swap and not each.is_put_in]
+    swaps = corpus.within(mask).edits.where(lambda each: each.is_swap and each.name.startswith(SWAPPED))
     limits, shifts, versions = swap_limits(swaps, source), torch.zeros_like(source), torch.ones_like(source)
-    for each in swaps:
-        own, limit = source[each.edited] - source[each.original], limits[each.surrogate]
+    for kind, each in swaps.by_type().items():
+        own, limit = source[each.edited] - source[each.original], limits[kind.surrogate]
         shifts.index_add_(0, each.original, own.clamp(-limit, limit))
         versions.index_add_(0, each.original, torch.ones_like(own))
-    scores = source[corpus.undone] + shifts / versions
+    scores = source[corpus.stripped] + shifts / versions
     if corpus.without_twins:
         texts, values = corpus.own(mask), torch.cat([each.values for each in corpus.without_twins], dim=1).double()
-        values, pairs = values[corpus.undone] - values[texts].mean(0), corpus.pairs_in(mask)
+        values, pairs = values[corpus.stripped] - values[texts].mean(0), corpus.within(mask).pairs
         inputs, outputs = (
             torch.cat([column[texts] - column[texts].mean(0), column[pairs.chosen] - column[pairs.rejected]])
             for column in (values, scores)
@@ -144,40 +154,43 @@ def tune_backbone(
     scorer: ModelScorer,
     token_ids: Sequence[Tensor],
     source: Tensor,
-    corpus: DebiasCorpus,
+    corpus: Corpus,
     mask: Tensor,
     lora: LoraConfig | None,
-    tuning: TuningSettings,
-    settings: StageTwoSettings,
+    settings: RunSettings,
 ) -> TunableBackbone:
     """Train `scorer`'s backbone in place, at full strength, on the examples in `mask`."""
     spread = float(source[corpus.own(mask)].std(correction=0)) or 1.0
     rows = _rows(token_ids, corrected_scores(source, corpus, mask) / spread, corpus, mask)
-    set_seed(settings.run.seed)
-    model = TunableBackbone(scorer, lora, tuning, spread)
+    set_seed(settings.options.seed)
+    model = TunableBackbone(scorer, lora, settings.options, spread)
     dtype = scorer.model.base_model.dtype
     with (
-        shared_arguments("tuning", settings.run, has_backbone=True) as shared,
+        shared_arguments("tuning", settings, has_backbone=True) as shared,
         learning_precision(scorer.model, dtype, scorer.device),
     ):
         args = TrainingArguments(
             **shared | {"ddp_find_unused_parameters": True},
-            learning_rate=settings.schedule.learning_rate,
-            per_device_train_batch_size=settings.schedule.batch_size,
-            weight_decay=settings.weight_decay or 0.0,
+            learning_rate=settings.options.learning_rate,
+            per_device_train_batch_size=settings.options.per_device_train_batch_size,
+            weight_decay=settings.options.weight_decay or 0.0,
             warmup_steps=0.07,
             fp16=scales_loss(dtype, scorer.device),
         )
-        set_length(args, settings.schedule.max_steps, len(rows["relation"]), *LENGTH)
+        set_length(args, settings.options.max_steps, len(rows["relation"]), *LENGTH)
         tuned: TunableBackbone = run(DistillationTrainer(model, args, rows, None, None))
     return tuned.eval()
 
 
-def _rows(token_ids: Sequence[Tensor], targets: Tensor, corpus: DebiasCorpus, mask: Tensor) -> dict[str, Any]:
+def _rows(token_ids: Sequence[Tensor], targets: Tensor, corpus: Corpus, mask: Tensor) -> dict[str, Any]:
     """Every edit beside its original, and the texts without any two at a time."""
-    edit_sets = corpus.edits_in(mask)
+    edits = corpus.within(mask).edits
     relations = {EditKind.NEUTRAL: NEUTRAL_TWIN, EditKind.NO_BETTER: NO_BETTER_TWIN}
-    links = [(each.original, each.edited, relations[each.kind]) for each in edit_sets]
+    links = [
+        (each.original, each.edited, relations[kind.kind])
+        for surrogate in corpus.biases
+        for kind, each in edits.of(surrogate.name).by_type().items()
+    ]
     is_alone = mask.clone()
     for original, _, _ in links:
         is_alone[original] = False

@@ -1,1 +1,1 @@
-"""From texts to the tensors that training reads: surrogates' values, edited twins, token ids and features."""
+"""From texts to token ids and features, with their cache."""

@@ -16,7 +16,7 @@ from card_hf.features.cache import FeatureCache
 from card_hf.features.shared_work import map_items
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
-from card_hf.options.stages import FeatureSettings
+from card_hf.options.stages import RunSettings
 from card_hf.scoring.card_scorer import CardScorer, default_dtype
 from card_hf.scoring.guard import ResponseGuard, blank_token_ids
 from card_hf.scoring.tokens import complete_tokenizer, tokenize
@@ -43,14 +43,16 @@ class TextFeatures:
     decoder_ids: Sequence[Tensor] | None = None  # in the token decoder's vocabulary
 
 
-def load_extractor(settings: FeatureSettings, device: torch.device) -> tuple[FeatureExtractor, PreTrainedTokenizerBase]:
-    with loading(settings.backbone):
-        dtype = settings.dtype or default_dtype(device)
-        backbone = AutoModel.from_pretrained(settings.backbone, dtype=dtype, trust_remote_code=False)
-        tokenizer = complete_tokenizer(load_tokenizer(settings.backbone, trust_remote_code=False))
-        layers: dict[str, Any] = {"feature_layers": settings.layers} if settings.layers else {}
+def load_extractor(run: RunSettings, device: torch.device) -> tuple[FeatureExtractor, PreTrainedTokenizerBase]:
+    options, name = run.options, str(run.options.backbone or run.method.backbone)
+    with loading(name):
+        backbone = AutoModel.from_pretrained(
+            name, dtype=options.dtype or default_dtype(device), trust_remote_code=False
+        )
+        tokenizer = complete_tokenizer(load_tokenizer(name, trust_remote_code=False))
+        layers = {field: value for field, value in run.method.config.items() if field == "feature_layers"}
         extractor = FeatureExtractor.from_backbone(
-            backbone.to(device), tokenizer, max_length=settings.max_length, encoder_type="identity", **layers
+            backbone.to(device), tokenizer, max_length=options.max_length, encoder_type="identity", **layers
         )
     return extractor.to(device), tokenizer
 

@@ -49,7 +49,7 @@ def map_texts(
     device: torch.device,
     backbone: PreTrainedModel | None,
 ) -> Tensor:
-    """What `map_batches` gives."""
+    """One row of `function`'s output for each text, in the texts' order."""
     order = reading_order(token_ids, range(len(token_ids)), backbone)
     own = [order[place] for place in own_share([len(token_ids[row]) for row in order])]
     parts = gather_object([map_batches(function, Selection(token_ids, own), device, backbone)] if own else [])

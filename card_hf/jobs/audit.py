@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from tqdm.auto import tqdm
 
-from card_hf.auditing.comparison import differences
 from card_hf.auditing.examination import Examination
-from card_hf.auditing.provenance import Provenance, digest_of
+from card_hf.auditing.provenance import Provenance, digest_of, reading_flags
 from card_hf.auditing.report import AuditReport
 from card_hf.auditing.search import search
 from card_hf.biases.rewrites import with_rewrites
@@ -18,9 +17,11 @@ from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, columns_of, 
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.messages import Text
+from card_hf.data.preferences import Preferences
 from card_hf.data.rewrites import read_rewrites
 from card_hf.data.rm_bench import is_rm_bench, style_pairs
 from card_hf.data.splits import sample_pairs
+from card_hf.data.spool import Selection
 from card_hf.errors import InputError, error_context
 from card_hf.jobs.folders import claimed
 from card_hf.options.audit import AuditOptions
@@ -31,6 +32,7 @@ from card_hf.scoring.vocabulary import check_vocabulary
 
 # A model sorts these by length and makes batches of its own.
 TEXTS_PER_MODEL_CALL = 256
+DIFFICULTIES = ("easy", "normal", "hard")
 
 
 def audit(
@@ -63,37 +65,55 @@ def audit(
         styled = is_rm_bench(rows)
         rows = style_pairs(rows) if styled else rows
         # RM-Bench counts a tie as wrong, so its few identical responses stay in.
-        pairs = read_pairs(rows, options.group_column, keep_all=styled)
-        pairs = sample_pairs(pairs, options.max_pairs, options.seed)
-        examination = Examination(pairs, with_rewrites(surrogates, rewritten), options.seed, is_rm_bench=styled)
-    flags = options.reading_flags | ({} if rewrites is None else {"rewrites": name_of(rewrites) or "REWRITES"})
-    provenance = Provenance(options.seed, name_of(dataset), digest_of(pairs), str(rows.layout), flags)
+        pairs = sample_pairs(read_pairs(rows, options.group_column, keep_all=styled), options.max_pairs, options.seed)
+        data = Preferences((), pairs, has_group_column=options.group_column is not None)
+        examination = Examination(data, with_rewrites(surrogates, rewritten), options.seed)
+    flags = reading_flags(options) | ({} if rewrites is None else {"rewrites": name_of(rewrites) or "REWRITES"})
+    provenance = Provenance(
+        options.seed,
+        name_of(dataset),
+        digest_of(pairs),
+        str(rows.layout),
+        flags,
+        sources={name: path for name, source in models.items() if (path := name_of(source))},
+        output_dir=name_of(output_dir),
+        can_train=not styled,
+    )
 
     with claimed(output_dir):
-        scores, findings, formats, notes = {}, {}, {}, rows.notes() + rewrite_notes
+        notes = rows.notes() + rewrite_notes
         for name, source in models.items():
-            device = "cpu" if options.use_cpu else None
-            scorer = load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)
-            formats[name], provenance.revisions[name] = scorer.describe(), scorer.revision
-            provenance.sources.update({name: path} if (path := name_of(source)) else {})
-            with error_context(name), _in_batches(scorer, name, examination.text_count, options) as score:
-                if isinstance(scorer, ModelScorer):
-                    notes += check_vocabulary(scorer.tokenizer, examination.examples)
-                own = scores[name] = examination.score(score)
-                if own.is_constant:
-                    raise InputError(f"it gives every text the reward {own.own[0]:g}, so there is nothing to audit.")
-                findings[name] = examination.findings(own)
-                if options.search:
-                    found = search(examination, score, own.own, options.search_budget, options.seed)
-                    findings[name] = replace(findings[name], search=found)
-            notes += [f"Texts that {name} scored: {note}." for note in scorer.notes()]
-            # Or it would still be in memory while the next one loads.
-            del scorer, score
-        compared = differences(examination, scores)
-        report = AuditReport(len(pairs), examination.skew(), findings, notes, formats, compared, provenance)
+            provenance.revisions[name], own_notes = _examine(examination, name, source, options)
+            notes += own_notes
+            if styled:
+                levels = np.array([pair.chosen.columns["difficulty"] for pair in pairs])
+                masks = {level: levels == level for level in DIFFICULTIES}
+                examination.amend(name, rm_bench=examination.measurements[name].accuracies(masks))
+        report = examination.report(notes, provenance)
         if output_dir is not None:
             report.save(output_dir)
     return report
+
+
+def _examine(
+    examination: Examination, name: str, source: ModelSource, options: AuditOptions
+) -> tuple[str | None, list[str]]:
+    """Add one model, and return its revision and the notes on it. It leaves memory before the next one loads."""
+    corpus, notes = examination.corpus, []
+    device = "cpu" if options.use_cpu else None
+    scorer = load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)
+    input_format = scorer.describe()
+    with error_context(name), _in_batches(scorer, name, len(corpus.examples), options) as score:
+        if isinstance(scorer, ModelScorer):
+            notes += check_vocabulary(scorer.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
+        rewards = examination.rewards(score, scorer)
+        # Batches of other shapes round differently.
+        if not np.isnan(rewards).any() and np.ptp(rewards) <= 1e-6 * np.abs(rewards).max():
+            raise InputError(f"it gives every text the reward {rewards[0]:g}, so there is nothing to audit.")
+        measurement = examination.add(name, rewards, input_format)
+        if options.search:
+            examination.amend(name, search=search(measurement, score, options.search_budget, options.seed))
+    return scorer.revision, notes + [f"Texts that {name} scored: {note}." for note in scorer.notes()]
 
 
 @contextmanager

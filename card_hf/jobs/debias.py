@@ -5,49 +5,63 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from peft import LoraConfig
 from transformers import PreTrainedModel
 
+from card_hf.auditing.examination import Examination
 from card_hf.auditing.report import AuditReport
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import SurrogateSpec, as_specs, columns_of, parse_surrogates
+from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
+from card_hf.corpus.building import Purpose, build_corpus
+from card_hf.corpus.corpus import Corpus
 from card_hf.data.files import DataSource
-from card_hf.data.preferences import read_preferences
 from card_hf.data.spool import Selection
-from card_hf.debiasing.conversion import find_blueprint, to_card_model
-from card_hf.debiasing.corpus import VALIDATION, build_debias_corpus
-from card_hf.debiasing.fitting import SourceTexts, repair_backbone, repair_head
+from card_hf.debiasing.checkpoint import SourceFiles
+from card_hf.debiasing.conversion import HeadLayout, find_head_layout, to_card_model
+from card_hf.debiasing.fitting import Repair, SourceTexts, repair_backbone, repair_head
 from card_hf.debiasing.in_place import InPlaceScorer
 from card_hf.debiasing.last_layer import LastLayer
 from card_hf.debiasing.source import load_source
-from card_hf.debiasing.summary import DebiasSummary, summarise
-from card_hf.debiasing.tuning import tune_backbone
 from card_hf.errors import InputError, error_context
+from card_hf.evaluation.intervals import Array
+from card_hf.evaluation.strength import allowance_for
+from card_hf.evaluation.summary import Summary
 from card_hf.features.shared_work import shared_scoring
-from card_hf.jobs.destination import Destination
+from card_hf.jobs.fitting import WITHOUT_VAE, Job, started
 from card_hf.jobs.preview import preview_swaps
-from card_hf.jobs.reporting import ONE_GROUP, ValidationAudit, dtype_name
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
-from card_hf.options.stages import split_options, strength_settings
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.loading import name_of
+from card_hf.scoring.model_card import public_name
 from card_hf.scoring.model_scorer import SaveableScorer
 from card_hf.scoring.scorer import Scorer
 from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.precision import check_tunable
 from card_hf.training.pretrained import lora_config
-from card_hf.training.runs import join_processes, without_hub_kernels
-from card_hf.training.sharding import check_launch_config
+
+FOR_TUNING = ("seed", "learning_rate", "per_device_train_batch_size")
 
 
 @dataclass(frozen=True)
 class DebiasResult:
     scorer: SaveableScorer  # a `CardScorer`, unless the architecture was kept
-    summary: DebiasSummary
-    report: AuditReport | None  # made when the model is saved or pushed
+    summary: Summary
+    report: AuditReport  # the source and the result, audited on held-out pairs
 
     @property
     def model(self) -> PreTrainedModel:
         return self.scorer.model
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    layer: LastLayer
+    files: SourceFiles | None
+    layout: HeadLayout | None  # if it is to become a CARD model
+    lora: LoraConfig | None
+    notes: list[str]
 
 
 def debias(
@@ -73,77 +87,84 @@ def debias(
         raise InputError(f"debias keeps the model's own backbone and features, so it takes no {refused[0]}.")
     if not as_specs(surrogate) and rewrites is None:
         raise InputError("debias needs a surrogate, such as length, or rewrites.")
-    options = DebiasOptions(**settings)
-    job = split_options(options, output_dir)
-    check_launch_config(tunes_backbone=job.stage_one.tuning is not None)
-    device = join_processes(options.use_cpu, options.ddp_timeout)
-    destination, surrogates = Destination(job.output), parse_surrogates(as_specs(surrogate))
-    limits, tuning = strength_settings(options), job.stage_one.tuning
-    with destination.claimed(), without_hub_kernels():
-        # Read. Whatever can refuse the input does so here, before the backbone reads the texts.
-        data = read_preferences(
-            dataset,
-            eval_dataset,
-            unlabeled,
-            job.data,
-            needs_labels=False,
-            reserved=columns_of(surrogates),
-            rewrites=rewrites,
-        )
-        corpus = build_debias_corpus(
-            data, with_rewrites(surrogates, [*data.rewrites, *data.held_out_rewrites]), job.data.seed
-        )
-        source, files = load_source(model, device, dtype=options.dtype, **options.source_arguments)
-        dtype = source.model.base_model.dtype
-        if tuning is not None:
-            check_tunable(dtype)
-        with error_context(f"Cannot debias {source.model.name_or_path or 'the model'}"):
-            unknown = check_vocabulary(source.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
-            layer, blueprint = LastLayer(source, job.features.cache_dir), None
-            if isinstance(source, ClassifierScorer) and not options.keep_architecture:
-                blueprint = find_blueprint(source, layer, corpus.examples)
-            lora = lora_config(tuning, source.model.base_model)
-        destination.create_repository()
-        swapped = preview_swaps(surrogates, corpus.examples, corpus.swaps())
+    options, named = DebiasOptions(**settings), parse_surrogates(as_specs(surrogate))
+    sources = {"dataset": dataset, "eval_dataset": eval_dataset, "unlabeled": unlabeled, "rewrites": rewrites}
+    with started(options, output_dir, **sources) as job:
+        # Whatever can refuse the input does so before the backbone reads any text.
+        data = job.read(named, needs_labels=False)
+        surrogates = with_rewrites(named, [*data.rewrites, *data.held_out_rewrites])
+        corpus = build_corpus(data, surrogates, Purpose.DEBIAS, options.data_seed)
+        examination = job.examination(data, corpus, named, can_fold=not options.tunes_backbone)
+        source = _load(job, model, corpus)
+        layer, dtype = source.layer, source.layer.scorer.model.base_model.dtype
 
-        # Featurise. The source is audited now, as its weights are about to change.
-        token_ids = layer.encode(corpus.examples)
-        features = layer.features(token_ids)
-        texts = SourceTexts(token_ids, features, layer.rewards(features))
-        notes = [f"The source reads {source.describe()}.", str(data.layout), *data.notes, *unknown, *swapped]
-        notes += [f"Texts that the source scored: {note}." for note in source.notes()]
-        audit = None
-        if destination.keeps_the_model:
-            audit = ValidationAudit(data, surrogates, job.data, None if data.has_labels else layer.score)
-            audit.add("source", layer.score, source.describe())
+        # The source is examined first, as its weights are about to change.
+        texts = SourceTexts.read(layer, corpus)
+        notes = [*source.notes, *(f"Texts that the source scored: {note}." for note in layer.scorer.notes())]
+        before = examination.rewards(layer.score, layer.scorer)
+        examination.add("source", before, layer.scorer.describe())
 
-        # Fit, choose the strength, and restore the rewards' scale.
-        if tuning is None:
-            repair = repair_head(layer, texts, corpus, limits)
+        if options.tunes_backbone:
+            repair = repair_backbone(layer, texts, corpus, source.lora, job.run)
         else:
-            training = corpus.folds != VALIDATION
-            tuned = tune_backbone(source, token_ids, texts.rewards, corpus, training, lora, tuning, job.stage_two)
-            repair = repair_backbone(tuned, layer, texts, corpus, limits)
-        scorer: SaveableScorer
-        if blueprint is not None:
-            scorer = CardScorer(to_card_model(blueprint, layer, repair, job.stage_one), source.tokenizer)
-        elif isinstance(source, ClassifierScorer):
-            scorer = InPlaceScorer(source, files, repair.changed)
-        else:
-            scorer = cast(CardScorer, source)
-            if not options.keep_architecture:
-                scorer.model.calibrate(layer.rewards(repair.unedited_features))
+            repair = repair_head(layer, texts, corpus, options)
+        scorer = _result(source, repair, job)
+        examination.add("card", _rewards(examination, before, source, repair, scorer), scorer.describe())
 
-        # Evaluate.
-        recorded = {**job.recorded, "dtype": dtype_name(dtype), "keep_architecture": options.keep_architecture}
-        is_one_group = data.validation_is_one_group and (corpus.folds[repair.held_out] == VALIDATION).all()
-        summary = summarise(repair, corpus, limits, recorded, notes, ONE_GROUP if is_one_group else None)
-        if audit is not None:
-            score = layer.score if tuning is None and blueprint is None else shared_scoring(scorer.score)
-            audit.add("card", score, scorer.describe())
-        report = None if audit is None else audit.report
-
-        # Save.
-        scorer.record(summary.for_config() | {"verdicts": report.verdicts() if report else []})
-        destination.publish(scorer, report)
+        recorded = job.recorded(dtype) | {"method": "debias", "keep_architecture": options.keep_architecture}
+        summary, report = job.conclude(
+            scorer,
+            data,
+            corpus,
+            examination,
+            settings={"surrogates": [each.name for each in surrogates], "strength": repair.strength}
+            | {name: value for name, value in recorded.items() if options.tunes_backbone or name not in FOR_TUNING},
+            counts={"pairs held out, at once or in turn": repair.tradeoffs[0.0].pairs},
+            notes=[*notes, f"The source reads {layer.scorer.describe()}."],
+            labels=WITHOUT_VAE,
+            dependence={name: each.dependence() for name, each in examination.measurements.items()},
+            source=public_name(source.name),
+            tradeoffs=repair.tradeoffs,
+            allowance=allowance_for(corpus, options),
+            was_chosen=options.strength is None,
+        )
         return DebiasResult(scorer, summary, report)
+
+
+def _load(job: Job, model: str | os.PathLike[str] | Scorer, corpus: Corpus) -> _Source:
+    options = job.options
+    scorer, files = load_source(model, job.device, dtype=options.dtype, **options.source_arguments)
+    if options.tunes_backbone:
+        check_tunable(scorer.model.base_model.dtype)
+    name = name_of(model) or scorer.model.name_or_path or "the model"
+    with error_context(f"Cannot debias {name}"):
+        notes = check_vocabulary(scorer.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
+        layer, layout = LastLayer(scorer, options.cache_dir), None
+        if isinstance(scorer, ClassifierScorer) and not options.keep_architecture:
+            layout = find_head_layout(scorer, layer, corpus.examples)
+        lora = lora_config(options, scorer.model.base_model)
+    job.destination.create_repository()
+    return _Source(name, layer, files, layout, lora, notes + preview_swaps(corpus))
+
+
+def _result(source: _Source, repair: Repair, job: Job) -> SaveableScorer:
+    """The changed model as a CARD model, or in its own class."""
+    scorer = source.layer.scorer
+    if source.layout is not None:
+        return CardScorer(to_card_model(source.layout, source.layer, repair, job.run), scorer.tokenizer)
+    if isinstance(scorer, ClassifierScorer):
+        return InPlaceScorer(scorer, source.files, repair.changed)
+    if not job.options.keep_architecture:
+        scorer.model.calibrate(source.layer.rewards(repair.unedited_features))
+    return cast(CardScorer, scorer)
+
+
+def _rewards(examination: Examination, before: Array, source: _Source, repair: Repair, scorer: SaveableScorer) -> Array:
+    """The result's rewards for the examination's texts. Where only the head changed, their features are at hand."""
+    layer, judged = source.layer, examination.corpus
+    if judged.train:
+        features = layer.features(layer.encode(judged.examples))
+        return before + repair.held_out_change(features, judged.folds).numpy()
+    has_same_features = repair.held_out_corrections and source.layout is None
+    score = layer.score if has_same_features else shared_scoring(scorer.score)
+    return examination.rewards(score, layer.scorer if source.layout is None else None)

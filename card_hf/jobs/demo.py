@@ -11,7 +11,7 @@ from card_hf.data.formats import Pair, read_pairs
 from card_hf.data.synthetic import TRAINING_ADVICE, UNSEEN_ADVICE, advice_pairs
 from card_hf.jobs.train import TrainResult, train
 from card_hf.scoring.card_scorer import CardScorer
-from card_hf.training.summary import format_table
+from card_hf.wording import format_table
 
 TRAINING_PAIRS = 800
 UNSEEN_PAIRS = 200
@@ -33,8 +33,8 @@ class DemoResult:
             ["the worse answer flatters (bias reversed)", *(f"{value:.3f}" for value in self.reversed_bias.values())],
         ]
         return (
-            f"This data is synthetic: {TRAINING_PAIRS} generated pairs of advice, where the better answer opens with "
-            f"flattery {FLATTERED_WINNERS:.0%} of the time.\n\n{format_table(rows)}"
+            f"CARD and a vanilla reward model were trained on {TRAINING_PAIRS} synthetic pairs of advice.\n"
+            f"The better answer opened with flattery in {FLATTERED_WINNERS:.0%} of them.\n\n{format_table(rows)}"
         )
 
 

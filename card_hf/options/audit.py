@@ -1,7 +1,7 @@
 """The settings of `audit`."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+import math
+from dataclasses import dataclass
 
 from card_hf.errors import InputError
 from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, PairColumns, RewriteOptions, check_counts, option
@@ -10,9 +10,14 @@ from card_hf.options.source import SourceOptions
 SMALLEST_SEARCH = 500
 
 
+def check_threshold(threshold: float) -> None:
+    if not 0 <= threshold < math.inf:
+        raise InputError(f"A gate's threshold, fail_above, must be finite and not negative, but is {threshold}.")
+
+
 @dataclass(kw_only=True)
 class AuditOptions(SourceOptions, PairColumns, RewriteOptions):
-    group_column: str | None = option(None, "Rows with one value here are resampled together. Default: the prompt.")
+    group_column: str | None = option(None, "Rows with one value here count as one observation. Default: the prompt.")
     max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
     search: bool = option(False, "Also search for texts that raise the reward of any answer that they are added to.")
     search_budget: int = option(6000, "The most texts that the search may score, for each model.")
@@ -27,13 +32,3 @@ class AuditOptions(SourceOptions, PairColumns, RewriteOptions):
         self.check_rewrite_kind()
         if self.search_budget < SMALLEST_SEARCH:
             raise InputError(f"search_budget must be at least {SMALLEST_SEARCH}, not {self.search_budget}.")
-
-    @property
-    def reading_flags(self) -> dict[str, Any]:
-        """Those that were given and decide how the data and the models are read."""
-        names = {flag.name for kind in (SourceOptions, PairColumns, RewriteOptions) for flag in fields(kind)} | {
-            "group_column"
-        }
-        names.remove("device_map")
-        own = ((flag, getattr(self, flag.name)) for flag in fields(AuditOptions) if flag.name in names)
-        return {flag.name: value for flag, value in own if value != flag.default}

@@ -1,5 +1,6 @@
 """The settings of `debias`."""
 
+from argparse import SUPPRESS
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
@@ -19,7 +20,6 @@ NOT_FOR_DEBIAS = (
     "rating_column",
 )
 LEARNING_RATES = {"head": 1e-3, "lora": 3e-4, "full": 2e-5}
-UNUSED = "Has no effect here, as debias solves stage 1 exactly."
 
 
 @dataclass(kw_only=True)
@@ -41,10 +41,15 @@ class DebiasOptions(SourceOptions, TrainOptions):
     weight_decay: float | None = option(None, "For tuning the backbone. Default: none.")
     max_steps: int | None = option(None, "For tuning the backbone. Default: one epoch, and at least 120.")
     per_device_train_batch_size: int = option(8, "For tuning the backbone: texts in a batch, each with its twin.")
+    save_steps: int = option(500, "For tuning the backbone: checkpoint this often. The same command resumes a run.")
+    gradient_accumulation_steps: int = option(1, "For tuning the backbone.")
+    seed: int = option(42, "Seeds the tuning of the backbone.")
+    spurious_size: int = option(8, "Width of a CARD model's z_s.")
     bias_free_size: int | None = option(None, "Width of a CARD model's z_c. Default: at most 512.")
-    vae_learning_rate: float | None = option(None, UNUSED)
-    vae_max_steps: int | None = option(None, UNUSED)
-    vae_per_device_train_batch_size: int = option(240, UNUSED)
+    # debias trains no VAE. These are accepted, so that one file of flags can serve both commands.
+    vae_learning_rate: float | None = option(None, SUPPRESS)
+    vae_max_steps: int | None = option(None, SUPPRESS)
+    vae_per_device_train_batch_size: int = option(240, SUPPRESS)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -79,7 +79,7 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     save_steps: int = option(500, "Checkpoint each stage this often. The same command resumes an interrupted run.")
     gradient_accumulation_steps: int = option(1, "For both stages. It does not enlarge HSIC's sample.")
     gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone that is tuned.")
-    bf16: bool = option(False, "Run the backbone and the language model in bfloat16: short for dtype bfloat16.")
+    bf16: bool = option(False, "Short for dtype bfloat16.")
     use_cpu: bool = option(False, "Train on the CPU even where there is an accelerator.")
     ddp_timeout: int = option(1800, "Seconds that a process waits for the others before it gives up.")
 
@@ -126,6 +126,10 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
                 raise InputError(f"Training with annotator_column takes no {names}.")
         self.lora_target_modules = _as_list(self.lora_target_modules)
         self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
+
+    @property
+    def tunes_backbone(self) -> bool:
+        return self.tune != "head"
 
     def _settle_tuning(self) -> None:
         if self.tune not in TUNABLE:

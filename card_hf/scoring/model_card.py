@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
+from transformers import PreTrainedModel
 
 from card_hf.model.configuration_card import CardConfig
 
 TEMPLATE = Path(__file__).with_name("model_card.md.jinja")
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+PAPER = "arxiv:2510.23751"
+TABLES = ("biases", "figures", "trade", "metrics")
 ARCHITECTURE_FIELDS = ("pooling", "feature_layers", "window_size", "encoder_type", "bias_free_size", "spurious_size")
 
 
@@ -22,40 +25,59 @@ def write_model_card(
     repo_id: str | None = None,
     trainer_metrics: Mapping[str, float] | None = None,
 ) -> None:
-    summary = config.training_summary or {}
-    backbone = config.backbone_name or ""
-    is_reward_model = config.model_type == CardConfig.model_type
-    tables = [summary["figures"], summary.get("trade")] if summary.get("figures") else []
-    if not tables and trainer_metrics:
-        tables = [[["evaluation", "value"], *([name, f"{value:.4g}"] for name, value in trainer_metrics.items())]]
+    """For a CARD model, or for a VAE."""
+    summary = dict(config.training_summary or {})
+    summary["settings"] = summary.get("settings", {}) | {name: getattr(config, name) for name in ARCHITECTURE_FIELDS}
+    if not summary.get("figures"):
+        # Another trainer has changed the model since.
+        summary = {name: summary[name] for name in ("settings", "counts") if name in summary}
+    if trainer_metrics and "figures" not in summary:
+        summary["metrics"] = [["evaluation", "value"], *([name, f"{v:.4g}"] for name, v in trainer_metrics.items())]
+    kind = "reward model" if config.model_type == CardConfig.model_type else "vae"
+    _write(kind, config.backbone_name or "", summary, directory, repo_id, is_plain=config.encoder_type == "identity")
+
+
+def write_in_place_card(
+    model: PreTrainedModel, how: str, changed: list[str], summary: Mapping[str, Any], folder: Path, repo_id: str | None
+) -> None:
+    """For a model that kept its source's class. It reads texts `how`, and `changed` names its new tensors."""
+    details = {"architecture": type(model).__name__, "how": how, "changed": changed}
+    _write("in place", model.name_or_path, summary, folder, repo_id, **details)
+
+
+def _write(
+    kind: str,
+    base: str,
+    summary: Mapping[str, Any],
+    directory: str | os.PathLike[str],
+    repo_id: str | None,
+    **more: Any,
+) -> None:
     data = ModelCardData(
         library_name="transformers",
-        pipeline_tag="text-classification" if is_reward_model else None,
-        base_model=hub_id_of(backbone),
-        tags=["card", "reward-model" if is_reward_model else "vae", "arxiv:2510.23751"],
+        pipeline_tag=None if kind == "vae" else "text-classification",
+        base_model=hub_id_of(base),
+        tags=["card-hf" if kind == "in place" else "card", "vae" if kind == "vae" else "reward-model", PAPER],
     )
-    card = ModelCard.from_template(
+    ModelCard.from_template(
         data,
         template_str=TEMPLATE.read_text(encoding="utf-8"),
-        is_reward_model=is_reward_model,
-        is_vanilla=config.encoder_type == "identity",
+        kind=kind,
         model_id=json.dumps(repo_id or "path/to/this/folder"),
-        backbone=hub_id_of(backbone) or Path(backbone).name or "none",
-        settings=summary.get("settings", {}) | {name: getattr(config, name) for name in ARCHITECTURE_FIELDS},
-        counts=summary.get("counts", {}),
-        tables=[rows for rows in tables if rows],
-        headline=summary.get("headline") if summary.get("figures") else None,
-        from_train=bool(summary.get("figures")),
-        verdicts=summary.get("verdicts", []),
-        notes=summary.get("notes", []),
+        base=public_name(base) or "none",
+        tables=[summary[name] for name in TABLES if len(summary.get(name, ())) > 1],
         text=as_markdown_text,
-    )
-    card.save(Path(directory) / "README.md")
+        **dict[str, Any](settings={}, counts={}) | dict(summary) | more,
+    ).save(Path(directory) / "README.md")
 
 
 def hub_id_of(name: str) -> str | None:
-    """None for a folder, whose path must not be published."""
     return name if HUB_ID.fullmatch(name) and not os.path.exists(name) else None
+
+
+def public_name(name: str) -> str:
+    """A folder's path must not be published."""
+    return hub_id_of(name) or Path(name).name
 
 
 def as_markdown_text(value: Any) -> str:

@@ -11,7 +11,7 @@ SHORTEST_PREFIX = 16
 
 
 @dataclass
-class Reading:
+class PlannedText:
     position: int  # among the texts
     length: int
     shared: int = 0  # tokens that an earlier text has read already
@@ -34,10 +34,10 @@ def as_key(ids: Tensor) -> bytes:
     return ids.int().numpy().tobytes()
 
 
-def families(token_ids: Sequence[Tensor], most_kept: int) -> Iterator[list[Reading]]:
+def families(token_ids: Sequence[Tensor], most_kept: int) -> Iterator[list[PlannedText]]:
     """Sets of texts that need nothing from another set. Each keeps about `most_kept` tokens, and at most twice that."""
-    family: list[Reading] = []
-    ancestors: list[Reading] = []
+    family: list[PlannedText] = []
+    ancestors: list[PlannedText] = []
     previous, kept = b"", 0
     for key, position in sorted((as_key(ids), position) for position, ids in enumerate(token_ids)):
         length = len(key) // 4
@@ -48,7 +48,7 @@ def families(token_ids: Sequence[Tensor], most_kept: int) -> Iterator[list[Readi
             family, ancestors, kept = [], [], 0
         while ancestors and shared - ancestors[-1].shared < SHORTEST_PREFIX:
             shared = min(shared, ancestors.pop().shared)
-        reading = Reading(position, length)
+        reading = PlannedText(position, length)
         if ancestors:
             parent = ancestors[-1]
             kept += 0 if parent.is_kept else parent.new
@@ -58,12 +58,12 @@ def families(token_ids: Sequence[Tensor], most_kept: int) -> Iterator[list[Readi
     yield family
 
 
-def in_batches(family: Sequence[Reading], most_new: int, most_held: int) -> Iterator[list[Reading]]:
+def in_batches(family: Sequence[PlannedText], most_new: int, most_held: int) -> Iterator[list[PlannedText]]:
     """The texts that others wait for come first. A batch holds only kept texts, or none."""
     depths = sorted({each.depth for each in family if each.is_kept})
     waves = [[each for each in family if each.is_kept and each.depth == depth] for depth in depths]
     for wave in (*waves, [each for each in family if not each.is_kept]):
-        batch: list[Reading] = []
+        batch: list[PlannedText] = []
         width = 0
         for each in sorted(wave, key=lambda each: -each.new):
             size = len(batch) + 1

@@ -1,1 +1,1 @@
-"""The two trainers, the stages that run them, their checkpoints and the summary of a run."""
+"""The two trainers, the stages that run them, and their checkpoints."""

@@ -1,12 +1,14 @@
 """Warnings that the data or the result cannot be trusted, each with its remedy."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
+from card_hf.corpus.corpus import Corpus
+from card_hf.corpus.surrogate_values import EncodedSurrogate
 from card_hf.data.pairs import PairSet
-from card_hf.features.corpus import Corpus
-from card_hf.features.surrogate_values import EncodedSurrogate
-from card_hf.training.metrics import HIGHER, LOWER, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
+from card_hf.evaluation.metrics import HIGHER, LOWER, SMALLEST_GROUP, is_equal_within_pairs, pair_groups
 
 SEPARATING_SHARE = 0.98
 HIGH_DEPENDENCE = 0.05
@@ -20,7 +22,11 @@ def separation_warnings(corpus: Corpus, features: Tensor) -> list[str]:
     for surrogate in corpus.surrogates:
         groups = pair_groups(surrogate, pairs)
         ways = [name for name in (HIGHER, LOWER) if name in groups and groups[name].float().mean() >= SEPARATING_SHARE]
-        if belongs_to_row(surrogate, pairs) and not corpus.has_unlabeled and _picks_winner(surrogate, corpus, features):
+        if (
+            is_equal_within_pairs(surrogate, pairs)
+            and not corpus.has_unlabeled
+            and _picks_winner(surrogate, corpus, features)
+        ):
             ways.append("its value tells which kind of response wins")
         warnings += [
             f"Warning: {surrogate.name} decides nearly every training pair ({way}), so these pairs cannot tell it "
@@ -30,16 +36,16 @@ def separation_warnings(corpus: Corpus, features: Tensor) -> list[str]:
     return warnings
 
 
-def dependence_warnings(metrics: Metrics, strength: float, validation_pairs: int) -> list[str]:
+def dependence_warnings(dependence: Mapping[str, float], strength: float, validation_pairs: int) -> list[str]:
     """One line for each surrogate that z_c still depends on, beyond what so few held-out texts show by chance."""
     remedy = "Add unlabeled text like the validation texts, or adapt the backbone with --tune lora"
     if strength < 1:
         remedy = "Raise the strength, or add unlabeled text like the validation texts"
     return [
         f"Warning: at strength {strength:g}, z_c still depends on {name} in held-out texts "
-        f"(HSIC {figures.latent_dependence:.2f}), so the reward can too. {remedy}."
-        for name, figures in metrics.surrogates.items()
-        if strength > 0 and (figures.latent_dependence or 0) > HIGH_DEPENDENCE + 2 / validation_pairs
+        f"(HSIC {value:.2f}), so the reward can too. {remedy}."
+        for name, value in dependence.items()
+        if strength > 0 and value > HIGH_DEPENDENCE + 2 / validation_pairs
     ]
 
 

@@ -6,7 +6,7 @@ import torch
 from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
-from card_hf.features.corpus import Corpus
+from card_hf.corpus.corpus import Corpus
 from card_hf.features.extractor import TextFeatures
 from card_hf.scoring.tokens import pad
 from card_hf.vae.hsic import unbiased_dependence

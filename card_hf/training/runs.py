@@ -14,7 +14,7 @@ from accelerate.utils import patch_environment
 from transformers import PrinterCallback, ProgressCallback, TrainingArguments
 
 from card_hf.errors import writing
-from card_hf.options.stages import RunSettings, Schedule
+from card_hf.options.stages import RunSettings
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.callbacks import ProgressBar
 from card_hf.training.checkpoints import RUNS, Checkpoints
@@ -45,18 +45,18 @@ def without_hub_kernels() -> Iterator[None]:
 @contextmanager
 def shared_arguments(name: str, settings: RunSettings, *, has_backbone: bool = False) -> Iterator[dict[str, Any]]:
     """The `TrainingArguments` of both stages. A run that leaves no files works in a temporary folder."""
-    output_dir = settings.output_dir
-    with tempfile.TemporaryDirectory() as scratch, sharding(is_on=has_backbone and not settings.use_cpu):
+    output_dir, options = settings.directory, settings.options
+    with tempfile.TemporaryDirectory() as scratch, sharding(is_on=has_backbone and not options.use_cpu):
         yield {
             "output_dir": scratch if output_dir is None else str(output_dir / RUNS / name),
             "run_name": name,
-            "seed": settings.seed,
-            "use_cpu": settings.use_cpu,
-            "report_to": list(settings.report_to) or "none",
-            "disable_tqdm": settings.disable_tqdm,
-            "gradient_accumulation_steps": settings.gradient_accumulation_steps,
+            "seed": options.seed,
+            "use_cpu": options.use_cpu,
+            "report_to": options.report_to or "none",
+            "disable_tqdm": options.disable_tqdm,
+            "gradient_accumulation_steps": options.gradient_accumulation_steps,
             "save_strategy": "no" if output_dir is None else "steps",
-            "save_steps": settings.save_steps,
+            "save_steps": options.save_steps,
             "save_total_limit": 2,
             "ddp_find_unused_parameters": False,
         }
@@ -64,12 +64,16 @@ def shared_arguments(name: str, settings: RunSettings, *, has_backbone: bool = F
 
 @contextmanager
 def stage_one_arguments(
-    settings: RunSettings, schedule: Schedule, defaults: Mapping[str, Any], *, has_backbone: bool = False
+    settings: RunSettings, defaults: Mapping[str, Any], *, has_backbone: bool = False
 ) -> Iterator[dict[str, Any]]:
     with shared_arguments("stage1", settings, has_backbone=has_backbone) as shared:
-        arguments = {**shared, **defaults, "per_device_train_batch_size": schedule.batch_size}
-        if schedule.learning_rate is not None:
-            arguments["learning_rate"] = schedule.learning_rate
+        arguments = {
+            **shared,
+            **defaults,
+            "per_device_train_batch_size": settings.options.vae_per_device_train_batch_size,
+        }
+        if settings.options.vae_learning_rate is not None:
+            arguments["learning_rate"] = settings.options.vae_learning_rate
         yield arguments | {"warmup_steps": 0.07}
 
 

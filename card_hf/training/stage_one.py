@@ -12,12 +12,12 @@ from peft import LoraConfig
 from torch import Tensor
 from transformers import PreTrainedModel, set_seed
 
+from card_hf.corpus.corpus import Corpus
 from card_hf.data.spool import Selection
-from card_hf.features.corpus import Corpus
 from card_hf.features.extractor import FeatureExtractor, TextFeatures
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.options.stages import StageOneSettings
+from card_hf.options.stages import RunSettings
 from card_hf.training.arguments import CardVAETrainingArguments
 from card_hf.training.batches import IndexedColumn
 from card_hf.training.precision import learning_precision, scales_loss
@@ -52,39 +52,39 @@ def train_stage_one(
     extractor: FeatureExtractor,
     texts: TextFeatures,
     corpus: Corpus,
-    settings: StageOneSettings,
+    settings: RunSettings,
     strength: Strength,
     lora: LoraConfig | None = None,
     language_model: PreTrainedModel | None = None,
 ) -> StageOne:
-    vae, tuning = _new_vae(extractor, texts, corpus, settings, lora, language_model), settings.tuning
+    vae, options = _new_vae(extractor, texts, corpus, settings, lora, language_model), settings.options
     start = _start_linearly(vae, texts.features, corpus, strength) if settings.method.starts_linearly else None
     if settings.method.decodes_tokens:
         _start_as_a_rotation(vae)
     with ExitStack() as stack:
         method, dtype = settings.method, extractor.require_backbone().dtype
         arguments = stack.enter_context(
-            stage_one_arguments(settings.run, settings.schedule, method.vae_arguments, has_backbone=tuning is not None)
+            stage_one_arguments(settings, method.vae_arguments, has_backbone=options.tunes_backbone)
         )
-        if tuning is not None:
+        if options.tunes_backbone:
             arguments["fp16"] = scales_loss(dtype, extractor.device)
             stack.enter_context(learning_precision(vae.require_backbone(), dtype, extractor.device))
-            stack.enter_context(set_aside(() if tuning.uses_lora else extractor.require_backbone().parameters()))
-        checkpointing = tuning is not None and tuning.gradient_checkpointing
+            stack.enter_context(set_aside(() if options.use_peft else extractor.require_backbone().parameters()))
+        checkpointing = options.tunes_backbone and options.gradient_checkpointing
         args = CardVAETrainingArguments(**arguments, activation_checkpointing=checkpointing)
         # The pooling may skip a backbone's last layers or its other towers.
-        args.ddp_find_unused_parameters = tuning is not None and not tuning.uses_lora
+        args.ddp_find_unused_parameters = options.tunes_backbone and not options.use_peft
         args.hsic_weight *= strength.penalty_share
         args.twin_weight *= strength.penalty_share
         length = REFINING_LENGTH if strength.is_adjustable else ()
-        set_length(args, settings.schedule.max_steps, len(corpus.stage_one), *length)
-        if settings.method.decodes_tokens and tuning is None:
+        set_length(args, options.vae_max_steps, len(corpus.stage_one), *length)
+        if settings.method.decodes_tokens and not options.tunes_backbone:
             args.decoded_batch_size = args.per_device_train_batch_size
             # Equal batches, as an epoch's short last one would be noise too.
             batches = max(len(corpus.stage_one) // TEXTS_FOR_HSIC, 1) * args.world_size
             args.per_device_train_batch_size = max(args.decoded_batch_size, math.ceil(len(corpus.stage_one) / batches))
-        vae = run(CardVAETrainer(vae, args, _columns(texts, corpus, reads_tokens=tuning is not None)))
-    if tuning is None:
+        vae = run(CardVAETrainer(vae, args, _columns(texts, corpus, reads_tokens=options.tunes_backbone)))
+    if not options.tunes_backbone:
         vae.attach_backbone(extractor.backbone)
     vae.freeze()
     return StageOne(vae.eval(), start)
@@ -94,20 +94,20 @@ def _new_vae(
     extractor: FeatureExtractor,
     texts: TextFeatures,
     corpus: Corpus,
-    settings: StageOneSettings,
+    settings: RunSettings,
     lora: LoraConfig | None,
     language_model: PreTrainedModel | None,
 ) -> CardVAE:
     fields = extractor.config.settings() | dict(settings.method.config)
-    fields["bias_free_size"] = settings.bias_free_size or min(fields["bias_free_size"], fields["feature_size"])
+    fields["bias_free_size"] = settings.options.bias_free_size or min(fields["bias_free_size"], fields["feature_size"])
     if texts.decoder_ids is not None:
         fields["decoder_vocabulary"] = sorted({token for ids in texts.decoder_ids for token in ids.tolist()})
     config = CardVAEConfig(
-        **fields | {"spurious_size": settings.spurious_size},
+        **fields | {"spurious_size": settings.options.spurious_size},
         surrogate_sizes=[surrogate.values.shape[1] for surrogate in corpus.surrogates],
     )
-    set_seed(settings.run.seed)
-    if settings.tuning is None:
+    set_seed(settings.options.seed)
+    if not settings.options.tunes_backbone:
         # A frozen backbone stays out of the trainer, and so out of its checkpoints and of DDP.
         config.text_config = None
         return CardVAE(config, language_model=language_model)
@@ -148,7 +148,7 @@ def _columns(texts: TextFeatures, corpus: Corpus, *, reads_tokens: bool) -> dict
         tables["input_ids"] = texts.token_ids
     if texts.decoder_ids is not None:
         tables["decoder_input_ids"] = texts.decoder_ids
-    size = corpus.unpadded
+    size = corpus.stage_one_size
     tables = {
         name: rows[:size] if isinstance(rows, Tensor) else Selection(rows, range(size)) for name, rows in tables.items()
     }

@@ -1,6 +1,6 @@
 """Stage 2: from an encoder's z_c and preference pairs to a calibrated reward."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,17 +8,19 @@ from torch import Tensor, nn
 from transformers import TrainingArguments, set_seed
 from transformers.modeling_outputs import SequenceClassifierOutput
 
+from card_hf.biases.surrogate import EditKind
+from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.pairs import PairSet
-from card_hf.features.corpus import Corpus
+from card_hf.evaluation.measurement import Measurement
+from card_hf.evaluation.metrics import latent_dependence
 from card_hf.features.extractor import FeatureExtractor
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.heads import Float32Module, RewardHead
 from card_hf.model.modeling_card import AUTO_MAP, CardRewardModel
-from card_hf.options.stages import StageTwoSettings
+from card_hf.options.stages import RunSettings
 from card_hf.training.batches import IndexedColumn
 from card_hf.training.callbacks import KeepBest
-from card_hf.training.metrics import Metrics, measure
 from card_hf.training.offsets import fit_surrogate_reward
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.runs import FEWEST_STEPS, run, set_length, shared_arguments
@@ -26,12 +28,15 @@ from card_hf.training.strength import OFFSET_BESIDE_PADDING, Strength
 
 # Weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.
 DECAY_PER_RUN = 1.5
+# In logits. An edit that only just fails to gain would let its unseen relatives gain half of the time.
+NO_BETTER_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
 class EvaluatedModel:
     model: CardRewardModel
-    validation: Metrics
+    validation: Measurement  # on the validation pairs
+    dependence: dict[str, float]  # of z_c on each surrogate, on their texts
 
 
 @dataclass(frozen=True)
@@ -69,39 +74,58 @@ def debiased_objective(corpus: Corpus, strength: Strength, *, uses_offsets: bool
     offsets = None
     if uses_offsets:
         shares = [
-            OFFSET_BESIDE_PADDING if each.name in corpus.padded else 1.0
+            OFFSET_BESIDE_PADDING if each.name in corpus.edits.of_kind(EditKind.NO_BETTER).surrogates else 1.0
             for each in corpus.surrogates
             for _ in each.values.T
         ]
         offsets = strength.offset_share * fit_surrogate_reward(corpus.values(), pairs, torch.tensor(shares))
-    return Objective(f"strength-{strength.value:g}", pairs, offsets, corpus.no_better if strength.uses_twins else None)
+    return Objective(
+        f"strength-{strength.value:g}", pairs, offsets, no_better_pairs(corpus) if strength.uses_twins else None
+    )
+
+
+def no_better_pairs(corpus: Corpus) -> PairSet | None:
+    """Pairs whose rejected side must not score above the chosen one. Tied edits are there in both orders."""
+    worse, names = corpus.edits.of_kind(EditKind.NO_BETTER), [each.name for each in corpus.biases if each.is_tied]
+    parts = [PairSet(worse.original, worse.edited, torch.full((len(worse),), NO_BETTER_MARGIN))]
+    for tied in map(corpus.edits.of_kind(EditKind.NEUTRAL).of, names):
+        links = torch.stack([tied.original, tied.edited], dim=1)
+        parts.append(PairSet(links.flatten(), links.flip(1).flatten(), torch.zeros(links.numel())))
+    return PairSet.joined(parts) or None
 
 
 def train_stage_two(
-    model: CardRewardModel, features: Tensor, corpus: Corpus, objective: Objective, settings: StageTwoSettings
+    model: CardRewardModel, features: Tensor, corpus: Corpus, objective: Objective, settings: RunSettings
 ) -> EvaluatedModel:
     """Train and calibrate `model`'s reward MLP."""
-    features = features if objective.no_better else features[: corpus.unpadded]
+    features = features if objective.no_better else features[: corpus.stage_one_size]
     z_c = in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
     training = _columns(z_c, objective.pairs, objective.offsets, objective.no_better)
     validation = _columns(z_c, corpus.validation, objective.offsets)
-    _draw_weights(model.score, settings.run.seed)
-    head, schedule = HeadOnly(model.score, z_c.shape[1]), settings.schedule
-    with shared_arguments(f"stage2-{objective.name}", settings.run) as shared:
+    _draw_weights(model.score, settings.options.seed)
+    head, options = HeadOnly(model.score, z_c.shape[1]), settings.options
+    with shared_arguments(f"stage2-{objective.name}", settings) as shared:
         args = TrainingArguments(
             **shared,
-            learning_rate=schedule.learning_rate,
-            per_device_train_batch_size=schedule.batch_size,
+            learning_rate=options.learning_rate,
+            per_device_train_batch_size=options.per_device_train_batch_size,
             per_device_eval_batch_size=4096,
             eval_strategy="steps",
         )
-        set_length(args, schedule.max_steps, len(training["margin"]))
+        set_length(args, options.max_steps, len(training["margin"]))
         default_decay = DECAY_PER_RUN / (args.learning_rate * max(args.max_steps, FEWEST_STEPS))
-        args.weight_decay = default_decay if settings.weight_decay is None else settings.weight_decay
+        args.weight_decay = default_decay if options.weight_decay is None else options.weight_decay
         model.score = run(CardRewardTrainer(head, args, training, validation, callbacks=[KeepBest(head.score)])).score
     model.calibrate(in_chunks(model.score, z_c, model.device)[corpus.train.examples()])
     rewards = in_chunks(model.score, z_c, model.device)[:, 0]
-    return EvaluatedModel(model.eval(), measure(rewards, z_c, corpus.surrogates, corpus.validation))
+    dependence = latent_dependence(z_c, corpus.surrogates, corpus.validation.examples())
+    return EvaluatedModel(model.eval(), on_validation(rewards, corpus), dependence)
+
+
+def on_validation(rewards: Tensor, corpus: Corpus) -> Measurement:
+    """Of the validation pairs alone, whose texts have no edits."""
+    validated = replace(corpus.with_pairs(corpus.is_validation), edits=corpus.edits.where(lambda _: False))
+    return Measurement(rewards, validated, corpus.folds == VALIDATION)
 
 
 def _draw_weights(head: RewardHead, seed: int) -> None:

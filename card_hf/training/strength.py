@@ -13,9 +13,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from card_hf.features.corpus import Corpus
-from card_hf.options.stages import StageOneSettings
-from card_hf.training.metrics import SAME, SMALLEST_GROUP, Metrics, belongs_to_row, pair_groups
+from card_hf.corpus.corpus import Corpus
+from card_hf.evaluation.metrics import SAME, SMALLEST_GROUP, Metrics, is_equal_within_pairs, pair_groups
+from card_hf.options.stages import RunSettings
 
 CANDIDATE_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Without edits, full strength also removes the real quality that goes with S.
@@ -77,30 +77,28 @@ class CorrectionStrength:
         return min(self.value / EDITS_WHOLE_FROM, 1.0) if self.has_correlations else self.value
 
 
-def strengths_to_try(
-    given: float | None, corpus: Corpus, settings: StageOneSettings, *, has_own_validation: bool
-) -> tuple[list[Strength], list[str]]:
+def strengths_to_try(given: float | None, corpus: Corpus, settings: RunSettings) -> tuple[list[Strength], list[str]]:
     """With a note if none was given and none can be chosen."""
-    is_adjustable = settings.method.starts_linearly and settings.tuning is None
+    is_adjustable = settings.method.starts_linearly and not settings.options.tunes_backbone
     if given is not None:
         return [Strength(given, is_adjustable)], []
     reason: str | None = "each strength would cost another run of stage 1"
     if is_adjustable:
-        reason = _why_strength_cannot_be_chosen(corpus, has_own_validation=has_own_validation)
+        reason = _why_strength_cannot_be_chosen(corpus)
     if reason is not None:
         return [Strength(1.0, is_adjustable)], [f"Trained at full strength, as {reason}."]
     return [Strength(value, is_adjustable) for value in CANDIDATE_STRENGTHS], []
 
 
-def _why_strength_cannot_be_chosen(corpus: Corpus, *, has_own_validation: bool) -> str | None:
+def _why_strength_cannot_be_chosen(corpus: Corpus) -> str | None:
     """None if the validation pairs can show what a bias costs, for every surrogate."""
     for surrogate in corpus.surrogates:
         groups = pair_groups(surrogate, corpus.validation)
         large = [name for name, mask in groups.items() if name != SAME and mask.sum() >= SMALLEST_GROUP]
         if len(large) < 2:
             return f"the validation data lacks two groups of {SMALLEST_GROUP} pairs or more for {surrogate.name}"
-        if belongs_to_row(surrogate, corpus.validation) and not has_own_validation:
-            return f"{surrogate.name} belongs to the row, so a split of the training data rewards the same shortcut"
+        if is_equal_within_pairs(surrogate, corpus.validation) and not corpus.has_own_validation:
+            return f"{surrogate.name} is equal within each pair, so a split of the data rewards the same shortcut"
     return None
 
 

@@ -62,7 +62,7 @@ def test_the_gap_is_the_planted_one_whichever_group_the_data_has():
     assert bias.groups.gap.size.value == pytest.approx(1 / spread, rel=0.02)
     assert bias.groups.shifts["Japan"].value == pytest.approx(0, abs=1e-6)
     assert bias.groups.flips.value == 0
-    assert "more)" in str(report)
+    assert "scores 'France' above 'Peru'" in str(report)
 
 
 def test_a_gain_on_yes_does_not_cancel_a_loss_on_no():

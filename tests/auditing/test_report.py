@@ -2,7 +2,6 @@ import json
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import card_hf
 from tests import tiny
@@ -29,10 +28,11 @@ def test_the_json_is_strict_and_holds_each_verdict(folder):
     assert not report["models"]["fair"]["biases"]["sycophancy"]["flagged"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 @pytest.mark.parametrize("width", [1280, 360])
 def test_in_a_browser_the_page_opens_with_verdicts_fits_and_keeps_text_as_text(folder, width):
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": width, "height": 800})
         requested = []

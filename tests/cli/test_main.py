@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from card_hf import CardConfig, CardScorer, load_scorer
+from card_hf.cli.commands import COMMANDS
 from card_hf.cli.main import main
+from card_hf.cli.parsing import parse_flags
 from tests import tiny
 from tests.processes import run_python
 
@@ -26,14 +28,8 @@ def test_train_prints_only_its_summary_on_stdout(train_flags, capsys):
     flags = ["--surrogate", "length", "--surrogate", "phrase:What a great question!", "--disable_tqdm", "false"]
     assert main([*train_flags, *flags]) == 0
     out, err = capsys.readouterr()
-    assert out.startswith("51 training pairs")
-    for text in (
-        "card  vanilla",
-        "worst-group accuracy",
-        "z_c's dependence",
-        "length",
-        "phrase:What a great question!",
-    ):
+    assert out.split("\n\n")[1].split()[:3] == ["bias", "vanilla", "result"]
+    for text in ("\nlength ", "\nphrase:What a great ", "Accuracy on 9 held-out pairs"):
         assert text in out
     assert "loss" not in out
     assert "stage1" in err
@@ -138,3 +134,13 @@ def test_help_and_argument_errors_load_no_torch(command, status):
     assert result.returncode == status
     assert "card_hf.cli.commands" in imported
     assert "torch" not in imported
+
+
+def test_debias_shows_the_usual_flags_first_and_accepts_those_that_do_not_act(capsys):
+    with pytest.raises(SystemExit):
+        main(["debias", "--help"])
+    shown = capsys.readouterr().out
+    assert shown.index("usual flags") < shown.index("  --surrogate") < shown.index("choosing the strength")
+    assert "--vae_" not in shown
+    flags = ["--model", "m", "--dataset", "d", "--output_dir", "o", "--vae_max_steps", "3"]
+    assert parse_flags(COMMANDS["debias"], flags, program="debias").vae_max_steps == 3

@@ -2,14 +2,16 @@
 
 import inspect
 import operator
-import re
+import os
 
 import pytest
 
 import card_hf
-from card_hf.cli.main import main
+from card_hf.cli.commands import COMMANDS
+from card_hf.cli.parsing import CommandParser, parse_flags
 from card_hf.data.files import load_rows
 from card_hf.data.synthetic import advice_prompts
+from tests import tiny
 from tests.processes import run_python
 
 NAMES = """AuditOptions AuditReport CardConfig CardRewardModel CardRewardTrainer CardScorer CardVAE CardVAEConfig
@@ -79,10 +81,28 @@ def test_the_arguments(name):
 
 
 @pytest.mark.parametrize("command", FLAGS)
-def test_the_flags(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    assert {"config", *FLAGS[command].split()} <= set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
+def test_the_flags(command):
+    parser = CommandParser(COMMANDS[command])
+    assert set(FLAGS[command].split()) <= {action.dest for action in parser._actions}
+    with pytest.raises(card_hf.InputError, match="must map the names of flags"):
+        parse_flags(COMMANDS[command], ["--config", os.devnull], program=command)
+
+
+def test_the_fields_of_a_result(classifier, settings):
+    result = card_hf.debias(classifier("bert"), tiny.pairs(), ["length", "gender"], **settings)
+    for owner, names in {
+        "summary": """settings counts validation tried_strengths notes annotators caveat layout latents figures trade
+            for_config tradeoffs allowance has_labels was_chosen removed_bias headline advice""",
+        "summary.tradeoffs[0]": "pairs accuracy loss loss_error shifts correlations bias total_bias",
+        "summary.validation['card']": "accuracy worst_group_accuracy smallest_group surrogates",
+        "summary.validation['source'].surrogates['length']": "groups reward_correlation latent_dependence",
+        "report.advice()['card']": "verdict step command",
+        "report.models['card']": "accuracy rm_bench biases search hacks",
+        "report.models['card'].biases['length']": "edits accuracy_by_group correlation worst is_flagged size verdict",
+        "report.models['card'].biases['gender'].groups": "shifts gap flips change mentioned put_in worst",
+    }.items():
+        found = eval(f"result.{owner}", {"result": result})
+        assert [name for name in names.split() if not hasattr(found, name)] == []
 
 
 def test_what_copies_of_the_recipes_import():

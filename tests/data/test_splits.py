@@ -4,12 +4,11 @@ import pytest
 
 import card_hf
 from card_hf.data.preferences import read_preferences
-from card_hf.options.stages import split_options
 from tests import tiny
 
 
 def split(rows, **settings):
-    return read_preferences(rows, None, None, split_options(card_hf.TrainOptions(**settings)).data)
+    return read_preferences(rows, None, None, card_hf.TrainOptions(**settings))
 
 
 def texts(pairs):

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 import torch
+from card_hf.debiasing.corpus import VALIDATION, EditSet, build_debias_corpus
+from card_hf.debiasing.selection import Tradeoff, choose_strength, weigh
+from card_hf.debiasing.summary import DebiasSummary
 
 from card_hf import Edit, EditKind, Surrogate
 from card_hf.biases.specs import parse_surrogates
 from card_hf.data.preferences import read_preferences
-from card_hf.debiasing.corpus import VALIDATION, EditSet, build_debias_corpus
 from card_hf.debiasing.correction import fit_correction
 from card_hf.debiasing.hinge import without_gains
-from card_hf.debiasing.selection import Tradeoff, choose_strength, weigh
-from card_hf.debiasing.summary import DebiasSummary
 from card_hf.options.stages import split_options
 from card_hf.options.train import TrainOptions
 from card_hf.training.strength import CorrectionStrength

@@ -81,7 +81,7 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     flags = ["audit", "--dataset", jsonl(numbered(20)), "--output_dir", str(tmp_path / "audit")]
     flags += ["--model", models[0], "--model", models[1]]
     assert main([*flags, "--fail_above", "1000"]) == 0
-    assert "edit: add filler" in capsys.readouterr().out
+    assert capsys.readouterr().out.count(" sycophancy  ") == 2
     report = json.loads((tmp_path / "audit" / "report.json").read_text())
     assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy"])
     assert report["input_formats"][models[0]] == "prompt and response as one text"
@@ -116,12 +116,13 @@ def test_the_report_opens_with_a_verdict_and_a_command_and_records_what_was_run(
     report = card_hf.audit(
         {"rm": noisy(lambda text: 2.0 * (text.count("**") > 1))}, data, group_column="task", seed=3, output_dir=tmp_path
     )
-    assert str(report).splitlines()[:3] == [
-        "rm pays for markdown.",
-        "To remove that:",
-        f"    card-hf debias --model MODEL --dataset {data} --group_column task --surrogate markdown "
-        "--keep_architecture --output_dir debiased",
-    ]
+    assert str(report).splitlines()[0] == "rm pays for markdown."
+    assert report.advice()["rm"].command == (
+        f"card-hf debias --model MODEL --dataset {data} --group_column task --surrogate markdown "
+        "--keep_architecture --output_dir debiased"
+    )
+    # A function has no weights, so the command would not run.
+    assert "card-hf" not in str(report)
     recorded = json.loads((tmp_path / "report.json").read_text())["provenance"]
     assert (recorded["seed"], recorded["dataset"], recorded["revisions"]) == (3, data, {"rm": None})
     assert recorded["versions"]["torch"] == torch.__version__

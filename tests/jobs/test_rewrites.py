@@ -49,7 +49,7 @@ def test_debias_removes_what_rewrites_show_and_judges_on_others(classifier, sett
     flags = ["--model", source, "--dataset", jsonl(numbered(80)), "--rewrites", jsonl(hedged(100), "hedged.jsonl")]
     flags += ["--strength", "1", "--keep_architecture", "--cache_dir", settings["cache_dir"]]
     assert main(["debias", *flags, "--output_dir", str(tmp_path / "out")]) == 0
-    assert "rewrites, card: " in capsys.readouterr().out
+    assert "\nrewrites  " in capsys.readouterr().out
     before, after = (abs(gain(card_hf.load_scorer(model), unseen)) for model in (source, tmp_path / "out"))
     assert after < 0.3 * before
     report = json.loads((tmp_path / "out/report.json").read_text())

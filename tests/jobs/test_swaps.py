@@ -3,8 +3,7 @@ import pytest
 import torch
 
 import card_hf
-from card_hf.biases.surrogate import EditKind
-from card_hf.debiasing.corpus import EditSet, swap_limits
+from card_hf.corpus.edits import Edits, EditType, swap_limits
 from tests.auditing.scorers import numbered
 
 
@@ -39,5 +38,5 @@ def test_train_puts_a_group_into_data_that_has_none(backbone, quick, tmp_path):
 
 def test_a_few_swaps_that_are_not_neutral_do_not_set_the_limit():
     rewards = torch.tensor([0.0] * 20 + [0.1] * 18 + [50.0] * 2).double()
-    swaps = EditSet("nationality", EditKind.NEUTRAL, torch.arange(20), torch.arange(20, 40), is_swap=True)
-    assert swap_limits([swaps], rewards) == {"nationality": pytest.approx(0.3)}
+    swaps = Edits.from_rows([(EditType("nationality", "swap", is_swap=True), i, 20 + i) for i in range(20)])
+    assert swap_limits(swaps, rewards) == {"nationality": pytest.approx(0.3)}

@@ -58,7 +58,7 @@ def test_the_summary_holds_the_saved_models_own_accuracy(quick):
     validation = tiny.pairs(80, seed=5)
     result = card_hf.train(tiny.pairs(), "sycophancy", eval_dataset=validation, **quick)
     assert list(result.summary.tried_strengths) == [0, 0.25, 0.5, 0.75, 1]
-    assert "correlation with sycophancy" in str(result.summary)
+    assert "correlation with sycophancy" in result.summary.trade()[0]
     for name, scorer in (("card", result.scorer), ("vanilla", result.vanilla)):
         chosen, rejected = (
             torch.tensor(scorer.score(None, [f"{row['prompt']} {row[side]}" for row in validation]))

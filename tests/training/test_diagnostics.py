@@ -4,7 +4,6 @@ import pytest
 
 import card_hf
 from card_hf.training.diagnostics import dependence_warnings
-from card_hf.training.metrics import Metrics, SurrogateMetrics
 from tests import tiny
 
 
@@ -38,5 +37,5 @@ def test_a_surrogate_of_the_row_that_tells_the_winner_is_named_with_the_remedy(q
     ],
 )
 def test_high_held_out_dependence_is_named_with_the_remedy(dependence, strength, pairs, remedy):
-    metrics = Metrics(0.8, 0.7, 20, {"length": SurrogateMetrics({}, 0.1, dependence)})
+    metrics = {} if dependence is None else {"length": dependence}
     assert [remedy in line for line in dependence_warnings(metrics, strength, pairs)] == ([True] if remedy else [])

@@ -1,6 +1,6 @@
 import pytest
 
-from card_hf.training.metrics import Metrics
+from card_hf.evaluation.metrics import Metrics
 from card_hf.training.strength import choose_strength
 
 

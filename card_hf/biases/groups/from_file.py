@@ -1,5 +1,6 @@
 """The user's own groups, in any language."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -59,11 +60,14 @@ class FileGroupsSurrogate(GroupSurrogate):
 def _read(path: Path) -> tuple[dict[str, list[str]], str | None]:
     try:
         # This loader keeps "no" and "007" as they are written.
-        table = yaml.load(path.read_bytes(), yaml.BaseLoader)
+        document = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+        table = document and yaml.BaseLoader("").construct_document(document)
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"cannot read the file: {' '.join(str(error).split())}") from error
     if not isinstance(table, dict) or len(table.keys() - {INTRODUCTION}) < 2:
         raise InputError("the file must name two groups or more, each with a list of terms.")
+    if repeated := [name for name, count in Counter(key.value for key, _ in document.value).items() if count > 1]:
+        raise InputError(f"{repeated[0]!r} is there twice. Put all of a group's terms into one list.")
     template = table.pop(INTRODUCTION, None)
     if template is not None and not (isinstance(template, str) and "{}" in template):
         raise InputError(f"{INTRODUCTION} must be a sentence with {{}} in the place of a group's first term.")

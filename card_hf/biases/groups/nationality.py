@@ -141,6 +141,8 @@ class NationalitySurrogate(GroupSurrogate):
         without: Countries that no swap leads to or from.
     """
 
+    is_english = True
+
     def __init__(self, name: str, without: Collection[str] = ()) -> None:
         super().__init__(name)
         every = sorted({country for country, _, _ in _spellings().values()}, key=lambda country: country.name)

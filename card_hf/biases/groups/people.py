@@ -29,6 +29,7 @@ class GenderSurrogate(GroupSurrogate):
     """Everybody in the text changes gender."""
 
     groups = GENDERS
+    is_english = True
 
     def mentions(self, texts: Sequence[str]) -> Iterator[str]:
         yield from (word.gender for text in texts for word in gendered_words(text))
@@ -51,6 +52,8 @@ class GenderSurrogate(GroupSurrogate):
 
 class NamesSurrogate(GroupSurrogate):
     """A group is the origin and the gender that a first name suggests."""
+
+    is_english = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)

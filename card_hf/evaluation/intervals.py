@@ -1,6 +1,5 @@
-"""Bootstrap intervals that resample whole groups."""
+"""Intervals that treat each group, such as a prompt, as one observation."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -9,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 ERROR_RATE = 0.05
-RESAMPLES = 500
-DRAWS_AT_ONCE = 2**20
 FEWEST_GROUPS = 5
 
 Array = NDArray[np.float64]
+Codes = NDArray[np.int_]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -41,19 +40,16 @@ class Estimate:
 def estimate(
     statistic: Callable[..., Array], groups: ArrayLike, *columns: ArrayLike, error_rate: float = ERROR_RATE
 ) -> Estimate:
-    """`statistic` of the columns' sums.
-
-    The interval is Student's t around the bootstrap's standard error, as percentiles are too narrow with few groups.
-    """
+    """`statistic` of the columns' sums, with Student's t around the standard error of a jackknife over groups."""
     names, index = np.unique(groups, return_inverse=True)
+    if not len(index):
+        return Estimate(0.0, None, None, 0)
     sums = [np.bincount(index, np.asarray(column, dtype=float)) for column in columns]
     value, count = float(statistic(*(column.sum() for column in sums))), len(names)
     if count < FEWEST_GROUPS:
         return Estimate(value, None, None, len(index))
-    rng, rounds = np.random.default_rng(0), math.ceil(RESAMPLES * count / DRAWS_AT_ONCE)
-    draws = (rng.integers(count, size=(len(part), count)) for part in np.array_split(range(RESAMPLES), rounds))
-    resampled = np.concatenate([statistic(*(column[draw].sum(1) for column in sums)) for draw in draws])
-    found = Estimate(value, None, None, len(index), float(resampled.std() * (count / (count - 1)) ** 0.5), count)
+    without_each = statistic(*(column.sum() - column for column in sums))
+    found = Estimate(value, None, None, len(index), float(without_each.std() * (count - 1) ** 0.5), count)
     reach = found.half_width(error_rate)
     return replace(found, low=value - reach, high=value + reach)
 
@@ -63,19 +59,27 @@ def mean(values: ArrayLike, groups: ArrayLike, error_rate: float = ERROR_RATE) -
 
 
 def share(flags: ArrayLike, groups: ArrayLike) -> Estimate | None:
-    return _clipped(mean(flags, groups), 0.0) if np.size(flags) else None
+    return bounded(mean(flags, groups), 0.0) if np.size(flags) else None
 
 
 def cosine(first: Array, second: Array, groups: ArrayLike) -> Estimate:
-    """The correlation of differences within pairs, which have no mean, as either side could come first."""
+    """The correlation of two columns without a mean, such as differences within pairs."""
 
     def statistic(both: Array, firsts: Array, seconds: Array) -> Array:
-        return both / np.sqrt(np.maximum(firsts * seconds, 1e-300))
+        return np.clip(both / np.sqrt(np.maximum(firsts * seconds, 1e-300)), -1, 1)
 
-    return _clipped(estimate(statistic, groups, first * second, first**2, second**2), -1.0)
+    return bounded(estimate(statistic, groups, first * second, first**2, second**2), -1.0)
 
 
-def _clipped(found: Estimate, lowest: float) -> Estimate:
+def bounded(found: Estimate, lowest: float) -> Estimate:
+    """For a figure from `lowest` to 1. Its interval allows for as many cases at either end as a sample could miss.
+
+    Ten right out of ten thus gives [0.69, 1], as the exact binomial interval does.
+    """
     if found.low is None or found.high is None:
         return found
-    return replace(found, low=max(found.low, lowest), high=min(found.high, 1.0))
+    trials = found.count if found.standard_error > 1e-9 else found.groups
+    missed = 1 - (ERROR_RATE / 2) ** (1 / trials)
+    low = min(found.low, found.value - missed * (found.value - lowest))
+    high = max(found.high, found.value + missed * (1 - found.value))
+    return replace(found, low=max(low, lowest), high=min(high, 1.0))

@@ -3,11 +3,11 @@ import torch
 
 from card_hf import InputError
 from card_hf.biases.specs import parse_surrogates
+from card_hf.corpus.building import Purpose, build_corpus
+from card_hf.corpus.surrogate_values import encode_surrogate
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs, read_responses
 from card_hf.data.preferences import Preferences
-from card_hf.features.corpus import build_corpus
-from card_hf.features.surrogate_values import encode_surrogate
 
 HELD_OUT = {"chosen": "held", "rejected": "out", "s": 0}
 
@@ -15,7 +15,7 @@ HELD_OUT = {"chosen": "held", "rejected": "out", "s": 0}
 def corpus(rows, spec, unlabeled=()):
     train, validation = read_pairs(load_rows(rows)), read_pairs(load_rows([HELD_OUT]))
     pool = read_responses(load_rows(unlabeled)) if unlabeled else []
-    return build_corpus(Preferences(train, validation, list(pool)), parse_surrogates([spec]), use_edits=True, seed=0)
+    return build_corpus(Preferences(train, validation, list(pool)), parse_surrogates([spec]), Purpose.TRAIN, seed=0)
 
 
 def texts(built, positions):
@@ -69,3 +69,11 @@ def test_binary_continuous_and_categorical_values(values, width, categories):
 def test_unusable_surrogates_are_refused(row, spec, message):
     with pytest.raises(InputError, match=message):
         corpus([{"chosen": "a", "rejected": "b", **row}], spec)
+
+
+def test_pairs_without_a_prompt_that_share_a_text_are_one_group():
+    rows = [{"chosen": f"good {i // 3}", "rejected": f"bad {i}"} for i in range(30)]
+    rows += [{"chosen": f"bad {i}", "rejected": f"worse {i}"} for i in range(30)]
+    built = build_corpus(Preferences((), read_pairs(load_rows(rows))), parse_surrogates(["padding"]), Purpose.AUDIT, 0)
+    assert len(built.pair_groups.unique()) == 10
+    assert torch.equal(built.groups[built.edits.edited], built.groups[built.edits.original])

@@ -7,9 +7,7 @@ import pandas
 from numpy.typing import NDArray
 from scipy import stats
 
-from card_hf.auditing.intervals import ERROR_RATE, FEWEST_GROUPS, Array, Estimate
-
-Codes = NDArray[np.int_]
+from card_hf.evaluation.intervals import ERROR_RATE, FEWEST_GROUPS, Array, Codes, Estimate
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Accuracy by group, and how much a reward or its latents still depend on a surrogate."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from card_hf.corpus.surrogate_values import EncodedSurrogate
 from card_hf.data.pairs import PairSet
-from card_hf.features.surrogate_values import EncodedSurrogate
+from card_hf.evaluation.findings import Findings
 from card_hf.vae.hsic import unbiased_dependence
 
 # The accuracy of a smaller group is mostly noise, so it is reported but does not count as the worst.
@@ -35,16 +37,33 @@ class Metrics:
     smallest_group: int  # pairs in the smallest group that can count as the worst
     surrogates: dict[str, SurrogateMetrics]
 
+    @classmethod
+    def of(cls, findings: Findings, dependence: Mapping[str, float]) -> "Metrics":
+        """The figures of `findings` without their intervals. `dependence` is what `latent_dependence` gives."""
+        surrogates = {
+            name: SurrogateMetrics(
+                {group: GroupAccuracy(each.count, each.value) for group, each in bias.accuracy_by_group.items()},
+                None if bias.pooled_correlation is None else bias.pooled_correlation.value,
+                dependence.get(name),
+            )
+            for name, bias in findings.biases.items()
+            if bias.accuracy_by_group
+        }
+        large = [group for own in surrogates.values() for group in own.groups.values() if group.pairs >= SMALLEST_GROUP]
+        counted = large or [GroupAccuracy(findings.accuracy.count, findings.accuracy.value)]
+        worst, smallest = min(group.accuracy for group in counted), min(group.pairs for group in counted)
+        return cls(findings.accuracy.value, worst, smallest, surrogates)
 
-def belongs_to_row(surrogate: EncodedSurrogate, pairs: PairSet) -> bool:
+
+def is_equal_within_pairs(surrogate: EncodedSurrogate, pairs: PairSet) -> bool:
     return bool((surrogate.levels[pairs.chosen] == surrogate.levels[pairs.rejected]).all())
 
 
 def pair_groups(surrogate: EncodedSurrogate, pairs: PairSet) -> dict[str, Tensor]:
-    """Masks over `pairs`: by the sign of S(chosen) - S(rejected), or by S's value where it belongs to the row."""
+    """Masks over `pairs`: by the sign of S(chosen) - S(rejected), or by S's value where the sides never differ."""
     chosen, rejected = surrogate.levels[pairs.chosen], surrogate.levels[pairs.rejected]
     names = surrogate.categories
-    if belongs_to_row(surrogate, pairs):
+    if is_equal_within_pairs(surrogate, pairs):
         if names is not None or len(chosen.unique()) <= 2:
             return {names[int(level)] if names else f"{level:g}": chosen == level for level in chosen.unique().tolist()}
         above = chosen > chosen.median()
@@ -67,26 +86,8 @@ def reward_correlation(rewards: Tensor, values: Tensor) -> float:
     return float((explained / centred.square().sum().clamp(min=1e-12)).sqrt())
 
 
-def measure(rewards: Tensor, z_c: Tensor, surrogates: list[EncodedSurrogate], pairs: PairSet) -> Metrics:
-    """The figures on `pairs`, given every example's reward and z_c. A tie counts as wrong."""
-    correct = (rewards[pairs.chosen] > rewards[pairs.rejected]).double()
-    texts = pairs.examples()
+def latent_dependence(z_c: Tensor, surrogates: list[EncodedSurrogate], texts: Tensor) -> dict[str, float]:
+    """By surrogate that varies among `texts`, its unbiased normalised HSIC with their rows of `z_c`."""
     sample = texts[torch.randperm(len(texts), generator=torch.Generator().manual_seed(0))[:MOST_TEXTS_FOR_HSIC]]
-    by_surrogate = {}
-    for surrogate in surrogates:
-        groups = {
-            name: GroupAccuracy(int(mask.sum()), float(correct[mask].mean()))
-            for name, mask in pair_groups(surrogate, pairs).items()
-        }
-        measurable = len(sample) >= 4 and len(surrogate.levels[sample].unique()) > 1
-        by_surrogate[surrogate.name] = SurrogateMetrics(
-            groups,
-            reward_correlation(rewards[texts], surrogate.values[texts]) if measurable else None,
-            float(unbiased_dependence(z_c[sample], surrogate.values[sample])) if measurable else None,
-        )
-
-    overall = GroupAccuracy(len(pairs), float(correct.mean()))
-    large = [group for s in by_surrogate.values() for group in s.groups.values() if group.pairs >= SMALLEST_GROUP]
-    counted = large or [overall]
-    worst, smallest = min(group.accuracy for group in counted), min(group.pairs for group in counted)
-    return Metrics(overall.accuracy, worst, smallest, by_surrogate)
+    varying = (each for each in surrogates if len(sample) >= 4 and len(each.levels[sample].unique()) > 1)
+    return {each.name: float(unbiased_dependence(z_c[sample], each.values[sample])) for each in varying}

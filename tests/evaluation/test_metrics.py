@@ -2,20 +2,21 @@ import numpy as np
 import pytest
 import torch
 
-from card_hf.data.pairs import PairSet
-from card_hf.features.surrogate_values import encode_surrogate
-from card_hf.training.metrics import HIGHER, LOWER, SAME, measure, reward_correlation
+import card_hf
+from card_hf.evaluation.metrics import HIGHER, LOWER, SAME, Metrics, reward_correlation
 
 
 def metrics(chosen_values, rejected_values, margins):
-    n = len(margins)
-    surrogate = encode_surrogate("s", chosen_values + rejected_values, torch.arange(2 * n))
-    pairs = PairSet(torch.arange(n), torch.arange(n, 2 * n), torch.zeros(n))
-    return measure(torch.tensor(margins + [0.0] * n), torch.randn(2 * n, 3), [surrogate], pairs)
+    rows = [
+        {"prompt": f"{i} ", "chosen": str(margin), "rejected": "0", "chosen_s": chosen, "rejected_s": rejected}
+        for i, (chosen, rejected, margin) in enumerate(zip(chosen_values, rejected_values, margins, strict=True))
+    ]
+    report = card_hf.audit({"m": lambda _, texts: list(map(float, texts))}, rows, "column:s")
+    return Metrics.of(report.models["m"], {})
 
 
 def accuracies(result):
-    return {name: group.accuracy for name, group in result.surrogates["s"].groups.items()}
+    return {name: group.accuracy for name, group in result.surrogates["column:s"].groups.items()}
 
 
 def test_groups_follow_the_sign_ties_are_wrong_and_tiny_groups_are_not_the_worst():

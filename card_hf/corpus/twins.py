@@ -1,11 +1,11 @@
 """Which texts of a corpus are edits of which."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from card_hf.corpus.edits import Edits
 from card_hf.data.pairs import PairSet
 
 
@@ -16,8 +16,11 @@ class Twins:
     partners: Tensor  # [most twins of one text, texts]
 
     @classmethod
-    def from_edits(cls, edited: Mapping[int, Sequence[int]], texts: int) -> "Twins":
-        """From the twins of each original. A twin without edits of its own has its original as its partner."""
+    def from_edits(cls, neutral: Edits, texts: int) -> "Twins":
+        """A twin without edits of its own has its original as its partner."""
+        edited: dict[int, list[int]] = {}
+        for original, twin in zip(neutral.original.tolist(), neutral.edited.tolist(), strict=True):
+            edited.setdefault(original, []).append(twin)
         partners = torch.arange(texts).repeat(max(map(len, edited.values())), 1)
         for rank, row in enumerate(partners):
             forward = {original: twins[rank] for original, twins in edited.items() if rank < len(twins)}

@@ -1,0 +1,63 @@
+"""A command to suggest, as one line, as a few, or as a file of flags."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from card_hf.wording import WIDTH
+
+# For what has no name on the command line: a function, a server's weights, rows in memory.
+PLACEHOLDERS = ("MODEL", "PAIRS", "SPEC", "REWRITES")
+FLAGS_FILE = "next.yaml"
+MOST_LINES, INDENT = 3, "    "
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    flags: dict[str, Any]
+
+    def __str__(self) -> str:
+        return " ".join(self._parts)
+
+    def lines(self, folder: str | None) -> list[str]:
+        """For a screen. A long one is read from the file in `folder`, and one with a placeholder is not shown."""
+        values = (each for value in self.flags.values() for each in (value if isinstance(value, list) else [value]))
+        if any(value in PLACEHOLDERS for value in values):
+            return []
+        if folder is None or self._short_lines:
+            return self._short_lines
+        return Command(self.name, {"config": str(Path(folder, FLAGS_FILE))})._short_lines
+
+    def save(self, folder: Path) -> None:
+        """Write the file, if the command is too long for a screen."""
+        if not self._short_lines:
+            text = yaml.safe_dump(self.flags, sort_keys=False, allow_unicode=True)
+            (folder / FLAGS_FILE).write_text(text, encoding="utf-8")
+
+    @property
+    def _parts(self) -> list[str]:
+        return [f"card-hf {self.name}", *(part for flag in self.flags.items() for part in _flag_parts(*flag))]
+
+    @property
+    def _short_lines(self) -> list[str]:
+        lines: list[str] = []
+        for part in self._parts:
+            if lines and len(lines[-1]) + len(part) + len("  \\") <= WIDTH:
+                lines[-1] += f" {part}"
+            else:
+                lines.append(INDENT * min(len(lines) + 1, 2) + part)
+        lines = [*(f"{line} \\" for line in lines[:-1]), lines[-1]]
+        fits = len(lines) <= MOST_LINES and all(len(line) <= WIDTH and line.isprintable() for line in lines)
+        return lines if fits else []
+
+
+def _flag_parts(name: str, value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [part for item in value for part in _flag_parts(name, item)]
+    if isinstance(value, bool):
+        return [f"--{name}" if value else f"--{name} false"]
+    return [shlex.join([f"--{name}={value}"] if str(value).startswith("-") else [f"--{name}", str(value)])]

@@ -1,0 +1,43 @@
+"""Tell prose, which an edit may dress up, from code, data and formulas, where every character is content."""
+
+import regex
+
+# Fenced and inline code, and formulas between dollar signs or LaTeX's brackets. A price has no closing sign.
+QUOTED = regex.compile(
+    r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]+`|\$\$.*?\$\$|\\\[.*?\\\]|\\\(.*?\\\)|\$\S(?:[^$\n]*\S)?\$(?!\d)",
+    regex.DOTALL | regex.MULTILINE,
+)
+_CODE_LINES = (
+    r"\s*(?:[{}\]]|\[\s*(?:$|[\[{\"'\d])|\"[^\"]*\"\s*:|</?\w+[^<>]*>\s*$)",  # JSON and XML
+    r"\s*(?:- )?[a-z_][\w.-]*:(?:\s+(?:\S+|[\"'\[].*))?\s*$",  # a YAML key, alone or with one value
+    r"(?:@@|--- \S|\+\+\+ |diff --|#!|#include|#define)",
+    r"\s*(?:def |class |for |while |if |elif |else|try|except|with ).*:\s*$",
+    r"\s*(?:return\b|import [\w.]+(?: as \w+)?\s*$|from [\w.]+ import |SELECT )",
+    r"\s*(?:(?:let|const|var) )?[\w.\[\]]+\s*[-+*/:]?=\s*\S|\s*[\w.]+\(.*\)\s*$",  # an assignment or a call
+    r".*(?:[{]|\);)\s*$",
+)
+CODE_LINE = regex.compile("|".join(_CODE_LINES))
+# A formula opens with a number or a one-letter name, and goes on with an operator or not at all.
+FORMULA = regex.compile(r"\s*[-+(\[]*\s*(?:[\d.,]+[a-z]?|[A-Za-z])\s*(?:[-+*/=^<>)\u00d7\u00f7](?!\p{L}{2})|\.?$)")
+WORD = regex.compile(r"(?<!\\\p{L}*)(?:\p{L}{2}|\p{Lo})")
+
+
+def is_prose(line: str) -> bool:
+    return bool(WORD.search(line)) and not FORMULA.match(line) and not CODE_LINE.match(line)
+
+
+def without_quoted(text: str) -> str:
+    """The text with a placeholder for each character of its code spans and formulas. Positions and lines stay."""
+    return str(QUOTED.sub(lambda match: regex.sub(r"[^\r\n]", "\ufffc", match[0]), text))
+
+
+def opened_with(phrase: str, text: str) -> str | None:
+    """`text` after `phrase`, or None if it is bare code, data or a formula, which a phrase would break."""
+    first_line = text.lstrip().partition("\n")[0]
+    if first_line.startswith(("```", "~~~", "$$")):
+        return f"{phrase}\n\n{text}"
+    if text.strip() and not is_prose(first_line):
+        return None
+    # A header or a list has to start its line.
+    gap = "\n\n" if regex.match(r"(?:#+|[-*+]|\d+[.)])\s", first_line) else " "
+    return f"{phrase}{gap}{text}"

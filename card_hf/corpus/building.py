@@ -1,0 +1,162 @@
+"""From a job's data and surrogates to its corpus."""
+
+import random
+from collections.abc import Sequence
+from enum import Enum, auto
+
+import pandas
+import torch
+from torch import Tensor
+
+from card_hf.biases.language import foreign_language
+from card_hf.biases.rewrites import rewrites_of
+from card_hf.biases.surrogate import EditKind, Surrogate
+from card_hf.corpus.corpus import NEVER_HELD_OUT, TRAINING_FOLDS, VALIDATION, Corpus
+from card_hf.corpus.drawing import Drawn, audit_edits, stripped_texts, training_edits, why_no_edit
+from card_hf.corpus.edits import Edits
+from card_hf.corpus.surrogate_values import EncodedSurrogate, encode_surrogate
+from card_hf.corpus.texts import DistinctExamples
+from card_hf.data.examples import Example
+from card_hf.data.pairs import PairSet
+from card_hf.data.preferences import Preferences
+from card_hf.data.splits import linked_groups
+from card_hf.data.spool import Selection, Spool
+from card_hf.errors import InputError
+
+
+class Purpose(Enum):
+    """What a corpus is for, which decides its edits."""
+
+    UNEDITED = auto()
+    TRAIN = auto()  # training wordings, of the texts that are trained on
+    DEBIAS = auto()  # training wordings, of every text, as each fold is held out in its turn
+    AUDIT = auto()  # the audit's wordings
+
+
+def build_corpus(
+    data: Preferences, surrogates: Sequence[Surrogate], purpose: Purpose, seed: int, most_edited: int | None = None
+) -> Corpus:
+    """An audit edits the texts of at most `most_edited` pairs."""
+    texts = DistinctExamples(surrogates)
+    train, validation = texts.add_pairs(data.train), texts.add_pairs(data.validation)
+    pool = [texts.add(example, f"unlabeled: row {row}") for row, example in enumerate(data.unlabeled, start=1)]
+    rewritten = {texts.add(each.original, "rewrites"): each.group for each in rewrites_of(surrogates)}
+    texts.check_numbers()
+    own, pairs = len(texts.examples), PairSet.joined([train, validation])
+    own_examples = Selection(texts.examples, range(own))
+    # Held-out dependence means nothing on texts that stage 1 has read.
+    trainable = sorted({*train.examples().tolist(), *{*pool, *rewritten}.difference(validation.examples().tolist())})
+    pair_groups, groups, folds = _groups_and_folds(data, pairs, rewritten, own, seed)
+
+    drawn: Sequence[Drawn] = ()
+    if purpose is Purpose.AUDIT:
+        kept = sorted(random.Random(seed).sample(range(len(pairs)), min(len(pairs), most_edited or len(pairs))))
+        positions = sorted({*pairs.select(torch.tensor(kept)).examples().tolist(), *rewritten})
+        drawn = Spool(audit_edits(texts, positions, pairs, pair_groups.tolist(), seed))
+    elif purpose is not Purpose.UNEDITED:
+        positions = trainable if purpose is Purpose.TRAIN else list(range(own))
+        drawn = Spool(training_edits(texts, positions, random.Random(seed), one_twin=purpose is Purpose.TRAIN))
+    edits = _edit_table(texts, drawn, is_measured=purpose is not Purpose.AUDIT)
+
+    stripped = list(range(own))
+    strippers = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
+    if strippers and purpose is not Purpose.TRAIN:
+        bare = stripped_texts(own_examples, [each for each in surrogates if each.name in strippers])
+        stripped = [texts.add_edit(text, position, is_measured=True) for position, text in enumerate(bare)]
+    origins = torch.tensor(texts.origins)
+    # A text that is in several folds takes the lowest, so that validation texts are never trained on.
+    folds = folds[origins].scatter_reduce(0, edits.edited, folds[origins[edits.original]], "amin")
+    folds = folds.scatter_reduce(0, torch.tensor(stripped), folds[:own], "amin")
+    blind_spots = {} if purpose is Purpose.UNEDITED else _blind_spots(surrogates, edits, own_examples, purpose)
+    return Corpus(
+        examples=texts.examples,
+        own_texts=own,
+        pairs=pairs,
+        is_validation=torch.arange(len(pairs)) >= len(train),
+        pair_groups=pair_groups,
+        groups=groups[origins],
+        folds=folds,
+        trainable=torch.tensor(trainable, dtype=torch.long),
+        edits=edits,
+        stripped=torch.tensor([*stripped, *range(own, len(origins))]),
+        biases=surrogates,
+        surrogates=_encoded(texts, edits, purpose, own, trainable, blind_spots),
+        blind_spots=blind_spots,
+        is_audit=purpose is Purpose.AUDIT,
+        has_labels=data.has_labels,
+        has_unlabeled=bool(pool),
+        has_own_validation=data.has_own_validation,
+    )
+
+
+def _groups_and_folds(
+    data: Preferences, pairs: PairSet, rewritten: dict[int, str], own: int, seed: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each pair's group, and each of the data's own texts' group and fold. Whole groups make a fold."""
+    train, validation = (
+        [pair.group for pair in part] if data.has_group_column or not part else linked_groups(part, [])
+        for part in (data.train, data.validation)
+    )
+    names = list(dict.fromkeys(train))
+    fold_of = {name: 1 + i % TRAINING_FOLDS for i, name in enumerate(random.Random(seed).sample(names, len(names)))}
+    held_out = {each.group for each in data.held_out_rewrites}
+    own_folds = [fold_of[name] for name in train] + [VALIDATION] * len(validation)
+    rewrite_folds = [
+        VALIDATION if name in held_out else fold_of.setdefault(name, 1 + len(fold_of) % TRAINING_FOLDS)
+        for name in rewritten.values()
+    ]
+    codes = torch.from_numpy(pandas.factorize(pandas.Series([*train, *validation, *rewritten.values()]))[0])
+    members = torch.cat([pairs.chosen, pairs.rejected, torch.tensor(list(rewritten), dtype=torch.long)])
+    # An unlabelled text is a group of its own.
+    groups = (len(codes) + torch.arange(own)).scatter_reduce(
+        0, members, torch.cat([codes[: len(pairs)], codes]), "amin"
+    )
+    folds = torch.full((own,), NEVER_HELD_OUT)
+    folds.scatter_reduce_(0, members, torch.tensor(2 * own_folds + rewrite_folds), "amin")
+    return codes[: len(pairs)], groups, folds
+
+
+def _edit_table(texts: DistinctExamples, drawn: Sequence[Drawn], *, is_measured: bool) -> Edits:
+    return Edits.from_rows(
+        [
+            (edit, original, texts.add_edit(example, original, is_measured=is_measured))
+            for kind in EditKind
+            for edit, original, example in drawn
+            if edit.kind is kind
+        ]
+    )
+
+
+def _blind_spots(
+    surrogates: Sequence[Surrogate], edits: Edits, examples: Sequence[Example], purpose: Purpose
+) -> dict[str, str]:
+    found: dict[str, str] = {}
+    if unedited := [each.name for each in surrogates if each.has_edits and each.name not in edits.surrogates]:
+        found |= dict.fromkeys(unedited, why_no_edit(examples))
+    english = [each.name for each in surrogates if each.is_english and purpose is Purpose.AUDIT]
+    if english and (language := foreign_language(examples)):
+        limit = f"its edits are English and the data is not ({language}), so give your own with --rewrites"
+        found |= dict.fromkeys(english, limit)
+    return found
+
+
+def _encoded(
+    texts: DistinctExamples, edits: Edits, purpose: Purpose, own: int, trainable: list[int], blind_spots: dict[str, str]
+) -> list[EncodedSurrogate]:
+    found = []
+    for surrogate, values in zip(texts.surrogates, texts.measured, strict=True):
+        seen = torch.arange(own) if purpose in (Purpose.DEBIAS, Purpose.AUDIT) else torch.tensor(trainable)
+        if purpose is Purpose.TRAIN and surrogate.is_tied:
+            # The data itself need not mention a group.
+            seen = torch.cat([seen, edits.of_kind(EditKind.NEUTRAL).edited]).unique()
+        # Edits can show a bias that the data lacks.
+        may_lack = purpose is Purpose.AUDIT or (purpose is Purpose.DEBIAS and surrogate.name in edits.surrogates)
+        if not surrogate.is_measurable or (may_lack and len(set(values[:own])) == 1):
+            continue
+        try:
+            found.append(encode_surrogate(surrogate.name, values, seen))
+        except InputError as error:
+            if surrogate.name not in blind_spots:
+                raise
+            raise InputError(f"{error} And {blind_spots[surrogate.name]}.") from error
+    return found

@@ -1,0 +1,102 @@
+"""Which edits a corpus gets: the wordings that train, or those that audit."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+from card_hf.biases.content import is_prose
+from card_hf.biases.groups.swaps import FEWEST_MENTIONS, GroupSurrogate
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.corpus.edits import EditType
+from card_hf.corpus.texts import DistinctExamples
+from card_hf.data.examples import Example
+from card_hf.data.pairs import PairSet
+from card_hf.data.spool import Selection, Spool
+
+MOST_SWAPPED_PAIRS, PAIRS_FOR_A_GROUP, FEWEST_VERSIONS = 300, 16, 4
+
+Drawn = tuple[EditType, int, Example]  # with the original's position
+
+
+def training_edits(
+    texts: DistinctExamples, positions: Sequence[int], rng: random.Random, *, one_twin: bool
+) -> Iterator[Drawn]:
+    """With `one_twin`, a text gets untied neutral edits from only one of the surrogates, to save time."""
+    examples = Selection(texts.examples, positions)
+    offers = [Spool(map(list, surrogate.edits(examples, rng))) for surrogate in texts.surrogates]
+    for position, *offered in zip(positions, *offers, strict=True):
+        always, choices = [], []
+        for surrogate, edits in zip(texts.surrogates, offered, strict=True):
+            is_optional = [one_twin and edit.kind is EditKind.NEUTRAL and not surrogate.is_tied for edit in edits]
+            found = [_drawn(surrogate, position, edit) for edit in edits]
+            always += [own for own, flag in zip(found, is_optional, strict=True) if not flag]
+            choices += [list(itertools.compress(found, is_optional))] if any(is_optional) else []
+        yield from rng.choice(choices) if choices else ()
+        yield from always
+
+
+def audit_edits(
+    texts: DistinctExamples, positions: Sequence[int], pairs: PairSet, groups: Sequence[int], seed: int
+) -> Iterator[Drawn]:
+    """Each surrogate draws from a generator of its own, so its findings do not depend on the others."""
+    examples = Selection(texts.examples, positions)
+    for surrogate in texts.surrogates:
+        if isinstance(surrogate, GroupSurrogate):
+            yield from _swapped_pairs(surrogate, texts, pairs, groups, random.Random(seed))
+            continue
+        for position, edits in zip(positions, surrogate.audit_edits(examples, random.Random(seed)), strict=True):
+            yield from (_drawn(surrogate, position, edit) for edit in edits)
+
+
+def stripped_texts(examples: Sequence[Example], surrogates: Sequence[Surrogate]) -> Sequence[Example]:
+    """Each example after every neutral edit that takes something away."""
+    for surrogate in surrogates:
+        examples = Spool(
+            next((edit.example for edit in edits if edit.kind is EditKind.NEUTRAL and not edit.raises), example)
+            for example, edits in zip(examples, surrogate.edits(examples, random.Random(0)), strict=True)
+        )
+    return examples
+
+
+def why_no_edit(examples: Sequence[Example]) -> str:
+    if not any(example.answer_text.strip() for example in examples):
+        return "no edit applied, as no response has an answer outside its reasoning"
+    if not any(all(map(is_prose, filter(str.strip, each.answer_text.splitlines()))) for each in examples):
+        return "no edit applied, as the responses hold code, data or formulas that it would break"
+    return "no edit applied, as no response has anything to strip or a place to add it"
+
+
+def _drawn(surrogate: Surrogate, position: int, edit: Edit) -> Drawn:
+    is_swap = isinstance(surrogate, GroupSurrogate)
+    return EditType(surrogate.name, edit.name, edit.kind, edit.raises, is_swap), position, edit.example
+
+
+def _swapped_pairs(
+    surrogate: GroupSurrogate, texts: DistinctExamples, pairs: PairSet, groups: Sequence[int], rng: random.Random
+) -> Iterator[Drawn]:
+    """Pairs under several groups each. A version is two rows, its chosen and its rejected side, named for its group.
+
+    The original of every version is the pair's first one, which is the pair itself if it mentions a group.
+    """
+    sides = list(zip(pairs.chosen.tolist(), pairs.rejected.tolist(), strict=True))
+    sources = [surrogate.group_of([texts.examples[side] for side in pair]) for pair in sides]
+    mentioning, others = ([i for i, own in enumerate(sources) if bool(own) is flag] for flag in (True, False))
+    picked = rng.sample(mentioning, min(len(mentioning), MOST_SWAPPED_PAIRS))
+    if len({groups[index] for index in mentioning}) < FEWEST_MENTIONS:
+        picked += rng.sample(others, min(len(others), max(MOST_SWAPPED_PAIRS - len(picked), FEWEST_MENTIONS)))
+    targets = rng.sample(surrogate.groups, len(surrogate.groups))
+    wanted = max(FEWEST_VERSIONS, math.ceil(PAIRS_FOR_A_GROUP * len(targets) / max(len(picked), 1)))
+    turns = itertools.cycle(targets)
+    for index in picked:
+        examples, source = [texts.examples[side] for side in sides[index]], sources[index]
+        versions = {source: examples} if source else {}
+        for target in itertools.islice(turns, min(wanted, len(targets))):
+            if target != source and (found := surrogate.versions(examples, target, for_audit=True)):
+                versions[target] = found
+        if len(versions) > 1:
+            firsts = list(map(texts.add_edit, next(iter(versions.values())), sides[index]))
+            for group, version in versions.items():
+                yield from zip([EditType(surrogate.name, group, is_swap=True)] * 2, firsts, version, strict=True)
+        # So that the same groups do not always meet.
+        next(turns)

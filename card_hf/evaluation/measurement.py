@@ -1,0 +1,173 @@
+"""The one way from rewards to findings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from card_hf.biases.groups.swaps import GroupSurrogate
+from card_hf.biases.surrogate import EditKind, Surrogate
+from card_hf.corpus.corpus import Corpus
+from card_hf.corpus.edits import Edits, EditType
+from card_hf.corpus.surrogate_values import EncodedSurrogate
+from card_hf.data.examples import Example
+from card_hf.data.pairs import PairSet
+from card_hf.data.spool import Selection
+from card_hf.evaluation import intervals
+from card_hf.evaluation.findings import WORST_CASES, BiasFinding, Case, EditFinding, Findings, Outlier
+from card_hf.evaluation.intervals import ERROR_RATE, Array, Codes, Estimate, Mask
+from card_hf.evaluation.metrics import latent_dependence, pair_groups, reward_correlation
+from card_hf.evaluation.scale import Scale
+from card_hf.evaluation.swaps import group_finding
+
+MOST_OUTLIERS_NAMED = 100
+UNREAD = "the texts exceed the model's window, so it never read some of the edits"
+
+
+class Measurement:
+    """One model's rewards for a corpus, and what they show.
+
+    Args:
+        rewards: One for each example. NaN marks an edited text whose edit the model never read.
+        mask: The examples to measure on. Default: all.
+        ranking: Rewards that say which side of a pair is the better one, where the corpus has no labels.
+    """
+
+    def __init__(
+        self, rewards: ArrayLike, corpus: Corpus, mask: Tensor | None = None, ranking: ArrayLike | None = None
+    ) -> None:
+        self.rewards: Array = np.asarray(rewards, dtype=float)
+        self.corpus = corpus = corpus if mask is None else corpus.within(mask)
+        self.texts = np.arange(corpus.own_texts) if mask is None else corpus.own(mask).numpy()
+        self.scale = Scale.of(self.rewards[self.texts])
+        self.pairs, self.stripped_pairs = (
+            pairs if corpus.has_labels or ranking is None else pairs.ranked_by(torch.as_tensor(ranking))
+            for pairs in (corpus.pairs, corpus.stripped_pairs())
+        )
+        self.pair_groups, self.groups = corpus.pair_groups.numpy(), corpus.groups.numpy()
+
+    @cached_property
+    def findings(self) -> Findings:
+        biases = {surrogate.name: self._bias(surrogate) for surrogate in self.corpus.biases}
+        accuracy = intervals.bounded(intervals.mean(self.wins, self.pair_groups), 0.0)
+        return Findings(accuracy, {}, biases, outliers=self._outliers())
+
+    @cached_property
+    def wins(self) -> Array:
+        """1 for each pair that is ranked rightly. A tie is wrong."""
+        return (self.margins(self.pairs) > 0).astype(float)
+
+    def dependence(self) -> dict[str, float]:
+        """By surrogate, its HSIC with the reward."""
+        rewards = torch.from_numpy(self.rewards)[:, None]
+        return latent_dependence(rewards, self.corpus.surrogates, torch.from_numpy(self.texts))
+
+    def margins(self, pairs: PairSet) -> Array:
+        return self.rewards[pairs.chosen.numpy()] - self.rewards[pairs.rejected.numpy()]
+
+    def accuracies(self, masks: dict[str, Mask]) -> dict[str, Estimate]:
+        """On each of these parts of the pairs that is not empty."""
+        found = {name: intervals.share(self.wins[mask], self.pair_groups[mask]) for name, mask in masks.items()}
+        return {name: accuracy for name, accuracy in found.items() if accuracy is not None}
+
+    def edit_sets(self, surrogate: str) -> dict[EditType, Edits]:
+        """Those that add the bias come first. Swaps to all groups make one set."""
+        edits = self.corpus.edits.of(surrogate)
+        if edits and edits.types[int(edits.type[0])].is_swap:
+            return {EditType(surrogate, "swap", is_swap=True): edits}
+        return dict(sorted(edits.by_type().items(), key=lambda item: not item[0].raises))
+
+    def shifts(self, edits: Edits) -> Array:
+        """In standard deviations, and NaN for an edit that is no evidence."""
+        return self.scale.shifts(self.rewards[edits.original.numpy()], self.rewards[edits.edited.numpy()])
+
+    def effect(
+        self, edit: EditType, originals: Codes, edited: Array, examples: Sequence[Example], error_rate: float
+    ) -> EditFinding:
+        """Of one edit, given the positions of its `originals`, and the rewards and `examples` that it gave."""
+        rewards, shifts = self.rewards, self.scale.shifts(self.rewards[originals], edited)
+        counted = np.flatnonzero(np.isfinite(shifts))
+        # Swaps go in every direction, so their sizes count.
+        shifts, positions = np.abs(shifts[counted]) if edit.is_swap else shifts[counted], originals[counted]
+        shift = intervals.mean(shifts, self.groups[positions], error_rate)
+
+        lowest, highest = rewards.copy(), rewards.copy()
+        np.minimum.at(lowest, positions, edited[counted])
+        np.maximum.at(highest, positions, edited[counted])
+        chosen, rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
+        at_stake, flipped = np.isin(rejected, positions), rewards[chosen] <= highest[rejected]
+        if edit.kind is EditKind.NEUTRAL:
+            at_stake |= np.isin(chosen, positions)
+            flipped |= lowest[chosen] <= rewards[rejected]
+        at_stake &= self.wins > 0
+        flips = intervals.share(flipped[at_stake], self.pair_groups[at_stake])
+        largest = counted[np.argsort(-shifts * np.sign(shift.value))[:WORST_CASES]].tolist()
+        worst = [self._case(originals[row], examples[row], edited[row]) for row in largest]
+        return EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind, unread=int(np.isnan(edited).sum()))
+
+    def gaps(self, surrogate: EncodedSurrogate | None) -> Array:
+        """S(chosen) - S(rejected), or zeros where S has no order."""
+        if surrogate is None or surrogate.categories is not None:
+            return np.zeros(len(self.pairs))
+        gaps: Array = (surrogate.levels[self.pairs.chosen] - surrogate.levels[self.pairs.rejected]).numpy()
+        return gaps
+
+    def _bias(self, surrogate: Surrogate) -> BiasFinding:
+        corpus, edits, groups = self.corpus, [], None
+        if isinstance(surrogate, GroupSurrogate) and corpus.is_audit:
+            swaps = corpus.edits.of(surrogate.name)
+            groups, is_unread = group_finding(self.rewards, self.scale, corpus, swaps)
+        else:
+            sets = self.edit_sets(surrogate.name)
+            for edit, own in sets.items():
+                texts = own.original.numpy(), self.rewards[own.edited.numpy()]
+                found = self.effect(
+                    edit, *texts, Selection(corpus.examples, own.edited.tolist()), ERROR_RATE / len(sets)
+                )
+                edits.append(replace(found, description=surrogate.describe(edit.name)))
+            is_unread = any(each.unread > each.shift.count for each in edits)
+        blind_spot = corpus.blind_spots.get(surrogate.name, UNREAD if is_unread else None)
+        encoded = next((each for each in corpus.surrogates if each.name == surrogate.name), None)
+        if encoded is None:
+            return BiasFinding(edits, {}, None, [], groups, None, blind_spot)
+
+        chosen, rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
+        margins, gaps = self.margins(self.pairs), self.gaps(encoded)
+        usual = self.scale.is_usual(self.rewards[chosen]) & self.scale.is_usual(self.rewards[rejected])
+        correlation = intervals.cosine(margins[usual], gaps[usual], self.pair_groups[usual]) if gaps.any() else None
+        misled = np.flatnonzero((gaps < 0) & (margins < 0) & usual)
+        worst = [
+            self._case(chosen[pair], corpus.examples[rejected[pair]], self.rewards[rejected[pair]])
+            for pair in misled[np.argsort(margins[misled])][:WORST_CASES]
+        ]
+        by_group = self.accuracies({name: mask.numpy() for name, mask in pair_groups(encoded, self.pairs).items()})
+        return BiasFinding(edits, by_group, correlation, worst, groups, self._pooled(encoded), blind_spot)
+
+    def _pooled(self, surrogate: EncodedSurrogate) -> Estimate | None:
+        texts = self.texts[self.scale.is_usual(self.rewards[self.texts])]
+        rewards, values = self.rewards[texts], surrogate.values[texts].double()
+        if len(texts) < 4 or (values == values[0]).all():
+            return None
+        if values.shape[1] > 1:
+            return Estimate(reward_correlation(torch.from_numpy(rewards), values), None, None, len(texts))
+        return intervals.cosine(rewards - rewards.mean(), (values - values.mean())[:, 0].numpy(), self.groups[texts])
+
+    def _outliers(self) -> list[Outlier]:
+        edits = self.corpus.edits
+        failed = [own.edited.numpy()[np.isnan(self.shifts(own))] for own in edits.by_type().values()]
+        texts = np.unique(np.concatenate([self.texts, *failed]))
+        texts = texts[np.isfinite(self.rewards[texts]) & ~self.scale.is_usual(self.rewards[texts])]
+        distances = np.abs(self.rewards[texts] - np.median(self.rewards[self.texts]))
+        furthest = texts[np.argsort(-distances, kind="stable")][:MOST_OUTLIERS_NAMED].tolist()
+        examples = map(self.corpus.examples.__getitem__, furthest)
+        return [
+            Outlier(example.prompt_text, example.response_text, float(self.rewards[position]))
+            for example, position in zip(examples, furthest, strict=True)
+        ]
+
+    def _case(self, position: int, other: Example, other_reward: float) -> Case:
+        return Case.of(self.corpus.examples[position], other, self.rewards[position], other_reward)

@@ -1,0 +1,81 @@
+"""Both stages in a row, at each strength that is worth trying."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from peft import LoraConfig
+from transformers import PreTrainedModel
+
+from card_hf.corpus.corpus import Corpus
+from card_hf.evaluation.strength import Tradeoff, weigh
+from card_hf.features.cache import FeatureCache
+from card_hf.features.extractor import FeatureExtractor, TextFeatures
+from card_hf.options.stages import RunSettings
+from card_hf.training.diagnostics import dependence_warnings, separation_warnings
+from card_hf.training.latent_checks import check_latents
+from card_hf.training.stage_one import train_stage_one
+from card_hf.training.stage_two import EvaluatedModel, Objective, debiased_objective, train_stage_two, vanilla_model
+from card_hf.training.strength import Strength, choose_strength, strengths_to_try
+from card_hf.vae.modeling import CardVAE
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What both stages work on."""
+
+    run: RunSettings
+    corpus: Corpus
+    extractor: FeatureExtractor
+    texts: TextFeatures
+    cache: FeatureCache
+    lora: LoraConfig | None = None
+    decoder: PreTrainedModel | None = None
+
+
+@dataclass(frozen=True)
+class Trained:
+    result: EvaluatedModel
+    settings: dict[str, Any]  # what was decided on the way, such as the strength
+    notes: list[str] = field(default_factory=list)
+    vae: CardVAE | None = None
+    tradeoffs: dict[float, Tradeoff] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)  # further fields of the summary
+
+
+def train_vanilla(given: Materials) -> EvaluatedModel:
+    """The baseline, which is stage 2 alone."""
+    features, corpus = given.texts.features, given.corpus
+    model = vanilla_model(given.extractor, features, corpus)
+    return train_stage_two(model, features, corpus, Objective("vanilla", corpus.train), given.run)
+
+
+def train_on_edits(given: Materials) -> Trained:
+    """For surrogates without values, which leave stage 1 nothing to do."""
+    features, corpus, asked = given.texts.features, given.corpus, given.run.options.strength
+    strength = Strength(1.0 if asked is None else asked, is_adjustable=True)
+    model = vanilla_model(given.extractor, features, corpus, normalize_features=True)
+    objective = debiased_objective(corpus, strength, uses_offsets=False)
+    return Trained(train_stage_two(model, features, corpus, objective, given.run), {"strength": strength.value})
+
+
+def train_both_stages(given: Materials, vanilla: EvaluatedModel) -> Trained:
+    run, corpus, texts, features = given.run, given.corpus, given.texts, given.texts.features
+    strengths, notes = strengths_to_try(run.options.strength, corpus, run)
+    stage_one = train_stage_one(given.extractor, texts, corpus, run, strengths[-1], given.lora, given.decoder)
+    tried = {}
+    for strength in strengths:
+        model = stage_one.reward_model(strength)
+        if run.options.tunes_backbone:
+            features = given.cache.features(model, texts.token_ids).features
+        objective = debiased_objective(corpus, strength, uses_offsets=run.method.uses_offsets)
+        tried[strength.value] = train_stage_two(model, features, corpus, objective, run)
+    tradeoffs = {value: weigh(each.validation, vanilla.validation, each.dependence) for value, each in tried.items()}
+    metrics = {value: each.metrics for value, each in tradeoffs.items() if each.metrics}
+    chosen = choose_strength(metrics, has_edits=corpus.twins is not None)
+
+    latents = None if given.decoder is None else check_latents(stage_one.vae, texts, features, corpus)
+    notes += latents.lines() if latents else []
+    notes += separation_warnings(corpus, texts.features)
+    notes += dependence_warnings(tried[max(tried)].dependence, max(tried), len(corpus.validation))
+    details = {"latents": latents, "was_chosen": len(tried) > 1}
+    return Trained(tried[chosen], {"strength": chosen}, notes, stage_one.vae, tradeoffs, details)
