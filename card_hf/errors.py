@@ -37,7 +37,7 @@ def loading(model_id: str | os.PathLike[str]) -> Iterator[None]:
             cause = "it brings its own code, which runs only with trust_remote_code."
         else:
             cause = str(error).strip().partition("\n")[0]
-            if not isinstance(error, OSError | ValueError):
+            if not isinstance(error, OSError | ValueError | ImportError):
                 cause = f"{type(error).__name__}: {cause.rstrip('.')}. Is one of its files damaged or cut short?"
         raise InputError(f"Cannot load the model {model_id}: {cause}") from error
 

@@ -1,97 +1,139 @@
 """Save a changed model as its source was saved: the same files, tensor names and types, with only the changes new."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
-from peft import PeftConfig
+from safetensors.torch import save_file
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, utils
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import load_state_dict
+from transformers.utils import CONFIG_NAME
 
-from card_hf.scoring.checkpoint import ModelId, find_file
-
-# In the order in which transformers looks for them.
-WEIGHT_FILES = (utils.SAFE_WEIGHTS_NAME, utils.SAFE_WEIGHTS_INDEX_NAME, utils.WEIGHTS_NAME, utils.WEIGHTS_INDEX_NAME)
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-)
+from card_hf.debiasing.other_files import files_beside_merged, other_files
+from card_hf.debiasing.reloading import check_saved
+from card_hf.errors import InputError
+from card_hf.scoring.checkpoint import tensors_in
+from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.families import Family
+from card_hf.scoring.model_files import VALUE_HEAD, remove_model
+from card_hf.scoring.weights import NO_PART_OF_A_REWARD
 
 
 class SourceFiles:
-    """Where a source's files are. Its config and tokenizer are copied, as older stacks cannot read rewritten ones."""
+    """A source's files. All but its weights are copied, as older stacks cannot read rewritten ones.
 
-    def __init__(self, model_id: ModelId, revision: str | None) -> None:
-        self.is_adapter = find_file(model_id, utils.ADAPTER_CONFIG_NAME, revision) is not None
-        tokenizer = find_file(model_id, "tokenizer_config.json", revision)
-        if self.is_adapter:
-            adapter = PeftConfig.from_pretrained(os.fspath(model_id), revision=revision)
-            model_id, revision = adapter.base_model_name_or_path, adapter.revision
-        self.entry = Path(next(filter(None, (find_file(model_id, name, revision) for name in WEIGHT_FILES))))
-        self.folder = self.entry.parent
-        self.tokenizer_folder = Path(tokenizer).parent if tokenizer else self.folder
-        self.shards = [self.entry]
-        if self.entry.suffix == ".json":
-            names = json.loads(self.entry.read_text(encoding="utf-8"))["weight_map"].values()
-            self.shards = [self.folder / Path(name).name for name in sorted(set(names))]
-        stored = {name: tensor for shard in self.shards for name, tensor in load_state_dict(shard, "meta").items()}
-        self.dtypes = {name: tensor.dtype for name, tensor in stored.items()}
-        self.main_dtype = max(stored.values(), key=Tensor.numel).dtype
+    With `may_differ`, the model has been in the caller's hands, so its weights and tokenizer are saved from memory.
+    """
+
+    def __init__(self, source: ClassifierScorer, *, may_differ: bool = False) -> None:
+        assert source.checkpoint is not None
+        self.source, self.checkpoint, self.may_differ = source, source.checkpoint, may_differ
+        checkpoint, head_file = self.checkpoint, source.family.head_file
+        self.others = other_files(checkpoint)
+        self.beside_merged = files_beside_merged(source, checkpoint, self.others)
+        self.folder = checkpoint.weights_file.parent.resolve()
+        self.stored = checkpoint.tensors | (tensors_in(head_file) if head_file else {})
+        floats = [each.meta for each in checkpoint.base.tensors.values() if each.meta.is_floating_point()]
+        self.main_dtype = max(floats, key=Tensor.numel).dtype
+        # Merged, these would not load where the source did.
+        keeps_adapter = head_file is not None or "quantization_config" in checkpoint.base.config
+        self.is_rewritten = may_differ or (checkpoint.adapter is not None and not keeps_adapter)
+        if self.is_rewritten:
+            # What will be saved is the source from here on.
+            self.round({})
 
     @torch.no_grad()
     def round(self, weights: Mapping[str, Tensor]) -> None:
         """Round weights as saving will, so that what is measured is what is saved."""
-        for name, weight in weights.items():
-            dtype = self.main_dtype if self.is_adapter else self.dtypes.get(name, self.main_dtype)
-            weight.copy_(weight.to(dtype))
+        fits = self._fit(weights)
+        for name, weight in weights.items() if fits else self.source.model.named_parameters():
+            stored = self.stored.get(self._stored_name(name)) if fits else None
+            weight.copy_(weight.to(self.main_dtype if stored is None else stored.meta.dtype))
 
     def save(
         self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, changed: Mapping[str, Tensor], directory: Path
     ) -> None:
-        replacements = revert_weight_conversion(model, dict(changed))
-        if self.is_adapter or not replacements.keys() <= self.dtypes.keys():
-            self._save_whole(model, directory)
+        """Replace any model in `directory`, and load the new one to compare a few scores."""
+        if directory.resolve() in (self.folder, self.checkpoint.base.weights_file.parent.resolve()):
+            raise InputError(f"{directory} holds the source, whose files are needed for saving. Choose another folder.")
+        remove_model(directory)
+        if self._fit(changed):
+            _copy(self.others, directory)
+            self._save_changes(model, self._as_stored(changed), directory)
         else:
-            self._save_changes(model, replacements, directory)
-        for name in {*TOKENIZER_FILES, *tokenizer.vocab_files_names.values()}:
-            if (self.tokenizer_folder / name).exists():
-                shutil.copyfile(self.tokenizer_folder / name, directory / name)
+            _copy(self.beside_merged, directory)
+            self._save_whole(model, directory)
+        if self.may_differ:
+            tokenizer.save_pretrained(directory)
+        check_saved(self.source, directory)
+
+    def _stored_name(self, name: str) -> str:
+        head_name = self.source.family.head_name
+        return head_name + name.removeprefix("score") if head_name and name.startswith("score.") else name
+
+    def _as_stored(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        reverted = revert_weight_conversion(self.source.model, dict(weights))
+        return {self._stored_name(name): tensor for name, tensor in reverted.items()}
+
+    def _fit(self, weights: Mapping[str, Tensor]) -> bool:
+        """Whether each has its place in the source's own files."""
+        places = {name: each.meta.shape for name, each in self.stored.items() if each.meta.is_floating_point()}
+        return not self.is_rewritten and all(
+            places.get(name) == tensor.shape for name, tensor in self._as_stored(weights).items()
+        )
 
     def _save_changes(self, model: PreTrainedModel, replacements: Mapping[str, Tensor], directory: Path) -> None:
-        for shard in self.shards:
-            names = replacements.keys() & load_state_dict(shard, "meta").keys()
-            changes = ((name, replacements[name].detach().to("cpu", self.dtypes[name]).contiguous()) for name in names)
-            if names and shard.suffix != ".safetensors":
-                torch.save(load_state_dict(shard) | dict(changes), directory / shard.name)
+        for path in {self.checkpoint.weights_file, *(each.path for each in self.stored.values())}:
+            own = [
+                (self.stored[name], tensor) for name, tensor in replacements.items() if self.stored[name].path == path
+            ]
+            changes = ((each.key, tensor.detach().to("cpu", each.meta.dtype).contiguous()) for each, tensor in own)
+            if own and path.suffix != ".safetensors":
+                torch.save(load_state_dict(path) | dict(changes), directory / path.name)
                 continue
-            copy = Path(shutil.copyfile(shard, directory / shard.name))
-            if names:
+            copy = Path(shutil.copyfile(path, directory / path.name))
+            if own:
                 _overwrite(copy, changes)
-        config = json.loads((self.folder / utils.CONFIG_NAME).read_text(encoding="utf-8"))
-        code = self.folder.glob("*.py") if "auto_map" in config else ()
-        for path in {self.entry, self.folder / utils.CONFIG_NAME, *code}.difference(self.shards):
-            shutil.copyfile(path, directory / path.name)
-        if len(model.config.id2label) == 1 and not {"id2label", "num_labels"} & config.keys():
+        family = self.source.family
+        is_stock = family.auto_class == Family.auto_class and family.head_name in (None, "score")
+        is_silent = not self.checkpoint.adapter and not {"id2label", "num_labels"} & self.checkpoint.config.keys()
+        if is_stock and is_silent and len(model.config.id2label) == 1:
             # Stock transformers would assume two labels, and refuse the head.
-            config |= {"id2label": model.config.id2label, "label2id": model.config.label2id}
-            (directory / utils.CONFIG_NAME).write_text(json.dumps(config, indent=2), encoding="utf-8")
+            _update_config(directory, id2label=model.config.id2label, label2id=model.config.label2id)
 
     def _save_whole(self, model: PreTrainedModel, directory: Path) -> None:
-        tensors = model.state_dict()
-        rounded = {name: tensor.to(self.main_dtype) for name, tensor in tensors.items() if tensor.is_floating_point()}
-        model.save_pretrained(directory, state_dict=tensors | rounded)
+        family = self.source.family
+        tensors = {
+            self._stored_name(name): tensor.to(self.main_dtype) if tensor.is_floating_point() else tensor
+            for name, tensor in model.state_dict().items()
+        }
+        if family.head_file is not None:
+            head = {name: tensors.pop(name).cpu() for name in tensors_in(family.head_file)}
+            save_file(head, directory / VALUE_HEAD[0], {"format": "pt"})
+            # Its trainer loads a language model, with the layer that predicts tokens.
+            stored = self.checkpoint.base.tensors | self.checkpoint.tensors
+            tensors |= {name: each.read() for name, each in stored.items() if NO_PART_OF_A_REWARD.search(name)}
+        model.save_pretrained(directory, state_dict=tensors)
         config = type(model.config).from_pretrained(directory)
         config.dtype = self.main_dtype
         config.save_pretrained(directory)
+        if family.head_name not in (None, "score"):
+            _update_config(directory, architectures=self.checkpoint.config.get("architectures"))
+
+
+def _copy(files: Mapping[str, Path], directory: Path) -> None:
+    for name, path in files.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, directory / name)
+
+
+def _update_config(directory: Path, **fields: object) -> None:
+    path = directory / CONFIG_NAME
+    path.write_text(json.dumps(json.loads(path.read_text(encoding="utf-8")) | fields, indent=2), encoding="utf-8")
 
 
 def _overwrite(path: Path, tensors: Iterable[tuple[str, Tensor]]) -> None:
@@ -100,7 +142,5 @@ def _overwrite(path: Path, tensors: Iterable[tuple[str, Tensor]]) -> None:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         data_start = file.tell()
         for name, tensor in tensors:
-            if list(tensor.shape) != header[name]["shape"]:
-                raise RuntimeError(f"{name} has the shape {list(tensor.shape)}, not the source's.")
             file.seek(data_start + header[name]["data_offsets"][0])
             file.write(tensor.view(-1).view(torch.uint8).numpy().data)

@@ -9,20 +9,16 @@ from accelerate import PartialState
 from huggingface_hub import create_repo
 from huggingface_hub.errors import HFValidationError
 from transformers.integrations import get_available_reporting_integrations
-from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from card_hf.auditing.report import AuditReport
-from card_hf.debiasing.checkpoint import TOKENIZER_FILES, WEIGHT_FILES
 from card_hf.errors import InputError, writing
 from card_hf.jobs.folders import claimed
 from card_hf.options.stages import OutputSettings
-from card_hf.scoring.input_format import FORMAT_FILE
+from card_hf.scoring.model_files import CONFIGS, holds_model, remove_model
 from card_hf.scoring.model_scorer import SaveableScorer
 from card_hf.training.checkpoints import remove_checkpoints
 
 STAGING = ".saving"
-# Left behind by a replaced model, any of these could be loaded with the new one.
-MODEL_FILES = (*WEIGHT_FILES, *TOKENIZER_FILES, FORMAT_FILE, ADAPTER_CONFIG_NAME)
 
 
 class Destination:
@@ -38,7 +34,7 @@ class Destination:
             if settings.push_to_hub and not settings.hub_model_id:
                 raise InputError("push_to_hub needs a hub_model_id or an output_dir.")
         elif not settings.overwrite:
-            if (directory / CONFIG_NAME).exists() or (directory / ADAPTER_CONFIG_NAME).exists():
+            if holds_model(directory):
                 raise InputError(f"{directory} already holds a model. Pass overwrite_output_dir to replace it.")
             # Beside the staging folder it is our own card, from a run that was killed while saving.
             if (directory / "README.md").exists() and not (directory / STAGING).exists():
@@ -80,15 +76,13 @@ class Destination:
                 scorer.save_pretrained(staging, repo_id=self.repo_id)
                 if report is not None:
                     report.save(staging)
-        except OSError:
+        except Exception:
             shutil.rmtree(staging, ignore_errors=True)
             raise
-        replaces_model = (directory / CONFIG_NAME).exists() or (directory / ADAPTER_CONFIG_NAME).exists()
-        for name in (CONFIG_NAME, *MODEL_FILES) if replaces_model else ():
-            (directory / name).unlink(missing_ok=True)
-        for path in sorted(staging.iterdir(), key=lambda path: path.name == CONFIG_NAME):
-            if (directory / path.name).is_dir():
-                shutil.rmtree(directory / path.name)
-            path.replace(directory / path.name)
-        staging.rmdir()
+        remove_model(directory)
+        for path in sorted(filter(Path.is_file, staging.rglob("*")), key=lambda path: path.name in CONFIGS):
+            target = directory / path.relative_to(staging)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
+        shutil.rmtree(staging)
         remove_checkpoints(directory)

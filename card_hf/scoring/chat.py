@@ -30,7 +30,9 @@ class TemplateMarkers:
         between = whole.rpartition(QUESTION)[2].partition(ANSWER)[0]
         # A template may add more before a finished answer, such as an empty reasoning block.
         shared = commonprefix([between, asking.rpartition(QUESTION)[2]])  # noqa: RUF071
-        self._reply = _squeezed(shared) or _squeezed(between)
+        self.opening: str = shared if shared.strip() else between  # from the end of a question to its answer
+        self.closing = whole.rpartition(ANSWER)[2]
+        self._reply = _squeezed(self.opening)
         self._tokens = [token for token in tokenizer.get_added_vocab() if token.strip() and token in whole]
         self.start_token: str = tokenizer.bos_token if whole.startswith(tokenizer.bos_token or QUESTION * 2) else ""
 

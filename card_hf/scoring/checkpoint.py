@@ -1,99 +1,110 @@
-"""Load another's reward model, or an adapter with its base, and refuse one whose head would be random."""
+"""Where the files of another's model are, in a folder or on the Hub."""
 
+import json
 import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from peft import PeftConfig, PeftModel, load_peft_weights
-from transformers import (
-    AutoModelForSequenceClassification,
-    PreTrainedConfig,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-    logging,
-)
-from transformers.utils import cached_file
+from peft import PeftConfig
+from torch import Tensor
+from transformers import PreTrainedConfig
+from transformers.modeling_utils import load_state_dict
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, cached_file
 
-from card_hf.errors import InputError
-from card_hf.scoring.vocabulary import load_tokenizer
+from card_hf.scoring.model_files import ADAPTER_WEIGHTS, WEIGHTS, shards_of
 
 ModelId = str | os.PathLike[str]
+# PEFT puts this before the name of each tensor in an adapter's file.
+ADAPTER_PREFIX = "base_model.model."
 
 
-def find_file(model_id: ModelId, name: str, revision: str | None) -> str | None:
-    """Where a folder or a repository has this file on disk, if it has it."""
-    path: str | None = cached_file(model_id, name, revision=revision, _raise_exceptions_for_missing_entries=False)
-    return path
+@dataclass(frozen=True)
+class StoredTensor:
+    path: Path
+    key: str
+    meta: Tensor  # its shape and type
+
+    def read(self) -> Tensor:
+        tensor: Tensor = load_state_dict(self.path)[self.key]
+        return tensor
 
 
-def load_classifier(
-    model_id: ModelId, *, has_label: bool, revision: str | None, trust_remote_code: bool, **placement: Any
-) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    hub = {"revision": revision, "trust_remote_code": trust_remote_code}
-    config = PreTrainedConfig.get_config_dict(model_id, revision=revision)[0]
-    # Where the config is silent, transformers assumes two labels. The head's shape then decides.
-    labels = {} if has_label or {"id2label", "num_labels"} & config.keys() else {"num_labels": 1}
-    model, missing, mismatched = _load(model_id, **placement | hub | labels)
-    if mismatched:
-        name, saved, _ = min(mismatched)
-        if labels:
-            raise InputError(f"its head has {saved[0]} labels. Name the reward's with label, such as LABEL_1.")
-        raise InputError(f"its weights do not fit its config: {name} has the shape {tuple(saved)}.")
-    if not has_label and model.config.num_labels != 1 and "auto_map" not in config and not missing:
-        raise InputError(
-            f"a reward model has a head with one label, but its config has {model.config.num_labels}. Name the "
-            f"reward's with label: {', '.join(map(str, model.config.id2label.values()))}."
-        )
-    _require_all(missing)
-    return model, load_tokenizer(model_id, **hub)
+def tensors_in(*paths: Path) -> dict[str, StoredTensor]:
+    """By their names in the model. Only the files' headers are read."""
+    return {
+        key.removeprefix(ADAPTER_PREFIX): StoredTensor(path, key, meta)
+        for path in paths
+        for key, meta in load_state_dict(path, "meta").items()
+    }
 
 
-def load_adapter(
-    adapter_id: ModelId, *, revision: str | None, trust_remote_code: bool, **placement: Any
-) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    """The base with the adapter merged in."""
-    adapter = PeftConfig.from_pretrained(os.fspath(adapter_id), revision=revision)
-    base = {"revision": adapter.revision, "trust_remote_code": trust_remote_code}
-    if find_file(adapter_id, "tokenizer_config.json", revision):
-        tokenizer = load_tokenizer(adapter_id, **base | {"revision": revision})
-    else:
-        tokenizer = load_tokenizer(adapter.base_model_name_or_path, **base)
-    saved = load_peft_weights(os.fspath(adapter_id), device="cpu", revision=revision)
-    saved = {name.removeprefix("base_model.model."): tensor for name, tensor in saved.items()}
-    heads = [
-        saved[name] for name in ("score.weight", "classifier.weight", "classifier.out_proj.weight") if name in saved
-    ]
-    labels = {"num_labels": len(heads[0])} if heads else {}
-    model, missing, mismatched = _load(adapter.base_model_name_or_path, **placement | base | labels)
-    if is_offloaded(model):
-        raise InputError("device_map has offloaded a part of it, into which its adapter cannot be merged.")
-    _require_all({*missing, *(name for name, *_ in mismatched)} - saved.keys())
+@dataclass(frozen=True)
+class Checkpoint:
+    """A whole model, or an adapter with its `base`."""
 
-    if len(tokenizer) > model.get_input_embeddings().num_embeddings:
-        model.resize_token_embeddings(len(tokenizer))
-    # A trainer sets this on the model, and an adapter does not save it.
-    if tokenizer.pad_token_id is not None:
-        model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
-    return PeftModel.from_pretrained(model, adapter_id, revision=revision).merge_and_unload(), tokenizer
+    model_id: ModelId
+    revision: str | None = None
 
+    def own_file(self, *names: str) -> Path | None:
+        """Where the first of these files that it has is on disk."""
+        for name in names:
+            if path := cached_file(
+                self.model_id, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
+            ):
+                return Path(path)
+        return None
 
-def is_offloaded(model: PreTrainedModel) -> bool:
-    """Whether a device map keeps some weights on the CPU or on disk until their layer runs."""
-    return any(weight.is_meta for weight in model.parameters())
+    def file(self, *names: str) -> Path | None:
+        """Its own, or else its base's."""
+        return self.own_file(*names) or (self.base.own_file(*names) if self.adapter else None)
 
+    def json(self, name: str) -> Any:
+        """The content of such a file, which is empty if there is none."""
+        path = self.file(name)
+        return json.loads(path.read_text(encoding="utf-8")) if path else {}
 
-def _load(model_id: ModelId, **options: Any) -> tuple[PreTrainedModel, set[str], set[Any]]:
-    """With the weights that are missing and those of another shape, which the callers report themselves."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        model, found = AutoModelForSequenceClassification.from_pretrained(
-            model_id, output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
-    finally:
-        logging.set_verbosity(verbosity)
-    return model, set(found["missing_keys"]), set(found["mismatched_keys"])
+    @cached_property
+    def adapter(self) -> PeftConfig | None:
+        if self.own_file(ADAPTER_CONFIG_NAME) is None:
+            return None
+        return PeftConfig.from_pretrained(os.fspath(self.model_id), revision=self.revision)
 
+    @cached_property
+    def base(self) -> "Checkpoint":
+        return Checkpoint(self.adapter.base_model_name_or_path, self.adapter.revision) if self.adapter else self
 
-def _require_all(missing: set[str]) -> None:
-    if missing:
-        raise InputError(f"it lacks weights, such as {min(missing)}, so its scores would be random.")
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """OpenRLHF saves the model's config beside an adapter too, with what training has added."""
+        owner = self if self.adapter and self.own_file(CONFIG_NAME) else self.base
+        config: dict[str, Any] = PreTrainedConfig.get_config_dict(owner.model_id, revision=owner.revision)[0]
+        return config
+
+    @property
+    def architecture(self) -> str:
+        return str((self.config.get("architectures") or [""])[0])
+
+    @property
+    def tokenizer_owner(self) -> "Checkpoint":
+        return self if self.own_file("tokenizer_config.json") else self.base
+
+    @cached_property
+    def weights_file(self) -> Path:
+        """Or the index of its shards."""
+        names = ADAPTER_WEIGHTS if self.adapter else WEIGHTS
+        if (path := self.own_file(*names)) is None:
+            raise FileNotFoundError(f"it lacks its weights' file, such as {names[0]}.")
+        return path
+
+    @cached_property
+    def tensors(self) -> dict[str, StoredTensor]:
+        """Its own. A Hub model's shards are on disk once it has been loaded."""
+        return tensors_in(*shards_of(self.weights_file))
+
+    @property
+    def commit(self) -> str | None:
+        """The Hub's cache names a snapshot's folder after it."""
+        path = self.own_file(ADAPTER_CONFIG_NAME, CONFIG_NAME) or Path()
+        return path.parent.name if path.parent.parent.name == "snapshots" else None

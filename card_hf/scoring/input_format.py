@@ -41,15 +41,17 @@ def detect_format(
     label: str | None = None,
     response_guard: str = "tokens",
     has_template: bool = False,
+    takes_pairs: bool = False,
 ) -> InputFormat:
+    """`takes_pairs` is what the model's family says, and the other keywords are what the user chose."""
+    if text_pair is None:
+        is_cross_encoder = takes_pairs or any(hasattr(model.config, field) for field in CROSS_ENCODER_FIELDS)
+        text_pair = not as_chat and (is_cross_encoder or bool(PAIR_MODEL_NAMES.search(model.name_or_path)))
     ends_turns = as_chat is None and not text_pair and tokenizer.eos_token in END_OF_TURN_TOKENS
     if tokenizer.chat_template is None and (ends_turns or (as_chat and has_template)):
         raise InputError(f"{LACKS_TEMPLATE} If it was trained on plain text, pass as_chat false.")
     if as_chat and text_pair:
         raise InputError("as_chat and text_pair exclude each other.")
-    if text_pair is None:
-        is_cross_encoder = any(hasattr(model.config, field) for field in CROSS_ENCODER_FIELDS)
-        text_pair = not as_chat and (is_cross_encoder or bool(PAIR_MODEL_NAMES.search(model.name_or_path)))
     if as_chat is None:
         as_chat = tokenizer.chat_template is not None and not text_pair
     return InputFormat(as_chat, text_pair, label, response_guard, tokenizer.chat_template is not None)

@@ -1,26 +1,28 @@
 """From whatever the user names as a model to a scorer."""
 
-import json
 import os
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch import nn
-from transformers import PreTrainedConfig
-from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
+from card_hf.scoring.adapters import with_adapter
 from card_hf.scoring.card_scorer import CardScorer, default_device, default_dtype
-from card_hf.scoring.checkpoint import find_file, load_adapter, load_classifier
+from card_hf.scoring.checkpoint import Checkpoint
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.families import family_of
 from card_hf.scoring.function_scorer import AsyncScoringFunction, FunctionScorer
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import FORMAT_FILE, detect_format
+from card_hf.scoring.own_code import blaming_own_code
+from card_hf.scoring.probes import depends_on_batch
 from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
 from card_hf.scoring.scorer import BaseScorer, Scorer, ScoringFunction
+from card_hf.scoring.vocabulary import load_tokenizer
+from card_hf.scoring.weights import load_model
 
 ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | ScoringFunction | AsyncScoringFunction
 
@@ -39,11 +41,12 @@ def load_scorer(
     timeout: float = TIMEOUT,
     retries: int = RETRIES,
     device_map: str | dict[str, Any] | None = None,
+    dequantize: bool = False,
 ) -> BaseScorer:
     """A `Scorer`, which is also a reward function for TRL. Its `describe()` says how it reads a text.
 
     Args:
-        model: The id or folder of a CARD model, of any sequence classifier or of a LoRA adapter; the URL of
+        model: The id or folder of a CARD model, of another's reward model or of a LoRA adapter; the URL of
             `card-hf serve`; a function from a list of prompts and a list of responses to their rewards, which may be
             async; or another `Scorer`.
         as_chat: Send plain strings through the chat template. Default: if the model has one of its own.
@@ -54,6 +57,7 @@ def load_scorer(
         response_guard: `none`, `tokens` or `all`. Default: a CARD model's own setting, and else `tokens`.
         device: Default: this process's accelerator.
         timeout, retries: For a URL: the seconds to wait for a reply, and how often to ask again.
+        dequantize: Unpack quantised weights into `dtype`, and merge an adapter into them.
     """
     if not isinstance(model, str | os.PathLike):
         return _wrap(model, as_chat=bool(as_chat))
@@ -62,34 +66,23 @@ def load_scorer(
             raise InputError("A server decides how its model reads texts. Give those flags to card-hf serve.")
         return RemoteScorer(str(model), timeout=timeout, retries=retries)
     device = torch.device(device or default_device())
-    options: dict[str, Any] = {"dtype": dtype or default_dtype(device), "revision": revision}
+    options: dict[str, Any] = {"dtype": dtype or default_dtype(device)}
     options |= {} if device_map is None else {"device_map": device_map}
+    checkpoint = Checkpoint(model, revision)
     with loading(model):
         chosen = _chosen_format(
-            model, revision, as_chat=as_chat, text_pair=text_pair, label=label, response_guard=response_guard
+            checkpoint, as_chat=as_chat, text_pair=text_pair, label=label, response_guard=response_guard
         )
-        if find_file(model, ADAPTER_CONFIG_NAME, revision):
-            loaded, tokenizer = load_adapter(model, trust_remote_code=trust_remote_code, **options)
-        elif PreTrainedConfig.get_config_dict(model, revision=revision)[0].get("model_type") != CardConfig.model_type:
-            loaded, tokenizer = load_classifier(
-                model, has_label="label" in chosen, trust_remote_code=trust_remote_code, **options
-            )
-        else:
-            loaded = None
-        if loaded is not None and device_map is None:
-            loaded.to(device)
-        scorer: ClassifierScorer | CardScorer
-        if loaded is not None and not isinstance(loaded, CardRewardModel):
-            input_format = detect_format(loaded, tokenizer, **chosen)
-            scorer = ClassifierScorer(loaded, tokenizer, input_format)
-    if loaded is None:
-        scorer = CardScorer.from_pretrained(model, device=device, **options)
-    elif isinstance(loaded, CardRewardModel):
-        scorer = CardScorer(loaded, tokenizer)
+        scorer = None
+        if checkpoint.adapter or checkpoint.config.get("model_type") != CardConfig.model_type:
+            with blaming_own_code(trust_remote_code and "auto_map" in checkpoint.config):
+                scorer = _load(checkpoint, chosen, device, trust_remote_code, dequantize=dequantize, **options)
+    if scorer is None:
+        scorer = CardScorer.from_pretrained(model, device=device, revision=revision, **options)
     if isinstance(scorer, CardScorer):
         scorer.as_chat = chosen.get("as_chat", scorer.as_chat)
         scorer.guard = ResponseGuard(scorer.tokenizer, response_guard or scorer.guard.level)
-    scorer.revision = _commit(model, revision)
+    scorer.revision = checkpoint.commit
     return scorer
 
 
@@ -100,10 +93,24 @@ def name_of(source: object) -> str | None:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _commit(model: str | os.PathLike[str], revision: str | None) -> str | None:
-    """The Hub's cache names a snapshot's folder after it."""
-    path = Path(find_file(model, ADAPTER_CONFIG_NAME, revision) or find_file(model, CONFIG_NAME, revision) or "")
-    return path.parent.name if path.parent.parent.name == "snapshots" else None
+def _load(
+    checkpoint: Checkpoint, chosen: dict[str, Any], device: torch.device, trust_remote_code: bool, **options: Any
+) -> ClassifierScorer | CardScorer:
+    """Another's model, or an adapter on any model."""
+    family, owner = family_of(checkpoint), checkpoint.tokenizer_owner
+    model = load_model(checkpoint, family, has_label="label" in chosen, trust_remote_code=trust_remote_code, **options)
+    tokenizer = load_tokenizer(owner.model_id, revision=owner.revision, trust_remote_code=trust_remote_code)
+    if checkpoint.adapter is not None:
+        model = with_adapter(model, tokenizer, checkpoint, family)
+    if "device_map" not in options:
+        model.to(device)
+    if isinstance(model, CardRewardModel):
+        return CardScorer(model, tokenizer)
+    input_format = detect_format(model, tokenizer, takes_pairs=family.takes_pairs, **chosen)
+    scorer = ClassifierScorer(model, tokenizer, input_format, family)
+    scorer.checkpoint, scorer.trusts_remote_code = checkpoint, trust_remote_code
+    scorer.reads_singly = depends_on_batch(scorer)
+    return scorer
 
 
 def _wrap(model: Scorer | ScoringFunction | AsyncScoringFunction, *, as_chat: bool) -> BaseScorer:
@@ -117,11 +124,10 @@ def _wrap(model: Scorer | ScoringFunction | AsyncScoringFunction, *, as_chat: bo
     return FunctionScorer(model if callable(model) else model.score, as_chat=as_chat)
 
 
-def _chosen_format(model: str | os.PathLike[str], revision: str | None, **given: Any) -> dict[str, Any]:
+def _chosen_format(checkpoint: Checkpoint, **given: Any) -> dict[str, Any]:
     """What the user says, or else what `debias` saved beside the model."""
     given = {name: value for name, value in given.items() if value is not None}
-    path = find_file(model, FORMAT_FILE, revision)
-    saved = json.loads(Path(path).read_text(encoding="utf-8")) if path else {}
+    saved = checkpoint.json(FORMAT_FILE)
     if given.get("as_chat") or given.get("text_pair"):
         saved |= {"as_chat": False, "text_pair": False}
     return {name: value for name, value in (saved | given).items() if value is not None}

@@ -17,6 +17,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from card_hf.data.messages import Text
 from card_hf.errors import InputError
 from card_hf.scoring.guard import ResponseGuard
+from card_hf.scoring.model_files import MODEL_FILES
 from card_hf.scoring.scorer import BaseScorer
 from card_hf.scoring.tokens import map_batches
 
@@ -86,9 +87,11 @@ class SaveableScorer(ModelScorer, ABC):
         token: str | None = None,
         commit_message: str = "Upload CARD reward model",
     ) -> CommitInfo:
-        """Upload all that `save_pretrained` writes, in one commit."""
+        """Upload all that `save_pretrained` writes, in one commit that also removes an earlier model's files."""
         api = HfApi(token=token)
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
         with tempfile.TemporaryDirectory() as directory:
             self.save_pretrained(directory, repo_id=repo_id)
-            return api.upload_folder(repo_id=repo_id, folder_path=directory, commit_message=commit_message)
+            return api.upload_folder(
+                repo_id=repo_id, folder_path=directory, commit_message=commit_message, delete_patterns=list(MODEL_FILES)
+            )
