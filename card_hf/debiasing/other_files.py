@@ -19,7 +19,7 @@ def other_files(checkpoint: Checkpoint) -> dict[str, Path]:
         # Loading has fetched only the files that it needs.
         revision = checkpoint.commit or checkpoint.revision
         snapshot_download(os.fspath(checkpoint.model_id), revision=revision, ignore_patterns=list(kinds.LEFT_BEHIND))
-    found = {}
+    found: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder):
         # A folder with a model of its own is a checkpoint, an export or an earlier result.
         folders[:] = [name for name in folders if not name.startswith(".") and not _is_model(Path(parent, name))]

@@ -11,27 +11,17 @@ from huggingface_hub.errors import HFValidationError
 
 from card_hf.debiasing.checkpoint import SourceFiles
 from card_hf.errors import InputError, loading
-from card_hf.scoring.checkpoint import Checkpoint
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.loading import ModelSource, load_scorer
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.remote import is_url
 from card_hf.scoring.weights import is_offloaded, is_quantized
 
 
-def load_source(
-    model: ModelSource, device: torch.device, *, head_only: bool = False, **options: Any
-) -> tuple[ModelScorer, SourceFiles | None]:
-    """With its files, if it is another's model and has any. `options` are for `load_scorer`.
-
-    With `head_only` the last layer alone will change, in place, so a whole model's quantised weights can stay packed.
-    """
+def load_source(model: ModelSource, device: torch.device, **options: Any) -> tuple[ModelScorer, SourceFiles | None]:
+    """With its files, if it is another's model and has any. `options` are for `load_scorer`."""
     if options.get("device_map") is not None and PartialState().num_processes > 1:
         raise InputError("device_map spreads one process over the devices. Run it without accelerate launch.")
-    if isinstance(model, str | os.PathLike) and not is_url(model):
-        with loading(model):
-            options["dequantize"] = not head_only or Checkpoint(model, options.get("revision")).adapter is not None
-    source = load_scorer(model, device=device, **options)
+    source = load_scorer(model, device=device, dequantize=True, **options)
     if not isinstance(source, ModelScorer):
         raise InputError("debias needs a model's weights. Pass its id or folder.")
     if is_offloaded(source.model):

@@ -1,6 +1,7 @@
 """Score with another's sequence classifier, reading each text as its trainer did."""
 
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -29,7 +30,7 @@ class ClassifierScorer(ModelScorer):
     counter = "cut_text_count"
     checkpoint: Checkpoint | None = None  # from which it was loaded
     trusts_remote_code = False
-    reads_singly = False  # as its scores depend on the other texts in a batch
+    longest_batched = math.inf  # beside a text of more tokens, a score would depend on the batch
 
     def __init__(
         self,
@@ -72,7 +73,9 @@ class ClassifierScorer(ModelScorer):
             else ""
         )
         how += "; normalised by its config's mean and std" if (self.family.mean, self.family.std) != (0, 1) else ""
-        how += "; one text at a time, as its scores depend on the batch" if self.reads_singly else ""
+        if self.longest_batched < self.window:
+            beyond = f" beyond {self.longest_batched} tokens" if self.longest_batched else ""
+            how += f"; one text at a time{beyond}, as its scores depend on the batch"
         return how + ("" if self.format.label is None else f"; the reward is the log-odds of {self.format.label}")
 
     def notes(self) -> list[str]:
@@ -82,7 +85,7 @@ class ClassifierScorer(ModelScorer):
         return [self._tokens(self._input(*sides)) for sides in zip(prompts, responses, strict=True)]
 
     def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
-        if self.reads_singly and len(tokens) > 1:
+        if len(tokens) > 1 and tokens.shape[1] > self.longest_batched:
             rows = zip(tokens, attention_mask, attention_mask.sum(1).tolist(), strict=True)
             return torch.cat([self.rewards(row[None, :length], mask[None, :length]) for row, mask, length in rows])
         ids, types = (tokens, {}) if tokens.ndim == 2 else (tokens[..., 0], {"token_type_ids": tokens[..., 1]})

@@ -18,7 +18,7 @@ from card_hf.scoring.function_scorer import AsyncScoringFunction, FunctionScorer
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import FORMAT_FILE, detect_format
 from card_hf.scoring.own_code import blaming_own_code
-from card_hf.scoring.probes import depends_on_batch
+from card_hf.scoring.probes import longest_batched
 from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
 from card_hf.scoring.scorer import BaseScorer, Scorer, ScoringFunction
 from card_hf.scoring.vocabulary import load_tokenizer
@@ -109,7 +109,7 @@ def _load(
     input_format = detect_format(model, tokenizer, takes_pairs=family.takes_pairs, **chosen)
     scorer = ClassifierScorer(model, tokenizer, input_format, family)
     scorer.checkpoint, scorer.trusts_remote_code = checkpoint, trust_remote_code
-    scorer.reads_singly = depends_on_batch(scorer)
+    scorer.longest_batched = longest_batched(scorer)
     return scorer
 
 

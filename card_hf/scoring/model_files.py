@@ -26,7 +26,7 @@ PROCESSORS = ("*processor_config.json", "generation_config.json")
 SENTENCE_TRANSFORMERS = ("config_sentence_transformers.json", "sentence_bert_config.json", "modules.json")
 SHARDS = ("model*-of-*.safetensors", "pytorch_model-*-of-*.bin")
 # Left behind by a replaced model, any of these could be loaded with the new one.
-MODEL_FILES = (*CONFIGS, *WEIGHTS, *SHARDS, *ADAPTER_WEIGHTS, *VALUE_HEAD, *TOKENIZER, *PROCESSORS)
+MODEL_FILES: tuple[str, ...] = (*CONFIGS, *WEIGHTS, *SHARDS, *ADAPTER_WEIGHTS, *VALUE_HEAD, *TOKENIZER, *PROCESSORS)
 MODEL_FILES += (*SENTENCE_TRANSFORMERS, FORMAT_FILE)
 
 ANY_WEIGHTS = (

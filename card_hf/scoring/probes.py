@@ -1,5 +1,7 @@
 """A few short texts on which two ways of running a model must agree."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -29,7 +31,18 @@ def differ(first: Tensor, second: Tensor, *scorers: ModelScorer) -> bool:
     return bool(((first - second).abs() > tolerance).any() or (first.isfinite() != second.isfinite()).any())
 
 
-def depends_on_batch(scorer: ModelScorer) -> bool:
+def longest_batched(scorer: ModelScorer) -> float:
+    """The most tokens that a batch's longest text may have without moving the scores of the others."""
+    if _depends_on_batch(scorer):
+        return 0
+    # These switch by a batch's width, at more tokens than are worth trying: Doge's attention, and Phi's positions.
+    config = scorer.model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    switch = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
+    return getattr(config, "keep_window_size", None) or switch or math.inf
+
+
+def _depends_on_batch(scorer: ModelScorer) -> bool:
     alone = probe_scores(scorer)
     try:
         return differ(alone, probe_scores(scorer, together=True), scorer)
