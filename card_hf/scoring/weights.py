@@ -135,3 +135,5 @@ def _dequantize(model: PreTrainedModel) -> None:
         model.dequantize()
     except NotImplementedError as error:
         raise InputError("its quantised weights cannot be unpacked. Start from the model before quantising.") from error
+    # transformers 5.23 keeps the step that read the packed weights, and cannot reverse it on saving.
+    model._weight_conversions = None
