@@ -34,6 +34,7 @@ class Family:
     head_name: str | None = None  # of a linear head on a causal model's last state, as it is stored
     head_file: Path | None = None  # if the head is not among the other weights
     takes_pairs = False
+    strips_ending = False  # so that a text ends in the end token, with no newline after it
     closing_ids: Sequence[int] = ()  # follow every text
     most_tokens: int | None = None  # if the trainer's window is not the tokenizer's
     mean, std = 0.0, 1.0  # by which the head's output is normalised
@@ -59,7 +60,7 @@ class Family:
 
 
 class OpenRLHF(Family):
-    trainer, reads_last_token = "OpenRLHF", True
+    trainer, reads_last_token, strips_ending = "OpenRLHF", True, True
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.head_name = config["value_head_prefix"]
@@ -86,7 +87,8 @@ class LlamaFactory(Family):
 
     @classmethod
     def recognise(cls, checkpoint: Checkpoint) -> Family | None:
-        return cls(path) if (path := checkpoint.file(*VALUE_HEAD)) else None
+        has_other_head = checkpoint.adapter and checkpoint.adapter.task_type == "SEQ_CLS"
+        return cls(path) if not has_other_head and (path := checkpoint.file(*VALUE_HEAD)) else None
 
     def chat(self, text: str, tokenizer: PreTrainedTokenizerBase, markers: TemplateMarkers) -> ModelInput:
         # Each answer is tokenised apart from what precedes it. A template that does not close it gets an end token.

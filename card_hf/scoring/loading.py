@@ -127,7 +127,7 @@ def _wrap(model: Scorer | ScoringFunction | AsyncScoringFunction, *, as_chat: bo
 def _chosen_format(checkpoint: Checkpoint, **given: Any) -> dict[str, Any]:
     """What the user says, or else what `debias` saved beside the model."""
     given = {name: value for name, value in given.items() if value is not None}
-    saved = checkpoint.json(FORMAT_FILE)
+    saved = checkpoint.json(FORMAT_FILE) if checkpoint.own_file(FORMAT_FILE) else {}
     if given.get("as_chat") or given.get("text_pair"):
         saved |= {"as_chat": False, "text_pair": False}
     return {name: value for name, value in (saved | given).items() if value is not None}

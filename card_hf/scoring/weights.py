@@ -17,7 +17,7 @@ from card_hf.scoring.own_code import WAY_ROUND, has_own_code, restore_buffers
 HEAD_WEIGHTS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
 # What predicts tokens, a pooler that the class does not have, and masks that older versions saved.
 NO_PART_OF_A_REWARD = re.compile(
-    r"^(lm_head|embed_out|cls|lm_predictions|mtp|vocab_(transform|layer_norm|projector))\.|^\w+\.pooler\.dense\.|"
+    r"^(lm_head|embed_out|output|cls|lm_predictions|mtp|vocab_(transform|layer_norm|projector))\.|^\w+\.pooler\.dense\.|"
     r"(attn|attention)\.(masked_)?bias$|\.(position_ids|inv_freq)$"
 )
 
@@ -35,8 +35,8 @@ def load_model(
     shapes = {name: tuple(saved) for name, saved, _ in found["mismatched_keys"]}
     missing, unused = {*found["missing_keys"], *shapes} - in_adapter.keys(), set(found["unexpected_keys"])
     if adapter_heads:
-        # Whatever head the base has is replaced.
-        unused = {name for name in unused if name.startswith(f"{model.base_model_prefix}.")}
+        # Its trainer left the same weights of the base unused.
+        unused = set()
     if family.head_name and (head := stored_head(checkpoint, family)):
         _set_head(model, head)
         missing, unused = missing - {"score.weight"}, unused - {f"{family.head_name}.{name}" for name in head}

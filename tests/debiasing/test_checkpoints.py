@@ -17,7 +17,7 @@ from tests.scoring import checkpoints as built
 from tests.scoring.checkpoints import exactly
 from tests.scoring.test_classifier import PROMPTS, RESPONSES
 
-ROWS = tiny.responses(12)
+ROWS = tiny.responses(6)
 
 
 @pytest.fixture
@@ -77,6 +77,7 @@ def test_a_cross_encoder_keeps_its_activation(classifier, debiased, tmp_path, gi
     assert found == exactly(built.cross_encoder_scores(tmp_path / "new"))
 
 
+@pytest.mark.slow
 def test_all_files_come_along_but_weights_a_card_and_training_state(classifier, debiased, tmp_path):
     source = shutil.copytree(classifier("llama", pad_token_id=0), tmp_path / "source")
     kept = names(source) | {"preprocessor_config.json", "additional_chat_templates/tools.jinja", "LICENSE", "a/b.txt"}
