@@ -18,6 +18,7 @@ HELP_GROUPS = {
     "choosing the strength": """max_accuracy_drop min_agreement eval_dataset eval_dataset_split validation_share
         data_seed""",
     "reading the data": """dataset_config dataset_split dataset_revision prompt_column chosen_column rejected_column
+        winner_codes
         winner_column response_column rating_column annotator_column group_column rewrite_kind unlabeled max_pairs""",
     "reading the model": "as_chat text_pair label response_guard revision trust_remote_code max_length",
     "training": """learning_rate weight_decay max_steps per_device_train_batch_size gradient_accumulation_steps

@@ -1,6 +1,9 @@
 """From rows to pairs and to single responses."""
 
+import itertools
 import json
+import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,17 +19,21 @@ from card_hf.data.columns import (
     require_column,
 )
 from card_hf.data.examples import Example, checked
-from card_hf.data.layouts import ParsedRow, read_preference
+from card_hf.data.layouts import ParsedRow, read_preference, winner_column
 from card_hf.data.messages import defines_tools, read_text
 from card_hf.data.prompts import read_prompt, unread_texts
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Spool, digest
 from card_hf.data.turns import holds_prompt, split_turns
+from card_hf.data.winners import WinnerCodes
 from card_hf.errors import InputError, error_context
 
 OTHER_RESPONSE_COLUMNS = ("answer", "output", "generation", "reply")
 # With the prompt, where a row has no other column for its response.
 WHOLE_TEXT_COLUMNS = ("messages", "conversations", "conversation", "text")
+RATING_COLUMN = "rating"
+# A rated response is compared with this many of its prompt's next ones, so that pairs do not grow with the square.
+MOST_RIVALS = 31
 
 Parsed = TypeVar("Parsed")
 
@@ -47,13 +54,25 @@ class Pair:
 
 
 def read_pairs(
-    rows: RowStream, group_column: str | None = None, annotator_column: str | None = None, *, keep_all: bool = False
+    rows: RowStream,
+    group_column: str | None = None,
+    annotator_column: str | None = None,
+    *,
+    keep_all: bool = False,
+    winner_codes: str | Sequence[Any] | None = None,
 ) -> Sequence[Pair]:
     """Rows in any layout as pairs. Those that state no preference between two texts are counted in `rows`."""
     rows.reserved.update(filter(None, (group_column, annotator_column)))
+    codes = None if winner_codes is None else WinnerCodes.parse(winner_codes)
 
     def read_row(row: Row, number: int) -> list[Pair]:
-        reading = _preference_in(row, rows)
+        votes = _votes_in(row, rows, annotator_column)
+        if not (found := [pair for vote in votes for pair in read_vote(vote, number)]):
+            rows.tally["skipped because they " + ("are ties" if votes else "have no votes")] += 1
+        return found
+
+    def read_vote(row: Row, number: int) -> list[Pair]:
+        reading = _preference_in(row, rows, codes)
         margin = 0.0 if row.get("margin") in (None, "") else number_in(row, "margin")
         annotator = "" if annotator_column is None else label_in(row, annotator_column)
         found: list[Pair] = []
@@ -63,12 +82,13 @@ def read_pairs(
             texts = json.dumps(sorted([chosen.response_text, rejected.response_text]))
             group = found[0].group if found else group_of(row, chosen, group_column, texts)
             found.append(Pair(chosen, rejected, margin, group, number, annotator))
-        if not found:
-            rows.tally["skipped because they are ties"] += 1
         return found
 
     pairs: Spool[Pair] = Spool()
-    for pair in (pair for found in parse_rows(rows, read_row) for pair in found):
+    is_rated = RATING_COLUMN in rows.first and holds_responses(rows)
+    for pair in (
+        _rated_pairs(rows, group_column) if is_rated else itertools.chain.from_iterable(parse_rows(rows, read_row))
+    ):
         if not keep_all and (reason := _why_skipped(pair.chosen, pair.rejected)):
             rows.tally[f"skipped because {reason}"] += 1
         else:
@@ -85,8 +105,9 @@ def read_responses(rows: RowStream) -> Iterator[Example]:
 
 def holds_responses(rows: RowStream) -> bool:
     with error_context("row 1"):
-        is_pair = "chosen" in rows.first or read_preference(rows.first, rows.columns.get("winner")) is not None
-        return not is_pair and _response_column(rows.first) is not None
+        first, winner = rows.first, rows.columns.get("winner")
+        is_pair = "chosen" in first or winner_column(first, winner) or read_preference(first, winner)
+        return not is_pair and _response_column(first) is not None
 
 
 def response_in(row: Row, rows: RowStream) -> Example:
@@ -124,12 +145,49 @@ def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Itera
         yield parsed
 
 
-def _preference_in(row: Row, rows: RowStream) -> ParsedRow:
-    if (reading := read_preference(row, rows.columns.get("winner"))) is None:
+def _votes_in(row: Row, rows: RowStream, annotator_column: str | None) -> list[Row]:
+    """A row for each vote, if the winner's column holds a list. The annotators' may hold one beside it."""
+    column = winner_column(row, rows.columns.get("winner"))
+    if column is None or not isinstance(row[column], list) or ("chosen" in row and "winner" not in rows.columns):
+        return [row]
+    lists = {column: row[column]}
+    if annotator_column is not None and isinstance(voters := cell(row, annotator_column), list):
+        if len(voters) != len(row[column]):
+            raise InputError(f"it has {len(row[column])} votes but {len(voters)} annotators.")
+        lists[require_column(row, annotator_column)] = voters
+    return [{**row, **dict(zip(lists, values, strict=True))} for values in zip(*lists.values(), strict=True)]
+
+
+def _rated_pairs(rows: RowStream, group_column: str | None) -> Iterator[Pair]:
+    """Each response against those to its prompt that have a lower mean rating."""
+
+    def read(row: Row, number: int) -> tuple[Example, str, int]:
+        example = response_in(row, rows)
+        if not example.prompt_text.strip():
+            raise InputError("it has no prompt, and rated responses are compared within a prompt.")
+        prompt, response = (digest(text.encode()) for text in (example.prompt_text, example.response_text))
+        ratings[prompt].setdefault(response, (number - 1, []))[1].append(number_in(row, RATING_COLUMN))
+        return example, group_of(row, example, group_column, ""), number
+
+    ratings: defaultdict[bytes, dict[bytes, tuple[int, list[float]]]] = defaultdict(dict)
+    responses = Spool(parse_rows(rows, read))
+    for own in ratings.values():
+        means = [(statistics.fmean(values), position) for position, values in own.values()]
+        if len({mean for mean, _ in means}) == 1:
+            count = sum(len(values) for _, values in own.values())
+            rows.tally["skipped because no response to their prompt has another rating"] += count
+        for index, one in enumerate(means):
+            for other in (each for each in means[index + 1 : index + 1 + MOST_RIVALS] if each[0] != one[0]):
+                (chosen, group, number), (rejected, _, _) = responses[max(one, other)[1]], responses[min(one, other)[1]]
+                yield Pair(chosen, rejected, 0.0, group, number)
+
+
+def _preference_in(row: Row, rows: RowStream, codes: WinnerCodes | None) -> ParsedRow:
+    if (reading := read_preference(row, rows.columns.get("winner"), codes)) is None:
         missing = next((f"there is no column {side!r}, and " for side in SIDES if side not in row), "")
         raise InputError(
             f"{missing}no known layout fits the columns {list(row)!s:.300}. "
-            "Name them with chosen_column and rejected_column, or with winner_column."
+            "Name them with chosen_column and rejected_column, with winner_column, or with rating_column."
         )
     return reading
 

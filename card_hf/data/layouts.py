@@ -2,16 +2,15 @@
 
 import itertools
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from card_hf.data.columns import SIDES, Row, cell, find_column, folded, number_in
 from card_hf.data.messages import is_conversation
+from card_hf.data.winners import STEMS, WinnerCodes, is_tie, named_winner, plain, uncertain
 from card_hf.errors import InputError
 
-STEMS = ("response", "answer", "output", "completion", "conversation", "messages", "summary", "text", "generation")
 SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("0", "1"), ("1", "2"))
 CANDIDATES = [(stem + first, stem + second) for stem in STEMS for first, second in SUFFIXES]
 LISTS = ("responses", "completions", "answers", "generations", "candidates", "outputs", "summaries")
@@ -30,7 +29,6 @@ WINNERS += tuple(
     f"{word}_{kind}" for word in ("best", "chosen", "preferred", "winner") for kind in ("index", "idx", "id")
 )
 SCORES = ("score", "rating", "reward", "overall_score")
-TIES = ("tie", "draw", "both", "equal", "neither", "same")
 
 
 class Preference(NamedTuple):
@@ -67,48 +65,42 @@ class NamedSides:
 
 @dataclass(frozen=True)
 class TwoAndWinner:
-    """The winner is a response's column, letter, number or model, unless `meanings` maps values to 0, 1 or None."""
+    """The winner's value names a response, unless `meanings` maps values to 0, 1 or None, or the user gave `codes`."""
 
     candidates: Sequence[tuple[str, str]]
     winners: Sequence[str]
     meanings: Mapping[str, int | None] | None = None
+    codes: WinnerCodes | None = None
 
     def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
-        if winner is not None and (folded(winner) in WINNERS_WITH_MEANINGS) != (self.meanings is not None):
+        if winner and not self.codes and (folded(winner) in WINNERS_WITH_MEANINGS) != (self.meanings is not None):
             return
         names = self.winners if winner is None else [winner]
         for columns, (column,) in itertools.product(_all_present(row, self.candidates), _all_present(row, zip(names))):
-            best = self._best(row, columns, column)
-            yield _ordered("two responses and a winner", row, columns, (column,), best)
+            if column not in columns:
+                yield _ordered("two responses and a winner", row, columns, (column,), self._best(row, columns, column))
 
     def _best(self, row: Row, columns: tuple[str, ...], column: str) -> int | None:
-        given = cell(row, column)
-        value = str(given).strip().casefold().removesuffix(".0")
-        if self.meanings is not None and value in self.meanings:
-            return self.meanings[value]
-        if re.split(r"[\W_]", value)[0] in TIES:
-            return None
-        for index, name in enumerate(map(folded, columns) if self.meanings is None else ()):
-            spellings = {f"{stem}{gap}{name[-1]}" for stem in ("model", "assistant", *STEMS) for gap in ("", "_")}
-            own_model, other_model = (row.get(f"model_{folded(columns[side])[-1]}") for side in (index, 1 - index))
-            if folded(value) in {name[-1], *spellings} or given == own_model != other_model:
-                return index
-        raise InputError(
-            f"{column!r} is {given!r:.40}, which could mean {columns[0]!r} or {columns[1]!r}. "
-            f"Write {columns[0][-1]}, {columns[1][-1]} or tie, or name another winner_column."
-        )
+        if self.codes is not None:
+            return self.codes.meaning(row, column)
+        if self.meanings is None:
+            return named_winner(row, columns, column)
+        if (value := plain(cell(row, column))) not in self.meanings and not is_tie(value):
+            raise uncertain(row, columns, column)
+        return self.meanings.get(value)
 
 
 @dataclass(frozen=True)
 class TwoWithScores:
     candidates: Sequence[tuple[str, str]]
+    scores: Sequence[str] = SCORES
 
     def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
         for columns in _all_present(row, self.candidates) if winner is None else ():
             forms = ("{score}_{mark}", "{score}{mark}", "{name}_{score}")
             names = (
                 [form.format(score=score, mark=name[-1], name=name) for name in map(folded, columns)]
-                for score, form in itertools.product(SCORES, forms)
+                for score, form in itertools.product(self.scores, forms)
             )
             for scores in _all_present(row, names):
                 first, second = (number_in(row, column) for column in scores)
@@ -179,11 +171,27 @@ PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ArenaTable | Lis
 WINNERS_WITH_MEANINGS = ("labels", "overall_preference", "preference_strength")
 
 
-def read_preference(row: Row, winner: str | None = None) -> ParsedRow | None:
+def winner_column(row: Row, winner: str | None) -> str | None:
+    """The column that judges between a row's two responses, whatever its values mean."""
+    if winner is not None:
+        return find_column(row, winner)
+    columns = [name for (name,) in _all_present(row, zip(WINNERS)) if name != "chosen"]
+    return next((name for name in columns if row[name] == [] or _all_present(row, CANDIDATES)), None)
+
+
+def read_preference(row: Row, winner: str | None = None, codes: WinnerCodes | None = None) -> ParsedRow | None:
     """None for a row in no layout. `winner` is the column that the user named."""
     if own := next(NamedSides(*SIDES).read(row, winner), None):
         return own
-    readings = [reading for layout in PAIR_LAYOUTS for reading in layout.read(row, winner)]
+    candidates = [SIDES] if _present(row, *SIDES) else [*CANDIDATES, ("human_ref_a", "human_ref_b")]
+    layouts = [TwoAndWinner(candidates, (*WINNERS, *WINNERS_WITH_MEANINGS), codes=codes)] if codes else PAIR_LAYOUTS
+    readings = [reading for layout in layouts for reading in layout.read(row, winner)]
+    if codes and not readings:
+        raise InputError(
+            "winner_codes needs two responses and a winner's column. Name the first with chosen_column, the second "
+            "with rejected_column, and the winner's with winner_column."
+        )
+    readings = readings or list(TwoWithScores(CANDIDATES, ["votes"]).read(row, winner))
     for other in readings[1:]:
         if _stated(other) != _stated(readings[0]):
             raise InputError(

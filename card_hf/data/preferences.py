@@ -53,11 +53,12 @@ def read_preferences(
     if annotator is not None and unlabeled is not None:
         raise InputError("With annotator_column stage 1 learns from labels alone, so it takes no unlabeled text.")
     # Beside preference pairs, response_column can only mean the unlabelled text.
-    has_pairs = unlabeled is not None and (needs_labels or "chosen" in options.columns)
+    is_rated = "rating" in options.columns
+    has_pairs = unlabeled is not None and not is_rated and (needs_labels or "chosen" in options.columns)
     columns = _columns(options, "prompt", *SIDES, "winner") if has_pairs else options.columns
     with error_context("dataset"):
         rows = load_rows(dataset, columns=columns, part=options.dataset_part, reserved=reserved)
-        as_responses = (annotator is not None or not needs_labels) and holds_responses(rows)
+        as_responses = (annotator is not None or not (needs_labels or is_rated)) and holds_responses(rows)
     notes: list[str] = []
 
     def part_of(source: DataSource, split: str | None) -> DatasetPart:
@@ -89,7 +90,9 @@ def read_preferences(
         ratings = split(lambda part, group_column: read_ratings(part, annotator, group_column))
         train, validation = (pair_ratings(part, options.data_seed) for part in ratings)
     else:
-        train, validation = split(lambda part, group_column: read_pairs(part, group_column, annotator))
+        train, validation = split(
+            lambda part, group_column: read_pairs(part, group_column, annotator, winner_codes=options.winner_codes)
+        )
     notes += [] if has_labels else [DISTILLED]
     pool, more_notes = (
         ((), []) if unlabeled is None else _read_unlabeled(unlabeled, options, part_of(unlabeled, None), rows.reserved)

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 
 from card_hf.data.columns import Row, number_in
 from card_hf.data.examples import Example
-from card_hf.data.formats import Pair, group_of, label_in, parse_rows, response_in
+from card_hf.data.formats import RATING_COLUMN, Pair, group_of, label_in, parse_rows, response_in
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError
-
-RATING_COLUMN = "rating"
 
 
 @dataclass(frozen=True)

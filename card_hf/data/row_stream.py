@@ -7,6 +7,7 @@ from typing import Any
 
 from card_hf.data.columns import RESPONSE_COLUMNS, Row, find_column, require_column, with_our_spelling
 from card_hf.data.messages import is_conversation
+from card_hf.data.nested import at_paths, from_label_studio
 from card_hf.data.prompts import NO_PROMPT
 from card_hf.errors import InputError, error_context
 
@@ -81,7 +82,8 @@ class RowStream:
         if not isinstance(row, Mapping):
             raise InputError(f"a row must have named columns, but this is {row!r:.60}.")
         original = with_our_spelling(row)
-        named = dict(original)
+        row = {**from_label_studio(row), **at_paths(row, [*self.columns.values(), *self.reserved])}
+        named = dict(with_our_spelling(row))
         for ours, theirs in self.columns.items():
             if (ours, theirs.casefold()) == ("prompt", NO_PROMPT) and find_column(row, theirs) is None:
                 named.pop(ours, None)

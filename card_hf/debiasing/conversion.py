@@ -21,6 +21,7 @@ from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.stages import RunSettings
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.guard import blank_token_ids
 from card_hf.scoring.tokens import pad
 
 PROBES = 3
@@ -57,6 +58,10 @@ def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Seque
     poolings = [name for name in POOLINGS if name != "pooler" or getattr(backbone, "pooler", None) is not None]
     # Whether there are boundary tokens depends on the template, and for a causal head on its padding id.
     prefixes, suffixes = ([fields[name], list[int]()] for name in ("prefix_token_ids", "suffix_token_ids"))
+    if source.family.strips_ending:
+        ending = source.tokenizer("" if source.format.as_chat else " ", add_special_tokens=False)["input_ids"]
+        suffixes.append([*ending, source.tokenizer.eos_token_id])
+        fields["trailing_token_ids"] = sorted({*fields["trailing_token_ids"], *blank_token_ids(source.tokenizer)})
     for prefix, suffix, pooling in itertools.product(prefixes, suffixes, reversed(poolings)):
         fields = fields | {"pooling": pooling, "prefix_token_ids": prefix, "suffix_token_ids": suffix}
         extractor = FeatureExtractor(CardConfig(**fields, encoder_type="identity"), backbone).eval()

@@ -39,4 +39,6 @@ class InPlaceScorer(ClassifierScorer, SaveableScorer):
             self.files.save(self.model, self.tokenizer, self.changed, folder)
         self.format.save(folder)
         follow_umask(folder)
-        write_in_place_card(self.model, self.describe(), list(self.changed), self.training_summary, folder, repo_id)
+        write_in_place_card(
+            self.model, self.family, self.describe(), list(self.changed), self.training_summary, folder, repo_id
+        )

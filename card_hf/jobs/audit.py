@@ -65,7 +65,11 @@ def audit(
         styled = is_rm_bench(rows)
         rows = style_pairs(rows) if styled else rows
         # RM-Bench counts a tie as wrong, so its few identical responses stay in.
-        pairs = sample_pairs(read_pairs(rows, options.group_column, keep_all=styled), options.max_pairs, options.seed)
+        pairs = sample_pairs(
+            read_pairs(rows, options.group_column, keep_all=styled, winner_codes=options.winner_codes),
+            options.max_pairs,
+            options.seed,
+        )
         data = Preferences((), pairs, has_group_column=options.group_column is not None)
         examination = Examination(data, with_rewrites(surrogates, rewritten), options.seed)
     flags = reading_flags(options) | ({} if rewrites is None else {"rewrites": name_of(rewrites) or "REWRITES"})

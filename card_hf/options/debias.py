@@ -17,7 +17,6 @@ NOT_FOR_DEBIAS = (
     "decoder_tokens",
     "annotator_column",
     "annotator_latents",
-    "rating_column",
 )
 LEARNING_RATES = {"head": 1e-3, "lora": 3e-4, "full": 2e-5}
 

@@ -54,6 +54,8 @@ class PairColumns(ColumnOptions):
     chosen_column: str | None = option(None, "The column to read as chosen.")
     rejected_column: str | None = option(None, "The column to read as rejected.")
     winner_column: str | None = option(None, "The column that says which of a row's responses is the better one.")
+    winner_codes: str | None = option(None, "What the winner's column holds.", metavar="FIRST,SECOND[,TIE]")
+    rating_column: str | None = option(None, "The column that rates single responses, which then become pairs.")
 
 
 @dataclass(kw_only=True)

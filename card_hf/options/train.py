@@ -51,7 +51,6 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     data_seed: int = option(42, "Seeds the validation split and the edits.")
     group_column: str | None = option(None, "Rows with one value here stay on one side of the validation split.")
     annotator_column: str | None = option(None, "Who gave each label. Debiases by comparing them, with no surrogate.")
-    rating_column: str | None = option(None, "The column to read as rating, beside an annotator_column.")
     annotator_latents: int = option(8, "The most latents that the annotators may use together.")
     eval_dataset_split: str | None = option(None, "The split to read of eval_dataset.")
     validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")

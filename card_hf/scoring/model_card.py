@@ -11,6 +11,7 @@ from huggingface_hub import ModelCard, ModelCardData
 from transformers import PreTrainedModel
 
 from card_hf.model.configuration_card import CardConfig
+from card_hf.scoring.families import Family
 
 TEMPLATE = Path(__file__).with_name("model_card.md.jinja")
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -38,10 +39,16 @@ def write_model_card(
 
 
 def write_in_place_card(
-    model: PreTrainedModel, how: str, changed: list[str], summary: Mapping[str, Any], folder: Path, repo_id: str | None
+    model: PreTrainedModel,
+    family: Family,
+    how: str,
+    changed: list[str],
+    summary: Mapping[str, Any],
+    folder: Path,
+    repo_id: str | None,
 ) -> None:
     """For a model that kept its source's class. It reads texts `how`, and `changed` names its new tensors."""
-    details = {"architecture": type(model).__name__, "how": how, "changed": changed}
+    details = {"family": family, "how": how, "changed": changed}
     _write("in place", model.name_or_path, summary, folder, repo_id, **details)
 
 

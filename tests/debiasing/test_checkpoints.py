@@ -142,3 +142,12 @@ def test_a_model_that_reloads_with_other_scores_is_not_published(classifier, deb
     with pytest.raises(RuntimeError, match="The saved model scores"):
         debiased(classifier("llama", pad_token_id=0), overwrite_output_dir=True)
     assert (names(new), layout(new)) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_chat", [True, False])
+def test_a_model_of_openrlhf_becomes_a_card_model_with_its_ranking(backbone, debiased, tmp_path, as_chat):
+    source = built.openrlhf(backbone("llama"), tmp_path / "source")
+    found = debiased(source, keep_architecture=False, strength=0, as_chat=as_chat)
+    expected = load_scorer(source, as_chat=as_chat).score(PROMPTS, RESPONSES)
+    assert torch.corrcoef(torch.tensor([found, expected]))[0, 1] > 0.9999
