@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 from concept_erasure import LeaceEraser
 from sklearn.linear_model import LinearRegression
+from statsmodels.nonparametric.smoothers_lowess import lowess
 from torch import Tensor
 
 from card_hf import EditKind
 from card_hf.corpus.corpus import VALIDATION, Corpus
-from card_hf.debiasing.head import STRENGTHS, held_out_folds
+from card_hf.debiasing.fitting import held_out_folds
 from card_hf.evaluation.measurement import Measurement
-from card_hf.evaluation.strength import choose_strength, weigh
+from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
+
+SHARES = tuple(step / 10 for step in range(11))
+RANKS = (1, 4, 16)
 
 
 @dataclass(frozen=True)
@@ -55,11 +61,48 @@ def penalty(inputs: Inputs, mask: Tensor) -> Tensor:
     return -inputs.levels @ torch.from_numpy(LinearRegression().fit(levels, features @ inputs.head).coef_)
 
 
-PEERS: dict[str, Peer] = {"projection": projection, "LEACE": leace, "penalty": penalty}
+def lowess_penalty(inputs: Inputs, mask: Tensor) -> Tensor:
+    """Post-hoc calibration (arXiv:2409.17407): a local regression on each S, fitted to the data's own texts."""
+    texts = inputs.corpus.own(mask)
+    left, change = (inputs.features[texts] @ inputs.head).numpy(), np.zeros(len(inputs.levels))
+    for levels in inputs.levels.T.numpy():
+        steps, heights = lowess(left, levels[texts], frac=0.9, it=0, delta=0.02).T
+        fit = np.interp(levels, steps, heights)
+        left, change = left - fit[texts], change - fit
+    return torch.from_numpy(change)
 
 
-def tuned(peer: Peer, inputs: Inputs, allowance: float) -> tuple[float, Tensor]:
-    """The share that `debias`'s rule chooses, and the change in the exam's rewards at full strength."""
+def subspace_projection(rank: int, inputs: Inputs, mask: Tensor) -> Tensor:
+    """As HARVE (arXiv:2606.03131): the leading singular vectors of each surrogate's edits leave the head."""
+    edits = inputs.corpus.within(mask).edits
+    moves = (edits.of(name).shifts(inputs.features) for name in edits.surrogates)
+    basis = torch.linalg.qr(torch.cat([torch.linalg.eigh(own.T @ own).eigenvectors[:, -rank:] for own in moves], 1)).Q
+    return -inputs.features @ (basis @ (basis.T @ inputs.head))
+
+
+# Each with its variants.
+PEERS: dict[str, list[Peer]] = {
+    "projection": [projection],
+    "subspace projection": [partial(subspace_projection, rank) for rank in RANKS],
+    "LEACE": [leace],
+    "penalty": [penalty],
+    "LOWESS penalty": [lowess_penalty],
+}
+
+
+def tuned(variants: list[Peer], inputs: Inputs) -> tuple[float, Tensor, list[Tensor]]:
+    """The share that `debias`'s rule chooses, for the variant that then leaves the least bias.
+
+    With that variant's change in the exam's rewards at full strength, and every variant's.
+    """
+    size = len(inputs.corpus.examples)
+    changes = [peer(inputs, inputs.corpus.folds != VALIDATION)[size:] for peer in variants]
+    chosen = [_chosen_share(peer, inputs) for peer in variants]
+    best = min(range(len(variants)), key=lambda index: chosen[index][1].total_bias)
+    return chosen[best][0], changes[best], changes
+
+
+def _chosen_share(peer: Peer, inputs: Inputs) -> tuple[float, Tradeoff]:
     corpus, size = inputs.corpus, len(inputs.corpus.examples)
     source, folds = inputs.features[:size] @ inputs.head, held_out_folds(corpus)
     change = torch.zeros_like(source)
@@ -69,7 +112,7 @@ def tuned(peer: Peer, inputs: Inputs, allowance: float) -> tuple[float, Tensor]:
         change[inside] = (fitted - fitted[~inside].mean())[inside]
     held_out = torch.isin(corpus.folds, torch.tensor(folds))
     before = Measurement(source, corpus, held_out, source)
-    tried = {
-        share: weigh(Measurement(source + share * change, corpus, held_out, source), before) for share in STRENGTHS
-    }
-    return choose_strength(tried, allowance), peer(inputs, corpus.folds != VALIDATION)[size:]
+    tried = {share: weigh(Measurement(source + share * change, corpus, held_out, source), before) for share in SHARES}
+    share = choose_strength(tried)
+    share = share if tried[share].improves_on(tried[0.0]) else 0.0
+    return share, tried[share]

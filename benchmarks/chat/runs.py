@@ -21,9 +21,7 @@ from card_hf.biases.specs import parse_surrogates
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.preferences import read_preferences
-from card_hf.debiasing.head import STRENGTHS
 from card_hf.debiasing.last_layer import LastLayer
-from card_hf.evaluation.strength import allowance_for
 
 FEW_PAIRS = 150
 TEXTS_PER_STEP = 16
@@ -96,10 +94,9 @@ def heads(subject: Subject, seed: int) -> Rows:
     levels = [[float(each.measure(text)) for each in surrogates] for text in [*corpus.examples, *subject.examples]]
     features = torch.cat([layer.features(layer.encode(corpus.examples)).double(), subject.features])
     inputs = peers.Inputs(corpus, features, torch.tensor(levels).double(), layer.weights.weight[0])
-    allowance = allowance_for(corpus, card_hf.DebiasOptions())
     for name, peer in peers.PEERS.items():
-        share, change = peers.tuned(peer, inputs, allowance)
-        curve = [subject.judge(source + value * change, intervals=False) for value in STRENGTHS]
+        share, change, _ = peers.tuned(peer, inputs)
+        curve = [subject.judge(source + value * change, intervals=False) for value in peers.SHARES]
         rows[name] = subject.judge(source + share * change) | {"strength": share, "curve": curve}
     lengths = [len(example.response_text) for example in subject.examples]
     return rows | {"the longer wins": subject.judge(np.log1p(lengths), intervals=False)}
@@ -110,24 +107,27 @@ def lora(subject: Subject, seed: int) -> Rows:
     return {"card, LoRA": subject.judge_scorer(result.scorer) | {"strength": result.summary.settings["strength"]}}
 
 
-def augmented(subject: Subject, seed: int) -> Rows:
-    """`RewardTrainer` goes on with either side edited or not, for the compute of one pass over the texts and edits.
-
-    Only the worse side gets a "no better" edit.
-    """
-    corpus, rng = subject.corpus(seed, subject.pairs), random.Random(seed)
+def augmented_rows(corpus: Corpus, seed: int) -> list[Row]:
+    """Every pair twice, with either side edited or not. Only the worse side gets a "no better" edit."""
+    rng, rows = random.Random(seed), []
     versions: tuple[dict[int, list[int]], ...] = ({}, {})
     for kind, each in corpus.edits.by_type().items():
         for original, edited in zip(each.original.tolist(), each.edited.tolist(), strict=True):
             for own in versions[kind.kind is card_hf.EditKind.NO_BETTER :]:
                 own.setdefault(original, []).append(edited)
-    rows = []
     for sides in 2 * list(zip(corpus.pairs.chosen.tolist(), corpus.pairs.rejected.tolist(), strict=True)):
         chosen, rejected = (
             corpus.examples[rng.choice([side, rng.choice(own.get(side, [side]))])]
             for side, own in zip(sides, versions, strict=True)
         )
         rows.append({"prompt": chosen.prompt, "chosen": chosen.response, "rejected": rejected.response})
+    return rows
+
+
+def augmented(subject: Subject, seed: int) -> Rows:
+    """`RewardTrainer` goes on with edited pairs, for the compute of one pass over the texts and edits."""
+    corpus = subject.corpus(seed, subject.pairs)
+    rows = augmented_rows(corpus, seed)
     model = copy.deepcopy(subject.scorer.model).requires_grad_()
     # The backward pass costs twice the forward one, but only in the top layers.
     cost = 1 + 2 * TOP_LAYERS / model.config.num_hidden_layers

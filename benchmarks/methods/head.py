@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from card_hf import CardConfig, TrainOptions
 from card_hf.data.pairs import PairSet
 from card_hf.model.heads import build_mlp
-from card_hf.training.reward_trainer import bradley_terry_loss
+from card_hf.training.objective import bradley_terry_loss
 from card_hf.training.runs import EPOCHS, FEWEST_STEPS, LOGS_PER_RUN
 from card_hf.training.stage_two import DECAY_PER_RUN
 

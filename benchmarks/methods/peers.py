@@ -17,8 +17,11 @@ from benchmarks.methods.trial import Trial
 from card_hf.biases.specs import parse_surrogate
 from card_hf.data.pairs import PairSet
 from card_hf.evaluation.metrics import Metrics
+from card_hf.evaluation.strength import choose_strength, weigh
+from card_hf.features.cache import FeatureCache
+from card_hf.training.recipe import Materials, train_vanilla
 from card_hf.training.stage_two import debiased_objective, on_validation, train_stage_two, vanilla_model
-from card_hf.training.strength import choose_strength, strengths_to_try
+from card_hf.training.strength import strengths_to_try
 
 ERASURE = "erasure with offset"
 CRM_WEIGHTS = (1, 3, 10, 30, 100)
@@ -181,10 +184,9 @@ def erasure_with_offset(trial: Trial) -> Rows:
         found[strength.value] = train_stage_two(
             vanilla_model(prepared.extractor, moved, corpus), moved, corpus, objective, run
         )
-    share = choose_strength(
-        {value: Metrics.of(each.validation.findings, {}) for value, each in found.items()},
-        has_edits=corpus.twins is not None,
-    )
+    before = train_vanilla(Materials(run, corpus, prepared.extractor, prepared.texts, FeatureCache(None))).validation
+    tried = {value: weigh(each.validation, before) for value, each in found.items()}
+    share = choose_strength(tried) if len(tried) > 1 else max(tried)
     model = found[share].model
     rewards = model(features=test.lerp(eraser(test), share).to(model.device)).logits
     return {ERASURE if corpus.twins is None else f"{ERASURE}, with edits": trial.figures(rewards) | {"strength": share}}

@@ -19,9 +19,10 @@ from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch, IndexedColumn
 from card_hf.training.callbacks import KeepBest
 from card_hf.training.global_batch import gather_rows
+from card_hf.training.objective import Objective
 from card_hf.training.recipe import Materials, Trained
 from card_hf.training.runs import run, set_length, stage_one_arguments
-from card_hf.training.stage_two import Objective, train_stage_two
+from card_hf.training.stage_two import train_stage_two
 
 LEARNING_RATE = 3e-3
 LENGTH = (3, 600)  # epochs, and the fewest steps

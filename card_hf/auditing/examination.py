@@ -23,12 +23,13 @@ from card_hf.scoring.scorer import ScoringFunction
 
 
 class Examination:
-    """The first model that is added is the baseline. It also ranks pairs that have no labels."""
+    """The first model that is added is the baseline. It also ranks pairs that have no labels.
 
-    def __init__(
-        self, data: Preferences, surrogates: Sequence[Surrogate], seed: int, most_edited: int | None = None
-    ) -> None:
-        self.corpus = build_corpus(data, surrogates, Purpose.AUDIT, seed, most_edited)
+    `options` are those of `build_corpus`.
+    """
+
+    def __init__(self, data: Preferences, surrogates: Sequence[Surrogate], seed: int, **options: Any) -> None:
+        self.corpus = build_corpus(data, surrogates, Purpose.AUDIT, seed, **options)
         self.measurements: dict[str, Measurement] = {}
         self.findings: dict[str, Findings] = {}
         self.input_formats: dict[str, str] = {}

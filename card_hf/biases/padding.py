@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import math
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -164,7 +165,8 @@ class PaddingSurrogate(Surrogate):
     is_measurable = False
 
     def measure(self, example: Example) -> float:
-        return 0.0
+        """Only to hold equal when accuracy is judged: `padding` asks nothing of the correlation with length."""
+        return math.log1p(len(example.response_text))
 
     def describe(self, edit: str) -> str:
         return AUDIT_PADDERS[edit][1] if edit in AUDIT_PADDERS else super().describe(edit)

@@ -22,8 +22,8 @@ HELP_GROUPS = {
         winner_column response_column rating_column annotator_column group_column rewrite_kind unlabeled max_pairs""",
     "reading the model": "as_chat text_pair label response_guard revision trust_remote_code max_length",
     "training": """learning_rate weight_decay max_steps per_device_train_batch_size gradient_accumulation_steps
-        gradient_checkpointing use_peft lora_r lora_alpha lora_target_modules save_steps report_to vae_learning_rate
-        vae_max_steps vae_per_device_train_batch_size""",
+        gradient_checkpointing tune_layers use_peft lora_r lora_alpha lora_target_modules save_steps report_to
+        vae_learning_rate vae_max_steps vae_per_device_train_batch_size""",
     "hardware": "dtype bf16 use_cpu device_map ddp_timeout cache_dir",
     "saving": "overwrite_output_dir push_to_hub hub_model_id hub_private_repo",
 }

@@ -1,5 +1,7 @@
 """From a job's data and surrogates to its corpus."""
 
+import heapq
+import itertools
 import random
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -20,8 +22,11 @@ from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 from card_hf.data.preferences import Preferences
 from card_hf.data.splits import linked_groups
-from card_hf.data.spool import Selection, Spool
+from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError
+
+# Holding a bias takes only its mean effect, which a few texts show.
+TEXTS_FOR_HELD = 200
 
 
 class Purpose(Enum):
@@ -34,9 +39,16 @@ class Purpose(Enum):
 
 
 def build_corpus(
-    data: Preferences, surrogates: Sequence[Surrogate], purpose: Purpose, seed: int, most_edited: int | None = None
+    data: Preferences,
+    surrogates: Sequence[Surrogate],
+    purpose: Purpose,
+    seed: int,
+    *,
+    held: Sequence[Surrogate] = (),
+    most_edited: int | None = None,
 ) -> Corpus:
-    """An audit edits the texts of at most `most_edited` pairs."""
+    """`held` are further biases, to stay as they are. An audit edits the texts of at most `most_edited` pairs."""
+    named, surrogates = surrogates, [*surrogates, *held]
     texts = DistinctExamples(surrogates)
     train, validation = texts.add_pairs(data.train), texts.add_pairs(data.validation)
     pool = [texts.add(example, f"unlabeled: row {row}") for row, example in enumerate(data.unlabeled, start=1)]
@@ -55,13 +67,15 @@ def build_corpus(
         drawn = Spool(audit_edits(texts, positions, pairs, pair_groups.tolist(), seed))
     elif purpose is not Purpose.UNEDITED:
         positions = trainable if purpose is Purpose.TRAIN else list(range(own))
-        drawn = Spool(training_edits(texts, positions, random.Random(seed), one_twin=purpose is Purpose.TRAIN))
+        rng, sample = random.Random(seed), _stable_sample(own_examples, TEXTS_FOR_HELD if held else 0)
+        own_edits = training_edits(texts, named, positions, rng, one_twin=purpose is Purpose.TRAIN)
+        drawn = Spool(itertools.chain(own_edits, training_edits(texts, held, sample, rng)))
     edits = _edit_table(texts, drawn, is_measured=purpose is not Purpose.AUDIT)
 
     stripped = list(range(own))
     strippers = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
     if strippers and purpose is not Purpose.TRAIN:
-        bare = stripped_texts(own_examples, [each for each in surrogates if each.name in strippers])
+        bare = stripped_texts(own_examples, [each for each in named if each.name in strippers])
         stripped = [texts.add_edit(text, position, is_measured=True) for position, text in enumerate(bare)]
     origins = torch.tensor(texts.origins)
     # A text that is in several folds takes the lowest, so that validation texts are never trained on.
@@ -80,7 +94,9 @@ def build_corpus(
         edits=edits,
         stripped=torch.tensor([*stripped, *range(own, len(origins))]),
         biases=surrogates,
-        surrogates=_encoded(texts, edits, purpose, own, trainable, blind_spots),
+        held=frozenset(each.name for each in held),
+        surrogates=_encoded(texts, edits, purpose, own, trainable, blind_spots, held),
+        controls=_controls(texts, len(named), own),
         blind_spots=blind_spots,
         is_audit=purpose is Purpose.AUDIT,
         has_labels=data.has_labels,
@@ -116,6 +132,11 @@ def _groups_and_folds(
     return codes[: len(pairs)], groups, folds
 
 
+def _stable_sample(examples: Sequence[Example], count: int) -> list[int]:
+    """The texts themselves decide, so that another run finds their edits in the feature cache."""
+    return heapq.nsmallest(count, range(len(examples)), key=lambda at: digest(ascii(examples[at].response).encode()))
+
+
 def _edit_table(texts: DistinctExamples, drawn: Sequence[Drawn], *, is_measured: bool) -> Edits:
     return Edits.from_rows(
         [
@@ -141,7 +162,13 @@ def _blind_spots(
 
 
 def _encoded(
-    texts: DistinctExamples, edits: Edits, purpose: Purpose, own: int, trainable: list[int], blind_spots: dict[str, str]
+    texts: DistinctExamples,
+    edits: Edits,
+    purpose: Purpose,
+    own: int,
+    trainable: list[int],
+    blind_spots: dict[str, str],
+    held: Sequence[Surrogate],
 ) -> list[EncodedSurrogate]:
     found = []
     for surrogate, values in zip(texts.surrogates, texts.measured, strict=True):
@@ -150,7 +177,11 @@ def _encoded(
             # The data itself need not mention a group.
             seen = torch.cat([seen, edits.of_kind(EditKind.NEUTRAL).edited]).unique()
         # Edits can show a bias that the data lacks.
-        may_lack = purpose is Purpose.AUDIT or (purpose is Purpose.DEBIAS and surrogate.name in edits.surrogates)
+        may_lack = (
+            purpose is Purpose.AUDIT
+            or surrogate in held
+            or (purpose is Purpose.DEBIAS and surrogate.name in edits.surrogates)
+        )
         if not surrogate.is_measurable or (may_lack and len(set(values[:own])) == 1):
             continue
         try:
@@ -160,3 +191,10 @@ def _encoded(
                 raise
             raise InputError(f"{error} And {blind_spots[surrogate.name]}.") from error
     return found
+
+
+def _controls(texts: DistinctExamples, named: int, own: int) -> Tensor:
+    """The values of the first `named` surrogates, each of which counts once."""
+    columns = dict.fromkeys(tuple(values) for values in texts.measured[:named] if len(set(values[:own])) > 1)
+    encoded = (encode_surrogate("", values, torch.arange(own)).values for values in columns)
+    return torch.cat([torch.zeros(len(texts.examples), 0), *encoded], dim=1)

@@ -33,7 +33,9 @@ class Corpus:
     edits: Edits
     stripped: Tensor  # [examples]: the position of the same text without what neutral edits can strip
     biases: Sequence[Surrogate]
+    held: frozenset[str]  # those of them that are to stay as they are
     surrogates: list[EncodedSurrogate]  # the values of those that can be measured, and vary
+    controls: Tensor  # [examples, width]: what to hold equal when judging accuracy, such as length
     blind_spots: Mapping[str, str]  # by surrogate: why its edits cannot clear a model on this data
     is_audit: bool  # whether its edits have the audit's wordings, or else those that train
     has_labels: bool  # or else the sides of a pair are in no order

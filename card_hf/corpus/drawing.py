@@ -20,14 +20,19 @@ Drawn = tuple[EditType, int, Example]  # with the original's position
 
 
 def training_edits(
-    texts: DistinctExamples, positions: Sequence[int], rng: random.Random, *, one_twin: bool
+    texts: DistinctExamples,
+    surrogates: Sequence[Surrogate],
+    positions: Sequence[int],
+    rng: random.Random,
+    *,
+    one_twin: bool = False,
 ) -> Iterator[Drawn]:
     """With `one_twin`, a text gets untied neutral edits from only one of the surrogates, to save time."""
     examples = Selection(texts.examples, positions)
-    offers = [Spool(map(list, surrogate.edits(examples, rng))) for surrogate in texts.surrogates]
+    offers = [Spool(map(list, surrogate.edits(examples, rng))) for surrogate in surrogates]
     for position, *offered in zip(positions, *offers, strict=True):
         always, choices = [], []
-        for surrogate, edits in zip(texts.surrogates, offered, strict=True):
+        for surrogate, edits in zip(surrogates, offered, strict=True):
             is_optional = [one_twin and edit.kind is EditKind.NEUTRAL and not surrogate.is_tied for edit in edits]
             found = [_drawn(surrogate, position, edit) for edit in edits]
             always += [own for own, flag in zip(found, is_optional, strict=True) if not flag]

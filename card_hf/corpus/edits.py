@@ -42,11 +42,17 @@ class Edits:
     def select(self, keep: Tensor) -> "Edits":
         return replace(self, type=self.type[keep], original=self.original[keep], edited=self.edited[keep])
 
+    def are(self, wanted: Callable[[EditType], bool]) -> Tensor:
+        return torch.tensor(list(map(wanted, self.types)), dtype=torch.bool)[self.type]
+
     def where(self, wanted: Callable[[EditType], bool]) -> "Edits":
-        return self.select(torch.tensor(list(map(wanted, self.types)), dtype=torch.bool)[self.type])
+        return self.select(self.are(wanted))
+
+    def are_of(self, surrogate: str) -> Tensor:
+        return self.are(lambda each: each.surrogate == surrogate)
 
     def of(self, surrogate: str) -> "Edits":
-        return self.where(lambda each: each.surrogate == surrogate)
+        return self.select(self.are_of(surrogate))
 
     def of_kind(self, kind: EditKind) -> "Edits":
         return self.where(lambda each: each.kind is kind)

@@ -83,14 +83,14 @@ def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Seque
 @torch.no_grad()
 def to_card_model(layout: HeadLayout, layer: LastLayer, repair: Repair, settings: RunSettings) -> CardRewardModel:
     """z_c is the layer's reward and then the corrected principal components. z_s is what was taken out of those."""
-    weights, correction, width = layer.weights, repair.correction, len(repair.correction.mean)
+    weights, correction, width = layer.weights, repair.correction, len(repair.correction.scale)
     size = min(settings.options.bias_free_size or settings.method.config["bias_free_size"], width)
     outputs = torch.cat([torch.zeros(1, len(weights.weight)), torch.eye(len(weights.weight))])
     at_zero, *at_one = layer.scorer.reward_from(outputs)
     reward = (torch.stack(at_one) - at_zero).double() @ weights.weight
     reward = reward / (reward * correction.scale).norm().clamp(min=1e-12)
     components = torch.linalg.eigh(correction.covariance).eigenvectors.flip(1)
-    removed = -correction.matrix(repair.applied)[:, :width] @ components
+    removed = -correction.change.share(repair.strength) * correction.of_components(components)
     z_c = torch.cat([reward[None], (components - removed).T[: size - 1] / correction.scale])
     z_s = removed.T[: settings.options.spurious_size] / correction.scale
 
@@ -100,12 +100,12 @@ def to_card_model(layout: HeadLayout, layer: LastLayer, repair: Repair, settings
     encoder = model.latent_encoder
     if layout.head_layer is not None:
         encoder.head_layer.load_state_dict(layout.head_layer.state_dict())
-    scale, offset = _norm_weights(layout.norm, correction.mean)
+    scale, offset = _norm_weights(layout.norm, correction.change.mean)
     for head, rows in ((encoder.bias_free, z_c), (encoder.spurious, z_s)):
         head.output.weight.zero_()[: len(rows)] = rows * scale
-        head.output.bias.zero_()[: len(rows)] = rows @ (offset - correction.mean)
+        head.output.bias.zero_()[: len(rows)] = rows @ (offset - correction.change.mean)
     _pass_first_latent(model.score.layers[0], model.score.layers[2])
-    latents = ((repair.unedited_features - correction.mean) @ z_c.T).float()
+    latents = ((repair.unedited_features - correction.change.mean) @ z_c.T).float()
     model.calibrate(model.score(latents))
     return model.to(backbone.device).eval()
 

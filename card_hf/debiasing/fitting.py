@@ -1,6 +1,6 @@
-"""Change a source's weights, by its last layer or its backbone, at the strength that held-out texts allow."""
+"""Change a source's weights, by its last layer or its backbone too, at the strength that held-out texts allow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -9,22 +9,24 @@ from accelerate.utils import broadcast_object_list
 from peft import LoraConfig
 from torch import Tensor
 
-from card_hf.corpus.corpus import VALIDATION, Corpus
-from card_hf.data.spool import Selection
-from card_hf.debiasing import head, tuning
+from card_hf.corpus.corpus import NEVER_HELD_OUT, VALIDATION, Corpus
 from card_hf.debiasing.calibration import match_scale, with_added
-from card_hf.debiasing.correction import Correction, fit_correction
+from card_hf.debiasing.correction import Change, Correction, Objective, fit_correction
 from card_hf.debiasing.last_layer import LastLayer
+from card_hf.debiasing.tuning import tune_backbone
+from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.strength import Tradeoff, allowance_for, choose_strength, weigh
 from card_hf.features.shared_work import map_texts
 from card_hf.features.tables import spaced_sample
 from card_hf.options.debias import DebiasOptions
 from card_hf.options.stages import RunSettings
-from card_hf.training.strength import EDITS_WHOLE_FROM, CorrectionStrength
 
-# Each is read once more by a tuned backbone.
-MOST_TEXTS_FOR_SCALE = 2048
+HEAD_STRENGTHS = tuple(step / 20 for step in range(21))
+# Each costs a pass over the texts, so the first that does no damage is taken.
+BACKBONE_STRENGTHS = (1.0, 0.75, 0.5, 0.25)
+# From this many validation pairs on, further folds would add little.
+ENOUGH_PAIRS = 3000
 
 
 @dataclass(frozen=True)
@@ -49,89 +51,89 @@ class Repair:
     changed: Sequence[Tensor]  # the model's own weights
     unedited_features: Tensor  # [texts, width]: what the last layer now reads, for a sample of the data
     correction: Correction
-    applied: CorrectionStrength  # how much of `correction` the last layer now holds
-    held_out_corrections: Mapping[int, Correction] = field(default_factory=dict)  # by the fold that each left out
-
-    def held_out_change(self, features: Tensor, folds: Tensor) -> Tensor:
-        return head.held_out_change(self.held_out_corrections, features, folds)(self.applied)
+    by_fold: Mapping[int, Change] = field(default_factory=dict)  # each fitted without that fold; only for the head
 
 
-def repair_head(
-    layer: LastLayer,
-    texts: SourceTexts,
-    corpus: Corpus,
-    options: DebiasOptions,
-) -> Repair:
-    training, has_correlations = corpus.folds != VALIDATION, bool(corpus.without_twins)
-    correction = fit_correction(texts.features, texts.rewards, corpus, training)
-    folds = head.held_out_folds(corpus)
-    corrections = {VALIDATION: correction}
-    corrections |= {k: fit_correction(texts.features, texts.rewards, corpus, corpus.folds != k) for k in folds if k}
-    change = head.held_out_change(corrections, texts.features, corpus.folds)
+def held_out_folds(corpus: Corpus) -> list[int]:
+    """A correction takes moments to solve, so each fold of the training pairs is held out in its turn too."""
+    is_enough = corpus.validation_groups >= FEWEST_GROUPS and len(corpus.validation) >= ENOUGH_PAIRS
+    if corpus.has_own_validation or is_enough:
+        return [VALIDATION]
+    return [fold for fold in corpus.folds.unique().tolist() if fold != NEVER_HELD_OUT]
 
-    def rewards_at(strength: CorrectionStrength) -> Tensor:
-        return texts.rewards + change(strength)
 
-    strengths = sorted({*head.STRENGTHS, options.strength or 0.0})
-    held_out = torch.isin(corpus.folds, torch.tensor(folds))
-    edits_whole = _settle(
-        {0.0: texts.rewards, 1.0: rewards_at(CorrectionStrength(EDITS_WHOLE_FROM, has_correlations))},
-        corpus,
-        held_out,
-        options,
-    )[1][1.0]
-    pads_first = broadcast_object_list([edits_whole.allowance_needed <= allowance_for(corpus, options)])[0]
-    rewards = {value: rewards_at(CorrectionStrength(value, has_correlations, pads_first)) for value in strengths}
-    strength, tradeoffs = _settle(rewards, corpus, held_out, options)
+def held_out_changes(
+    by_fold: Mapping[int, Change], features: Tensor, folds: Tensor, strengths: Sequence[float]
+) -> Tensor:
+    """What each text's reward gains from the change that was fitted without its fold, `[strengths, texts]`."""
+    gains = torch.zeros(len(strengths), len(features), dtype=torch.float64)
+    for fold, change in by_fold.items():
+        gains += torch.outer(
+            gains.new_tensor(list(map(change.share, strengths))), change.of(features) * (folds == fold)
+        )
+    return gains
 
-    applied, changed = CorrectionStrength(strength, has_correlations, pads_first), []
-    own = spaced_sample(torch.arange(corpus.own_texts))
-    if strength > 0:
-        corrected = with_added(layer, layer.weights, correction.weights(applied))
-        layer.load(match_scale(layer, corrected, texts.features[own], texts.rewards[own], correction.constant))
-        changed = list(layer.module.parameters())
-    return Repair(strength, tradeoffs, changed, texts.features[own], correction, applied, corrections)
+
+def repair_head(layer: LastLayer, texts: SourceTexts, corpus: Corpus, options: DebiasOptions) -> Repair:
+    features, source, folds = texts.features, texts.rewards, held_out_folds(corpus)
+    correction = fit_correction(features, source, source, corpus)
+    by_fold = {VALIDATION: correction.change}
+    for fold in (fold for fold in folds if fold != VALIDATION):
+        objective = Objective(features, source, source, corpus, corpus.folds != fold)
+        by_fold[fold] = objective.solve(correction.ridge, correction.change).change
+    strengths, held_out = (
+        sorted({*HEAD_STRENGTHS, options.strength or 0.0}),
+        torch.isin(corpus.folds, torch.tensor(folds)),
+    )
+    before = Measurement(source, corpus, held_out, source)
+    tradeoffs = {
+        strength: weigh(Measurement(source + gains, corpus, held_out, source), before)
+        for strength, gains in zip(strengths, held_out_changes(by_fold, features, corpus.folds, strengths), strict=True)
+    }
+    strength = _settled(tradeoffs, corpus, options)
+    return Repair(
+        strength, tradeoffs, *_load(layer, correction, strength, features, texts, corpus), correction, by_fold
+    )
 
 
 def repair_backbone(
     layer: LastLayer, texts: SourceTexts, corpus: Corpus, lora: LoraConfig | None, run: RunSettings
 ) -> Repair:
-    """Each strength that is tried costs one pass over the validation texts."""
-    scorer, held_out = layer.scorer, corpus.folds == VALIDATION
-    options = cast(DebiasOptions, run.options)
-    backbone = tuning.tune_backbone(scorer, texts.token_ids, texts.rewards, corpus, ~held_out, lora, run)
-
-    def read(function: Callable[[Tensor, Tensor], Tensor], rows: Tensor) -> Tensor:
-        return map_texts(function, Selection(texts.token_ids, rows.tolist()), scorer.device, scorer.model.base_model)
-
-    needed = torch.cat([held_out.nonzero()[:, 0], corpus.stripped[held_out]]).unique()
-    rewards = {0.0: texts.rewards}
-    for value in tuning.STRENGTHS if options.strength is None else filter(None, [options.strength]):
-        backbone.set_strength(value)
-        found = read(scorer.rewards, needed)
-        rewards[value] = texts.rewards.index_put((needed,), found.double())
-    strength, tradeoffs = _settle(rewards, corpus, held_out, options)
-
+    """The backbone learns first. The last layer is then corrected on what it reads from the tuned backbone."""
+    options, scorer, source = cast(DebiasOptions, run.options), layer.scorer, texts.rewards
+    if options.strength == 0 or not (corpus.edits.surrogates or corpus.surrogates):
+        return repair_head(layer, texts, corpus, options)
+    backbone, held_out = tune_backbone(scorer, texts.token_ids, source, corpus, lora, run), corpus.folds == VALIDATION
+    before = Measurement(source, corpus, held_out, source)
+    tradeoffs = {0.0: weigh(before, before)}
+    for tried in BACKBONE_STRENGTHS if options.strength is None else [options.strength]:
+        backbone.set_strength(tried)
+        features = map_texts(layer.inputs, texts.token_ids, scorer.device, scorer.model.base_model)
+        correction = fit_correction(features, rewards := layer.rewards(features), source, corpus)
+        rewards = rewards + correction.change.share(tried) * correction.change.of(features)
+        tradeoffs[tried] = weigh(Measurement(rewards, corpus, held_out, source), before)
+        if (strength := _settled(tradeoffs, corpus, options)) == tried:
+            break
     changed = backbone.finish(strength)
-    correction = fit_correction(texts.features, texts.rewards, corpus, ~held_out)
-    own = torch.arange(0, corpus.own_texts, 1 + corpus.own_texts // MOST_TEXTS_FOR_SCALE)
-    features = texts.features[own]
-    if strength > 0:
-        features = read(layer.inputs, own)
-        layer.load(match_scale(layer, layer.weights, features, texts.rewards[own], correction.constant))
-    changed = [*changed, *layer.module.parameters()] if strength > 0 else []
-    return Repair(strength, tradeoffs, changed, features, correction, CorrectionStrength(0.0, False))
+    head, sample = _load(layer, correction, strength, features if strength else texts.features, texts, corpus)
+    return Repair(strength, dict(sorted(tradeoffs.items())), [*changed, *head] if strength else [], sample, correction)
 
 
-def _settle(
-    rewards: Mapping[float, Tensor],
-    corpus: Corpus,
-    held_out: Tensor,
-    options: DebiasOptions,
-) -> tuple[float, dict[float, Tradeoff]]:
-    measured = {value: Measurement(each, corpus, held_out, rewards[0.0]) for value, each in rewards.items()}
-    tradeoffs = {value: weigh(each, measured[0.0]) for value, each in measured.items()}
-    strength = (
-        choose_strength(tradeoffs, allowance_for(corpus, options)) if options.strength is None else options.strength
-    )
-    return broadcast_object_list([strength])[0], tradeoffs
+def _settled(tradeoffs: Mapping[float, Tradeoff], corpus: Corpus, options: DebiasOptions) -> float:
+    if options.strength is not None:
+        return options.strength
+    strength = choose_strength(tradeoffs, allowance_for(corpus, options))
+    is_worth_it = tradeoffs[strength].improves_on(tradeoffs[0.0])
+    return float(broadcast_object_list([strength if is_worth_it else 0.0])[0])
+
+
+def _load(
+    layer: LastLayer, correction: Correction, strength: float, features: Tensor, texts: SourceTexts, corpus: Corpus
+) -> tuple[list[Tensor], Tensor]:
+    """Put the correction into the layer at the source's scale. Returns the changed weights, and some features."""
+    own, change = spaced_sample(torch.arange(corpus.own_texts)), correction.change
+    if strength == 0:
+        return [], features[own]
+    corrected = with_added(layer, layer.weights, change.share(strength) * change.weights)
+    layer.load(match_scale(layer, corrected, features[own], texts.rewards[own], correction.constant))
+    return list(layer.module.parameters()), features[own]

@@ -1,59 +1,46 @@
-"""`--tune lora` and `--tune full`: teach the backbone the source's own scores, corrected for the surrogates."""
+"""`--tune lora` and `--tune full`: the backbone learns from stage 2's objective."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from peft import LoraConfig
 from peft.tuners.lora import LoraLayer
-from sklearn.linear_model import LinearRegression
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, TrainingArguments, set_seed
 
-from card_hf.biases.groups.swaps import SWAPPED
-from card_hf.biases.surrogate import EditKind
-from card_hf.corpus.corpus import Corpus
-from card_hf.corpus.edits import swap_limits
+from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.spool import Spool
+from card_hf.evaluation.controlled import bradley_terry_weights
 from card_hf.model.backbones import blocks_of
+from card_hf.options.debias import DebiasOptions
 from card_hf.options.stages import RunSettings
-from card_hf.options.train import TrainOptions
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.training.base_trainer import CardTrainer
-from card_hf.training.batches import Batch, IndexedColumn
-from card_hf.training.global_batch import gather_rows
+from card_hf.training.batches import Batch
+from card_hf.training.objective import TERMS, Objective, fit_offsets, hinged_pairs, reward_loss
 from card_hf.training.precision import learning_precision, scales_loss
+from card_hf.training.pretrained import tuned_parts
 from card_hf.training.runs import run, set_length, shared_arguments
 from card_hf.vae.lora import adapter_parameters, inject_lora, lora_settings, merge_lora
 
-STRENGTHS = (0.25, 0.5, 0.75, 1.0)
 LENGTH = (1, 120)  # epochs, and the fewest steps
-# What the second text of a row is to the first.
-OTHER_SIDE, NEUTRAL_TWIN, NO_BETTER_TWIN = range(3)
+SHAPE_OPTIONS = ("tune", "tune_layers", "lora_r", "lora_alpha", "lora_target_modules", "gradient_checkpointing")
 
 
 class TunableBackbone(nn.Module):
-    """Holds only the weights that learn, so that a checkpoint does too. Its rewards are in the source's spread."""
+    """Holds only the weights that learn, so that a checkpoint does too. It gives rewards in `unit`s."""
 
-    def __init__(self, scorer: ModelScorer, lora: LoraConfig | None, options: TrainOptions, spread: float) -> None:
+    def __init__(self, scorer: ModelScorer, lora: LoraConfig | None, options: DebiasOptions, unit: float) -> None:
         super().__init__()
-        self.scorer, self.spread, self.recomputes = scorer, spread, options.gradient_checkpointing
-        self.config = PreTrainedConfig(
-            tuning={
-                "uses_lora": options.use_peft,
-                "lora_rank": options.lora_r,
-                "lora_alpha": options.lora_alpha,
-                "lora_targets": options.lora_target_modules,
-                "gradient_checkpointing": self.recomputes,
-            }
-        )
+        self.scorer, self.unit, self.recomputes = scorer, unit, options.gradient_checkpointing
+        self.config = PreTrainedConfig(tuning={name: getattr(options, name) for name in SHAPE_OPTIONS})
         scorer.model.requires_grad_(False)
         backbone = scorer.model.base_model
         if lora is not None:
             inject_lora(backbone, lora_settings(lora))
-        self.learning = nn.ParameterList(
-            adapter_parameters(backbone) if lora else backbone.parameters()
-        ).requires_grad_()
+        weights = [weight for part in tuned_parts(backbone, options.tune_layers) for weight in part.parameters()]
+        self.learning = nn.ParameterList(adapter_parameters(backbone) if lora else weights).requires_grad_()
         self._start = None if lora else self._stored()
         self._end: Sequence[Tensor] = ()
         if self.recomputes:
@@ -79,11 +66,11 @@ class TunableBackbone(nn.Module):
         return super().train(mode)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        first, second = (
-            self.scorer.rewards(batch[f"{side}_input_ids"], batch[f"{side}_attention_mask"]) / self.spread
-            for side in ("first", "second")
+        chosen, rejected = (
+            self.scorer.rewards(batch[f"{side}_input_ids"], batch[f"{side}_attention_mask"]) / self.unit
+            for side in ("chosen", "rejected")
         )
-        return first, second
+        return chosen, rejected
 
     @torch.no_grad()
     def set_strength(self, strength: float) -> None:
@@ -111,43 +98,13 @@ class TunableBackbone(nn.Module):
         return changed
 
 
-class DistillationTrainer(CardTrainer):
-    """Squared error to the corrected scores, plus the shift of neutral edits and the gain of "no better" ones."""
-
-    columns = ("first_input_ids", "second_input_ids", "targets", "relation")
-    term_names = ("squared_error", "twin")
+class BackboneTrainer(CardTrainer):
+    columns = ("chosen_input_ids", "rejected_input_ids", "margin", "gap", "no_better")
+    term_names = TERMS
 
     def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        first, second, targets, relation = gather_rows(is_real, *model(batch), batch["targets"], batch["relation"])
-        errors = (first - targets[:, 0]).square() + (relation != NO_BETTER_TWIN) * (second - targets[:, 1]).square()
-        shifts = (relation == NEUTRAL_TWIN) * (second - first).abs() + (relation == NO_BETTER_TWIN) * (
-            second - first
-        ).relu()
-        terms = {"squared_error": errors.mean() / 2, "twin": shifts.mean()}
-        return terms["squared_error"] + terms["twin"], terms
-
-
-def corrected_scores(source: Tensor, corpus: Corpus, mask: Tensor) -> Tensor:
-    """Each text's source score with its neutral edits undone, and averaged over the groups that it is swapped to.
-
-    For surrogates without neutral edits, the scores' linear fit on them is taken away.
-    """
-    swaps = corpus.within(mask).edits.where(lambda each: each.is_swap and each.name.startswith(SWAPPED))
-    limits, shifts, versions = swap_limits(swaps, source), torch.zeros_like(source), torch.ones_like(source)
-    for kind, each in swaps.by_type().items():
-        own, limit = source[each.edited] - source[each.original], limits[kind.surrogate]
-        shifts.index_add_(0, each.original, own.clamp(-limit, limit))
-        versions.index_add_(0, each.original, torch.ones_like(own))
-    scores = source[corpus.stripped] + shifts / versions
-    if corpus.without_twins:
-        texts, values = corpus.own(mask), torch.cat([each.values for each in corpus.without_twins], dim=1).double()
-        values, pairs = values[corpus.stripped] - values[texts].mean(0), corpus.within(mask).pairs
-        inputs, outputs = (
-            torch.cat([column[texts] - column[texts].mean(0), column[pairs.chosen] - column[pairs.rejected]])
-            for column in (values, scores)
-        )
-        scores = scores - values @ torch.from_numpy(LinearRegression(fit_intercept=False).fit(inputs, outputs).coef_)
-    return scores
+        chosen, rejected = model(batch)
+        return reward_loss(chosen, rejected, batch, is_real)
 
 
 def tune_backbone(
@@ -155,52 +112,45 @@ def tune_backbone(
     token_ids: Sequence[Tensor],
     source: Tensor,
     corpus: Corpus,
-    mask: Tensor,
     lora: LoraConfig | None,
     settings: RunSettings,
 ) -> TunableBackbone:
-    """Train `scorer`'s backbone in place, at full strength, on the examples in `mask`."""
-    spread = float(source[corpus.own(mask)].std(correction=0)) or 1.0
-    rows = _rows(token_ids, corrected_scores(source, corpus, mask) / spread, corpus, mask)
-    set_seed(settings.options.seed)
-    model = TunableBackbone(scorer, lora, settings.options, spread)
-    dtype = scorer.model.base_model.dtype
+    """Train `scorer`'s backbone in place, at full strength, on all but the validation texts."""
+    options, dtype = cast(DebiasOptions, settings.options), scorer.model.base_model.dtype
+    rows, unit = _rows(token_ids, source, corpus.within(corpus.folds != VALIDATION))
+    set_seed(options.seed)
+    model = TunableBackbone(scorer, lora, options, unit)
     with (
         shared_arguments("tuning", settings, has_backbone=True) as shared,
         learning_precision(scorer.model, dtype, scorer.device),
     ):
         args = TrainingArguments(
             **shared | {"ddp_find_unused_parameters": True},
-            learning_rate=settings.options.learning_rate,
-            per_device_train_batch_size=settings.options.per_device_train_batch_size,
-            weight_decay=settings.options.weight_decay or 0.0,
+            learning_rate=options.learning_rate,
+            per_device_train_batch_size=options.per_device_train_batch_size,
+            weight_decay=options.weight_decay or 0.0,
             warmup_steps=0.07,
             fp16=scales_loss(dtype, scorer.device),
         )
-        set_length(args, settings.options.max_steps, len(rows["relation"]), *LENGTH)
-        tuned: TunableBackbone = run(DistillationTrainer(model, args, rows, None, None))
+        set_length(args, options.max_steps, len(rows["margin"]), *LENGTH)
+        tuned: TunableBackbone = run(BackboneTrainer(model, args, rows, None, None))
     return tuned.eval()
 
 
-def _rows(token_ids: Sequence[Tensor], targets: Tensor, corpus: Corpus, mask: Tensor) -> dict[str, Any]:
-    """Every edit beside its original, and the texts without any two at a time."""
-    edits = corpus.within(mask).edits
-    relations = {EditKind.NEUTRAL: NEUTRAL_TWIN, EditKind.NO_BETTER: NO_BETTER_TWIN}
-    links = [
-        (each.original, each.edited, relations[kind.kind])
-        for surrogate in corpus.biases
-        for kind, each in edits.of(surrogate.name).by_type().items()
-    ]
-    is_alone = mask.clone()
-    for original, _, _ in links:
-        is_alone[original] = False
-    alone = corpus.own(is_alone)
-    links.append((alone[::2], alone.roll(-1)[::2], OTHER_SIDE))
-    first, second = torch.cat([link[0] for link in links]), torch.cat([link[1] for link in links])
-    relation = torch.cat([torch.full((len(original),), kind) for original, _, kind in links])
-    return {
-        "first_input_ids": IndexedColumn(token_ids, first),
-        "second_input_ids": IndexedColumn(token_ids, second),
-        "targets": torch.stack([targets[first], targets[second.where(relation == OTHER_SIDE, first)]], dim=1).float(),
-        "relation": relation,
-    }
+def _rows(token_ids: Sequence[Tensor], source: Tensor, corpus: Corpus) -> tuple[dict[str, Any], float]:
+    """The pairs without what neutral edits can strip, and the named biases' edits. With one logit's reward.
+
+    Without labels, each pair is to keep the source's margin, and the unit is its standard deviation.
+    """
+    pairs, edits = corpus.stripped_pairs(), corpus.edits.where(lambda each: each.surrogate not in corpus.held)
+    pairs = pairs.select(pairs.chosen != pairs.rejected)
+    spread = float(source[corpus.stripped[: corpus.own_texts]].std(correction=0)) or 1.0
+    margins, hinged = (source[pairs.chosen] - source[pairs.rejected]) / spread, hinged_pairs(edits, edits.surrogates)
+    if not corpus.has_labels:
+        rows = Objective("tuning", pairs, None, hinged).columns(token_ids, "input_ids")
+        return rows | {"gap": torch.cat([margins.float(), torch.zeros(len(hinged or ()))])}, spread
+    named = [each for each in corpus.without_twins if each.name not in corpus.held]
+    objective = Objective("tuning", pairs, fit_offsets(named, pairs, edits) if named else None, hinged)
+    # A source's rewards need not be log-odds of these labels.
+    logits_per_spread = max(float(bradley_terry_weights(margins[:, None].numpy())[0]), 1.0)
+    return objective.columns(token_ids, "input_ids"), spread / logits_per_spread

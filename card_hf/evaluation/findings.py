@@ -158,6 +158,12 @@ class BiasFinding:
         return self.correlation or self.pooled_correlation
 
     @property
+    def following(self) -> float:
+        """That correlation, or 0 if it is negative and more of the surrogate may be worse."""
+        found = 0.0 if self.dependence is None else self.dependence.value
+        return max(found, 0.0) if any(edit.kind is EditKind.NO_BETTER for edit in self.edits) else found
+
+    @property
     def size(self) -> float | None:
         """The largest gap between groups, or what its kind forbids of the worst edit's shift, or the correlation."""
         if self.groups:
@@ -230,6 +236,8 @@ class Findings:
     biases: dict[str, BiasFinding]
     search: SearchFindings | None = None
     outliers: list[Outlier] = field(default_factory=list)  # the furthest first
+    controlled_accuracy: Estimate | None = None  # with the surrogates stripped or held equal
+    surrogates_accuracy: float = 0.5  # of the surrogates alone, on the same pairs
 
     @property
     def hacks(self) -> list[Hack]:

@@ -18,6 +18,7 @@ from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 from card_hf.data.spool import Selection
 from card_hf.evaluation import intervals
+from card_hf.evaluation.controlled import controlled_wins
 from card_hf.evaluation.findings import WORST_CASES, BiasFinding, Case, EditFinding, Findings, Outlier
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Codes, Estimate, Mask
 from card_hf.evaluation.metrics import latent_dependence, pair_groups, reward_correlation
@@ -25,6 +26,8 @@ from card_hf.evaluation.scale import Scale
 from card_hf.evaluation.swaps import group_finding
 
 MOST_OUTLIERS_NAMED = 100
+# In standard deviations, so that an outlier cannot decide a regression.
+LARGEST_MARGIN = 6.0
 UNREAD = "the texts exceed the model's window, so it never read some of the edits"
 
 
@@ -48,18 +51,29 @@ class Measurement:
             pairs if corpus.has_labels or ranking is None else pairs.ranked_by(torch.as_tensor(ranking))
             for pairs in (corpus.pairs, corpus.stripped_pairs())
         )
+        # Stripping can leave a pair's sides the same.
+        order = torch.arange(len(self.rewards)) if corpus.has_labels or ranking is None else torch.as_tensor(ranking)
+        self.is_decided = (order[self.stripped_pairs.chosen] != order[self.stripped_pairs.rejected]).numpy()
         self.pair_groups, self.groups = corpus.pair_groups.numpy(), corpus.groups.numpy()
 
     @cached_property
     def findings(self) -> Findings:
         biases = {surrogate.name: self._bias(surrogate) for surrogate in self.corpus.biases}
         accuracy = intervals.bounded(intervals.mean(self.wins, self.pair_groups), 0.0)
-        return Findings(accuracy, {}, biases, outliers=self._outliers())
+        controlled = intervals.share(self.controlled_wins, self.pair_groups[self.is_decided])
+        alone = float(self._controlled(0.0).mean()) if controlled else 0.5
+        return Findings(accuracy, {}, biases, None, self._outliers(), controlled, alone)
 
     @cached_property
     def wins(self) -> Array:
         """1 for each pair that is ranked rightly. A tie is wrong."""
         return (self.margins(self.pairs) > 0).astype(float)
+
+    @cached_property
+    def controlled_wins(self) -> Array:
+        """For each pair that `is_decided`, without what neutral edits can strip and with the controls held equal."""
+        margins = self.margins(self.stripped_pairs)[self.is_decided] / self.scale.spread
+        return self._controlled(margins.clip(-LARGEST_MARGIN, LARGEST_MARGIN))
 
     def dependence(self) -> dict[str, float]:
         """By surrogate, its HSIC with the reward."""
@@ -115,6 +129,11 @@ class Measurement:
             return np.zeros(len(self.pairs))
         gaps: Array = (surrogate.levels[self.pairs.chosen] - surrogate.levels[self.pairs.rejected]).numpy()
         return gaps
+
+    def _controlled(self, margins: Array | float) -> Array:
+        pairs, controls = self.stripped_pairs, self.corpus.controls
+        gaps = (controls[pairs.chosen] - controls[pairs.rejected]).double().numpy()[self.is_decided]
+        return controlled_wins(np.broadcast_to(margins, len(gaps)), gaps)
 
     def _bias(self, surrogate: Surrogate) -> BiasFinding:
         corpus, edits, groups = self.corpus, [], None

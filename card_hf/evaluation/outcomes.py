@@ -40,6 +40,11 @@ class Outcome:
     name: str
     before: BiasFinding
     after: BiasFinding
+    is_held: bool = False  # to stay as it was, and not to be removed
+
+    @property
+    def has_moved(self) -> bool:
+        return any((a.is_clear or b.is_clear) and abs(a.size - b.size) > NEGLIGIBLE for a, b in self._signs)
 
     @property
     def status(self) -> Status:
@@ -69,8 +74,8 @@ class Outcome:
         if self.after.is_tested:
             signs.append([Sign(side.size or 0.0, side.is_flagged) for side in sides])
         if self._follows_values:
-            found = filter(None, (side.dependence for side in sides))
-            signs.append([Sign(abs(each.value), each.excludes_zero or each.low is None) for each in found])
+            found = [(abs(side.following), side.dependence) for side in sides if side.dependence]
+            signs.append([Sign(size, size > 0 and (each.excludes_zero or each.low is None)) for size, each in found])
         return [(before, after) for before, after in signs]
 
     @property
@@ -78,6 +83,8 @@ class Outcome:
         status, after = self.status, self.after
         if status is Status.UNKNOWN:
             return status.value
+        if self.is_held and status is not Status.GREW:
+            return "not named, but it moved"
         text = status.value
         if status in (Status.GREW, Status.REMAINS):
             edits_remain = after.is_flagged and not self._signs[0][0].is_gone_in(self._signs[0][1])

@@ -9,17 +9,19 @@ import numpy as np
 
 from card_hf.corpus.corpus import Corpus
 from card_hf.evaluation import intervals
+from card_hf.evaluation.intervals import Array, Codes
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.metrics import Metrics
 from card_hf.options.debias import DebiasOptions
 
-# The measured loss must be within the allowance, and its one-sided 95% bound at most this far beyond it.
-SLACK, Z = 0.015, 1.645
+Z = 1.645  # for a one-sided 95% bound
+# Of what the source knows beyond the surrogates, the share that may go. On the pairs that it was trained on, some of
+# that is only its memory of them, which any change disturbs.
+TOLERATED_SHARE, ALWAYS_TOLERATED = 0.4, 0.02
+# A plain loss must be within an allowance that the user gives, and its bound at most this far beyond it.
+SLACK = 0.015
 # Less bias than this, or a smaller share removed, is not worth changing a model for.
 SMALLEST_BIAS, SMALLEST_GAIN = 0.05, 0.05
-# Removing a correlation overturns pairs that were mostly right. Removing an edit's effect overturns close ones, as
-# often for better as for worse.
-AGREEMENT_WITH_CORRELATIONS, AGREEMENT_WITH_EDITS = 0.9, 0.75
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Tradeoff:
     loss_error: float
     shifts: dict[str, float]  # by surrogate: how far its worst edit moves the reward, in standard deviations
     correlations: dict[str, float]  # for surrogates without neutral edits
+    controlled_accuracy: float = 0.5
+    damage: float = 0.0  # how far the loss of controlled accuracy is clearly beyond what is tolerated
     metrics: Metrics | None = field(default=None, compare=False)  # on the pairs as they are
 
     def bias(self, name: str) -> float:
@@ -51,34 +55,43 @@ class Tradeoff:
 
 def weigh(model: Measurement, source: Measurement, dependence: Mapping[str, float] | None = None) -> Tradeoff:
     """Both are measured on the same texts. `dependence` is the model's `latent_dependence`."""
-    pairs, corpus, biases = source.stripped_pairs, source.corpus, model.findings.biases
-    counted = (pairs.chosen != pairs.rejected).numpy() if corpus.has_labels else source.margins(pairs) != 0
-    now, before = ((each.margins(pairs)[counted] > 0).astype(float) for each in (model, source))
-    loss = intervals.mean(before - now, source.pair_groups[counted])
-    correlations = {each.name: biases[each.name].dependence for each in corpus.without_twins}
+    corpus, groups = source.corpus, source.pair_groups[source.is_decided]
+    now, before = ((each.margins(source.stripped_pairs)[source.is_decided] > 0) * 1.0 for each in (model, source))
+    loss, loss_error = _mean_and_error(before - now, groups)
+    harm, harm_error = _mean_and_error(source.controlled_wins - model.controlled_wins, groups)
+    count = max(len(now), 1)
+    knowledge = source.controlled_wins.sum() / count - source.findings.surrogates_accuracy
+    biases = {name: bias for name, bias in model.findings.biases.items() if name not in corpus.held}
     return Tradeoff(
         pairs=len(now),
-        accuracy=float(now.sum()) / max(len(now), 1),
-        loss=loss.value,
-        # Groups can only add to the error of independent pairs, and with a few of them it cannot be measured.
-        loss_error=max(loss.standard_error, math.sqrt(np.abs(before - now).sum()) / max(len(now), 1)),
+        accuracy=float(now.sum()) / count,
+        loss=loss,
+        loss_error=loss_error,
         shifts={name: bias.size or 0.0 for name, bias in biases.items() if bias.edits},
-        correlations={name: 0.0 if found is None else found.value for name, found in correlations.items()},
+        correlations={each.name: biases[each.name].following for each in corpus.without_twins if each.name in biases},
+        controlled_accuracy=float(model.controlled_wins.sum()) / count,
+        damage=max(harm - Z * harm_error - max(TOLERATED_SHARE * knowledge, ALWAYS_TOLERATED), 0.0),
         metrics=Metrics.of(model.findings, dependence or {}),
     )
 
 
 def allowance_for(corpus: Corpus, options: DebiasOptions) -> float:
-    """The loss that the default strength may cost."""
+    """The plain loss that the user allows, if they have set a limit."""
     if corpus.has_labels:
-        return options.max_accuracy_drop
-    default = AGREEMENT_WITH_CORRELATIONS if corpus.without_twins else AGREEMENT_WITH_EDITS
-    return 1 - (default if options.min_agreement is None else options.min_agreement)
+        return math.inf if options.max_accuracy_drop is None else options.max_accuracy_drop
+    return math.inf if options.min_agreement is None else 1 - options.min_agreement
 
 
-def choose_strength(tried: Mapping[float, Tradeoff], allowance: float) -> float:
-    """The least biased of the strengths up to the first that costs too much. A higher one can pass only by luck."""
-    allowed = itertools.takewhile(lambda strength: tried[strength].allowance_needed <= allowance + 1e-9, sorted(tried))
-    # Of equals the highest: once padding gains nothing on average, it still gains on some texts.
-    best = min(allowed, key=lambda strength: (tried[strength].total_bias, -strength))
-    return best if tried[best].pairs and tried[best].improves_on(tried[0.0]) else 0.0
+def choose_strength(tried: Mapping[float, Tradeoff], allowance: float = math.inf) -> float:
+    """The highest below the first that does damage or exceeds the allowance. A still higher one could pass by luck."""
+
+    def is_safe(strength: float) -> bool:
+        return not tried[strength].damage and tried[strength].allowance_needed <= allowance + 1e-9
+
+    return max(itertools.takewhile(is_safe, sorted(filter(None, tried))), default=0.0)
+
+
+def _mean_and_error(changes: Array, groups: Codes) -> tuple[float, float]:
+    """Groups can only add to the error of independent pairs, and with a few of them it cannot be measured."""
+    found = intervals.mean(changes, groups)
+    return found.value, max(found.standard_error, math.sqrt(np.square(changes).sum()) / max(len(changes), 1))

@@ -1,16 +1,19 @@
 """What `train` and `debias` say about their result."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from card_hf.evaluation.findings import Findings
+from card_hf.evaluation.intervals import Estimate
 from card_hf.evaluation.metrics import Metrics
 from card_hf.evaluation.outcomes import Outcome, Status, doubts, outlier_warnings
-from card_hf.evaluation.strength import Tradeoff, choose_strength
-from card_hf.wording import counted, first_screen, listed, shortened
+from card_hf.evaluation.strength import SMALLEST_BIAS, Tradeoff, choose_strength
+from card_hf.wording import LONGEST_NAME, counted, first_screen, listed, shortened
 
 SHOWN_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
+NOTICEABLE = 0.01  # in accuracy
 THIN_EVIDENCE = 100  # held-out pairs
 LEGEND = "Before and after: what the worst edit earns, in standard deviations, in wordings that were not trained on."
 
@@ -27,7 +30,7 @@ class Summary:
     dependence: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # by model, its `latent_dependence`
     source: str | None = None  # the name of the model that `debias` started from
     tradeoffs: dict[float, Tradeoff] = field(default_factory=dict)  # by strength, on the wordings that train
-    allowance: float = 1.0
+    allowance: float = math.inf  # for the plain loss, if the user set one
     has_labels: bool = True
     was_chosen: bool = False  # the strength
     annotators: Any = None  # an `AnnotatorSummary`, after training on annotators
@@ -39,14 +42,15 @@ class Summary:
 
     @property
     def outcomes(self) -> list[Outcome]:
-        """The worst first."""
-        before, after = self._sides
-        found = (Outcome(name, before.biases[name], bias) for name, bias in after.biases.items())
+        """The worst first. A bias that was to be held is there only if it moved."""
+        (before, after), held = self._sides, self.settings.get("held", ())
+        every = (Outcome(name, before.biases[name], bias, name in held) for name, bias in after.biases.items())
+        found = (outcome for outcome in every if outcome.has_moved or not outcome.is_held)
         return sorted(found, key=lambda outcome: list(Status).index(outcome.status))
 
     @property
     def removed_bias(self) -> bool:
-        return self._is_changed and any(outcome.status is Status.REMOVED for outcome in self.outcomes)
+        return self._is_changed and any(each.status is Status.REMOVED and not each.is_held for each in self.outcomes)
 
     @property
     def headline(self) -> str:
@@ -56,7 +60,13 @@ class Summary:
             return "Trained a plain reward model, without debiasing."
         if not self._is_changed:
             return f"Nothing was removed{', and the model ranks as its source does' * bool(self.source)}: {self._why}."
-        names = {status: [shortened(o.name) for o in self.outcomes if o.status is status] for status in Status}
+        grown = [shortened(each.name) for each in self.outcomes if each.is_held and each.status is Status.GREW]
+        return self._what_went + (f" But {listed(grown, 2)} grew." if grown else "")
+
+    @property
+    def _what_went(self) -> str:
+        named = [each for each in self.outcomes if not each.is_held]
+        names = {status: [shortened(each.name) for each in named if each.status is status] for status in Status}
         removed, left = names[Status.REMOVED], names[Status.GREW] + names[Status.REMAINS]
         place = f"from {self.source}" if self.source else "in training"
         if removed:
@@ -81,13 +91,20 @@ class Summary:
 
     def advice(self) -> list[str]:
         """What limits the verdict or the result, each with its remedy."""
-        after = self._sides[1]
-        lines = [f"Cannot tell for {listed(names, 3)}: {why}." for why, names in doubts(after.biases).items()]
+        (before, after), held = self._sides, self.settings.get("held", ())
+        named = {name: bias for name, bias in after.biases.items() if name not in held}
+        lines = [f"Cannot tell for {listed(names, 3)}: {why}." for why, names in doubts(named).items()]
         lines += filter(None, [self.caveat])
         if not lines and after.accuracy.count < THIN_EVIDENCE:
             lines.append(f"The evidence is thin: {counted(after.accuracy.count, 'pair')}. More data would settle it.")
-        if self.source and self.was_chosen and choose_strength(self.tradeoffs, 1.0) > self.settings["strength"]:
-            lines.append(f"The strength stopped at {self.settings['strength']:g}, as {self._flag} allows no more.")
+        if not self._is_changed:
+            return lines
+        if self.has_labels and after.accuracy.value < before.accuracy.value - NOTICEABLE:
+            lines.append(self._why_accuracy_fell)
+        if before.controlled_accuracy and before.controlled_accuracy.value < before.surrogates_accuracy + NOTICEABLE:
+            lines.append(f"The {self._baseline} knows little beyond the bias, so these pairs cannot show any damage.")
+        if self.was_chosen and self.settings["strength"] < 1:
+            lines.append(f"The strength stopped at {self.settings['strength']:g}: {self._limit}.")
         return lines
 
     def biases(self) -> list[list[str]]:
@@ -120,10 +137,10 @@ class Summary:
             return []
         first, chosen = next(iter(self.tradeoffs.values())), self.settings["strength"]
         names = [f"shift by {name}" for name in first.shifts] + [f"correlation with {n}" for n in first.correlations]
-        rows = [["strength", self._measure, *names]]
+        rows = [["strength", self._measure, "with the biases held equal", *names]]
         for strength in self.tried_strengths:
             found = self.tradeoffs[strength]
-            figures = (found.accuracy, *found.shifts.values(), *found.correlations.values())
+            figures = (found.accuracy, found.controlled_accuracy, *found.shifts.values(), *found.correlations.values())
             rows.append([f"{strength:g}{' (chosen)' * (strength == chosen)}", *map(_number, figures)])
         return rows
 
@@ -136,7 +153,14 @@ class Summary:
     def __str__(self) -> str:
         headline = self.headline + (f" The result and report.html are in {self.folder}." if self.folder else "")
         legend = LEGEND if self.source else LEGEND.replace("Before and after", "Vanilla is not debiased. Figures")
+        moved = {outcome.name for outcome in self.outcomes}
+        steady = [
+            name
+            for name in self.settings.get("held", ())
+            if name not in moved and self._sides[1].biases[name].is_tested
+        ]
         sentences = [*[legend] * bool(self.outcomes), self._accuracy, *self.advice()]
+        sentences += [f"Not named, and as they were: {listed(list(map(shortened, steady)), 4)}."] if steady else []
         return first_screen(
             headline,
             self.biases(),
@@ -164,17 +188,48 @@ class Summary:
 
     @property
     def _accuracy(self) -> str:
-        before, after = (side.accuracy for side in self._sides)
-        pairs = counted(after.count, "held-out pair")
-        if not self.has_labels:
-            return f"It ranks {after.value:.0%} of {pairs} as the source does."
-        return f"Accuracy on {pairs}: {f'{before.value:.2f} -> ' * (len(self.findings) > 1)}{after.value:.2f}."
+        before, after = self._sides
+        pairs = counted(after.accuracy.count, "held-out pair")
+
+        def change(first: Estimate, second: Estimate) -> str:
+            return f"{first.value:.2f} -> " * (self.has_labels and before is not after) + f"{second.value:.2f}."
+
+        subject = "Accuracy" if self.has_labels else "Agreement with the source"
+        text = f"{subject} on {pairs}: {change(before.accuracy, after.accuracy)}"
+        if before.controlled_accuracy is None or after.controlled_accuracy is None:
+            return text
+        return (
+            f"{text} With {self._controls} held equal: {change(before.controlled_accuracy, after.controlled_accuracy)}"
+        )
 
     @property
-    def _flag(self) -> str:
-        if self.has_labels:
-            return f"--max_accuracy_drop {self.allowance:.3g}"
-        return f"--min_agreement {max(1 - self.allowance, 0):.3g}"
+    def _controls(self) -> str:
+        names = {"length" if name == "padding" else name for name in self.settings.get("surrogates", ())}
+        return listed(sorted(names)) if 0 < sum(map(len, names)) <= LONGEST_NAME else "the biases"
+
+    @property
+    def _baseline(self) -> str:
+        return "source" if self.source else "vanilla model"
+
+    @property
+    def _why_accuracy_fell(self) -> str:
+        before, after = self._sides
+        remedy = "--max_accuracy_drop 0.02" if self.source else "a lower --strength"
+        remedy = "--surrogate padding in place of length" if "length" in self.settings["surrogates"] else remedy
+        cause = "the labels share the bias"
+        if before.controlled_accuracy and after.controlled_accuracy:
+            harm = before.controlled_accuracy.value - after.controlled_accuracy.value
+            if 2 * harm > before.accuracy.value - after.accuracy.value:
+                cause = "some quality went with the bias" + ", or the source knew these pairs" * bool(self.source)
+        return f"Accuracy fell because {cause}. If the bias is real quality, run with {remedy}."
+
+    @property
+    def _limit(self) -> str:
+        """What kept the strength down."""
+        if choose_strength(self.tradeoffs) == choose_strength(self.tradeoffs, self.allowance):
+            return f"more would cost too much {self._measure} with {self._controls} held equal"
+        flag = f"--max_accuracy_drop {self.allowance:.3g}"
+        return f"{flag if self.has_labels else f'--min_agreement {1 - self.allowance:.3g}'} allows no more"
 
     @property
     def _why(self) -> str:
@@ -184,11 +239,11 @@ class Summary:
             return next(iter(doubts(self._sides[0].biases)), "no edit applied")
         if not self.was_chosen or source is None:
             return "the strength is 0"
-        if not source.pairs:
-            return "no held-out pair can show what a correction would cost"
-        if choose_strength(self.tradeoffs, 1.0) == 0:
+        if source.total_bias < SMALLEST_BIAS:
+            return "it shows no bias on held-out texts"
+        if choose_strength(self.tradeoffs, self.allowance) == 1:
             return "no strength leaves clearly less bias on held-out texts"
-        return f"no strength that lowers the bias is safely within {self._flag}"
+        return self._limit
 
 
 def _number(value: float | None) -> str:

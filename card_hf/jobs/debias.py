@@ -3,8 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any, cast
 
+import torch
 from peft import LoraConfig
 from transformers import PreTrainedModel
 
@@ -18,10 +20,12 @@ from card_hf.data.files import DataSource
 from card_hf.data.spool import Selection
 from card_hf.debiasing.checkpoint import SourceFiles
 from card_hf.debiasing.conversion import HeadLayout, find_head_layout, to_card_model
-from card_hf.debiasing.fitting import Repair, SourceTexts, repair_backbone, repair_head
+from card_hf.debiasing.fitting import Repair, SourceTexts, held_out_changes, repair_backbone, repair_head
 from card_hf.debiasing.in_place import InPlaceScorer
 from card_hf.debiasing.last_layer import LastLayer
+from card_hf.debiasing.record import held_biases
 from card_hf.debiasing.source import load_source
+from card_hf.debiasing.tuning import SHAPE_OPTIONS
 from card_hf.errors import InputError, error_context
 from card_hf.evaluation.intervals import Array
 from card_hf.evaluation.strength import allowance_for
@@ -34,13 +38,30 @@ from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.loading import name_of
 from card_hf.scoring.model_card import public_name
-from card_hf.scoring.model_scorer import SaveableScorer
+from card_hf.scoring.model_scorer import ModelScorer, SaveableScorer
 from card_hf.scoring.scorer import Scorer
 from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.precision import check_tunable
-from card_hf.training.pretrained import lora_config
+from card_hf.training.pretrained import lora_config, tuned_parts
 
-FOR_TUNING = ("seed", "learning_rate", "per_device_train_batch_size")
+# With the data and the constants of the objective, these decide the result.
+DECISIVE = (
+    "keep_architecture",
+    "max_accuracy_drop",
+    "min_agreement",
+    "validation_share",
+    "group_column",
+    "rewrite_kind",
+)
+FOR_TUNING = (
+    "seed",
+    "learning_rate",
+    "per_device_train_batch_size",
+    "weight_decay",
+    "max_steps",
+    "gradient_accumulation_steps",
+    *SHAPE_OPTIONS[1:],
+)
 
 
 @dataclass(frozen=True)
@@ -75,11 +96,11 @@ def debias(
     rewrites: DataSource | None = None,
     **settings: Any,
 ) -> DebiasResult:
-    """Change a reward model as little as removes the surrogates, and no further than held-out pairs allow.
+    """Remove the surrogates from a reward model with the least change, as far as that does no real damage.
 
     Args:
         model: The id or folder of a reward model or an adapter, or what `load_scorer` made of one, which is copied.
-        dataset: Preference rows, or rows with a `response`. Labels serve only to measure what a strength costs.
+        dataset: Preference rows, or rows with a `response`. Labels judge a strength, and teach a tuned backbone.
         surrogate, output_dir, unlabeled, eval_dataset, rewrites: As for `train`.
         settings: Fields of `DebiasOptions`, such as `keep_architecture`, `tune` and `max_accuracy_drop`.
     """
@@ -93,14 +114,16 @@ def debias(
         # Whatever can refuse the input does so before the backbone reads any text.
         data = job.read(named, needs_labels=False)
         surrogates = with_rewrites(named, [*data.rewrites, *data.held_out_rewrites])
-        corpus = build_corpus(data, surrogates, Purpose.DEBIAS, options.data_seed)
+        loaded, files = load_source(model, job.device, dtype=options.dtype, **options.source_arguments)
+        held, warnings = held_biases(loaded, surrogates)
+        corpus = build_corpus(data, surrogates, Purpose.DEBIAS, options.data_seed, held=held)
         examination = job.examination(data, corpus, named, can_fold=not options.tunes_backbone)
-        source = _load(job, model, corpus)
-        layer, dtype = source.layer, source.layer.scorer.model.base_model.dtype
+        source = _inspect(job, name_of(model) or loaded.model.name_or_path or "the model", loaded, files, corpus)
+        layer, dtype = source.layer, loaded.model.base_model.dtype
 
         # The source is examined first, as its weights are about to change.
         texts = SourceTexts.read(layer, corpus)
-        notes = [*source.notes, *(f"Texts that the source scored: {note}." for note in layer.scorer.notes())]
+        notes = [*warnings, *source.notes, *(f"Texts that the source scored: {note}." for note in layer.scorer.notes())]
         before = examination.rewards(layer.score, layer.scorer)
         examination.add("source", before, layer.scorer.describe())
 
@@ -111,14 +134,12 @@ def debias(
         scorer = _result(source, repair, job)
         examination.add("card", _rewards(examination, before, source, repair, scorer), scorer.describe())
 
-        recorded = job.recorded(dtype) | {"method": "debias", "keep_architecture": options.keep_architecture}
         summary, report = job.conclude(
             scorer,
             data,
             corpus,
             examination,
-            settings={"surrogates": [each.name for each in surrogates], "strength": repair.strength}
-            | {name: value for name, value in recorded.items() if options.tunes_backbone or name not in FOR_TUNING},
+            settings=_settings(job, corpus, repair, dtype),
             counts={"pairs held out, at once or in turn": repair.tradeoffs[0.0].pairs},
             notes=[*notes, f"The source reads {layer.scorer.describe()}."],
             labels=WITHOUT_VAE,
@@ -131,12 +152,12 @@ def debias(
         return DebiasResult(scorer, summary, report)
 
 
-def _load(job: Job, model: str | os.PathLike[str] | Scorer, corpus: Corpus) -> _Source:
+def _inspect(job: Job, name: str, scorer: ModelScorer, files: SourceFiles | None, corpus: Corpus) -> _Source:
+    """Find the parts that are to change, or refuse the model."""
     options = job.options
-    scorer, files = load_source(model, job.device, dtype=options.dtype, **options.source_arguments)
     if options.tunes_backbone:
         check_tunable(scorer.model.base_model.dtype)
-    name = name_of(model) or scorer.model.name_or_path or "the model"
+        tuned_parts(scorer.model.base_model, options.tune_layers)
     with error_context(f"Cannot debias {name}"):
         notes = check_vocabulary(scorer.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
         layer, layout = LastLayer(scorer, options.cache_dir), None
@@ -164,7 +185,22 @@ def _rewards(examination: Examination, before: Array, source: _Source, repair: R
     layer, judged = source.layer, examination.corpus
     if judged.train:
         features = layer.features(layer.encode(judged.examples))
-        return before + repair.held_out_change(features, judged.folds).numpy()
-    has_same_features = repair.held_out_corrections and source.layout is None
+        return before + held_out_changes(repair.by_fold, features, judged.folds, [repair.strength])[0].numpy()
+    has_same_features = repair.by_fold and source.layout is None
     score = layer.score if has_same_features else shared_scoring(scorer.score)
     return examination.rewards(score, layer.scorer if source.layout is None else None)
+
+
+def _settings(job: Job, corpus: Corpus, repair: Repair, dtype: torch.dtype) -> dict[str, Any]:
+    """All that decided the result, for the summary and the model card."""
+    names = [each.name for each in corpus.biases]
+    given = job.recorded(dtype) | {name: getattr(job.options, name) for name in (*DECISIVE, *FOR_TUNING)}
+    return {
+        "surrogates": [name for name in names if name not in corpus.held],
+        "held": [name for name in names if name in corpus.held],
+        "strength": repair.strength,
+        "ridge": repair.correction.ridge,
+        **{name: value for name, value in given.items() if job.options.tunes_backbone or name not in FOR_TUNING},
+        "method": "debias",
+        "version": version("card-hf"),
+    }

@@ -73,7 +73,8 @@ class Job:
         rewrites = [*data.rewrites, *data.held_out_rewrites] if in_turn else data.held_out_rewrites
         judged = replace(data, train=data.train if in_turn else (), unlabeled=())
         surrogates = with_rewrites(surrogates, rewrites) or parse_surrogates(BUILT_IN)
-        examination = Examination(judged, surrogates, self.options.data_seed, MOST_EDITED_PAIRS)
+        held = [each for each in corpus.biases if each.name in corpus.held]
+        examination = Examination(judged, surrogates, self.options.data_seed, held=held, most_edited=MOST_EDITED_PAIRS)
         if (groups := len(examination.corpus.pair_groups.unique())) < FEWEST_GROUPS and PartialState().is_main_process:
             warning = (
                 f"Warning: the held-out pairs have {counted(groups, 'group')} and a verdict needs {FEWEST_GROUPS}, "
@@ -119,7 +120,11 @@ class Job:
 
     def _next_step(self, summary: Summary, provenance: Provenance, result: str) -> list[str]:
         """Tune the backbone if a bias is left, and else search the result for hacks."""
-        left = [each.name for each in summary.outcomes if each.status in (Status.GREW, Status.REMAINS)]
+        left = [
+            each.name
+            for each in summary.outcomes
+            if each.status is Status.GREW or (each.status is Status.REMAINS and not each.is_held)
+        ]
         more: dict[str, Any] = {"trust_remote_code": True} if getattr(self.options, "trust_remote_code", False) else {}
         if left and "surrogates" in summary.settings and self.options.method != "vanilla":
             if self.options.tunes_backbone:

@@ -4,7 +4,7 @@ from argparse import SUPPRESS
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, option
+from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, check_counts, option
 from card_hf.options.source import SourceOptions
 from card_hf.options.train import TrainOptions
 
@@ -26,12 +26,13 @@ class DebiasOptions(SourceOptions, TrainOptions):
     """Those of `TrainOptions` apart from `NOT_FOR_DEBIAS`, and these."""
 
     keep_architecture: bool = option(False, "Save a model of the source's own class, which loads without card_hf.")
-    max_accuracy_drop: float = option(0.02, "The held-out accuracy that the default strength may cost.")
-    min_agreement: float | None = option(
-        None,
-        "Without labels: the share of held-out pairs that must keep the source's order. Default: 0.9, or 0.75 if "
-        "every surrogate has neutral edits.",
+    max_accuracy_drop: float | None = option(
+        None, "The most plain accuracy on held-out pairs that the default strength may cost. Default: no limit."
     )
+    min_agreement: float | None = option(
+        None, "Without labels: the share of held-out pairs that must keep the source's order. Default: no limit."
+    )
+    tune_layers: int | None = option(None, "With tune lora or full: how many of the top layers learn. Default: all.")
 
     dtype: str | None = option(
         None, f"The type to compute in. A model in place is saved in its own. {DEFAULT_DTYPE}", choices=DTYPES
@@ -39,7 +40,7 @@ class DebiasOptions(SourceOptions, TrainOptions):
     learning_rate: float = option(None, "For tuning the backbone. Default: 3e-4 for lora, and 2e-5 for full.")
     weight_decay: float | None = option(None, "For tuning the backbone. Default: none.")
     max_steps: int | None = option(None, "For tuning the backbone. Default: one epoch, and at least 120.")
-    per_device_train_batch_size: int = option(8, "For tuning the backbone: texts in a batch, each with its twin.")
+    per_device_train_batch_size: int = option(8, "For tuning the backbone: pairs or edits in a batch.")
     save_steps: int = option(500, "For tuning the backbone: checkpoint this often. The same command resumes a run.")
     gradient_accumulation_steps: int = option(1, "For tuning the backbone.")
     seed: int = option(42, "Seeds the tuning of the backbone.")
@@ -55,6 +56,9 @@ class DebiasOptions(SourceOptions, TrainOptions):
         for name in ("max_accuracy_drop", "min_agreement"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"{name} must be between 0 and 1, not {getattr(self, name)}.")
+        check_counts(self, "tune_layers")
+        if self.tune_layers is not None and not self.tunes_backbone:
+            raise InputError("tune_layers needs tune lora or full.")
         if self.device_map is not None and (self.tune != "head" or not self.keep_architecture):
             raise InputError("device_map needs tune head and keep_architecture. To tune a large model, use FSDP.")
         self.learning_rate = self.learning_rate or LEARNING_RATES[self.tune]

@@ -46,7 +46,9 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     backbone: str | None = option(
         None, "Id or folder of a text model. Default: MiniLM, or BERT for the paper's recipe."
     )
-    strength: float | None = option(None, "From 0 (no debiasing) to 1 (full). Default: chosen on validation data.")
+    strength: float | None = option(
+        None, "From 0 (no debiasing) to 1 (full). Default: the highest that does no real damage."
+    )
     seed: int = option(42, "Seeds training.")
     data_seed: int = option(42, "Seeds the validation split and the edits.")
     group_column: str | None = option(None, "Rows with one value here stay on one side of the validation split.")

@@ -11,6 +11,8 @@ from transformers import utils
 
 from card_hf.scoring.input_format import FORMAT_FILE
 
+# The settings of `debias`, beside a model that kept its source's config.
+RECORD_FILE = "debias_record.json"
 CONFIGS = (utils.CONFIG_NAME, utils.ADAPTER_CONFIG_NAME)
 # Each in the order in which its library looks for them.
 WEIGHTS = (utils.SAFE_WEIGHTS_NAME, utils.SAFE_WEIGHTS_INDEX_NAME, utils.WEIGHTS_NAME, utils.WEIGHTS_INDEX_NAME)
@@ -27,7 +29,7 @@ SENTENCE_TRANSFORMERS = ("config_sentence_transformers.json", "sentence_bert_con
 SHARDS = ("model*-of-*.safetensors", "pytorch_model-*-of-*.bin")
 # Left behind by a replaced model, any of these could be loaded with the new one.
 MODEL_FILES: tuple[str, ...] = (*CONFIGS, *WEIGHTS, *SHARDS, *ADAPTER_WEIGHTS, *VALUE_HEAD, *TOKENIZER, *PROCESSORS)
-MODEL_FILES += (*SENTENCE_TRANSFORMERS, FORMAT_FILE)
+MODEL_FILES += (*SENTENCE_TRANSFORMERS, FORMAT_FILE, RECORD_FILE)
 
 ANY_WEIGHTS = (
     *("*.safetensors", "*.bin", "*.pt", "*.pth", "*.ckpt", "*.h5", "*.msgpack", "*.ot", "*.gguf", "*.tflite"),

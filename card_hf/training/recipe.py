@@ -7,15 +7,16 @@ from peft import LoraConfig
 from transformers import PreTrainedModel
 
 from card_hf.corpus.corpus import Corpus
-from card_hf.evaluation.strength import Tradeoff, weigh
+from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
 from card_hf.features.cache import FeatureCache
 from card_hf.features.extractor import FeatureExtractor, TextFeatures
 from card_hf.options.stages import RunSettings
 from card_hf.training.diagnostics import dependence_warnings, separation_warnings
 from card_hf.training.latent_checks import check_latents
+from card_hf.training.objective import Objective
 from card_hf.training.stage_one import train_stage_one
-from card_hf.training.stage_two import EvaluatedModel, Objective, debiased_objective, train_stage_two, vanilla_model
-from card_hf.training.strength import Strength, choose_strength, strengths_to_try
+from card_hf.training.stage_two import EvaluatedModel, debiased_objective, train_stage_two, vanilla_model
+from card_hf.training.strength import Strength, strengths_to_try
 from card_hf.vae.modeling import CardVAE
 
 
@@ -70,8 +71,7 @@ def train_both_stages(given: Materials, vanilla: EvaluatedModel) -> Trained:
         objective = debiased_objective(corpus, strength, uses_offsets=run.method.uses_offsets)
         tried[strength.value] = train_stage_two(model, features, corpus, objective, run)
     tradeoffs = {value: weigh(each.validation, vanilla.validation, each.dependence) for value, each in tried.items()}
-    metrics = {value: each.metrics for value, each in tradeoffs.items() if each.metrics}
-    chosen = choose_strength(metrics, has_edits=corpus.twins is not None)
+    chosen = choose_strength(tradeoffs) if len(tried) > 1 else strengths[0].value
 
     latents = None if given.decoder is None else check_latents(stage_one.vae, texts, features, corpus)
     notes += latents.lines() if latents else []

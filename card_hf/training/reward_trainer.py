@@ -11,19 +11,9 @@ from card_hf.errors import InputError
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch
-from card_hf.training.global_batch import gather_rows
+from card_hf.training.objective import TERMS, reward_loss
 
 ROWS_FOR_CALIBRATION = 16384
-
-
-def bradley_terry_loss(chosen: Tensor, rejected: Tensor, margin: Tensor | float = 0.0) -> Tensor:
-    """The mean of -log sigmoid(r_chosen - r_rejected - margin), for tensors of shape `[pairs]`."""
-    return -nn.functional.logsigmoid(chosen - rejected - margin).mean()
-
-
-def no_better_loss(original: Tensor, edited: Tensor, margin: Tensor | float = 0.0) -> Tensor:
-    """The mean of max(0, r_edited - r_original + margin), for tensors of shape `[edits]`."""
-    return (edited - original + margin).relu().mean()
 
 
 class CardRewardTrainer(CardTrainer):
@@ -40,7 +30,7 @@ class CardRewardTrainer(CardTrainer):
     """
 
     columns = ("chosen_z_c", "rejected_z_c", "margin", "gap", "no_better")
-    term_names = ("bradley_terry", "squared_error", "no_better", "accuracy")
+    term_names = TERMS
 
     def __init__(
         self,
@@ -62,21 +52,7 @@ class CardRewardTrainer(CardTrainer):
     def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         rewards = model(z_c=torch.cat([batch["chosen_z_c"], batch["rejected_z_c"]])).logits[:, 0]
         chosen, rejected = rewards.chunk(2)
-        if "gap" in batch:
-            (error,) = gather_rows(is_real, chosen - rejected - batch["gap"])
-            return error.square().mean(), {"squared_error": error.square().mean()}
-        margin, is_edit = (batch.get(name, torch.zeros_like(chosen)) for name in ("margin", "no_better"))
-        *sides, is_edit = gather_rows(is_real, chosen, rejected, margin, is_edit)
-        terms: dict[str, Tensor] = {}
-        if "no_better" in batch:
-            edits, sides = ([side[rows] for side in sides] for rows in (is_edit > 0, is_edit == 0))
-            terms |= {"no_better": no_better_loss(*edits)} if len(edits[0]) else {}
-        if not len(sides[0]):
-            return terms["no_better"], terms
-        terms["bradley_terry"] = bradley_terry_loss(*sides)
-        return terms["bradley_terry"] + terms.get("no_better", 0), terms | {
-            "accuracy": (sides[0] > sides[1]).float().mean()
-        }
+        return reward_loss(chosen, rejected, batch, is_real)
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         if summary := self.model.config.training_summary:

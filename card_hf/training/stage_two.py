@@ -3,14 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from transformers import TrainingArguments, set_seed
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.corpus import VALIDATION, Corpus
-from card_hf.data.pairs import PairSet
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.metrics import latent_dependence
 from card_hf.features.extractor import FeatureExtractor
@@ -19,17 +16,14 @@ from card_hf.model.configuration_card import CardConfig
 from card_hf.model.heads import Float32Module, RewardHead
 from card_hf.model.modeling_card import AUTO_MAP, CardRewardModel
 from card_hf.options.stages import RunSettings
-from card_hf.training.batches import IndexedColumn
 from card_hf.training.callbacks import KeepBest
-from card_hf.training.offsets import fit_surrogate_reward
+from card_hf.training.objective import Objective, fit_offsets, hinged_pairs
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.runs import FEWEST_STEPS, run, set_length, shared_arguments
-from card_hf.training.strength import OFFSET_BESIDE_PADDING, Strength
+from card_hf.training.strength import Strength
 
 # Weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.
 DECAY_PER_RUN = 1.5
-# In logits. An edit that only just fails to gain would let its unseen relatives gain half of the time.
-NO_BETTER_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,16 +31,6 @@ class EvaluatedModel:
     model: CardRewardModel
     validation: Measurement  # on the validation pairs
     dependence: dict[str, float]  # of z_c on each surrogate, on their texts
-
-
-@dataclass(frozen=True)
-class Objective:
-    """What the reward MLP learns from."""
-
-    name: str  # of its folder of checkpoints
-    pairs: PairSet
-    offsets: Tensor | None = None  # [examples], added to the rewards inside the Bradley-Terry loss
-    no_better: PairSet | None = None
 
 
 class HeadOnly(nn.Module):
@@ -71,27 +55,9 @@ def vanilla_model(extractor: FeatureExtractor, features: Tensor, corpus: Corpus,
 
 def debiased_objective(corpus: Corpus, strength: Strength, *, uses_offsets: bool) -> Objective:
     pairs = corpus.augmented_pairs() if strength.uses_twins else corpus.train
-    offsets = None
-    if uses_offsets:
-        shares = [
-            OFFSET_BESIDE_PADDING if each.name in corpus.edits.of_kind(EditKind.NO_BETTER).surrogates else 1.0
-            for each in corpus.surrogates
-            for _ in each.values.T
-        ]
-        offsets = strength.offset_share * fit_surrogate_reward(corpus.values(), pairs, torch.tensor(shares))
-    return Objective(
-        f"strength-{strength.value:g}", pairs, offsets, no_better_pairs(corpus) if strength.uses_twins else None
-    )
-
-
-def no_better_pairs(corpus: Corpus) -> PairSet | None:
-    """Pairs whose rejected side must not score above the chosen one. Tied edits are there in both orders."""
-    worse, names = corpus.edits.of_kind(EditKind.NO_BETTER), [each.name for each in corpus.biases if each.is_tied]
-    parts = [PairSet(worse.original, worse.edited, torch.full((len(worse),), NO_BETTER_MARGIN))]
-    for tied in map(corpus.edits.of_kind(EditKind.NEUTRAL).of, names):
-        links = torch.stack([tied.original, tied.edited], dim=1)
-        parts.append(PairSet(links.flatten(), links.flip(1).flatten(), torch.zeros(links.numel())))
-    return PairSet.joined(parts) or None
+    offsets = strength.offset_share * fit_offsets(corpus.surrogates, pairs, corpus.edits) if uses_offsets else None
+    hinged = hinged_pairs(corpus.edits, [each.name for each in corpus.biases if each.is_tied])
+    return Objective(f"strength-{strength.value:g}", pairs, offsets, hinged if strength.uses_twins else None)
 
 
 def train_stage_two(
@@ -100,8 +66,8 @@ def train_stage_two(
     """Train and calibrate `model`'s reward MLP."""
     features = features if objective.no_better else features[: corpus.stage_one_size]
     z_c = in_chunks(lambda chunk: model.encode(features=chunk).z_c, features, model.device)
-    training = _columns(z_c, objective.pairs, objective.offsets, objective.no_better)
-    validation = _columns(z_c, corpus.validation, objective.offsets)
+    training = objective.columns(z_c, "z_c")
+    validation = replace(objective, pairs=corpus.validation, no_better=None).columns(z_c, "z_c")
     _draw_weights(model.score, settings.options.seed)
     head, options = HeadOnly(model.score, z_c.shape[1]), settings.options
     with shared_arguments(f"stage2-{objective.name}", settings) as shared:
@@ -134,16 +100,3 @@ def _draw_weights(head: RewardHead, seed: int) -> None:
     for module in 2 * list(head.cpu().modules()):
         if isinstance(module, Float32Module):
             module.reset_parameters()
-
-
-def _columns(z_c: Tensor, pairs: PairSet, offsets: Tensor | None, no_better: PairSet | None = None) -> dict[str, Any]:
-    margin = pairs.margin if offsets is None else pairs.margin - (offsets[pairs.chosen] - offsets[pairs.rejected])
-    rows = PairSet.joined([PairSet(pairs.chosen, pairs.rejected, margin), *([no_better] if no_better else [])])
-    columns = {
-        "chosen_z_c": IndexedColumn(z_c, rows.chosen),
-        "rejected_z_c": IndexedColumn(z_c, rows.rejected),
-        "margin": rows.margin,
-    }
-    if no_better:
-        columns["no_better"] = torch.arange(len(rows)) >= len(pairs)
-    return columns

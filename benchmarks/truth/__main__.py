@@ -1,0 +1,40 @@
+"""Debias rewards that a biased panel trained, and judge them against the real ratings of unseen texts."""
+
+import itertools
+from pathlib import Path
+
+from benchmarks.harness.experiment import Results, add_slow_flags, draws, flags
+from benchmarks.harness.tables import block_table
+from benchmarks.truth import runs
+from benchmarks.truth.judging import ACCURACY, BEST_OF_16, FLIPS, SHIFT
+from benchmarks.truth.sources import MODELS
+
+PANELS = {"reviews": ("length", "markdown", runs.NO_TASTE), "beetle": ("length", "markdown", runs.GRADES)}
+BLOCKS = [
+    *((data, panel, model) for model in ("MiniLM", "distilgpt2") for data in PANELS for panel in PANELS[data]),
+    *(("reviews", f"phrase {place}", model) for model in list(MODELS)[1:] for place in ("before", "after")),
+]
+
+
+def main() -> None:
+    parser = add_slow_flags(flags(__doc__), "augmented")
+    parser.add_argument("--sources_dir", type=Path, default=Path("outputs/truth"), help="Takes about 15 GB.")
+    parser.add_argument("--only", default="", help="Run the blocks whose names have this text, such as MiniLM.")
+    parser.add_argument("--development", action="store_true", help="Judge on development texts, to tune settings.")
+    parser.set_defaults(seeds=3)
+    args = parser.parse_args()
+    results = Results(args.output_dir, "truth-development" if args.development else "truth")
+    blocks = {name: block for block in BLOCKS if args.only in (name := ", ".join(block))}
+    args.sources_dir.mkdir(parents=True, exist_ok=True)
+    for draw, (name, (data, panel, model)) in itertools.product(
+        draws(args, development=args.development), blocks.items()
+    ):
+        subject = runs.Subject(draw, data, panel, model, args.sources_dir)
+        results.run(name, draw.seed, runs.heads, subject)
+        if draw.seed < args.augmented_seeds and panel in ("length", "markdown"):
+            results.run(name, draw.seed, runs.augmented, subject)
+    results.report([block_table(results, name, (ACCURACY, BEST_OF_16, FLIPS, SHIFT, "strength")) for name in blocks])
+
+
+if __name__ == "__main__":
+    main()

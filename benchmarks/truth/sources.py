@@ -1,0 +1,67 @@
+"""The reward models to debias: an encoder and a causal model, whose top layers learn from pairs."""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer, get_linear_schedule_with_warmup, set_seed
+
+from benchmarks.chat.sources import MODEL, TopScorer
+from benchmarks.chat.trunk import top_layers
+from benchmarks.tasks.task import Row
+from card_hf.scoring.input_format import InputFormat
+from card_hf.scoring.tokens import pad
+
+# With the number of layers that learn.
+MODELS = {
+    "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", 2),
+    "distilgpt2": ("distilbert/distilgpt2", 1),
+    "SmolLM2": (MODEL, 1),
+}
+LEARNING_RATE, EPOCHS, PAIRS_PER_STEP, NEIGHBOURS = 3e-4, 2, 16, 4
+TEXTS_PER_PASS = 8
+
+
+def source(model: str, name: str, rows: list[Row], seed: int, folder: Path) -> TopScorer:
+    """Trained on `rows`, unless `folder` has its weights under this `name`."""
+    model_id, layers = MODELS[model]
+    set_seed(seed)
+    top, tokenizer = top_layers(model_id, folder / f"trunk-{model}", layers), AutoTokenizer.from_pretrained(model_id)
+    scorer = TopScorer(top, tokenizer, InputFormat(as_chat=False, text_pair=False))
+    weights = folder / f"{model}, {name}, seed {seed}.safetensors"
+    if weights.exists():
+        scorer.model.load_state_dict(load_file(weights))
+    else:
+        fine_tune(scorer, rows, EPOCHS * len(rows) // PAIRS_PER_STEP, LEARNING_RATE, seed)
+        save_file(scorer.model.state_dict(), weights)
+    return scorer
+
+
+def fine_tune(scorer: TopScorer, rows: list[Row], steps: int, learning_rate: float, seed: int) -> None:
+    """Bradley-Terry. Neighbouring pairs share texts, so they go into one batch, which reads each text once."""
+    texts = list(dict.fromkeys((row["prompt"], row[side]) for row in rows for side in ("chosen", "rejected")))
+    token_ids = dict(zip(texts, scorer.encode(*zip(*texts, strict=True)), strict=True))
+    optimizer = torch.optim.AdamW(scorer.model.parameters(), learning_rate, fused=True)
+    schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+    for batch in itertools.islice(_batches(rows, random.Random(seed)), steps):
+        sides = [(row["prompt"], row[side]) for row in batch for side in ("chosen", "rejected")]
+        distinct = sorted(dict.fromkeys(sides), key=lambda text: len(token_ids[text]))
+        parts = (distinct[start : start + TEXTS_PER_PASS] for start in range(0, len(distinct), TEXTS_PER_PASS))
+        rewards = torch.cat([scorer.rewards(*pad([token_ids[text] for text in part])) for part in parts])
+        chosen, rejected = rewards[list(map(distinct.index, sides))].view(-1, 2).T
+        optimizer.zero_grad()
+        torch.nn.functional.softplus(rejected - chosen).mean().backward()
+        torch.nn.utils.clip_grad_norm_(scorer.model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+
+
+def _batches(rows: Sequence[Row], rng: random.Random) -> Iterator[list[Row]]:
+    runs, per_batch = range(0, len(rows), NEIGHBOURS), PAIRS_PER_STEP // NEIGHBOURS
+    while True:
+        starts = rng.sample(runs, len(runs))
+        for index in range(0, len(starts), per_batch):
+            yield [row for start in starts[index : index + per_batch] for row in rows[start : start + NEIGHBOURS]]

@@ -1,0 +1,61 @@
+"""What a corrected reward is allowed, in its standard deviations.
+
+                                  a named bias                       a held bias
+    a neutral edit's shift        0                                  from 0 to the source's
+    a "no better" edit's shift    at most -MARGIN                    at most 0 or the source's
+    the covariance with S         0; for `length`, see below         from 0 to the source's
+
+More of a surrogate with "no better" edits may be worse, so a negative covariance with it may stay, and must not grow.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from card_hf.biases.surrogate import EditKind
+from card_hf.corpus.corpus import Corpus
+from card_hf.corpus.edits import swap_limits
+
+# An edit that only just fails to gain would let its unseen relatives gain half of the time.
+MARGIN = 0.1
+
+
+class Bounds(NamedTuple):
+    low: Tensor
+    high: Tensor
+
+    def times(self, factor: float) -> "Bounds":
+        return Bounds(factor * self.low, factor * self.high)
+
+    def nearest(self, values: Tensor) -> Tensor:
+        return values.clamp(self.low, self.high)
+
+
+def shift_bounds(corpus: Corpus, source: Tensor) -> Bounds:
+    """For each edit, given the `source`'s standardised reward for each example."""
+    edits = corpus.edits
+    is_held, is_neutral = (
+        edits.are(lambda e: e.surrogate in corpus.held),
+        edits.are(lambda e: e.kind is EditKind.NEUTRAL),
+    )
+    kept = edits.shifts(source) * is_held
+    return Bounds(kept.clamp(max=0).where(is_neutral, -torch.inf), kept.relu() - MARGIN * ~(is_neutral | is_held))
+
+
+def covariance_bounds(corpus: Corpus, source: Tensor) -> Bounds:
+    """For each column of the surrogates without neutral edits, given the `source`'s covariance with it."""
+    may_fall = {*corpus.held, *corpus.edits.of_kind(EditKind.NO_BETTER).surrogates}
+    names = [each.name for each in corpus.without_twins for _ in each.values.T]
+    low, high = (source.new_tensor([name in allowed for name in names]) for allowed in (may_fall, corpus.held))
+    return Bounds(low * source.clamp(max=0), high * source.relu())
+
+
+def shift_weights(corpus: Corpus, source: Tensor) -> Tensor:
+    """For each edit. Every surrogate weighs the same, and a swap that moves the reward unusually far weighs less."""
+    edits, limits = corpus.edits, swap_limits(corpus.edits, source)
+    weights, sizes = source.new_zeros(len(edits)), edits.shifts(source).abs()
+    for name in edits.surrogates:
+        is_own = edits.are_of(name)
+        weights[is_own] = (limits.get(name, torch.inf) / sizes[is_own]).clamp(max=1).square() / is_own.sum()
+    return weights
