@@ -9,9 +9,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from card_hf.data.messages import Text
-from card_hf.errors import InputError
 from card_hf.scoring.chat import as_turns
-from card_hf.scoring.scorer import BaseScorer, ScoringFunction
+from card_hf.scoring.scorer import BaseScorer, ScorerError, ScoringFunction
 
 AsyncScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Awaitable[Sequence[float]]]
 
@@ -29,22 +28,32 @@ class FunctionScorer(BaseScorer):
             prompts, responses = map(list, zip(*map(as_turns, prompts, responses), strict=True))
         given: Any = self.function(prompts, responses)
         if inspect.isawaitable(given):
-            given = asyncio.run_coroutine_threadsafe(asyncio.wait_for(given, None), _event_loop()).result()
+            given = asyncio.run_coroutine_threadsafe(_outcome(given), _event_loop()).result()
+            if isinstance(given, BaseException):
+                raise given
         return checked_rewards(given, responses)
 
 
 def checked_rewards(given: Any, responses: Sequence[Text]) -> list[float]:
-    demand = f"it must give one finite reward for each of {len(responses)} texts, but gave"
+    demand = f"it must give one finite reward for each of {len(responses)} texts"
     try:
         rewards = None if isinstance(given, str | Mapping) else list(given)
     except TypeError:
         rewards = None
     if rewards is None or len(rewards) != len(responses):
-        raise InputError(f"{demand} {f'{given!r:.60}' if rewards is None else len(rewards)}.")
+        raise ScorerError(demand, f", but gave {f'{given!r:.60}' if rewards is None else len(rewards)}.")
     for reward, response in zip(rewards, responses, strict=True):
         if not _is_finite(reward):
-            raise InputError(f"{demand} {reward!r:.40} for {response!r:.60}.")
+            raise ScorerError(demand, f", but gave {reward!r:.40} for {response!r:.60}.")
     return list(map(float, rewards))
+
+
+async def _outcome(pending: Awaitable[Any]) -> Any:
+    """Its error is a value, as a `SystemExit` would end the loop and leave every later call waiting."""
+    try:
+        return await pending
+    except BaseException as error:
+        return error
 
 
 @functools.cache

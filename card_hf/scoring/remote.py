@@ -14,10 +14,12 @@ from card_hf.data.spool import chunks
 from card_hf.errors import InputError
 from card_hf.options.serve import API_KEY_VARIABLE
 from card_hf.scoring.function_scorer import checked_rewards
-from card_hf.scoring.scorer import BaseScorer
+from card_hf.scoring.scorer import BaseScorer, ScorerError
 
 ROUTES = ("/score", "/get_reward", "/classify")
+# The timeout is OpenRLHF's too.
 TIMEOUT, RETRIES = 180.0, 6
+FAULTS_OF_THE_TEXTS = (400, 413, 422)
 
 
 def is_url(model: object) -> bool:
@@ -76,16 +78,18 @@ class RemoteScorer(BaseScorer):
                 body=body and json.dumps(body),
                 headers=self._headers | {"Content-Type": "application/json"},
                 timeout=self._timeout,
-                retries=self._retry,
+                # A failing server's /health says 503, and still how its model reads texts.
+                retries=self._retry if body else self._retry.new(status_forcelist=(429, 502, 504)),
                 redirect=False,
             )
         except urllib3.exceptions.HTTPError as error:
-            raise InputError(f"No answer from {self.url}: {getattr(error, 'reason', error)}") from error
+            raise ScorerError(f"No answer from {self.url}: {getattr(error, 'reason', error)}") from error
         try:
             content = dict(reply.json())
         except (TypeError, ValueError) as error:
-            raise InputError(f"{self.url} answered {reply.status}, and not as card-hf serve does.") from error
-        if reply.status != 200:
-            remedy = f" Set {API_KEY_VARIABLE}." if reply.status == 401 else ""
-            raise InputError(f"{self.url} answered {reply.status}: {content.get('detail')}{remedy}")
-        return content
+            raise ScorerError(f"{self.url} answered {reply.status}, and not as card-hf serve does.") from error
+        if reply.status == 200 or "reads" in content:
+            return content
+        remedy = f" Set {API_KEY_VARIABLE}." if reply.status == 401 else ""
+        cause, detail = f"{self.url} answered {reply.status}", f": {content.get('detail')}{remedy}"
+        raise InputError(cause + detail) if reply.status in FAULTS_OF_THE_TEXTS else ScorerError(cause, detail)

@@ -10,6 +10,14 @@ from card_hf.errors import InputError
 ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
 
 
+class ScorerError(InputError):
+    """The scorer is at fault, and not the texts. Only `quote`, which ends the message, may hold a part of a text."""
+
+    def __init__(self, cause: str, quote: str = "") -> None:
+        super().__init__(cause + quote)
+        self.cause, self.quote = cause, quote
+
+
 @runtime_checkable
 class Scorer(Protocol):
     def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> Sequence[float]:
@@ -22,6 +30,7 @@ class BaseScorer(ABC):
     # TRL logs a reward function under its name.
     __name__ = "reward"
     revision: str | None = None  # the commit, for a model from the Hub
+    reads_whole_texts = True  # so that its time grows with a text's length, without bound
 
     def score(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> list[float]:
         """One reward for each prompt with its response. Both are strings or message lists."""
