@@ -5,6 +5,7 @@ import ipaddress
 import signal
 import socket
 import sys
+import textwrap
 import threading
 from contextlib import ExitStack
 from typing import Any
@@ -28,10 +29,10 @@ def serve(model: ModelSource, **settings: Any) -> None:
     for package in ("fastapi", "uvicorn", "prometheus_client", *["ray"] * (extra == "ray")):
         if importlib.util.find_spec(package) is None:
             raise InputError(f'{package} is not installed. Run pip install ".[{extra}]" in the card_hf checkout.')
-    import uvicorn
-
     from card_hf.serving.routes import create_app
+    from card_hf.serving.server import RewardServer, raise_file_limit
 
+    most_connections = raise_file_limit()
     with ExitStack() as stack:
         listener = stack.enter_context(_bound_socket(options))
         policy = None
@@ -43,18 +44,17 @@ def serve(model: ModelSource, **settings: Any) -> None:
             if options.replicas
             else load_scorer(model, **loading)
         )
-        server = uvicorn.Server(
-            uvicorn.Config(create_app(scorer, options, policy), log_level="warning", access_log=False)
-        )
+        server = RewardServer(create_app(scorer, options, policy), listener, most_connections)
         if threading.current_thread() is threading.main_thread():
             # uvicorn raises the signal again once it has finished, which would skip the clean-up and the exit code 0.
             before = signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
             stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-        listener.listen(server.config.backlog)
         host, port = listener.getsockname()[:2]
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        print(f"Serving on {address}. The model reads {scorer.describe()}.", file=sys.stderr, flush=True)
-        server.run([listener])
+        lines = [f"Serving on {address}, for up to {most_connections:,} connections at once."]
+        lines += [textwrap.fill(f"The model reads {scorer.describe()}.", 120), *scorer.notes()]
+        print("\n".join(lines), file=sys.stderr, flush=True)
+        server.run()
 
 
 def _bound_socket(options: ServeOptions) -> socket.socket:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DTYPES, check_counts, option
+from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, check_counts, option
 from card_hf.options.source import SourceOptions
 
 API_KEY_VARIABLE = "CARD_HF_API_KEY"
@@ -22,13 +22,20 @@ class ServeOptions(SourceOptions):
         None, "Id or folder of the policy's tokenizer, whose special tokens and roles OpenRLHF's queries hold."
     )
     max_batch_tokens: int = option(32768, "About how many tokens of waiting requests are scored together.")
-    max_queue: int = option(4096, "Texts that may wait. A request beyond them gets 503.")
+    max_queue: int = option(1_000_000, "Texts that may wait. A request beyond them gets 503.")
+    max_queue_bytes: int = option(4 * 2**30, "About how much memory waiting requests may hold. More get 503.")
     max_request_bytes: int = option(16 * 2**20, "A larger body gets 413.")
+    max_request_texts: int = option(16384, "A request with more texts gets 413.")
+    max_text_characters: int = option(
+        200_000, "A longer prompt with its response gets 413, unless the model cuts texts to its window."
+    )
+    shutdown_seconds: int = option(20, "How long accepted requests may take after SIGTERM. The rest then get 503.")
     monitor: bool = option(True, "Watch the scored texts for reward hacking.")
-    replicas: int | None = option(None, "Copies of the model, through Ray Serve. Needs the ray extra.")
-    gpus_per_replica: float | None = option(None, "Default: 1 if Ray has GPUs.")
+    replicas: int | None = option(None, "Copies of the model, through Ray. Needs the ray extra.")
+    gpus_per_replica: float | None = option(None, "Default: 1, or 0 with use_cpu or on a machine without GPUs.")
     ray_address: str | None = option(None, "A running Ray cluster, such as auto. Default: start one on this machine.")
-    dtype: str = option("auto", "The backbone's type. Default: the one it was trained in.", choices=("auto", *DTYPES))
+    ray_timeout: int = option(120, "Seconds to wait for the cluster to free or add the replicas' GPUs and CPUs.")
+    dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
 
     def __post_init__(self) -> None:
@@ -38,6 +45,9 @@ class ServeOptions(SourceOptions):
             raise InputError("api_key must not be empty, or start or end with white space.")
         if not 0 <= self.port < 2**16:
             raise InputError(f"port must be from 0 to 65535, not {self.port}.")
-        check_counts(self, "max_batch_tokens", "max_queue", "max_request_bytes", "replicas")
+        check_counts(self, "max_batch_tokens", "max_queue", "max_queue_bytes", "max_request_bytes", "max_request_texts")
+        check_counts(self, "max_text_characters", "shutdown_seconds", "replicas", "ray_timeout")
         if self.replicas is None and (self.ray_address or self.gpus_per_replica is not None):
             raise InputError("ray_address and gpus_per_replica need replicas.")
+        if (gpus := self.gpus_per_replica) and not (0 < gpus < 1 or (gpus >= 1 and float(gpus).is_integer())):
+            raise InputError(f"gpus_per_replica must be a share of one GPU or a whole number of them, not {gpus}.")

@@ -35,11 +35,17 @@ def split_query(query: str, prompt: str | None) -> tuple[str, str]:
 
 def _overlap(prompt: str, query: str) -> int:
     """The length of the longest end of the prompt with which the query starts."""
-    opening, start = query[:SHORTEST_OVERLAP], 0
-    while (start := prompt.find(opening, start + 1)) > 0:
-        if query.startswith(prompt[start:]):
-            return len(prompt) - start
-    return 0
+    start = prompt.find(query[:SHORTEST_OVERLAP], max(len(prompt) - len(query), 1))
+    if start < 0 or query.startswith(prompt[start:]):
+        return 0 if start < 0 else len(prompt) - start
+    # Knuth, Morris and Pratt's table, as trying each start in turn takes hours on a long, repetitive prompt.
+    joined, borders = [*query[: len(prompt) - start], None, *prompt[start:]], [0]
+    for character in joined[1:]:
+        border = borders[-1]
+        while border and joined[border] != character:
+            border = borders[border - 1]
+        borders.append(border + (joined[border] == character))
+    return borders[-1] if borders[-1] >= SHORTEST_OVERLAP else 0
 
 
 class PolicyFormat:

@@ -1,8 +1,11 @@
-"""Copies of a model on a Ray cluster. The server stays in front of them, so Ray opens no HTTP port."""
+"""Copies of a model on a Ray cluster, behind the one server.
+
+They are plain actors. Ray Serve has one HTTP setting for the whole cluster, which its first application fixes for all.
+"""
 
 import logging
 import os
-import uuid
+import queue
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +14,7 @@ from card_hf.data.messages import Text
 from card_hf.errors import InputError
 from card_hf.options.serve import ServeOptions
 from card_hf.scoring.loading import ModelSource, load_scorer
-from card_hf.scoring.scorer import BaseScorer
+from card_hf.scoring.scorer import BaseScorer, ScorerError
 
 # Even with its usage statistics off, a new Ray asks the clouds' metadata services where it runs. Under a proxy without
 # a host those requests fail before they connect.
@@ -27,34 +30,52 @@ class _Replica:
         try:
             self.scorer = load_scorer(model, **options)
         except InputError as error:
-            self.failure = InputError(str(error))
+            self.failure = ScorerError(str(error))
 
-    def describe(self) -> tuple[str, str | None] | Exception:
-        return self.failure or (self.scorer.describe(), self.scorer.revision)
+    def describe(self) -> tuple[str, str | None, bool] | Exception:
+        return self.failure or (self.scorer.describe(), self.scorer.revision, self.scorer.reads_whole_texts)
 
-    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float] | Exception:
+    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float] | BaseException:
         try:
             return self.failure or self.scorer.score(prompts, responses)
-        except Exception as error:
+        except BaseException as error:
             return error
 
 
 class ReplicatedScorer(BaseScorer):
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
-        self._description, self.revision = _result(handle.describe.remote())
+    """Each call takes a replica that is idle, so as many threads as there are replicas keep all of them busy."""
+
+    def __init__(self, replicas: Sequence[Any], needs: dict[str, float]) -> None:
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for replica in replicas:
+            self._description, self.revision, self.reads_whole_texts = _result(replica.describe.remote())
+            self._idle.put(replica)
+        self._placement = f"Replicas: {len(replicas)}, each with {_in_words(needs)}."
 
     def describe(self) -> str:
         return str(self._description)
 
+    def notes(self) -> list[str]:
+        return [self._placement]
+
     def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        return list(_result(self._handle.score.remote(prompts, responses)))
+        replica = self._idle.get()
+        try:
+            return list(_result(replica.score.remote(prompts, responses)))
+        finally:
+            self._idle.put(replica)
 
 
 def _result(pending: Any) -> Any:
-    if isinstance(result := pending.result(), Exception):
+    import ray
+
+    if isinstance(result := ray.get(pending), BaseException):
         raise result
     return result
+
+
+def _in_words(resources: dict[str, float]) -> str:
+    return f"{resources.get('GPU', 0):g} GPU and {resources.get('CPU', 0):g} CPU"
 
 
 def _start_ray(address: str | None) -> dict[str, str]:
@@ -78,40 +99,47 @@ def _start_ray(address: str | None) -> dict[str, str]:
     return before
 
 
+def replica_needs(options: ServeOptions, cluster: dict[str, float]) -> dict[str, float]:
+    """One replica's share of the cluster's resources. Refuses at once what no waiting can bring."""
+    count, is_local, gpus = options.replicas or 1, options.ray_address is None, options.gpus_per_replica
+    if gpus is None:
+        gpus = float("GPU" in cluster and not options.use_cpu)
+        if not (gpus or options.use_cpu or is_local):
+            raise InputError(
+                "The Ray cluster has no GPU. Pass use_cpu to score on its CPUs, or gpus_per_replica if it can add GPUs."
+            )
+    needs = {"GPU": gpus, "CPU": max(cluster["CPU"] // count, 1) if is_local and not gpus else 1}
+    for kind, each in needs.items() if is_local else ():
+        if count * each > cluster.get(kind, 0):
+            raise InputError(f"{count} replicas need {count * each:g} {kind}s, but there are {cluster.get(kind, 0):g}.")
+    return needs
+
+
 @contextmanager
 def replicated(model: ModelSource, options: ServeOptions, loading: dict[str, Any]) -> Iterator[ReplicatedScorer]:
-    """`loading` are keywords for `load_scorer`."""
-    local, environment = options.ray_address is None, _start_ray(options.ray_address)
+    """`loading` are keywords for `load_scorer`. The replicas end with this process, however that ends."""
+    environment = _start_ray(options.ray_address)
     import ray
-    from ray import serve
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-    name, count, resources = f"card-hf-{uuid.uuid4().hex[:8]}", options.replicas or 1, ray.cluster_resources()
     try:
-        gpus = (
-            float("GPU" in resources and not options.use_cpu)
-            if options.gpus_per_replica is None
-            else options.gpus_per_replica
+        count, needs = options.replicas or 1, replica_needs(options, ray.cluster_resources())
+        places = ray.util.placement_group([needs] * count)
+        if not places.wait(options.ray_timeout):
+            raise InputError(
+                f"The Ray cluster had no room within {options.ray_timeout} seconds for {count} replicas, each with "
+                f"{_in_words(needs)}. Free: {_in_words(ray.available_resources())}. See ray_timeout."
+            )
+        actor = ray.remote(_Replica).options(
+            num_gpus=needs["GPU"],
+            num_cpus=needs["CPU"],
+            max_restarts=-1,
+            max_task_retries=1,
+            scheduling_strategy=PlacementGroupSchedulingStrategy(places),
         )
-        needs = {"GPU": gpus, "CPU": 1 if gpus else max(resources["CPU"] // count, 1) if local else 1}
-        for kind, each in needs.items() if local else ():
-            if count * each > resources.get(kind, 0):
-                raise InputError(
-                    f"{count} replicas need {count * each:g} {kind}s, but there are {resources.get(kind, 0):g}."
-                )
-        serve.start(proxy_location="Disabled")
-        deployment = serve.deployment(
-            _Replica,
-            num_replicas=count,
-            max_ongoing_requests=1,
-            ray_actor_options={"num_gpus": needs["GPU"], "num_cpus": needs["CPU"]},
-            logging_config={"enable_access_log": False},
-        )
-        # A replica may start in another folder.
+        # A replica may start in another folder, and may see GPUs that it was not given.
         source = os.path.abspath(model) if isinstance(model, str | os.PathLike) and os.path.exists(model) else model
-        handle = serve.run(deployment.bind(source, loading, environment), name=name, route_prefix=None)
-        try:
-            yield ReplicatedScorer(handle)
-        finally:
-            serve.delete(name)
+        loading = loading if needs["GPU"] else loading | {"device": "cpu"}
+        yield ReplicatedScorer([actor.remote(source, loading, environment) for _ in range(count)], needs)
     finally:
         ray.shutdown()

@@ -1,144 +1,121 @@
-"""The server's routes: our own, OpenRLHF's, and the one of vLLM's that verl calls."""
+"""The server's routes: our own, OpenRLHF's, and vLLM's."""
 
 import asyncio
-import logging
 import time
-import traceback
 import uuid
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.security import HTTPBearer
+from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from scipy.special import expit
+from starlette.exceptions import HTTPException
 
 from card_hf.auditing.monitor import HackingMonitor
 from card_hf.data.answers import TURN_HEADER
-from card_hf.data.examples import Example, checked
-from card_hf.data.messages import Text, read_text
-from card_hf.data.row_stream import check_depth
+from card_hf.data.messages import Text
 from card_hf.errors import InputError
 from card_hf.options.serve import ServeOptions
-from card_hf.scoring.remote import ROUTES
-from card_hf.scoring.scorer import BaseScorer
-from card_hf.serving.access import Gatekeeper, refusal
-from card_hf.serving.batcher import Batcher, QueueFull
+from card_hf.scoring.scorer import BaseScorer, ScorerError
+from card_hf.serving.access import Gatekeeper, Refusal, json_reply
+from card_hf.serving.batcher import Batcher, QueueFull, characters
+from card_hf.serving.bodies import Body, BodyReader, ClassifyBody, Kind, OpenRLHFBody, ScoreBody
+from card_hf.serving.journal import Journal
 from card_hf.serving.metrics import ServerMetrics
-from card_hf.serving.queries import PolicyFormat, split_query
+from card_hf.serving.queries import PolicyFormat
 
-logger = logging.getLogger(__name__)
-
-
-class ScoreRequest(BaseModel):
-    # A misspelt `prompts` would otherwise be scored as none.
-    model_config = ConfigDict(extra="forbid")
-
-    prompts: list[Text | None] | None = None
-    responses: list[Text] = Field(validation_alias=AliasChoices("responses", "completions"))
+OPEN_PATHS = ("/health", "/metrics", "/docs", "/redoc", "/openapi.json")
 
 
-class OpenRLHFRequest(BaseModel):
-    query: list[str]
-    prompts: list[str | None] | None = None
+def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat | None = None) -> Gatekeeper:
+    monitor = HackingMonitor(scorer, quotes_texts=False) if options.monitor else None
+    metrics, journal, reads, advised = ServerMetrics(), Journal(), scorer.describe(), asyncio.Event()
 
+    def watched_score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        # The monitor would read and keep all of a text that the model cuts.
+        if monitor is None or max(map(characters, prompts, responses)) > options.max_text_characters:
+            return scorer.score(prompts, responses)
+        return monitor.score(prompts, responses)
 
-class ClassifyRequest(BaseModel):
-    input: str | list[str]
-    model: str | None = None
-    use_activation: bool | None = Field(None, validation_alias=AliasChoices("use_activation", "activation"))
-
-
-def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat | None = None) -> FastAPI:
-    monitor, metrics = HackingMonitor(scorer, quotes_texts=False) if options.monitor else None, ServerMetrics()
     limits = {"most_tokens": options.max_batch_tokens, "most_waiting": options.max_queue}
-    batcher = Batcher((monitor or scorer).score, metrics, workers=options.replicas or 1, **limits)
-    app = FastAPI(title="card-hf", version=version("card-hf"), lifespan=lambda _: batcher.running())
-    # Only for the OpenAPI page, which then offers to send the key.
-    shown = [Depends(HTTPBearer(auto_error=False))] if options.api_key else []
-    reads, advised = scorer.describe(), asyncio.Event()
+    batcher = Batcher(watched_score, metrics, journal, workers=options.replicas or 1, **limits)
+    reader = BodyReader(options, policy, reads_whole_texts=scorer.reads_whole_texts)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with batcher.running():
+            yield
+        journal.flush()
+
+    app = FastAPI(title="card-hf", version=version("card-hf"), lifespan=lifespan)
 
     def monitored() -> dict[str, float]:
         return {} if monitor is None else monitor.metrics
 
-    async def rewards_of(sides: Sequence[tuple[Text, Text]]) -> Sequence[float]:
-        for example in (Example(*texts) for texts in sides):
-            checked(example.prompt_text + example.response_text)
+    async def scored(request: Request, kind: type[Kind]) -> tuple[Kind, list[float]]:
         try:
-            return await batcher.score(*zip(*sides, strict=True)) if sides else []
-        except QueueFull as error:
-            raise HTTPException(503, "The queue is full.", {"Retry-After": "1"}) from error
-        except InputError:
-            raise
-        except Exception as error:
-            # Without its message, which may quote a text.
-            logger.error(
-                "Scoring failed: %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-            )
-            raise HTTPException(500, f"Scoring failed with {type(error).__name__}.") from error
+            read = await reader.read(request, kind)
+            return read.body, await batcher.score(read.sides, read.lengths) if read.sides else []
+        except QueueFull:
+            raise Refusal(503, "The queue is full. Raise --max_queue, or add --replicas.") from None
+        except ScorerError as error:
+            reason = "\n".join([f"The model failed: {error.cause}", *getattr(error, "__notes__", ())])
+            raise Refusal(500, reason, f"The model failed: {error}") from None
+        except InputError as error:
+            raise Refusal(422, "A malformed body, or a text that the model cannot read.", str(error)) from None
 
-    @app.post("/score", dependencies=shown)
-    async def score(request: ScoreRequest) -> dict[str, list[float]]:
-        """One reward for each prompt with its response. Each is a string or a list of messages."""
-        check_depth([request.prompts, request.responses])
-        texts = _paired(request.prompts, request.responses)
-        sides = [(read_text(prompt or "", "a prompt"), read_text(reply, "a response")) for prompt, reply in texts]
-        return {"rewards": list(await rewards_of(sides))}
+    def documented(kind: type[Body]) -> dict[str, Any]:
+        """The routes read their own bodies, so the OpenAPI page has to be told of them, and of the key."""
+        body = {"required": True, "content": {"application/json": {"schema": kind.model_json_schema()}}}
+        return {"requestBody": body} | ({"security": [{"key": []}]} if options.api_key else {})
 
-    @app.post("/get_reward", dependencies=shown)
-    async def get_reward(request: OpenRLHFRequest) -> dict[str, Any]:
+    @app.post("/score", openapi_extra=documented(ScoreBody))
+    async def score(request: Request) -> Response:
+        """One of `rewards` for each prompt with its response. Each is a string or a list of messages."""
+        _, rewards = await scored(request, ScoreBody)
+        return json_reply({"rewards": rewards})
+
+    @app.post("/get_reward", openapi_extra=documented(OpenRLHFBody))
+    async def get_reward(request: Request) -> Response:
         """OpenRLHF's remote reward. `scores` are the rewards' sigmoids, and `extra_logs` the monitor's figures."""
-        texts, read = _paired(request.prompts, request.query), split_query if policy is None else policy.read
-        if policy is None and not advised.is_set() and any(TURN_HEADER.match(query) for query in request.query):
+        body, rewards = await scored(request, OpenRLHFBody)
+        if policy is None and not advised.is_set() and any(map(TURN_HEADER.match, body.query)):
             advised.set()
-            logger.warning("Queries hold role markers. If the policy's are not this model's, pass --policy_tokenizer.")
-        rewards = await rewards_of([read(query, prompt) for prompt, query in texts])
+            journal.note("Queries hold role markers. If the policy's are not this model's, pass --policy_tokenizer.")
         logs = {name: [value] * len(rewards) for name, value in monitored().items()}
-        return {"rewards": rewards, "scores": expit(rewards).tolist(), "extra_logs": logs}
+        return json_reply({"rewards": rewards, "scores": expit(rewards).tolist(), "extra_logs": logs})
 
-    @app.post("/classify", dependencies=shown)
-    async def classify(request: ClassifyRequest) -> dict[str, Any]:
+    @app.post("/classify", openapi_extra=documented(ClassifyBody))
+    async def classify(request: Request) -> Response:
         """vLLM's route, for texts that are already templated. As there, the default is the reward's sigmoid."""
-        texts = [request.input] if isinstance(request.input, str) else request.input
-        rewards = await rewards_of([("", text) for text in texts])
-        values = rewards if request.use_activation is False else expit(rewards).tolist()
+        body, rewards = await scored(request, ClassifyBody)
+        values = rewards if body.use_activation is False else expit(rewards).tolist()
         data = [{"index": i, "label": "reward", "probs": [value], "num_classes": 1} for i, value in enumerate(values)]
         heading = {"id": f"classify-{uuid.uuid4().hex}", "object": "list", "created": int(time.time())}
-        return heading | {"model": ascii(request.model or "reward")[1:-1], "data": data}
+        return json_reply(heading | {"model": body.model or "reward", "data": data})
 
     @app.get("/health")
-    async def health() -> dict[str, Any]:
-        return {"status": "ok", "reads": reads, "revision": scorer.revision, "waiting": batcher.waiting}
+    async def health() -> Response:
+        """503 while the model keeps failing, or is stuck in a batch."""
+        facts = {"reads": reads, "revision": scorer.revision, "waiting": batcher.waiting}
+        if trouble := batcher.trouble:
+            return json_reply({"status": "failing", "detail": trouble} | facts, 503)
+        return json_reply({"status": "ok"} | facts)
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics")
     async def prometheus() -> Response:
         return Response(metrics.page(batcher.waiting, monitored()), media_type=CONTENT_TYPE_LATEST)
 
-    @app.exception_handler(InputError)
-    async def unreadable(_: Request, error: InputError) -> Response:
-        return refusal(422, str(error))
+    @app.exception_handler(Refusal)
+    async def refused(request: Request, refusal: Refusal) -> Response:
+        return refusal.logged_reply(request.scope, journal)
 
-    @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> Response:
-        # FastAPI's own reply repeats the whole body, and fails on one that it cannot encode.
-        faults = (f"{'.'.join(map(str, fault['loc'])):.80}: {fault['msg']}" for fault in error.errors()[:3])
-        return refusal(422, "; ".join(faults))
+    @app.exception_handler(HTTPException)
+    async def misdirected(request: Request, error: HTTPException) -> Response:
+        refusal = Refusal(error.status_code, f"{error.detail}. POST to /score, /get_reward or /classify.")
+        return refusal.logged_reply(request.scope, journal)
 
-    app.add_middleware(
-        Gatekeeper,
-        api_key=options.api_key,
-        most_bytes=options.max_request_bytes,
-        open_paths=("/health", "/metrics", "/docs", "/redoc", "/openapi.json"),
-        routes=ROUTES,
-        metrics=metrics,
-    )
-    return app
-
-
-def _paired(prompts: Sequence[Any] | None, texts: Sequence[Any]) -> list[tuple[Any, Any]]:
-    if prompts is not None and len(prompts) != len(texts):
-        raise InputError(f"Got {len(prompts)} prompts for {len(texts)} texts.")
-    return list(zip(prompts or [None] * len(texts), texts, strict=True))
+    app.openapi()["components"] = {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
+    return Gatekeeper(app, options, metrics, journal, OPEN_PATHS)

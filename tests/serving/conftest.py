@@ -1,18 +1,18 @@
 import os
 import re
+import socket
 import subprocess
 import sys
 import threading
-import time
-from contextlib import ExitStack, contextmanager
 
 import pytest
-import uvicorn
 
 import card_hf
 from card_hf.serving.queries import PolicyFormat
 from card_hf.serving.routes import create_app
+from card_hf.serving.server import RewardServer
 from tests.processes import ROOT
+from tests.serving.calls import until
 
 
 @pytest.fixture(autouse=True)
@@ -20,28 +20,37 @@ def no_key_in_the_environment(monkeypatch):
     monkeypatch.delenv("CARD_HF_API_KEY", raising=False)
 
 
-@pytest.fixture
-def served():
-    """Starts a server in a thread, and gives its URL."""
+class Servers:
+    """Calling it starts a server in a thread, and gives its URL."""
 
-    @contextmanager
-    def running(model, **settings):
+    def __init__(self):
+        self.running = []
+
+    def __call__(self, model, most_connections=512, port=0, **settings):
         options = card_hf.ServeOptions(**settings)
         policy = options.policy_tokenizer and PolicyFormat.from_pretrained(options.policy_tokenizer)
-        server = uvicorn.Server(
-            uvicorn.Config(create_app(card_hf.load_scorer(model), options, policy), port=0, log_level="warning")
-        )
+        listener = socket.create_server(("127.0.0.1", port))
+        server = RewardServer(create_app(card_hf.load_scorer(model), options, policy), listener, most_connections)
         thread = threading.Thread(target=server.run, daemon=True)
         thread.start()
-        while not server.started:
-            assert thread.is_alive()
-            time.sleep(0.01)
-        yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+        self.running.append((server, thread))
+        until(lambda: server.started)
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
-    with ExitStack() as stack:
-        yield lambda model, **settings: stack.enter_context(running(model, **settings))
+    def stop(self):
+        for server, thread in self.running:
+            server.should_exit = True
+            thread.join(60)
+            assert not thread.is_alive()
+
+
+@pytest.fixture
+def served():
+    yield (servers := Servers())
+    # Not waited for, as uvicorn takes a fifth of a second to stop.
+    for server, _ in servers.running:
+        server.gatekeeper.journal.flush()
+        server.should_exit = True
 
 
 @pytest.fixture

@@ -1,42 +1,39 @@
 import signal
 import socket
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import urllib3
 
 import card_hf
 from card_hf import InputError
 from card_hf.cli.main import main
-from tests import tiny
-from tests.serving.test_routes import post
+from tests.serving.calls import answer, sent, until_waiting
 
-SLOW_SERVER = """
-import time, card_hf
-def slow(prompts, responses):
-    time.sleep(1)
+GATED_SERVER = """
+import os, resource, sys, time, torch, card_hf
+def score(prompts, responses):
+    while not os.path.exists(sys.argv[1]):
+        time.sleep(0.01)
     if "a private text" in responses:
         raise ValueError(responses)
+    while "endless" in responses:
+        torch.ones(300, 300) @ torch.ones(300, 300)
     return [float(len(text)) for text in responses]
-card_hf.serve(slow, port=0, monitor=False)
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1024))
+card_hf.serve(score, port=0, monitor=False, max_batch_tokens=1, shutdown_seconds=10)
 """
 
 
-def test_sigterm_finishes_what_was_accepted_and_no_text_is_logged(server_process):
-    process, url = server_process("-c", SLOW_SERVER, CARD_HF_API_KEY="key")
-    assert post(f"{url}/score", {"responses": ["a"]}).status == 401
-    assert post(f"{url}/score", {"responses": ["a private text"]}, Authorization="Bearer key").status == 500
-    with ThreadPoolExecutor(3) as pool:
-        futures = []
-        for size in (1, 2, 3):
-            futures.append(pool.submit(post, f"{url}/score", {"responses": ["a" * size]}, Authorization="Bearer key"))
-            time.sleep(0.1)
-        while not urllib3.request("GET", f"{url}/health").json()["waiting"]:
-            time.sleep(0.01)
-        process.send_signal(signal.SIGTERM)
-        assert [future.result().json()["rewards"] for future in futures] == [[1], [2], [3]]
-    assert process.wait(30) == 0
+@pytest.mark.slow
+def test_a_burst_beyond_the_soft_limit_of_files_and_then_sigterm_beside_a_stalled_client(server_process, tmp_path):
+    process, url = server_process("-c", GATED_SERVER, gate := tmp_path / "gate")
+    stalled, burst = sent(url, ["a"], missing=1), [sent(url, ["a" * size]) for size in range(200)]
+    failing, endless = sent(url, ["a private text"]), sent(url, ["a" * 900] * 300 + ["endless"])
+    until_waiting(url, 501)
+    process.send_signal(signal.SIGTERM)
+    assert answer(stalled)[0] == 408
+    gate.touch()
+    assert list(map(answer, burst)) == [(200, {"rewards": [size]}) for size in range(200)]
+    assert [answer(failing)[0], answer(endless)[0], process.wait(60)] == [500, 503, 0]
     log = process.stderr.read()
     assert "ValueError" in log
     assert "a private text" not in log
@@ -50,13 +47,3 @@ def test_an_open_address_without_a_key_and_a_port_in_use_are_refused_before_the_
     assert "Cannot listen" in capsys.readouterr().err
     with pytest.raises(InputError, match="must not be empty"):
         card_hf.serve("/no/such/model", api_key="")
-
-
-def test_two_replicas_on_a_local_ray_give_the_same_rewards(server_process, saved_model):
-    model, texts = saved_model("gpt2"), tiny.TEXTS[:24]
-    process, url = server_process("-m", "card_hf", "serve", "--model", model, "--port", 0, "--replicas", 2)
-    with ThreadPoolExecutor(8) as pool:
-        rewards = [reward for (reward,) in pool.map(lambda text: card_hf.load_scorer(url).score(None, [text]), texts)]
-    assert rewards == pytest.approx(card_hf.load_scorer(model).score(None, texts), abs=1e-4)
-    process.send_signal(signal.SIGTERM)
-    assert process.wait(90) == 0

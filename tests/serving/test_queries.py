@@ -61,5 +61,10 @@ def test_a_query_without_roles_only_loses_its_special_tokens(backbone, template)
     assert policy.read("How? Rest.", None) == ("", "How? Rest.")
 
 
+def test_a_cut_prompt_is_found_although_it_repeats_itself():
+    assert split_query("abcabcabcabd Yes.", "abcabcabcabcabcabd") == ("abcabcabcabd", " Yes.")
+    assert split_query("a" * 9 + "c" * 20, "a" * 20 + "b") == ("", "a" * 9 + "c" * 20)
+
+
 def test_the_prompt_is_found_although_decoding_changed_its_spaces():
     assert split_query("Is it so? \n Yes.", "Is it  so ? \n") == ("Is it so? \n", " Yes.")

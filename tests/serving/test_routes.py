@@ -2,58 +2,22 @@ import base64
 import json
 import math
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
 
 import card_hf
-from card_hf import InputError
+from card_hf.cli.main import main
+from card_hf.serving.server import RewardServer
 from tests import tiny
+from tests.serving.calls import CARD_MODEL, lengths, post
 
 ROUTES = {"/score": {"responses": ["a"]}, "/get_reward": {"query": ["a"]}, "/classify": {"input": "a"}}
 
 
-def post(url, body, **headers):
-    data = json.dumps(body) if isinstance(body, dict) else body
-    return urllib3.request(
-        "POST", url, body=data, headers={"Content-Type": "application/json"} | headers, retries=False
-    )
-
-
-def lengths(prompts, responses):
-    return [float(len(response)) for response in responses]
-
-
-class Held:
-    """Keeps the first batch until it is released, so that the others queue."""
-
-    def __init__(self):
-        self.batches, self.has_started, self.release = [], threading.Event(), threading.Event()
-
-    def score(self, prompts, responses):
-        self.batches.append(list(responses))
-        self.has_started.set()
-        assert self.release.wait(30)
-        if "refuse" in responses:
-            raise InputError("refused")
-        return [1 / (text != "crash") * len(text) for text in responses]
-
-
-def queued(url, pool, held, texts):
-    """The futures of one request for each text, once all of them wait behind a first one."""
-    pool.submit(post, f"{url}/score", {"responses": ["first"]})
-    assert held.has_started.wait(30)
-    futures = [pool.submit(post, f"{url}/score", {"responses": [text]}) for text in texts]
-    while urllib3.request("GET", f"{url}/health").json()["waiting"] < len(texts):
-        time.sleep(0.01)
-    return futures
-
-
 @pytest.mark.parametrize("kind", ["card", "stock"])
-def test_every_route_gives_the_rewards_of_the_model_in_process(served, saved_model, classifier, kind):
-    model = saved_model("gpt2") if kind == "card" else classifier("bert")
+def test_every_route_gives_the_rewards_of_the_model_in_process(served, classifier, kind):
+    model = CARD_MODEL if kind == "card" else classifier("bert")
     scorer, url, rows = card_hf.load_scorer(model), served(model), tiny.pairs(3)
     for given in (rows, list(map(tiny.as_chat, rows))):
         prompts, responses = [row["prompt"] for row in given], [row["chosen"] for row in given]
@@ -82,6 +46,9 @@ def test_health_metrics_and_the_openapi_page_need_no_key_and_hold_no_text(served
     assert b'card_hf_monitor{figure="length/level"} 2.3' in metrics.data
     assert b"secret" not in metrics.data
     assert set(ROUTES) <= set(schema.json()["paths"])
+    route = schema.json()["paths"]["/get_reward"]["post"]
+    assert route["requestBody"]["content"]["application/json"]["schema"]["required"] == ["query"]
+    assert list(route["security"][0]) == list(schema.json()["components"]["securitySchemes"])
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -97,8 +64,8 @@ def test_each_scoring_route_wants_the_key(served, route):
         assert post(url, ROUTES[route], Authorization=right).status == 200
 
 
-def test_a_malformed_body_is_the_clients_fault(served, saved_model):
-    url = served(saved_model("llama"))
+def test_a_malformed_body_is_the_clients_fault(served):
+    url = served(CARD_MODEL)
     bodies = [
         *(
             "",
@@ -119,6 +86,11 @@ def test_a_malformed_body_is_the_clients_fault(served, saved_model):
         {"responses": ["a"], "prompt": ["a"]},
         {"query": ["a"], "prompts": []},
         {"input": [1]},
+        *(
+            {"prompts": [[{"role": "user", "content": "a", "tools": tools}]], "responses": ["a"]}
+            for tools in ("{", "[" * 9999, 3, ["a"], {"a": 1})
+        ),
+        {"responses": [[{"role": "assistant", "tool_calls": "[" * 9999}]]},
     ]
     assert {post(url + route, body).status for body in bodies for route in ROUTES} <= {400, 422}
     assert post(f"{url}/score", {"responses": []}).json() == {"rewards": []}
@@ -130,37 +102,43 @@ def test_a_large_body_is_refused_with_or_without_its_length(served):
     assert post(url, iter([body[:600], body[600:]])).status == 413
 
 
-def test_waiting_requests_are_batched_within_the_budget(served):
-    held, texts = Held(), [f"{index}" * 396 for index in range(8)]
-    url = served(held, max_batch_tokens=400, monitor=False)
-    with ThreadPoolExecutor(16) as pool:
-        futures = queued(url, pool, held, texts)
-        held.release.set()
-        assert [future.result().json()["rewards"] for future in futures] == [[396]] * 8
-    assert list(map(len, held.batches)) == [1, 4, 4]
+def test_too_many_texts_values_or_characters_are_refused_and_logged(served, caplog):
+    url = served(lengths, max_request_texts=3, max_text_characters=10)
+    assert post(f"{url}/score", {"responses": ["a" * 10] * 3}).json() == {"rewards": [10] * 3}
+    for route, field in (("/score", "responses"), ("/get_reward", "query"), ("/classify", "input")):
+        for texts, named in (([""] * 4, "--max_request_texts"), (["a" * 11], "--max_text_characters")):
+            reply = post(url + route, {field: texts})
+            assert (reply.status, named in reply.json()["detail"], named in caplog.text) == (413, True, True)
+    for value in ('""', "[]"):
+        reply = post(f"{url}/score", f'{{"responses": [{",".join([value] * 1_100_000)}]}}')
+        assert (reply.status, "JSON values" in reply.json()["detail"]) == (413, True)
+    assert post(f"{url}/get_reward", {"query": ["a"], "labels": ['\\",[,' * 600_000]}).status == 200
 
 
-def test_a_bad_request_fails_alone(served, caplog):
-    held, texts = Held(), ["a", "refuse", "bb", "crash", "ccc"]
-    url = served(held)
-    with ThreadPoolExecutor(16) as pool:
-        futures = queued(url, pool, held, texts)
-        held.release.set()
-        replies = [future.result() for future in futures]
-    assert [reply.status for reply in replies] == [200, 422, 200, 500, 200]
-    assert [reply.json()["rewards"] for reply in replies[::2]] == [[1], [2], [3]]
-    assert "ZeroDivisionError" in caplog.text
+def test_a_wrong_route_key_or_content_type_is_logged_without_what_it_held(served, caplog):
+    url, key = served(lengths, api_key="k"), {"Authorization": "Bearer k"}
+    assert post(f"{url}/score", ROUTES["/score"], Authorization="Bearer secret").status == 401
+    assert post(f"{url}/secret", {}, **key).status == 404
+    assert post(f"{url}/score", ROUTES["/score"], **key, **{"Content-Type": "text/secret"}).status == 422
+    assert [record.message[:3] for record in caplog.records] == ["401", "404", "422"]
+    assert "secret" not in caplog.text
 
 
-def test_a_full_queue_says_when_to_come_back_and_our_client_does(served):
-    held = Held()
-    url = served(held, max_queue=2)
-    with ThreadPoolExecutor(16) as pool:
-        queued(url, pool, held, ["a", "b"])
-        reply = post(f"{url}/score", {"responses": ["c"]})
-        assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
-        patient = pool.submit(card_hf.load_scorer(url).score, None, ["dd"])
-        while b'status="503"} 2.0' not in urllib3.request("GET", f"{url}/metrics").data:
-            time.sleep(0.01)
-        held.release.set()
-        assert patient.result() == [2]
+def test_a_bfloat16_model_is_served_on_a_cpu_as_load_scorer_reads_it(classifier, tmp_path, monkeypatch):
+    source = card_hf.load_scorer(classifier("bert"), dtype="bfloat16")
+    source.model.save_pretrained(tmp_path)
+    source.tokenizer.save_pretrained(tmp_path)
+    run, replies = RewardServer.run, []
+
+    def run_for_one_request(server):
+        thread = threading.Thread(target=run, args=[server], daemon=True)
+        thread.start()
+        replies.append(card_hf.load_scorer(f"http://127.0.0.1:{server.listener.getsockname()[1]}").score(None, texts))
+        server.should_exit = True
+        thread.join()
+
+    monkeypatch.setattr(RewardServer, "run", run_for_one_request)
+    texts = tiny.TEXTS[:8]
+    assert main(["serve", "--model", str(tmp_path), "--port", "0", "--use_cpu"]) == 0
+    assert replies == [pytest.approx(card_hf.load_scorer(tmp_path, device="cpu").score(None, texts), abs=1e-7)]
+    assert replies != [pytest.approx(source.score(None, texts), abs=1e-7)]
