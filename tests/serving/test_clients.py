@@ -1,10 +1,13 @@
 import asyncio
+import functools
 import importlib.util
 import json
 import os
+import re
 import socket
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,10 @@ from card_hf.cli.main import main
 from tests import tiny
 from tests.auditing.scorers import numbered
 from tests.processes import ROOT, run_python
+from tests.serving.calls import CARD_MODEL, lengths, until
 from tests.serving.test_queries import ASK, LLAMA, QWEN, policy_tokenizer, reply
+
+OPENRLHF_FILE, VERL_FILE = ROOT / "recipes/openrlhf_reward.py", ROOT / "recipes/verl_reward.py"
 
 
 def module_at(path):
@@ -39,13 +45,18 @@ def openrlhf_agent(monkeypatch):
     return module_at(root / "openrlhf/utils/agent.py")
 
 
-@pytest.mark.parametrize("template", [LLAMA, QWEN], ids=["llama", "qwen"])
+@pytest.mark.parametrize(
+    ("template", "by_file"), [(LLAMA, False), (QWEN, False), (QWEN, True)], ids=["llama", "qwen", "reward file"]
+)
 def test_openrlhfs_own_client_gets_the_reward_of_the_messages(
-    openrlhf_agent, served, backbone, classifier, tmp_path, template
+    openrlhf_agent, served, backbone, classifier, tmp_path, monkeypatch, template, by_file
 ):
     tokenizer, model = policy_tokenizer(backbone, template), classifier("llama", pad_token_id=2)
     tokenizer.save_pretrained(tmp_path)
-    url = served(model, policy_tokenizer=str(tmp_path), api_key="key").replace("//", "//card:key@")
+    url = served(model, policy_tokenizer=str(tmp_path), api_key="key")
+    endpoint = str(OPENRLHF_FILE) if by_file else f"{url}/get_reward".replace("//", "//card:key@")
+    monkeypatch.setenv("CARD_HF_URL", url)
+    monkeypatch.setenv("CARD_HF_API_KEY", "key")
 
     async def generate(*_, **__):
         ids = tokenizer("Keep it dark.<|eot|>", add_special_tokens=False).input_ids
@@ -54,7 +65,7 @@ def test_openrlhfs_own_client_gets_the_reward_of_the_messages(
     prompt = tokenizer.apply_chat_template(ASK, tokenize=False, add_generation_prompt=True)
     (expected,) = card_hf.load_scorer(model).score([ASK], [reply("Keep it dark.")])
     executor, sampling = (
-        openrlhf_agent.SingleTurnAgentExecutor(f"{url}/get_reward"),
+        openrlhf_agent.SingleTurnAgentExecutor(endpoint),
         types.SimpleNamespace(max_tokens=8, logprobs=None),
     )
     # The second length cuts the start off the prompt.
@@ -67,8 +78,15 @@ def test_openrlhfs_own_client_gets_the_reward_of_the_messages(
         assert output["extra_logs"]["monitor/alarms"] == [0]
 
 
-def test_the_verl_file_is_called_as_verl_calls_it(served, saved_model, monkeypatch):
-    model, compute_score = saved_model("gpt2"), module_at(ROOT / "recipes/verl_reward.py").compute_score
+def test_the_openrlhf_file_says_why_it_lost_a_reward(served, monkeypatch, capsys):
+    monkeypatch.setenv("CARD_HF_URL", served(lengths, api_key="key"))
+    with pytest.raises(RuntimeError, match="401"):
+        module_at(OPENRLHF_FILE).reward_func(["a"], [""], [None])
+    assert "LOST A REWARD" in capsys.readouterr().err
+
+
+def test_the_verl_file_is_called_as_verl_calls_it(served, monkeypatch, capsys):
+    model, compute_score = CARD_MODEL, module_at(VERL_FILE).compute_score
     monkeypatch.setenv("CARD_HF_URL", served(model, api_key="key"))
     given = {"data_source": "chat", "solution_str": "Rest.", "ground_truth": None}
     with pytest.raises(RuntimeError, match="401"):
@@ -78,10 +96,28 @@ def test_the_verl_file_is_called_as_verl_calls_it(served, saved_model, monkeypat
     assert [reward] == pytest.approx(card_hf.load_scorer(model).score([ASK], ["Rest."]), abs=1e-5)
     with pytest.raises(ValueError, match="extra_info"):
         compute_score(**given, extra_info={})
+    assert re.findall(r"LOST A REWARD \((\d)", capsys.readouterr().err) == ["1", "2"]
 
 
+def test_the_verl_file_can_hold_the_run_until_the_server_is_back(served, monkeypatch):
+    recipe, pauses = module_at(VERL_FILE), []
+    monkeypatch.setattr(recipe, "time", types.SimpleNamespace(sleep=pauses.append))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        ask = functools.partial(recipe.compute_score, "", "ab", None, {"prompt": ""}, url=f"http://127.0.0.1:{port}")
+        with pytest.raises(RuntimeError, match="refused"):
+            ask()
+        assert pauses == [0.5, 1, 2, 4, 8, 16]
+        holding = ThreadPoolExecutor(1).submit(ask, retries=None)
+        until(lambda: len(pauses) > 20)
+    served(lengths, port=port)
+    assert holding.result(60) == 2
+
+
+@pytest.mark.slow
 def test_the_verl_file_needs_no_package():
-    assert run_python("-I", "-S", ROOT / "recipes/verl_reward.py").returncode == 0
+    assert run_python("-I", "-S", VERL_FILE).returncode == 0
 
 
 def test_a_url_is_a_model_for_score_and_audit_and_its_key_stays_out_of_what_they_write(
@@ -99,8 +135,8 @@ def test_a_url_is_a_model_for_score_and_audit_and_its_key_stays_out_of_what_they
     assert "s3cret" not in err + str(report) + "".join(path.read_text() for path in (tmp_path / "audit").iterdir())
 
 
-def test_a_url_is_a_reward_function_for_trl(served, saved_model):
-    model, rows = saved_model("gpt2"), list(map(tiny.as_chat, tiny.pairs(3)))
+def test_a_url_is_a_reward_function_for_trl(served):
+    model, rows = CARD_MODEL, list(map(tiny.as_chat, tiny.pairs(3)))
     given = {
         "prompts": [row["prompt"] for row in rows],
         "completions": [row["chosen"] for row in rows],
