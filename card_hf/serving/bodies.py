@@ -120,10 +120,9 @@ class BodyReader:
             # Its own message repeats the body.
             faults = (f"{'.'.join(map(str, each['loc'])) or 'body':.80}: {each['msg']}" for each in error.errors()[:3])
             raise InputError("; ".join(faults)) from None
-        except InputError:
-            raise
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"The body, or a call or tool in it, is no valid JSON: {error!s:.200}") from None
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            # Such as JSON that is broken or nested too deeply, here or inside a string, or a role that is a list.
+            raise InputError(f"Cannot read the body: {error!s:.300}") from None
         for example in (Example(*texts) for texts in sides):
             checked(example.prompt_text + example.response_text)
         lengths = [characters(*texts) for texts in sides]

@@ -86,6 +86,7 @@ def test_a_malformed_body_is_the_clients_fault(served):
         {"responses": ["a"], "prompt": ["a"]},
         {"query": ["a"], "prompts": []},
         {"input": [1]},
+        {"responses": [[{"role": [1], "from": "user", "content": "a"}]]},
         *(
             {"prompts": [[{"role": "user", "content": "a", "tools": tools}]], "responses": ["a"]}
             for tools in ("{", "[" * 9999, 3, ["a"], {"a": 1})
