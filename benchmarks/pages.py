@@ -191,7 +191,20 @@ TABLES: dict[str, Callable[[], str]] = {
         ("source", "card", "projection", "LEACE", "penalty"),
         "a wordier rewrite's gain",
     ),
-    "serving": of_block("serving", "64 clients", ("texts per second", "share of the rate in process")),
+    "burst": of_block(
+        "serving", "16,384 requests at once", ("right", "wrong or lost", "attempts that failed", "seconds", "MiB added")
+    ),
+    "fairness": of_block(
+        "serving",
+        "one text beside",
+        ("a batch, seconds", "longest wait, seconds", "in batches", "slowest /health, seconds"),
+    ),
+    "serving": of_block(
+        "serving", "64 clients", ("texts per second", "share of the rate in process", "lowest share", "highest share")
+    ),
+    "stopping": of_block(
+        "serving", "SIGTERM", ("unanswered at the signal", "wrong or lost", "seconds to exit", "exit code")
+    ),
     "long run": of_block(
         "serving",
         "10,000 requests",

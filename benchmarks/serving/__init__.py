@@ -1,0 +1,1 @@
+"""`card-hf serve` under the loads of an RL run."""
