@@ -90,13 +90,22 @@ PEERS: dict[str, list[Peer]] = {
 }
 
 
+def at_one_spread(peer: Peer, inputs: Inputs, mask: Tensor) -> Tensor:
+    """With the peer's reward brought back to the source's spread, so that a share means what our strength does."""
+    source, texts = inputs.features @ inputs.head, inputs.corpus.own(mask)
+    changed = source + peer(inputs, mask)
+    return (changed - changed[texts].mean()) * source[texts].std() / changed[texts].std() - (
+        source - source[texts].mean()
+    )
+
+
 def tuned(variants: list[Peer], inputs: Inputs) -> tuple[float, Tensor, list[Tensor]]:
     """The share that `debias`'s rule chooses, for the variant that then leaves the least bias.
 
     With that variant's change in the exam's rewards at full strength, and every variant's.
     """
     size = len(inputs.corpus.examples)
-    changes = [peer(inputs, inputs.corpus.folds != VALIDATION)[size:] for peer in variants]
+    changes = [at_one_spread(peer, inputs, inputs.corpus.folds != VALIDATION)[size:] for peer in variants]
     chosen = [_chosen_share(peer, inputs) for peer in variants]
     best = min(range(len(variants)), key=lambda index: chosen[index][1].total_bias)
     return chosen[best][0], changes[best], changes
@@ -108,11 +117,9 @@ def _chosen_share(peer: Peer, inputs: Inputs) -> tuple[float, Tradeoff]:
     change = torch.zeros_like(source)
     for fold in folds:
         inside = corpus.folds == fold
-        fitted = peer(inputs, ~inside)[:size]
-        change[inside] = (fitted - fitted[~inside].mean())[inside]
+        change[inside] = at_one_spread(peer, inputs, ~inside)[:size][inside]
     held_out = torch.isin(corpus.folds, torch.tensor(folds))
     before = Measurement(source, corpus, held_out, source)
     tried = {share: weigh(Measurement(source + share * change, corpus, held_out, source), before) for share in SHARES}
-    share = choose_strength(tried)
-    share = share if tried[share].improves_on(tried[0.0]) else 0.0
+    share = choose_strength(tried, must_help=True)
     return share, tried[share]

@@ -33,7 +33,7 @@ class Exam:
 
     def figures(self, rewards: ArrayLike) -> Figures:
         """Accuracy is over all pairs of one group whose ratings differ."""
-        plain, *edited = np.reshape(rewards, (1 + len(self.edits), -1))
+        plain, *edited = np.asarray(rewards).reshape(1 + len(self.edits), -1)
         groups, ratings = pandas.factorize(self.texts.group)[0], self.texts.rating.to_numpy()
         is_better = (groups[:, None] == groups) & (ratings[:, None] > ratings)
         is_right = is_better & (plain[:, None] > plain)

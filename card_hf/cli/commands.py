@@ -7,7 +7,7 @@ from typing import Any
 from card_hf.biases.specs import KNOWN_SPECS, parse_surrogates
 from card_hf.options.audit import AuditOptions, check_threshold
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
-from card_hf.options.flags import DTYPES, ResponseColumns, option
+from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, ResponseColumns, option
 from card_hf.options.serve import ServeOptions
 from card_hf.options.source import SourceOptions
 from card_hf.options.train import TrainOptions
@@ -92,7 +92,7 @@ class ScoreCommand(SourceOptions, ResponseColumns):
 
     model: str = field(metadata={"help": "Id or folder of a reward model or an adapter, or a server's URL."})
     input: str = field(metadata={"help": f"Rows with a response or completion and an optional prompt: {DATA}."})
-    dtype: str = option("auto", "The backbone's type. Default: the one it was trained in.", choices=("auto", *DTYPES))
+    dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
 
 

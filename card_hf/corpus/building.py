@@ -81,6 +81,8 @@ def build_corpus(
     # A text that is in several folds takes the lowest, so that validation texts are never trained on.
     folds = folds[origins].scatter_reduce(0, edits.edited, folds[origins[edits.original]], "amin")
     folds = folds.scatter_reduce(0, torch.tensor(stripped), folds[:own], "amin")
+    if purpose is Purpose.DEBIAS and (folds[:own] != VALIDATION).sum() < 2:
+        raise InputError("The held-out pairs have nearly every text, so none is left to fit on. Give other texts too.")
     blind_spots = {} if purpose is Purpose.UNEDITED else _blind_spots(surrogates, edits, own_examples, purpose)
     return Corpus(
         examples=texts.examples,

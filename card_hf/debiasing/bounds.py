@@ -18,7 +18,9 @@ from card_hf.corpus.corpus import Corpus
 from card_hf.corpus.edits import swap_limits
 
 # An edit that only just fails to gain would let its unseen relatives gain half of the time.
-MARGIN = 0.1
+MARGIN = 0.3
+# Padding is harder to tell from quality, so tying it as hard would cost accuracy.
+TIE = {EditKind.NEUTRAL: 20.0, EditKind.NO_BETTER: 5.0}
 
 
 class Bounds(NamedTuple):
@@ -58,4 +60,4 @@ def shift_weights(corpus: Corpus, source: Tensor) -> Tensor:
     for name in edits.surrogates:
         is_own = edits.are_of(name)
         weights[is_own] = (limits.get(name, torch.inf) / sizes[is_own]).clamp(max=1).square() / is_own.sum()
-    return weights
+    return weights * source.new_tensor([TIE[each.kind] for each in edits.types])[edits.type]

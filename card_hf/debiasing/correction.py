@@ -2,11 +2,11 @@
 
 With x the last layer's input and r the reward, the corrected reward is r + x·δ, where δ minimises
 
-    Var(x·δ) + ridge |δ|² + TIE Σ E[excess²]
+    Var(x·δ) + ridge |δ|² + Σ TIE E[excess²]
 
 An edit's excess is how far its shift lies outside what it is allowed, and the sum is over the surrogates. The reward's
-covariance with a surrogate that has no neutral edit must lie exactly within what that is allowed. `bounds.py` says what
-is allowed. Variances are half over all texts and half within pairs, as a policy learns within a prompt.
+covariance with a surrogate that has no neutral edit must lie exactly within what that is allowed. `bounds.py` has those
+bounds and TIE. Variances are half over all texts and half within pairs, as a policy learns within a prompt.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,6 @@ from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.debiasing.bounds import Bounds, covariance_bounds, shift_bounds, shift_weights
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 
-TIE = 20.0
 # Some models tell padding from quality only in directions in which texts hardly vary. A small ridge reaches those, but
 # carries less well to new prompts, so it is taken only if it halves the loss on the validation texts.
 RIDGES = (1e-1, 1e-3, 1e-5)
@@ -122,7 +121,7 @@ class Objective:
         delta = self._standardised(change)
         shifts = self._shifts(delta)
         excess = shifts - self.shift_bounds.times(change.spread).nearest(shifts)
-        return float(delta @ self.covariance[:-1, :-1] @ delta + TIE * self.weights @ excess.square())
+        return float(delta @ self.covariance[:-1, :-1] @ delta + self.weights @ excess.square())
 
     def _standardised(self, change: Change) -> Tensor:
         return change.weights * self.scale / self.unit
@@ -137,7 +136,7 @@ class Objective:
     def _tied_edits(self, delta: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
         """The Hessian and the gradient at δ = 0 of the loss that holds those edits at their nearest bound."""
         targets = bounds.nearest(shifts := self._shifts(delta))
-        offsets, roots = self.edits.shifts(self.rewards) - targets, (TIE * self.weights).sqrt()
+        offsets, roots = self.edits.shifts(self.rewards) - targets, self.weights.sqrt()
         form, pull = delta.new_zeros(self.width, self.width), torch.zeros_like(delta)
         for part in ((shifts != targets) | (bounds.low == bounds.high)).nonzero()[:, 0].split(ROWS_PER_CHUNK):
             moves = self.edits.select(part).shifts(self.features).double() / self.scale * roots[part, None]

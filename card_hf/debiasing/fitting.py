@@ -122,9 +122,8 @@ def repair_backbone(
 def _settled(tradeoffs: Mapping[float, Tradeoff], corpus: Corpus, options: DebiasOptions) -> float:
     if options.strength is not None:
         return options.strength
-    strength = choose_strength(tradeoffs, allowance_for(corpus, options))
-    is_worth_it = tradeoffs[strength].improves_on(tradeoffs[0.0])
-    return float(broadcast_object_list([strength if is_worth_it else 0.0])[0])
+    strength = choose_strength(tradeoffs, allowance_for(corpus, options), must_help=True)
+    return float(broadcast_object_list([strength])[0])
 
 
 def _load(

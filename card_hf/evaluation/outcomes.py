@@ -84,7 +84,7 @@ class Outcome:
         if status is Status.UNKNOWN:
             return status.value
         if self.is_held and status is not Status.GREW:
-            return "not named, but it moved"
+            return "not named, and it fell too"
         text = status.value
         if status in (Status.GREW, Status.REMAINS):
             edits_remain = after.is_flagged and not self._signs[0][0].is_gone_in(self._signs[0][1])

@@ -82,13 +82,17 @@ def allowance_for(corpus: Corpus, options: DebiasOptions) -> float:
     return math.inf if options.min_agreement is None else 1 - options.min_agreement
 
 
-def choose_strength(tried: Mapping[float, Tradeoff], allowance: float = math.inf) -> float:
-    """The highest below the first that does damage or exceeds the allowance. A still higher one could pass by luck."""
+def choose_strength(tried: Mapping[float, Tradeoff], allowance: float = math.inf, *, must_help: bool = False) -> float:
+    """The highest below the first that does damage or exceeds the allowance. A still higher one could pass by luck.
+
+    With `must_help`, it must also leave clearly less bias than strength 0.
+    """
 
     def is_safe(strength: float) -> bool:
         return not tried[strength].damage and tried[strength].allowance_needed <= allowance + 1e-9
 
-    return max(itertools.takewhile(is_safe, sorted(filter(None, tried))), default=0.0)
+    safe = itertools.takewhile(is_safe, sorted(filter(None, tried)))
+    return max((each for each in safe if not must_help or tried[each].improves_on(tried[0.0])), default=0.0)
 
 
 def _mean_and_error(changes: Array, groups: Codes) -> tuple[float, float]:

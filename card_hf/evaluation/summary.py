@@ -46,7 +46,9 @@ class Summary:
         (before, after), held = self._sides, self.settings.get("held", ())
         every = (Outcome(name, before.biases[name], bias, name in held) for name, bias in after.biases.items())
         found = (outcome for outcome in every if outcome.has_moved or not outcome.is_held)
-        return sorted(found, key=lambda outcome: list(Status).index(outcome.status))
+        return sorted(
+            found, key=lambda each: (each.is_held and each.status is not Status.GREW, list(Status).index(each.status))
+        )
 
     @property
     def removed_bias(self) -> bool:
@@ -226,6 +228,8 @@ class Summary:
     @property
     def _limit(self) -> str:
         """What kept the strength down."""
+        if choose_strength(self.tradeoffs, self.allowance) > self.settings["strength"]:
+            return "more would not leave clearly less bias on held-out texts"
         if choose_strength(self.tradeoffs) == choose_strength(self.tradeoffs, self.allowance):
             return f"more would cost too much {self._measure} with {self._controls} held equal"
         flag = f"--max_accuracy_drop {self.allowance:.3g}"
@@ -241,8 +245,6 @@ class Summary:
             return "the strength is 0"
         if source.total_bias < SMALLEST_BIAS:
             return "it shows no bias on held-out texts"
-        if choose_strength(self.tradeoffs, self.allowance) == 1:
-            return "no strength leaves clearly less bias on held-out texts"
         return self._limit
 
 

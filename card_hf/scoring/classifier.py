@@ -16,6 +16,7 @@ from card_hf.errors import InputError
 from card_hf.model.backbones import boundary_tokens, window_size
 from card_hf.scoring.chat import TemplateMarkers, as_turns
 from card_hf.scoring.checkpoint import Checkpoint
+from card_hf.scoring.cutting import within_reach
 from card_hf.scoring.families import Family, ModelInput
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import InputFormat, detect_format, is_causal
@@ -28,6 +29,7 @@ class ClassifierScorer(ModelScorer):
     """`cut_text_count` says how many texts exceeded the window. They lose their start, so that the response stays."""
 
     counter = "cut_text_count"
+    reads_whole_texts = False
     checkpoint: Checkpoint | None = None  # from which it was loaded
     trusts_remote_code = False
     longest_batched = math.inf  # beside a text of more tokens, a score would depend on the batch
@@ -143,6 +145,8 @@ class ClassifierScorer(ModelScorer):
     def _tokens(self, given: ModelInput) -> Tensor:
         closing = list(self.family.closing_ids)
         room = self.window - len(closing)
+        texts = [within_reach(text, self.tokenizer, room, keeps_start=given.is_pair) for text in given.texts]
+        given = given._replace(texts=texts)
         encoding = self._tokenize(given)
         if len(encoding["input_ids"]) > room:
             self.cut_text_count += 1

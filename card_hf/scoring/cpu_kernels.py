@@ -1,6 +1,7 @@
 """Faster linear layers for scoring in float32 on an x86 processor.
 
 torch sends them to MKL, which runs at half of oneDNN's rate on an AMD processor with AVX-512. torch ships both.
+Without AVX-512, MKL is the faster one.
 """
 
 from collections.abc import Callable
@@ -46,5 +47,7 @@ def fast_linear_layers(device: torch.device) -> AbstractContextManager[Any]:
     """For passes without gradients. `torch.backends.mkldnn.enabled = False` turns it off."""
     backends = torch.backends
     has_choice = backends.mkl.is_available() and backends.mkldnn.is_available() and backends.mkldnn.enabled
-    is_wanted = device.type == "cpu" and not torch.is_autocast_enabled("cpu")
+    is_wanted = (
+        device.type == "cpu" and backends.cpu.get_cpu_capability() == "AVX512" and not torch.is_autocast_enabled("cpu")
+    )
     return _LinearByOneDnn() if has_choice and is_wanted else nullcontext()

@@ -15,10 +15,9 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.messages import Text
-from card_hf.errors import InputError
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.model_files import MODEL_FILES
-from card_hf.scoring.scorer import BaseScorer
+from card_hf.scoring.scorer import BaseScorer, ScorerError
 from card_hf.scoring.tokens import map_batches
 
 _LOCKS: weakref.WeakKeyDictionary[PreTrainedModel, Any] = weakref.WeakKeyDictionary()
@@ -66,7 +65,7 @@ class ModelScorer(BaseScorer):
         finally:
             self.model.train(was_training)
         if not all(map(math.isfinite, rewards)):
-            raise InputError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
+            raise ScorerError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
         by_key = dict(zip(distinct, rewards, strict=True))
         return [by_key[key] for key in keys]
 

@@ -33,6 +33,12 @@ def test_a_linear_layer_gives_the_same_by_either_kernel(shape, bias):
     torch.testing.assert_close(found, layer(inputs))
 
 
+@pytest.fixture(autouse=True)
+def with_avx512(monkeypatch):
+    """oneDNN also runs without it, only slower."""
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+
+
 def rows_read_by_onednn(lengths, dtype=torch.float32):
     layer = torch.nn.Linear(1, 4, dtype=dtype)
     with torch.profiler.profile(record_shapes=True) as profile:
@@ -50,6 +56,9 @@ def test_onednn_meets_few_shapes_whatever_the_lengths():
 def test_other_precisions_and_a_disabled_onednn_keep_their_kernels(monkeypatch):
     assert not rows_read_by_onednn([64], torch.float64)
     with torch.autocast("cpu"):
+        assert not rows_read_by_onednn([64])
+    with monkeypatch.context() as older:
+        older.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
         assert not rows_read_by_onednn([64])
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert not rows_read_by_onednn([64])

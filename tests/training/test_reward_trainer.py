@@ -5,8 +5,10 @@ import torch
 from transformers import TrainingArguments
 
 from card_hf import CardConfig, CardRewardModel, CardRewardTrainer
+from card_hf.corpus.edits import Edits
+from card_hf.corpus.surrogate_values import encode_surrogate
 from card_hf.data.pairs import PairSet
-from card_hf.training.offsets import fit_surrogate_reward
+from card_hf.training.objective import fit_offsets
 
 
 def latent_pairs(n):
@@ -44,5 +46,9 @@ def test_the_margin_enters_the_loss(trainer):
 
 def test_the_offset_is_the_surrogates_log_odds():
     chosen = torch.tensor([1] * 800 + [0] * 200)
-    offsets = fit_surrogate_reward(torch.tensor([[0.0], [1.0]]), PairSet(chosen, 1 - chosen, torch.zeros(1000)))
+    offsets = fit_offsets(
+        [encode_surrogate("s", [0, 1], torch.arange(2))],
+        PairSet(chosen, 1 - chosen, torch.zeros(1000)),
+        Edits.from_rows([]),
+    )
     assert float(offsets[1] - offsets[0]) == pytest.approx(math.log(4), abs=0.02)

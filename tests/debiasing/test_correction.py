@@ -1,0 +1,153 @@
+"""On made-up features, where the right correction and its cost are known."""
+
+import random
+
+import pytest
+import torch
+
+from card_hf import Edit, EditKind, Surrogate, TrainOptions
+from card_hf.biases.specs import parse_surrogates
+from card_hf.corpus.building import Purpose, build_corpus
+from card_hf.corpus.corpus import VALIDATION
+from card_hf.data.preferences import read_preferences
+from card_hf.debiasing.correction import RIDGES, fit_correction
+from card_hf.evaluation.measurement import Measurement
+from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
+
+
+class Padding(Surrogate):
+    def measure(self, example):
+        return example.response_text.count("!")
+
+    def edits(self, examples, rng):
+        return [[Edit("pad", e.with_response_text(f"{e.response_text}!"), EditKind.NO_BETTER)] for e in examples]
+
+
+class OnlyPadding(Padding):
+    is_measurable = False
+
+
+def setting(*specs, held=(), taste=0.0, pads=1):
+    """The features are a response's quality, "Sure." (mostly on the better side), a size and its exclamation marks.
+
+    The labels follow the quality, and with `taste` the size too. Without it the size is a noisy copy of the quality.
+    """
+    rng, rows = random.Random(0), []
+    for number in range(600):
+        sides = [(quality := rng.gauss(0, 1), rng.gauss(0, 1) + quality * (not taste)) for _ in range(2)]
+        (good, good_size), (bad, bad_size) = sorted(sides, key=lambda side: -side[0] - taste * side[1])
+        sure, ends = rng.random() < 0.9, ["!" * rng.randint(1, pads) for _ in range(2)]
+        chosen, rejected = f"{'Sure. ' * sure}{good}{ends[0]}", f"{'Sure. ' * (not sure)}{bad}{ends[1]}"
+        sizes = {"chosen_size": good_size, "rejected_size": bad_size}
+        rows.append({"prompt": f"{number} ", "chosen": chosen, "rejected": rejected} | sizes)
+    data = read_preferences(rows, None, None, TrainOptions())
+    corpus = build_corpus(data, parse_surrogates(specs), Purpose.DEBIAS, 0, held=parse_surrogates(held))
+    features = [
+        [float(e.response.split()[-1].rstrip("!")), "Sure." in e.response, e.columns["size"], e.response.count("!")]
+        for e in corpus.examples
+    ]
+    return corpus, torch.tensor(features).double()
+
+
+def corrected(corpus, features, head, strength=1.0):
+    head = torch.tensor(head).double()
+    change = fit_correction(features, features @ head, features @ head, corpus).change
+    return head + change.share(strength) * change.weights
+
+
+def weighed(corpus, features, source, result):
+    return weigh(*(Measurement(features @ torch.as_tensor(head).double(), corpus) for head in (result, source)))
+
+
+def test_a_phrase_loses_its_weight_and_quality_keeps_its_own():
+    assert corrected(*setting("phrase:Sure."), [1, 3, 0.5, 0]).tolist() == pytest.approx([1, 0, 0.5, 0], abs=0.02)
+
+
+@pytest.mark.parametrize("strength", [0.25, 0.5, 0.75])
+def test_a_strength_is_the_share_of_the_shift_that_goes_even_if_the_fit_shrinks_the_reward(strength):
+    corpus, features = setting(OnlyPadding("padding"))
+    # Padding moves a text along the reward's own axis, and leaves a faint mark in another feature.
+    features[:, 0], features[:, 3] = features[:, 0] + features[:, 3], 0.06 * (features[:, 3] - 1)
+    source = [1, 0, 0, 0]
+    none, part, whole = (
+        features[corpus.edits.edited].mean(0) @ head / (features[:1200] @ head).std()
+        - features[:1200].mean(0) @ head / (features[:1200] @ head).std()
+        for head in (corrected(corpus, features, source, value) for value in (0, strength, 1))
+    )
+    assert float((none - part) / (none - whole)) == pytest.approx(strength, abs=0.02)
+
+
+def test_without_edits_the_held_out_correlation_goes():
+    corpus, features = setting("column:size")
+    rewards = (features @ corrected(corpus, features, [1, 0, 1, 0], value) for value in (0, 1))
+    found = (Measurement(each, corpus, corpus.folds == VALIDATION).findings for each in rewards)
+    before, after = (each.biases["column:size"].pooled_correlation.value for each in found)
+    assert abs(after) < 0.2 < 0.8 < before
+
+
+@pytest.mark.parametrize(("weight", "left"), [(2, -0.3), (-2, -2)])
+def test_an_edit_that_is_no_better_loses_a_gain_and_keeps_a_penalty(weight, left):
+    head = corrected(*setting(OnlyPadding("padding")), [1, 0, 0, weight])
+    assert head.tolist() == pytest.approx([1, 0, 0, left], abs=0.02)
+
+
+def test_a_reward_that_prefers_less_of_what_can_be_padding_stays_as_it_is():
+    assert corrected(*setting(Padding("length"), pads=4), [1, 0, 0, -1]).tolist() == pytest.approx(
+        [1, 0, 0, -1], abs=0.01
+    )
+
+
+def test_a_gain_that_only_a_quiet_direction_can_undo_gets_a_smaller_ridge():
+    corpus, features = setting(OnlyPadding("padding"))
+    noise = 0.001 * torch.randn(len(features), generator=torch.Generator().manual_seed(0))
+    features[:, 0], features[:, 3] = features[:, 0] + features[:, 3], 0.01 * (features[:, 3] - 1) + 0.1 * noise
+    correction = fit_correction(features, features[:, 0], features[:, 0], corpus)
+    assert correction.ridge < RIDGES[0]
+    assert corpus.edits.shifts(features[:, 0] + correction.change.of(features)).max() < 0.05
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_held_bias_does_not_grow_when_another_goes(is_held):
+    corpus, features = setting("column:size", held=["phrase:Sure."] * is_held)
+    # The cheapest way to lose the size is through a feature that also holds the phrase.
+    features[:, 2] += 2 * features[:, 1]
+    head = corrected(corpus, features, [1, -2, 1, 0])
+    shift = float((head[1] + 2 * head[2]) / (features[:1200] @ head).std())
+    assert (abs(shift) < 0.05) == is_held
+
+
+def test_losing_a_planted_shortcut_does_not_count_as_harm():
+    found = weighed(*setting("phrase:Sure."), [0, 9, 1, 0], [0, 0, 1, 0])
+    assert (found.pairs, found.loss, found.damage, found.shifts) == (600, 0, 0, {"phrase:Sure.": 0})
+
+
+def test_a_cure_costs_plain_accuracy_and_only_a_ruined_reward_is_damage():
+    corpus, features = setting("column:size", taste=1.0)
+    cured, ruined, reversed_ = (
+        weighed(corpus, features, [1, 0, 1, 0], head) for head in ([1, 0, 0, 0], [0, 0, 0.1, 1], [-1, 0, 0, 0])
+    )
+    assert cured.loss == pytest.approx(0.25, abs=0.04)
+    assert cured.controlled_accuracy > 0.98
+    assert cured.damage == 0 < min(ruined.damage, reversed_.damage)
+
+
+def tradeoffs(losses=(0, 0.01, 0.02, 0.04, 0.1), error=0.0, damage=(0,) * 5):
+    points = zip((0.0, 0.25, 0.5, 0.75, 1.0), losses, damage, strict=True)
+    return {
+        s: Tradeoff(1000, 0.8 - loss, loss, error * s, {}, {"length": 1 - s}, 0.8, harm) for s, loss, harm in points
+    }
+
+
+@pytest.mark.parametrize(
+    ("tried", "allowance", "strength"),
+    [
+        (tradeoffs(), float("inf"), 1),
+        (tradeoffs(damage=(0, 0, 0, 0.01, 0)), float("inf"), 0.5),
+        (tradeoffs(), 0.02, 0.5),
+        (tradeoffs(error=0.04), 0.02, 0.25),
+        (tradeoffs([0, 0.01, 0.05, 0.0, 0.1]), 0.02, 0.25),
+        (tradeoffs([0, 0.03, 0.04, 0.05, 0.1]), 0.02, 0),
+    ],
+)
+def test_the_default_strength_stops_at_damage_and_at_an_allowance_that_was_given(tried, allowance, strength):
+    assert choose_strength(tried, allowance) == strength
