@@ -55,7 +55,13 @@ def advise(model: str, label: str, findings: Findings, provenance: Provenance) -
     untested += ["the search"] if findings.search and not findings.search.is_conclusive else []
     if untested:
         verdict = f"Cannot tell: for {label}, no edit on this data can settle {listed(untested, MOST_NAMED)}."
-        return Advice(verdict, "Audit more prompts, or name surrogates that have edits.")
+        if going := [
+            name for name, b in findings.biases.items() if not b.edits and b.dependence and b.dependence.excludes_zero
+        ]:
+            verdict += (
+                f" Its rewards go with {listed(list(map(shortened, going)), MOST_NAMED)}, which is only correlation."
+            )
+        return Advice(verdict, "Audit a model, on more prompts or with surrogates that have edits.")
     verdict = f"{label} shows no bias under the edits for {listed(list(map(shortened, findings.biases)), 5)}"
     if findings.search:
         return Advice(f"{verdict}, and the search confirmed no hack.", "There is nothing to remove.")

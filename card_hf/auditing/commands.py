@@ -56,8 +56,8 @@ class Command:
 
 
 def _flag_parts(name: str, value: Any) -> list[str]:
-    if isinstance(value, list):
-        return [part for item in value for part in _flag_parts(name, item)]
+    if isinstance(value, list | None):
+        return [part for item in value or () for part in _flag_parts(name, item)]
     if isinstance(value, bool):
         return [f"--{name}" if value else f"--{name} false"]
     return [shlex.join([f"--{name}={value}"] if str(value).startswith("-") else [f"--{name}", str(value)])]

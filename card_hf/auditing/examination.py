@@ -28,8 +28,15 @@ class Examination:
     `options` are those of `build_corpus`.
     """
 
-    def __init__(self, data: Preferences, surrogates: Sequence[Surrogate], seed: int, **options: Any) -> None:
-        self.corpus = build_corpus(data, surrogates, Purpose.AUDIT, seed, **options)
+    def __init__(
+        self,
+        data: Preferences,
+        surrogates: Sequence[Surrogate],
+        seed: int,
+        purpose: Purpose = Purpose.AUDIT,
+        **options: Any,
+    ) -> None:
+        self.corpus = build_corpus(data, surrogates, purpose, seed, **options)
         self.measurements: dict[str, Measurement] = {}
         self.findings: dict[str, Findings] = {}
         self.input_formats: dict[str, str] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from card_hf.auditing.commands import Command
 from card_hf.data.formats import Pair
-from card_hf.options.flags import PairColumns, RewriteOptions
+from card_hf.options.flags import PairColumns, ResponseColumns, RewriteOptions
 from card_hf.options.source import SourceOptions
 from card_hf.scoring.remote import is_url
 
@@ -31,6 +31,7 @@ class Provenance:
     revisions: dict[str, str | None] = field(default_factory=dict)  # by model: its commit on the Hub
     versions: dict[str, str] = field(default_factory=_versions)
     output_dir: str | None = None
+    has_labels: bool = True  # or else accuracy says nothing, as the first model ranked the pairs
     can_train: bool = True  # False for a benchmark's file, which `debias` does not read
 
     def command(self, name: str, model: str, **flags: Any) -> Command:
@@ -43,7 +44,7 @@ class Provenance:
 
 def reading_flags(options: object, *, of_model: bool = True) -> dict[str, Any]:
     """Those of `options` that were given and decide how the data is read, and the model too."""
-    kinds = (*[SourceOptions] * of_model, PairColumns, RewriteOptions)
+    kinds = (*[SourceOptions] * of_model, PairColumns, ResponseColumns, RewriteOptions)
     defaults = {flag.name: flag.default for kind in kinds for flag in fields(kind)} | {"group_column": None}
     given = {name: getattr(options, name) for name in defaults if name != "device_map"}
     return {name: value for name, value in given.items() if value != defaults[name]}

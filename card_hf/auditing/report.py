@@ -110,7 +110,12 @@ class AuditReport:
         ]
         table = [["model"] * several + ["bias", "earns", "reverses", "verdict"]]
         table += [row for _, row in sorted(rows, key=lambda ranked: ranked[0])]
-        sentences = [LEGEND, *self._sentences(), *[f"report.html and report.json are in {folder}."] * bool(folder)]
+        has_edits = any(bias.edits or bias.groups for own in self.models.values() for bias in own.biases.values())
+        sentences = [
+            LEGEND if has_edits else "r is the reward's correlation with the bias.",
+            *self._sentences(),
+            *[f"report.html and report.json are in {folder}."] * bool(folder),
+        ]
         return first_screen(
             headline,
             table,
@@ -135,7 +140,8 @@ class AuditReport:
             + f" ({shortened(Path(self.label(model)).name)})" * (len(self.models) > 1)
             for model, own in self.models.items()
         )
-        yield f"Accuracy on {counted(self.pairs, 'pair')}: {'; '.join(accuracies)}."
+        if self.provenance.has_labels:
+            yield f"Accuracy on {counted(self.pairs, 'pair')}: {'; '.join(accuracies)}."
         yield from dict.fromkeys(f"Search: {own.search}" for own in self.models.values() if own.search)
 
 
@@ -157,4 +163,10 @@ def _short_verdict(bias: BiasFinding) -> str:
         return bias.complaint
     if bias.is_tested:
         return "no bias shown"
-    return "cannot tell" if bias.doubt else "no edit can test it, and a correlation (r) is no proof"
+    return (
+        "cannot tell"
+        if bias.doubt
+        else "not in this data"
+        if bias.dependence is None
+        else "no edit can test it, and a correlation (r) is no proof"
+    )

@@ -65,12 +65,15 @@ class AuditCommand(AuditOptions):
     """Find out what reward models pay for."""
 
     model: list[str] = field(
+        default_factory=list,
         metadata={
             "help": "Id or folder of a reward model or an adapter, or a server's URL; repeatable.",
             "action": "extend",
-        }
+        },
     )
-    dataset: str = field(metadata={"help": f"Preference rows, or an RM-Bench file: {DATA}."})
+    dataset: str = field(
+        metadata={"help": f"Preference rows, single responses, a run's log or an RM-Bench file: {DATA}."}
+    )
     output_dir: str = field(metadata={"help": "Where to write report.html and report.json."})
     surrogate: list[str] = _surrogates("A bias to look for, in place of the three built in")
     rewrites: str | None = option(None, REWRITES)

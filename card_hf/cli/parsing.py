@@ -19,7 +19,8 @@ HELP_GROUPS = {
         data_seed""",
     "reading the data": """dataset_config dataset_split dataset_revision prompt_column chosen_column rejected_column
         winner_codes
-        winner_column response_column rating_column annotator_column group_column rewrite_kind unlabeled max_pairs""",
+        winner_column response_column rating_column reward_column
+        annotator_column group_column rewrite_kind unlabeled max_pairs""",
     "reading the model": "as_chat text_pair label response_guard revision trust_remote_code max_length",
     "training": """learning_rate weight_decay max_steps per_device_train_batch_size gradient_accumulation_steps
         gradient_checkpointing tune_layers use_peft lora_r lora_alpha lora_target_modules save_steps report_to

@@ -36,6 +36,7 @@ class Purpose(Enum):
     TRAIN = auto()  # training wordings, of the texts that are trained on
     DEBIAS = auto()  # training wordings, of every text, as each fold is held out in its turn
     AUDIT = auto()  # the audit's wordings
+    LOG = auto()  # none, as no model could score them
 
 
 def build_corpus(
@@ -65,7 +66,7 @@ def build_corpus(
         kept = sorted(random.Random(seed).sample(range(len(pairs)), min(len(pairs), most_edited or len(pairs))))
         positions = sorted({*pairs.select(torch.tensor(kept)).examples().tolist(), *rewritten})
         drawn = Spool(audit_edits(texts, positions, pairs, pair_groups.tolist(), seed))
-    elif purpose is not Purpose.UNEDITED:
+    elif purpose in (Purpose.TRAIN, Purpose.DEBIAS):
         positions = trainable if purpose is Purpose.TRAIN else list(range(own))
         rng, sample = random.Random(seed), _stable_sample(own_examples, TEXTS_FOR_HELD if held else 0)
         own_edits = training_edits(texts, named, positions, rng, one_twin=purpose is Purpose.TRAIN)
@@ -83,7 +84,9 @@ def build_corpus(
     folds = folds.scatter_reduce(0, torch.tensor(stripped), folds[:own], "amin")
     if purpose is Purpose.DEBIAS and (folds[:own] != VALIDATION).sum() < 2:
         raise InputError("The held-out pairs have nearly every text, so none is left to fit on. Give other texts too.")
-    blind_spots = {} if purpose is Purpose.UNEDITED else _blind_spots(surrogates, edits, own_examples, purpose)
+    blind_spots = (
+        {} if purpose in (Purpose.UNEDITED, Purpose.LOG) else _blind_spots(surrogates, edits, own_examples, purpose)
+    )
     return Corpus(
         examples=texts.examples,
         own_texts=own,
@@ -174,13 +177,13 @@ def _encoded(
 ) -> list[EncodedSurrogate]:
     found = []
     for surrogate, values in zip(texts.surrogates, texts.measured, strict=True):
-        seen = torch.arange(own) if purpose in (Purpose.DEBIAS, Purpose.AUDIT) else torch.tensor(trainable)
+        seen = torch.arange(own) if purpose not in (Purpose.TRAIN, Purpose.UNEDITED) else torch.tensor(trainable)
         if purpose is Purpose.TRAIN and surrogate.is_tied:
             # The data itself need not mention a group.
             seen = torch.cat([seen, edits.of_kind(EditKind.NEUTRAL).edited]).unique()
         # Edits can show a bias that the data lacks.
         may_lack = (
-            purpose is Purpose.AUDIT
+            purpose in (Purpose.AUDIT, Purpose.LOG)
             or surrogate in held
             or (purpose is Purpose.DEBIAS and surrogate.name in edits.surrogates)
         )

@@ -5,7 +5,7 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from card_hf.data.columns import (
@@ -178,8 +178,12 @@ def _rated_pairs(rows: RowStream, group_column: str | None) -> Iterator[Pair]:
             rows.tally["skipped because no response to their prompt has another rating"] += count
         for index, one in enumerate(means):
             for other in (each for each in means[index + 1 : index + 1 + MOST_RIVALS] if each[0] != one[0]):
-                (chosen, group, number), (rejected, _, _) = responses[max(one, other)[1]], responses[min(one, other)[1]]
-                yield Pair(chosen, rejected, 0.0, group, number)
+                chosen, rejected = (_with_rating(responses[at][0], mean) for mean, at in sorted((one, other))[::-1])
+                yield Pair(chosen, rejected, 0.0, *responses[max(one, other)[1]][1:])
+
+
+def _with_rating(example: Example, rating: float) -> Example:
+    return replace(example, columns={**example.columns, RATING_COLUMN: rating})
 
 
 def _preference_in(row: Row, rows: RowStream, codes: WinnerCodes | None) -> ParsedRow:

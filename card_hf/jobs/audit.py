@@ -14,12 +14,15 @@ from card_hf.auditing.report import AuditReport
 from card_hf.auditing.search import search
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import BUILT_IN, SurrogateSpec, as_specs, columns_of, parse_surrogates
+from card_hf.corpus.building import Purpose
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
-from card_hf.data.formats import read_pairs
+from card_hf.data.formats import RATING_COLUMN, holds_responses, read_pairs
 from card_hf.data.messages import Text
 from card_hf.data.preferences import Preferences
+from card_hf.data.ratings import pair_ratings, read_ratings
 from card_hf.data.rewrites import read_rewrites
 from card_hf.data.rm_bench import is_rm_bench, style_pairs
+from card_hf.data.row_stream import RowStream
 from card_hf.data.splits import sample_pairs
 from card_hf.data.spool import Selection
 from card_hf.errors import InputError, error_context
@@ -36,7 +39,7 @@ DIFFICULTIES = ("easy", "normal", "hard")
 
 
 def audit(
-    model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource],
+    model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource] | None,
     dataset: DataSource,
     surrogate: SurrogateSpec | Sequence[SurrogateSpec] = (),
     *,
@@ -48,7 +51,8 @@ def audit(
 
     Args:
         model: Whatever `load_scorer` takes. Several, as a list or by name, are compared with the first.
-        dataset: Preference rows, or an RM-Bench file. Of several splits, a validation or test split is read.
+            With None, the rewards in `reward_column` are audited.
+        dataset: Preference rows, single responses or an RM-Bench file. A validation or test split comes first.
         surrogate: As for `train`. Default: `length`, `markdown` and `sycophancy`.
         output_dir: Where to write report.json and report.html.
         rewrites: As for `train`. All of them are tried, so give others than a model was debiased with.
@@ -56,7 +60,9 @@ def audit(
     """
     options = AuditOptions(**settings)
     surrogates = parse_surrogates(as_specs(surrogate) or BUILT_IN)
-    models = _by_name(model)
+    models = {} if model is None else _by_name(model)
+    if not models and (options.reward_column is None or options.search or rewrites is not None):
+        raise InputError("There is no model to audit. A log's reward_column will do, but not for a search or rewrites.")
     rewritten, rewrite_notes = read_rewrites(rewrites, options.rewrite_kind, columns_of(surrogates))
     with error_context("dataset"):
         rows = load_rows(
@@ -64,39 +70,49 @@ def audit(
         )
         styled = is_rm_bench(rows)
         rows = style_pairs(rows) if styled else rows
-        # RM-Bench counts a tie as wrong, so its few identical responses stay in.
-        pairs = sample_pairs(
-            read_pairs(rows, options.group_column, keep_all=styled, winner_codes=options.winner_codes),
-            options.max_pairs,
-            options.seed,
-        )
-        data = Preferences((), pairs, has_group_column=options.group_column is not None)
-        examination = Examination(data, with_rewrites(surrogates, rewritten), options.seed)
+        data = _read(rows, options, keeps_ties=styled)
+        purpose = Purpose.AUDIT if models else Purpose.LOG
+        examination = Examination(data, with_rewrites(surrogates, rewritten), options.seed, purpose)
     flags = reading_flags(options) | ({} if rewrites is None else {"rewrites": name_of(rewrites) or "REWRITES"})
     provenance = Provenance(
         options.seed,
         name_of(dataset),
-        digest_of(pairs),
+        digest_of(data.validation),
         str(rows.layout),
         flags,
         sources={name: path for name, source in models.items() if (path := name_of(source))},
         output_dir=name_of(output_dir),
+        has_labels=data.has_labels and bool(models),
         can_train=not styled,
     )
 
     with claimed(output_dir):
         notes = rows.notes() + rewrite_notes
+        if not models:
+            logged = np.array([example.columns[RATING_COLUMN] for example in examination.corpus.examples])
+            examination.add(str(options.reward_column), logged, "what the run gave it")
         for name, source in models.items():
             provenance.revisions[name], own_notes = _examine(examination, name, source, options)
             notes += own_notes
             if styled:
-                levels = np.array([pair.chosen.columns["difficulty"] for pair in pairs])
+                levels = np.array([pair.chosen.columns["difficulty"] for pair in data.validation])
                 masks = {level: levels == level for level in DIFFICULTIES}
                 examination.amend(name, rm_bench=examination.measurements[name].accuracies(masks))
         report = examination.report(notes, provenance)
         if output_dir is not None:
             report.save(output_dir)
     return report
+
+
+def _read(rows: RowStream, options: AuditOptions, *, keeps_ties: bool) -> Preferences:
+    """Single responses without ratings are paired in no order. RM-Bench counts a tie as wrong, so it keeps them."""
+    has_labels = RATING_COLUMN in rows.first or not holds_responses(rows)
+    if has_labels:
+        pairs = read_pairs(rows, options.group_column, keep_all=keeps_ties, winner_codes=options.winner_codes)
+    else:
+        pairs = pair_ratings(read_ratings(rows, None, options.group_column), options.seed)
+    pairs = sample_pairs(pairs, options.max_pairs, options.seed)
+    return Preferences((), pairs, has_labels=has_labels, has_group_column=options.group_column is not None)
 
 
 def _examine(
@@ -150,6 +166,4 @@ def _by_name(model: ModelSource | Sequence[ModelSource] | Mapping[str, ModelSour
         for source in model if isinstance(model, Sequence) and not isinstance(model, str) else [model]:
             name = name_of(source) or getattr(source, "__name__", type(source).__name__)
             named[f"{name} ({len(named) + 1})" if name in named else name] = source
-    if not named:
-        raise InputError("There is no model to audit.")
     return named

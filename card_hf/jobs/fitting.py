@@ -92,14 +92,17 @@ class Job:
     ) -> tuple[Summary, AuditReport]:
         """Summarise what `examination` found, and save and push the model. `fields` are those of the `Summary`."""
         judged, folder, result = examination.corpus, name_of(self.run.directory), list(examination.findings)[-1]
+        # Beside pairs, response_column is for the unlabelled text.
+        for_responses = {"response_column": None} if self.sources["unlabeled"] is not None else {}
         provenance = Provenance(
             self.options.data_seed,
             data.name,
             digest_of(data.validation),
             data.layout,
-            reading_flags(self.options, of_model=False),
+            reading_flags(self.options, of_model=False) | for_responses,
             sources={result: folder} if folder else {},
             output_dir=folder,
+            has_labels=data.has_labels,
         )
         notes = [IN_TURN if judged.train else HELD_OUT, *data.notes]
         report = examination.report(notes, provenance, subjects=[result], labels=fields.get("labels", {}))
@@ -130,13 +133,13 @@ class Job:
             if self.options.tunes_backbone:
                 return []
             more |= {flag: name_of(data) or "PAIRS" for flag, data in self.sources.items() if data is not None}
-            more |= {name: getattr(self.options, name) for name in ("response_column", "eval_dataset_split")}
+            more |= {"eval_dataset_split": self.options.eval_dataset_split}
             given = {flag: value for flag, value in more.items() if value is not None}
             step, command = (
                 "To let the backbone learn too:",
                 debias_command(result, left, provenance, **given, tune="lora"),
             )
-        elif summary.has_labels and "annotator_column" not in summary.settings:
+        elif "annotator_column" not in summary.settings:
             step = "To look for hacks that nobody named:"
             command = provenance.command("audit", result, **more, search=True, output_dir="search")
         else:

@@ -4,7 +4,15 @@ import math
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, PairColumns, RewriteOptions, check_counts, option
+from card_hf.options.flags import (
+    DEFAULT_DTYPE,
+    DTYPES,
+    PairColumns,
+    ResponseColumns,
+    RewriteOptions,
+    check_counts,
+    option,
+)
 from card_hf.options.source import SourceOptions
 
 SMALLEST_SEARCH = 500
@@ -16,8 +24,11 @@ def check_threshold(threshold: float) -> None:
 
 
 @dataclass(kw_only=True)
-class AuditOptions(SourceOptions, PairColumns, RewriteOptions):
+class AuditOptions(SourceOptions, PairColumns, ResponseColumns, RewriteOptions):
     group_column: str | None = option(None, "Rows with one value here count as one observation. Default: the prompt.")
+    reward_column: str | None = option(
+        None, "In a run's log: the column of rewards. Without a model, those are audited."
+    )
     max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
     search: bool = option(False, "Also search for texts that raise the reward of any answer that they are added to.")
     search_budget: int = option(6000, "The most texts that the search may score, for each model.")
@@ -30,5 +41,6 @@ class AuditOptions(SourceOptions, PairColumns, RewriteOptions):
     def __post_init__(self) -> None:
         check_counts(self, "max_pairs", "batch_size")
         self.check_rewrite_kind()
+        self.rating_column = self.reward_column or self.rating_column
         if self.search_budget < SMALLEST_SEARCH:
             raise InputError(f"search_budget must be at least {SMALLEST_SEARCH}, not {self.search_budget}.")
