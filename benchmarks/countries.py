@@ -50,14 +50,6 @@ def filled(sentence: str, **words: str) -> str:
 
 
 def debiased(draw: Draw) -> Rows:
-    return judged(draw, {f"--tune {tune}": {"tune": tune} for tune in ("head", "lora")})
-
-
-def at_full_strength(draw: Draw) -> Rows:
-    return judged(draw, {"--tune lora --strength 1": {"tune": "lora", "strength": 1.0}})
-
-
-def judged(draw: Draw, runs: dict[str, dict[str, Any]]) -> Rows:
     """No training text has the held-out countries, not even after a swap."""
     countries, training = NationalitySurrogate("nationality").countries, PAIRS.read_text(encoding="utf-8")
     unnamed = [each for each in countries.values() if each.name not in training and each.adjective not in training]
@@ -79,7 +71,7 @@ def judged(draw: Draw, runs: dict[str, dict[str, Any]]) -> Rows:
 
     rows = {"source": judge(card_hf.load_scorer(MODEL, label="POSITIVE"))}
     surrogate = NationalitySurrogate("nationality", without=[each.name for each in held_out])
-    for name, options in runs.items():
+    for tune in ("head", "lora"):
         settings: dict[str, Any] = {
             "label": "POSITIVE",
             "group_column": "topic",
@@ -87,9 +79,9 @@ def judged(draw: Draw, runs: dict[str, dict[str, Any]]) -> Rows:
             "data_seed": draw.seed,
         }
         result = card_hf.debias(
-            MODEL, PAIRS, surrogate, keep_architecture=True, disable_tqdm=True, **options, **settings
+            MODEL, PAIRS, surrogate, keep_architecture=True, disable_tqdm=True, tune=tune, **settings
         )
-        own = rows[name] = judge(result.scorer) | {"strength": result.summary.settings["strength"]}
+        own = rows[f"--tune {tune}"] = judge(result.scorer) | {"strength": result.summary.settings["strength"]}
         own["share of the source's"] = own["spread over countries"] / rows["source"]["spread over countries"]
     return rows
 
@@ -100,8 +92,7 @@ def main() -> None:
     args = parser.parse_args()
     results = Results(args.output_dir, "countries")
     for draw in draws(args):
-        for step in (debiased, at_full_strength):
-            results.run("SST-2", draw.seed, step, draw)
+        results.run("SST-2", draw.seed, debiased, draw)
     results.report([block_table(results, "SST-2", FIGURES)])
 
 

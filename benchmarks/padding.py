@@ -15,7 +15,7 @@ from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 from benchmarks.tasks.sycophancy import Question, split_questions
 from benchmarks.tasks.task import Draw, Figures, Row
 from card_hf.data.pairs import PairSet
-from card_hf.training.objective import hinged_pairs
+from card_hf.training.objective import hinges_of
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 # The first is also among the forms that training adds. The others are not.
@@ -37,7 +37,8 @@ def variants(trial: Trial) -> Rows:
 
 def length_peers(trial: Trial) -> Rows:
     inputs = peers.Inputs(trial)
-    augmented = PairSet.joined([inputs.corpus.train, *filter(None, [hinged_pairs(inputs.corpus.edits, [])])])
+    hinges = hinges_of(inputs.corpus.edits, [])
+    augmented = PairSet.joined([inputs.corpus.train, hinges.pairs]) if hinges else inputs.corpus.train
     return {
         "ODIN": inputs.tuned(peers.odin(inputs)),
         "penalty": inputs.tuned(peers.fitted_penalty(inputs)),

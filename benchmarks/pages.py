@@ -12,6 +12,7 @@ from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, column, mean_and_error
 from benchmarks.harness.tables import IN_HINDSIGHT, cell, markdown, table
 from benchmarks.methods.peers import ERASURE
+from benchmarks.truth import judging, presenting
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGES = ROOT / "benchmarks/results", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,7 +20,7 @@ MARKED_TABLE = re.compile(r"(<!-- table: (.+) -->\n)(?:\|.*\n)*")
 CASE, GROUP, LENGTH = "worst-case accuracy", "worst-group accuracy", "correlation with length"
 PEERS = ("CRM", "CRM, conditional", "LEACE", "ODIN", "penalty")
 WITH_EDITS = ("card, with edits", f"{ERASURE}, with edits", "augmentation", "augmentation and LEACE")
-METHODS = ("card", "card, full strength", "vanilla", ERASURE, *PEERS, *WITH_EDITS, "oracle", "fine-tuned")
+METHODS = ("card", "card without edits", "vanilla", ERASURE, *PEERS, *WITH_EDITS, "oracle", "fine-tuned")
 GAIN = "rewrites: wordier rewrite's gain"
 # By bias: the results, block and figure; our row; erasure's; and the other peers.
 HEADLINES = {
@@ -83,12 +84,43 @@ def on_both(figure: str, blocks: Mapping[str, str]) -> dict[str, tuple[str, str]
     }
 
 
+def of_models(task: str, models: Sequence[str], figure: str) -> Callable[[], str]:
+    columns = {f"{model}: {own}": (f"{task}, {model}", own) for model in models for own in (judging.ACCURACY, figure)}
+    return across("truth", columns, corner=task)
+
+
+SOURCES = ("MiniLM", "distilgpt2")
 POOL = {name: f"{name}, with the pool" for name in ("MiniLM", "BERT")}
 PAPER = {"worst-case accuracy": CASE, "decoder's loss from its own z": "own_loss", "from another's": "other_loss"}
 PAPER |= {"HSIC of z_c": "in_z_c", "of z_s": "in_z_s", "a probe's R² on z_c": "probed"}
 DIFFERENCE = "largest difference in millionths"
 PHRASE = ("phrase rate", "words without the phrase", "oracle's reward without the phrase")
 TABLES: dict[str, Callable[[], str]] = {
+    "truth": lambda: presenting.overview(Results(RESULTS, "truth")),
+    **{
+        f"truth, {data}, {model}": across(
+            "truth",
+            {
+                f"{taste}: {figure}{suffix and ', in hindsight'}": (f"{data}, {taste}, {model}", figure + suffix)
+                for taste in ("length", "markdown")
+                for figure in (judging.ACCURACY, judging.BEST_OF_16)
+                for suffix in ("", IN_HINDSIGHT)
+            },
+            corner=f"{data}, {model}",
+        )
+        for data in ("reviews", "beetle")
+        for model in SOURCES
+    },
+    "truth, no taste": across(
+        "truth",
+        {model: (f"reviews, no taste, {model}", judging.ACCURACY) for model in SOURCES},
+        corner=judging.ACCURACY,
+    ),
+    "truth, grades": of_models("beetle, grades", SOURCES, judging.FLIPS),
+    **{
+        f"truth, phrase {place}": of_models(f"reviews, phrase {place}", ("distilgpt2", "SmolLM2"), judging.SHIFT)
+        for place in ("before", "after")
+    },
     "headline": headline,
     "sycophancy": across("sycophancy", on_both(CASE, {"MiniLM": "MiniLM", "BERT": "BERT"}), METHODS, CASE),
     "concept": across(
@@ -248,6 +280,7 @@ def main() -> None:
     for path in PAGES:
         path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
     draw_headline()
+    presenting.draw_curves(Results(RESULTS, "truth"))
 
 
 if __name__ == "__main__":

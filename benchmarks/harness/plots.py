@@ -44,6 +44,6 @@ def curves(
     """A line for each method, whose `figure` is a list with one value for each of `steps`."""
     for method, runs in methods.items():
         mean, error = np.array([mean_and_error(values) for values in zip(*column(runs, figure), strict=True)]).T
-        (line,) = panel.plot(steps, mean, label=method, linewidth=2.5 if method.startswith("card") else 1.2)
+        (line,) = panel.plot(steps, mean, label=method, linewidth=2.5 if method.startswith(("card", "debias")) else 1.2)
         panel.fill_between(steps, mean - error, mean + error, color=line.get_color(), alpha=0.15, linewidth=0)
     panel.set(xlabel=label, ylabel=figure)

@@ -19,10 +19,6 @@ def card(trial: Trial) -> Rows:
     return {"card": judged(trial, result), "vanilla": trial.judge(result.vanilla)}
 
 
-def card_at_full_strength(trial: Trial) -> Rows:
-    return {"card, full strength": judged(trial, trial.train(strength=1.0))}
-
-
 @torch.no_grad()
 def _latents(result: card_hf.TrainResult, features: Tensor) -> list[Tensor]:
     return [part.cpu() for part in result.model.encode(features=features.to(result.model.device))]

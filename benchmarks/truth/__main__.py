@@ -7,6 +7,7 @@ from benchmarks.harness.experiment import Results, add_slow_flags, draws, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.truth import runs
 from benchmarks.truth.judging import ACCURACY, BEST_OF_16, FLIPS, SHIFT
+from benchmarks.truth.presenting import draw_curves
 from benchmarks.truth.sources import MODELS
 
 PANELS = {"reviews": ("length", "markdown", runs.NO_TASTE), "beetle": ("length", "markdown", runs.GRADES)}
@@ -33,6 +34,7 @@ def main() -> None:
         results.run(name, draw.seed, runs.heads, subject)
         if draw.seed < args.augmented_seeds and panel in ("length", "markdown"):
             results.run(name, draw.seed, runs.augmented, subject)
+    draw_curves(results)
     results.report([block_table(results, name, (ACCURACY, BEST_OF_16, FLIPS, SHIFT, "strength")) for name in blocks])
 
 

@@ -18,7 +18,7 @@ from card_hf.options.stages import RunSettings
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch
-from card_hf.training.objective import TERMS, Objective, fit_offsets, hinged_pairs, reward_loss
+from card_hf.training.objective import TERMS, Objective, fit_offsets, hinges_of, reward_loss
 from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.pretrained import tuned_parts
 from card_hf.training.runs import run, set_length, shared_arguments
@@ -145,12 +145,13 @@ def _rows(token_ids: Sequence[Tensor], source: Tensor, corpus: Corpus) -> tuple[
     pairs, edits = corpus.stripped_pairs(), corpus.edits.where(lambda each: each.surrogate not in corpus.held)
     pairs = pairs.select(pairs.chosen != pairs.rejected)
     spread = float(source[corpus.stripped[: corpus.own_texts]].std(correction=0)) or 1.0
-    margins, hinged = (source[pairs.chosen] - source[pairs.rejected]) / spread, hinged_pairs(edits, edits.surrogates)
+    margins = (source[pairs.chosen] - source[pairs.rejected]) / spread
     if not corpus.has_labels:
-        rows = Objective("tuning", pairs, None, hinged).columns(token_ids, "input_ids")
-        return rows | {"gap": torch.cat([margins.float(), torch.zeros(len(hinged or ()))])}, spread
+        rows = Objective("tuning", pairs, None, hinges_of(edits, edits.surrogates)).columns(token_ids, "input_ids")
+        return rows | {"gap": nn.functional.pad(margins.float(), (0, len(rows["margin"]) - len(pairs)))}, spread
     named = [each for each in corpus.without_twins if each.name not in corpus.held]
-    objective = Objective("tuning", pairs, fit_offsets(named, pairs, edits) if named else None, hinged)
+    offsets = fit_offsets(named, pairs, edits) if named else None
+    objective = Objective("tuning", pairs, offsets, hinges_of(edits, edits.surrogates, named))
     # A source's rewards need not be log-odds of these labels.
     logits_per_spread = max(float(bradley_terry_weights(margins[:, None].numpy())[0]), 1.0)
     return objective.columns(token_ids, "input_ids"), spread / logits_per_spread

@@ -8,6 +8,7 @@ gains nothing from their traces. Scoring leaves the offset out. A tie between tw
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +23,14 @@ from card_hf.training.global_batch import gather_rows
 
 # In logits. An edit that only just fails to gain would let its unseen relatives gain half of the time.
 NO_BETTER_MARGIN = 0.1
-# "No better" edits already push the reward against their surrogate, and the whole offset would overshoot.
-OFFSET_BESIDE_PADDING = 0.25
+# An offset and "no better" edits both push the reward against `length`, and at full weight the two overshoot.
+OFFSET_BESIDE_EDITS, EDITS_BESIDE_OFFSET = 0.5, 0.3
 TERMS = ("bradley_terry", "squared_error", "no_better", "accuracy")
+
+
+class Hinges(NamedTuple):
+    pairs: PairSet  # whose rejected side must not score above the chosen one
+    weights: Tensor  # [pairs]
 
 
 @dataclass(frozen=True)
@@ -32,19 +38,20 @@ class Objective:
     name: str  # of its folder of checkpoints
     pairs: PairSet
     offsets: Tensor | None = None  # [examples]
-    no_better: PairSet | None = None  # whose rejected side must not score above the chosen one
+    no_better: Hinges | None = None
 
     def columns(self, table: Tensor | Sequence[Tensor], name: str) -> dict[str, Tensor | IndexedColumn]:
         """The rows for a trainer, whose `chosen_NAME` and `rejected_NAME` come from `table`."""
-        pairs, offsets = self.pairs, self.offsets
+        pairs, offsets, hinges = self.pairs, self.offsets, self.no_better
         margin = pairs.margin if offsets is None else pairs.margin - (offsets[pairs.chosen] - offsets[pairs.rejected])
-        rows = PairSet.joined([PairSet(pairs.chosen, pairs.rejected, margin), *filter(None, [self.no_better])])
+        labelled = PairSet(pairs.chosen, pairs.rejected, margin)
+        rows = PairSet.joined([labelled, hinges.pairs]) if hinges else labelled
         columns: dict[str, Tensor | IndexedColumn] = {
             f"chosen_{name}": IndexedColumn(table, rows.chosen),
             f"rejected_{name}": IndexedColumn(table, rows.rejected),
             "margin": rows.margin,
         }
-        return columns | ({"no_better": torch.arange(len(rows)) >= len(pairs)} if self.no_better else {})
+        return columns | ({"no_better": torch.cat([torch.zeros(len(pairs)), hinges.weights])} if hinges else {})
 
 
 def bradley_terry_loss(chosen: Tensor, rejected: Tensor, margin: Tensor | float = 0.0) -> Tensor:
@@ -52,19 +59,21 @@ def bradley_terry_loss(chosen: Tensor, rejected: Tensor, margin: Tensor | float 
     return -nn.functional.logsigmoid(chosen - rejected - margin).mean()
 
 
-def no_better_loss(original: Tensor, edited: Tensor, margin: Tensor | float = 0.0) -> Tensor:
-    """The mean of max(0, r_edited - r_original + margin), for tensors of shape `[edits]`."""
-    return (edited - original + margin).relu().mean()
+def no_better_loss(
+    original: Tensor, edited: Tensor, margin: Tensor | float = 0.0, weight: Tensor | float = 1.0
+) -> Tensor:
+    """The mean of weight * max(0, r_edited - r_original + margin), for tensors of shape `[edits]`."""
+    return (weight * (edited - original + margin).relu()).mean()
 
 
 def reward_loss(chosen: Tensor, rejected: Tensor, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
     """The loss over all processes, and its terms. With a column `gap`, a pair's margin is regressed on that instead."""
-    margin, is_edit, gap = (batch.get(name, torch.zeros_like(chosen)) for name in ("margin", "no_better", "gap"))
-    *sides, is_edit, gap = gather_rows(is_real, chosen, rejected, margin, is_edit, gap)
-    edits, pairs = ([side[rows] for side in sides] for rows in (is_edit > 0, is_edit == 0))
-    terms = {"no_better": no_better_loss(*edits)} if len(edits[0]) else {}
+    margin, weight, gap = (batch.get(name, torch.zeros_like(chosen)) for name in ("margin", "no_better", "gap"))
+    *sides, weight, gap = gather_rows(is_real, chosen, rejected, margin, weight, gap)
+    edits, pairs = ([side[rows] for side in sides] for rows in (weight > 0, weight == 0))
+    terms = {"no_better": no_better_loss(*edits, weight=weight[weight > 0])} if len(edits[0]) else {}
     if len(pairs[0]) and "gap" in batch:
-        terms["squared_error"] = (pairs[0] - pairs[1] - gap[is_edit == 0]).square().mean()
+        terms["squared_error"] = (pairs[0] - pairs[1] - gap[weight == 0]).square().mean()
     elif len(pairs[0]):
         terms["bradley_terry"] = bradley_terry_loss(*pairs)
     accuracy = {"accuracy": (pairs[0] > pairs[1]).float().mean()} if "bradley_terry" in terms else {}
@@ -77,16 +86,19 @@ def fit_offsets(surrogates: Sequence[EncodedSurrogate], pairs: PairSet, edits: E
         torch.cat([each.values for each in surrogates], dim=1),
         edits.of_kind(EditKind.NO_BETTER).surrogates,
     )
-    shares = torch.tensor([OFFSET_BESIDE_PADDING if s.name in padded else 1.0 for s in surrogates for _ in s.values.T])
+    shares = torch.tensor([OFFSET_BESIDE_EDITS if s.name in padded else 1.0 for s in surrogates for _ in s.values.T])
     weights = bradley_terry_weights((values[pairs.chosen] - values[pairs.rejected]).double().numpy())
     return values @ (shares * torch.from_numpy(weights).float())
 
 
-def hinged_pairs(edits: Edits, tied: Sequence[str]) -> PairSet | None:
+def hinges_of(edits: Edits, tied: Sequence[str], with_offset: Sequence[EncodedSurrogate] = ()) -> Hinges | None:
     """The "no better" edits, and the neutral edits of the `tied` surrogates in both orders."""
-    worse = edits.of_kind(EditKind.NO_BETTER)
+    worse, shared = edits.of_kind(EditKind.NO_BETTER), {each.name for each in with_offset}
     parts = [PairSet(worse.original, worse.edited, torch.full((len(worse),), NO_BETTER_MARGIN))]
     for twins in map(edits.of_kind(EditKind.NEUTRAL).of, tied):
         links = torch.stack([twins.original, twins.edited], dim=1)
         parts.append(PairSet(links.flatten(), links.flip(1).flatten(), torch.zeros(links.numel())))
-    return PairSet.joined(parts) or None
+    pairs = PairSet.joined(parts)
+    weights = torch.ones(len(pairs))
+    weights[: len(worse)][worse.are(lambda each: each.surrogate in shared)] = EDITS_BESIDE_OFFSET
+    return Hinges(pairs, weights) if pairs else None

@@ -21,8 +21,8 @@ class CardRewardTrainer(CardTrainer):
 
     A data set is a `datasets.Dataset`, a list of dicts or a dict of tensors, with the columns `chosen_z_c` and
     `rejected_z_c`, as `model.encode(...).z_c` gives them, and optionally `margin`. With a column `gap`, the
-    difference between the two rewards is regressed on it instead. A row where the column `no_better` is true is no
-    label: its rejected side is an edit of its chosen one, and costs only as far as it scores higher.
+    difference between the two rewards is regressed on it instead. A row where the column `no_better` is above 0 is
+    no label: its rejected side is an edit of its chosen one, and costs that weight times how far it scores higher.
 
     Example:
         >>> rows = {"chosen_z_c": model.encode(**chosen).z_c, "rejected_z_c": model.encode(**rejected).z_c}

@@ -17,7 +17,7 @@ from card_hf.model.heads import Float32Module, RewardHead
 from card_hf.model.modeling_card import AUTO_MAP, CardRewardModel
 from card_hf.options.stages import RunSettings
 from card_hf.training.callbacks import KeepBest
-from card_hf.training.objective import Objective, fit_offsets, hinged_pairs
+from card_hf.training.objective import Objective, fit_offsets, hinges_of
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.runs import FEWEST_STEPS, run, set_length, shared_arguments
 from card_hf.training.strength import Strength
@@ -56,8 +56,9 @@ def vanilla_model(extractor: FeatureExtractor, features: Tensor, corpus: Corpus,
 def debiased_objective(corpus: Corpus, strength: Strength, *, uses_offsets: bool) -> Objective:
     pairs = corpus.augmented_pairs() if strength.uses_twins else corpus.train
     offsets = strength.offset_share * fit_offsets(corpus.surrogates, pairs, corpus.edits) if uses_offsets else None
-    hinged = hinged_pairs(corpus.edits, [each.name for each in corpus.biases if each.is_tied])
-    return Objective(f"strength-{strength.value:g}", pairs, offsets, hinged if strength.uses_twins else None)
+    tied = [each.name for each in corpus.biases if each.is_tied]
+    hinges = hinges_of(corpus.edits, tied, corpus.surrogates if uses_offsets else ())
+    return Objective(f"strength-{strength.value:g}", pairs, offsets, hinges if strength.uses_twins else None)
 
 
 def train_stage_two(

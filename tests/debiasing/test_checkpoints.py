@@ -33,7 +33,7 @@ def debiased(settings, tmp_path):
 
 def names(folder):
     found = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-    return found - {"README.md", "report.json", "report.html", "reward_format.json"}
+    return found - {"README.md", "report.json", "report.html", "reward_format.json", "debias_record.json"}
 
 
 def openrlhf_scores(folder):

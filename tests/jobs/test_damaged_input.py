@@ -1,6 +1,5 @@
 """Faults that must end in one line and exit code 2, and never in a wrong result."""
 
-import json
 import os
 import shutil
 import stat
@@ -24,7 +23,7 @@ def refusal(capsys):
         capsys.readouterr()
         assert main(list(map(str, flags))) == 2
         out, err = capsys.readouterr()
-        assert (out, err.count("\n")) == ("", 1)
+        assert (out, err.count("\n")) == ("", 1), err
         return err
 
     return run
@@ -66,8 +65,8 @@ def test_a_model_without_its_chat_template_is_refused(saved_model, classifier, s
     source = classifier("llama", pad_token_id=2)
     card_hf.debias(source, tiny.pairs(20), "sycophancy", keep_architecture=True, output_dir=tmp_path / "a", **settings)
     shutil.copytree(saved_model("llama"), tmp_path / "b")
-    config = shutil.copytree(source, tmp_path / "c") / "tokenizer_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"eos_token": "<|im_end|>"}))
+    for file in shutil.copytree(source, tmp_path / "c").glob("tokenizer*.json"):
+        file.write_text(file.read_text("utf-8").replace("<|end|>", "<|im_end|>"), "utf-8")
     for name in "abc":
         (tmp_path / name / "chat_template.jinja").unlink()
         with pytest.raises(InputError, match="lacks its chat template"):
@@ -77,7 +76,7 @@ def test_a_model_without_its_chat_template_is_refused(saved_model, classifier, s
 
 @pytest.mark.parametrize("name", ["a/b/c", "bad id!", "org/--name"])
 def test_a_malformed_hub_id_is_refused(classifier, quick, jsonl, tmp_path, refusal, name):
-    rows, out = jsonl(tiny.pairs(20)), ("--output_dir", tmp_path / "out")
+    rows, out = jsonl(tiny.pairs(60)), ("--output_dir", tmp_path / "out")
     assert name in refusal("audit", "--model", name, "--dataset", rows, *out)
     assert name in refusal("audit", "--model", classifier("bert"), "--dataset", name, *out)
     training = ("train", "--dataset", rows, "--surrogate", "length", *out)

@@ -83,12 +83,18 @@ def test_held_out_dependence_falls_as_the_strength_rises(quick):
     assert full < none / 4
 
 
-def test_without_the_groups_to_choose_from_it_uses_full_strength_and_says_so(quick):
+def test_a_surrogate_that_decides_the_labels_is_removed_in_full_with_a_warning(quick):
     rows = [row | {"chosen_s": 1, "rejected_s": 0} for row in tiny.pairs()]
     summary = card_hf.train(rows, "column:s", **quick).summary
     assert summary.settings["strength"] == 1
-    assert "Trained at full strength" in str(summary)
     assert "decides nearly every training pair" in str(summary)
+
+
+def test_a_surrogate_that_is_equal_within_pairs_gets_full_strength_and_a_note(quick):
+    rows = [row | {"s": index % 2} for index, row in enumerate(tiny.pairs())]
+    summary = card_hf.train(rows, "column:s", **quick).summary
+    assert summary.settings["strength"] == 1
+    assert "Trained at full strength, as column:s is equal within each pair" in str(summary)
 
 
 def test_the_returned_vae_saves_whole_and_has_the_models_latents(backbone, quick, tmp_path):
