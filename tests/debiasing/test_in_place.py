@@ -178,10 +178,12 @@ def test_nested_configs_and_remote_code_keep_their_files(
 def test_the_head_takes_one_pass_over_the_texts_and_leaves_the_callers_scorer_alone(classifier, in_place, tmp_path):
     scorer, read = load_scorer(classifier("bert")), []
     before = rewards(scorer)
-    scorer.model.bert.register_forward_hook(lambda _, __, outputs: read.append(len(outputs[0])))
+    words = scorer.model.bert.embeddings.word_embeddings
+    words.register_forward_pre_hook(lambda _, ids: read.extend(tuple(filter(None, row)) for row in ids[0].tolist()))
     result = in_place(scorer, output_dir=None, cache_dir=str(tmp_path))
     probes = 2
-    assert sum(read) <= result.summary.counts["distinct texts"] + probes
+    assert len(read) > result.summary.counts["training pairs"]
+    assert len(read) <= len(set(read)) + probes
     assert torch.equal(rewards(scorer), before)
     assert not torch.equal(rewards(result.scorer), before)
 

@@ -40,5 +40,5 @@ def test_a_hub_models_files_come_along_and_replace_those_of_an_earlier_push(clas
         subprocess.run([sys.executable, "-c", PROGRAM, tmp_path], env=os.environ | variables, cwd=ROOT, check=True)
     finally:
         hub.shutdown()
-    added = {"preprocessor_config.json", "notes.txt", "README.md", "reward_format.json"}
+    added = {"preprocessor_config.json", "notes.txt", "README.md", "reward_format.json", "debias_record.json"}
     assert hub.repos["org/old"].keys() == source.keys() | added
