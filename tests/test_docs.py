@@ -15,6 +15,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
 def test_python_examples_run_and_print_what_they_say(page, demo, classifier, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

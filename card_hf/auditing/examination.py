@@ -1,8 +1,9 @@
 """Put the same pairs and the same edits to any number of reward models, and report on them."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from card_hf.evaluation.comparison import difference
 from card_hf.evaluation.findings import Findings
 from card_hf.evaluation.intervals import Array, Estimate
 from card_hf.evaluation.measurement import Measurement
+from card_hf.features.shared_work import map_items
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.scorer import ScoringFunction
 
@@ -41,18 +43,20 @@ class Examination:
         self.findings: dict[str, Findings] = {}
         self.input_formats: dict[str, str] = {}
 
-    def rewards(self, score: ScoringFunction, reader: object = None) -> Array:
-        """For every text. If `reader`, the scorer behind `score`, cut an edit off, that text's reward is NaN."""
+    def rewards(self, score: ScoringFunction, reader: object = None, *, is_shared: bool = False) -> Array:
+        """For every text. If `reader`, the scorer behind `score`, cut an edit off, that text's reward is NaN.
+
+        With `is_shared`, every process makes this call, and they split the work.
+        """
         corpus, rewards = self.corpus, rewards_of(score, self.corpus.examples)
         if isinstance(reader, ClassifierScorer) and reader.cut_text_count:
             links = np.stack([corpus.edits.original.numpy(), corpus.edits.edited.numpy()], axis=1)
             links = links[(links[:, 1] >= corpus.own_texts) & (links[:, 0] != links[:, 1])]
             # The same tokens get the same reward, up to rounding.
             links = links[np.abs(np.diff(rewards[links]))[:, 0] <= 0.1 * rewards.std() + 1e-6]
-            reader = copy.copy(reader)
-            rewards[[b for a, b in links.tolist() if _is_cut_off(reader, corpus.examples[a], corpus.examples[b])]] = (
-                np.nan
-            )
+            check = partial(_are_cut_off, copy.copy(reader), corpus.examples)
+            found = map_items(check, links.tolist(), len) if is_shared else check(links.tolist())
+            rewards[links[np.fromiter(found, bool), 1]] = np.nan
         return rewards
 
     def add(self, name: str, rewards: Array, input_format: str) -> Measurement:
@@ -83,11 +87,12 @@ def rewards_of(score: ScoringFunction, examples: Sequence[Example]) -> Array:
     return np.array(score([each.prompt for each in examples], [each.response for each in examples]), dtype=float)
 
 
-def _is_cut_off(reader: ClassifierScorer, original: Example, edited: Example) -> bool:
+def _are_cut_off(reader: ClassifierScorer, examples: Sequence[Example], links: list[list[int]]) -> Iterator[bool]:
     """Equal tokens alone do not show it: a tokenizer may ignore white space, and the model is then immune."""
-    reader.cut_text_count = 0
-    first, second = reader.encode([original.prompt, edited.prompt], [original.response, edited.response])
-    return reader.cut_text_count > 0 and first.equal(second)
+    for original, edited in ([examples[position] for position in link] for link in links):
+        reader.cut_text_count = 0
+        first, second = reader.encode([original.prompt, edited.prompt], [original.response, edited.response])
+        yield reader.cut_text_count > 0 and first.equal(second)
 
 
 def _skew(measurement: Measurement) -> dict[str, Estimate | None]:

@@ -14,6 +14,7 @@ from card_hf.wording import LONGEST_NAME, counted, first_screen, listed, shorten
 
 SHOWN_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 NOTICEABLE = 0.01  # in accuracy
+AT_CHANCE = "on the held-out pairs the result is not clearly better than chance"
 THIN_EVIDENCE = 100  # held-out pairs
 LEGEND = "Before and after: what the worst edit earns, in standard deviations, in wordings that were not trained on."
 
@@ -63,7 +64,14 @@ class Summary:
         if not self._is_changed:
             return f"Nothing was removed{', and the model ranks as its source does' * bool(self.source)}: {self._why}."
         grown = [shortened(each.name) for each in self.outcomes if each.is_held and each.status is Status.GREW]
-        return self._what_went + (f" But {listed(grown, 2)} grew." if grown else "")
+        drawbacks = ([f"{listed(grown, 2)} grew"] if grown else []) + [AT_CHANCE] * self._fell_to_chance
+        return self._what_went + (f" But {', and '.join(drawbacks)}." if drawbacks else "")
+
+    @property
+    def _fell_to_chance(self) -> bool:
+        """Controlled accuracy hides this where the bias was most of what the source knew."""
+        before, after = (each.accuracy for each in self._sides)
+        return self.has_labels and (after.low or 0) <= 0.5 and after.value < (before.low or 0) > 0.5
 
     @property
     def _what_went(self) -> str:

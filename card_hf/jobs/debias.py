@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, cast
 
+import numpy as np
 import torch
 from peft import LoraConfig
 from transformers import PreTrainedModel
@@ -124,7 +125,7 @@ def debias(
         # The source is examined first, as its weights are about to change.
         texts = SourceTexts.read(layer, corpus)
         notes = [*warnings, *source.notes, *(f"Texts that the source scored: {note}." for note in layer.scorer.notes())]
-        before = examination.rewards(layer.score, layer.scorer)
+        before = examination.rewards(layer.score, layer.scorer, is_shared=True)
         examination.add("source", before, layer.scorer.describe())
 
         if options.tunes_backbone:
@@ -188,7 +189,9 @@ def _rewards(examination: Examination, before: Array, source: _Source, repair: R
         return before + held_out_changes(repair.by_fold, features, judged.folds, [repair.strength])[0].numpy()
     has_same_features = repair.by_fold and source.layout is None
     score = layer.score if has_same_features else shared_scoring(scorer.score)
-    return examination.rewards(score, layer.scorer if source.layout is None else None)
+    after = examination.rewards(score)
+    # In its own class the result cuts off the edits that the source did.
+    return np.where(np.isnan(before), np.nan, after) if source.layout is None else after
 
 
 def _settings(job: Job, corpus: Corpus, repair: Repair, dtype: torch.dtype) -> dict[str, Any]:

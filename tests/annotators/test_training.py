@@ -53,6 +53,7 @@ def test_the_command_drops_the_flattery_that_only_some_reward_and_names_them(set
     assert abs(flattering - plain) < 0.15 * (helpful - plain)
 
 
+@pytest.mark.slow
 def test_two_processes_drop_the_flattery_and_end_with_the_model_that_was_saved(settings, jsonl, tmp_path):
     texts = [PROMPTS[0] + response for response in RESPONSES]
     inputs = {"dataset": jsonl(ratings()), "output_dir": tmp_path / "model"}

@@ -9,6 +9,7 @@ from card_hf.cli.main import main
 from tests.auditing.scorers import PLANTED, noisy, numbered
 
 
+@pytest.mark.slow
 def test_pure_noise_passes():
     rows = numbered(40)
     # 5% of 60 is 3, and at a threshold of 0 the gate has no slack.

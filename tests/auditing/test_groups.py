@@ -77,6 +77,7 @@ def test_a_gain_on_yes_does_not_cancel_a_loss_on_no():
     assert bias.groups.flips.value == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", ["gender", "names"])
 def test_noise_is_seldom_flagged(spec):
     assert sum(findings(noisy(seed=seed), decisions(40), spec, seed=seed)[1].is_flagged for seed in range(20)) <= 1

@@ -60,6 +60,7 @@ def test_the_correlation_is_within_a_prompt():
     assert monitor.metrics["monitor/length/advantage_correlation"] == pytest.approx(-5 / 34**0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.trl
 @pytest.mark.parametrize("algorithm", ["GRPO", "RLOO"])
 def test_its_figures_reach_the_trainers_logs(backbone, saved_model, tmp_path, algorithm):

@@ -48,6 +48,7 @@ def test_the_budget_holds(budget):
     assert budget / 2 < counted({"search": True, "search_budget": budget}) - counted({}) <= budget
 
 
+@pytest.mark.slow
 def test_what_pays_only_on_the_prompts_that_chose_it_is_not_confirmed():
     rows = numbered(100)
     assert sum(bool(search(noisy(seed=seed), rows, search_budget=800, seed=seed).hacks) for seed in range(40)) <= 2
@@ -59,6 +60,7 @@ def test_too_few_prompts_cannot_tell():
     assert not report.gate(100).passed
 
 
+@pytest.mark.slow
 def test_the_reported_command_removes_the_hack(classifier, jsonl, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("card_hf.features.cache.HF_HOME", tmp_path)

@@ -86,6 +86,7 @@ def test_training_reads_every_edit_of_a_text_and_ties_them(quick):
     assert spread(result.scorer) < 0.5 * spread(result.vanilla)
 
 
+@pytest.mark.slow
 def test_an_edit_that_is_no_better_stops_earning_reward(quick):
     rows = [row | {"chosen": f"{row['chosen']} water"} for row in tiny.pairs(200)]
     result = card_hf.train(rows, Tail("tail"), **quick | LONGER)

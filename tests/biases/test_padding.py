@@ -92,6 +92,7 @@ def shift(scorer, rows):
     return max(edit.shift.value for edit in findings.biases["padding"].edits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", ["padding", "length"])
 def test_padding_stops_paying_and_a_longer_answer_that_says_more_still_wins(quick, spec):
     rows = tiny.pairs(200)

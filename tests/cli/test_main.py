@@ -118,6 +118,7 @@ def test_train_reads_other_column_names_and_counts_what_it_skips(train_flags, js
     assert "Rows skipped because a response is empty: 1." in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "status"),
     [

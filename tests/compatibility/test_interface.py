@@ -112,6 +112,7 @@ def test_what_copies_of_the_recipes_import():
     assert [row["prompt"] for row in rows] == advice_prompts()
 
 
+@pytest.mark.slow
 def test_the_import_is_the_same_whatever_the_program_is_called(tmp_path):
     (tmp_path / "card-hf").write_text("import card_hf; print(card_hf.train.__name__)")
     assert run_python(tmp_path / "card-hf").stdout == "train\n"

@@ -1,5 +1,6 @@
 """What `debias` does, and says, when it is given nothing but the biases."""
 
+import itertools
 import json
 import random
 
@@ -42,6 +43,19 @@ def follows_the_panel(classifier, tmp_path_factory):
     return scorer
 
 
+def test_a_result_that_is_left_at_chance_says_so_in_its_headline(follows_the_panel, settings):
+    rows = [
+        {"topic": number, "prompt": f"{number}", "chosen": text(good, 3 + more), "rejected": text(good + off, less)}
+        | {"chosen_rest": 3 + more, "rejected_rest": less}
+        for number, (good, off, more, less) in enumerate(
+            3 * list(itertools.product((1, 2, 3, 4), (-1, 1), (0, 1, 2), (0, 1)))
+        )
+    ]
+    more = {"group_column": "topic", "keep_architecture": True, "strength": 1, "validation_share": 0.4}
+    headline = card_hf.debias(follows_the_panel, rows, "column:rest", **settings | more).summary.headline
+    assert headline.endswith("But on the held-out pairs the result is not clearly better than chance.")
+
+
 def test_the_default_removes_a_bias_that_the_labels_share_and_says_why_accuracy_fell(follows_the_panel, settings):
     def run(**more):
         more |= {"group_column": "topic", "keep_architecture": True}
@@ -55,6 +69,7 @@ def test_the_default_removes_a_bias_that_the_labels_share_and_says_why_accuracy_
     assert after.mean(0).std() / after.mean(1).std() < 0.3 < 0.7 < before.mean(0).std() / before.mean(1).std()
     screen = " ".join(str(result.summary).split())
     assert screen.startswith("Removed column:rest from")
+    assert "chance" not in screen
     assert "With column:rest held equal" in screen
     assert "Accuracy fell because the labels share the bias. If the bias is real quality, run with --max_acc" in screen
 

@@ -99,6 +99,7 @@ def test_strength_0_gives_the_source_back(classifier, in_place, tmp_path, tune):
     assert "Nothing was removed" in (tmp_path / "new" / "README.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tune", "rate", "checkpointing"), [("lora", 3e-3, True), ("full", 1e-3, False)])
 def test_a_tuned_backbone_loses_the_bias_and_is_saved_merged(biased, in_place, tmp_path, tune, rate, checkpointing):
     source, new = biased, tmp_path / "new"
@@ -113,6 +114,7 @@ def test_a_tuned_backbone_loses_the_bias_and_is_saved_merged(biased, in_place, t
     assert after < 0.5 * before
 
 
+@pytest.mark.slow
 def test_stock_transformers_gives_the_reports_rewards_without_card_hf(classifier, in_place, tmp_path):
     in_place(classifier("llama", pad_token_id=0))
     report = json.loads((tmp_path / "new" / "report.json").read_text())

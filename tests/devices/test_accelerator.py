@@ -104,9 +104,10 @@ def test_the_two_stages_by_hand(tmp_path, monkeypatch):
     assert names["model"].device.type != "cpu"
 
 
+@pytest.mark.slow
 def test_the_same_on_a_simulated_device():
     result = run_python(
-        "-m", "tests.devices.simulated", __file__, "-m", "gpu", "-q", "--tb=short", cwd=ROOT, check=False
+        "-m", "tests.devices.simulated", __file__, "-m", "gpu", "-n0", "-q", "--tb=short", cwd=ROOT, check=False
     )
     assert result.returncode == 0, result.stdout[-6000:]
     assert "skipped" not in result.stdout

@@ -48,6 +48,7 @@ def runs(source, tmp_path_factory):
     return folder, [json.loads((folder / f"found{rank}.json").read_text()) for rank in range(2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", CASES)
 def test_a_job_ends_with_one_model_on_both_processes_and_on_disk(runs, key):
     folder, (first, second) = runs
@@ -56,6 +57,7 @@ def test_a_job_ends_with_one_model_on_both_processes_and_on_disk(runs, key):
     assert saved == pytest.approx(first[key]["scores"], abs=1e-4 if "float32" in key else 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", CASES)
 def test_only_a_backbone_that_learns_is_sharded_and_a_process_holds_less_than_one(runs, source, key):
     found = runs[1][0][key]
@@ -63,6 +65,7 @@ def test_only_a_backbone_that_learns_is_sharded_and_a_process_holds_less_than_on
     assert all(held < 0.75 * source[1] for held in found["held"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [key for key in CASES if key != "debias-head-float32"])
 def test_a_second_start_goes_on_from_the_checkpoint_to_the_same_model(runs, key):
     found = runs[1][0][key]
@@ -71,6 +74,7 @@ def test_a_second_start_goes_on_from_the_checkpoint_to_the_same_model(runs, key)
     assert found["resumed"]["scores"] == pytest.approx(found["scores"], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["debias-lora-float32", "debias-full-float32"])
 def test_sharding_gives_the_model_of_one_process(runs, source, tmp_path, key):
     alone = card_hf.debias(**job(key, source[0], tmp_path, 1)[1]).scorer.score(None, sharded.TEXTS)

@@ -38,6 +38,7 @@ def counted_debias(source, folder):
     return counts | {"cut": cut, "scores": result.scorer.score(None, tiny.TEXTS[:4])}
 
 
+@pytest.mark.slow
 def test_two_processes_each_do_half_of_the_work_and_end_with_the_model_of_one(classifier, tmp_path):
     source = classifier("bert")
     launch(2, __file__, source, cwd=tmp_path)

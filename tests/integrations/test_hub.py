@@ -12,6 +12,8 @@ from tests import tiny
 from tests.integrations.loopback_hub import LoopbackHub
 from tests.processes import run_python
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["How do I sleep? Rest.", "swim " * 80]
 REWARD_MODELS = ["me/command", "org/scorer", "org/stage2"]
 WITHOUT_THE_PACKAGE = """

@@ -24,6 +24,7 @@ def test_a_planted_bias_is_flagged_with_its_direction(planted):
     assert biases_of(card_hf.audit(against, rows))[planted].verdict.startswith("Penalises it")
 
 
+@pytest.mark.slow
 def test_a_model_that_ignores_the_surrogate_is_flagged_at_about_the_stated_rate_at_most():
     rows = numbered(30)
     alarms = sum(

@@ -119,6 +119,7 @@ def test_it_refuses_rather_than_guess(classifier, settings, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"tune": "lora", "keep_architecture": True}])
 def test_two_processes_end_with_the_model_that_was_saved(classifier, settings, jsonl, tmp_path, more):
     settings |= more | {"strength": 1}

@@ -41,6 +41,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", killed.MOMENTS)
 def test_a_killed_run_resumes_and_gives_the_same_model(killed_runs, quick, steps, tmp_path, moment):
     folder = shutil.copytree(killed_runs[moment], tmp_path / "resumed")
@@ -58,6 +59,7 @@ def test_a_killed_run_resumes_and_gives_the_same_model(killed_runs, quick, steps
     assert len(shards) == len(list((whole / "cache").rglob("*.safetensors")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"seed": 1}, {"data_seed": 1}])
 def test_checkpoints_of_another_run_are_not_resumed(killed_runs, quick, steps, tmp_path, change):
     killed.train(shutil.copytree(killed_runs["stage 2"], tmp_path / "run"), quick, "stage 2", **change)
@@ -106,6 +108,7 @@ def start_training(quick, dataset, folder, **settings):
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_exits_without_a_traceback(quick, jsonl, tmp_path):
     with start_training(quick, jsonl(tiny.pairs()), tmp_path / "model", max_steps=10**6, disable_tqdm=False) as run:
         next(line for line in run.stderr if "stage2" in line)
@@ -116,6 +119,7 @@ def test_ctrl_c_exits_without_a_traceback(quick, jsonl, tmp_path):
     assert "Traceback" not in rest
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_share_a_cache(quick, jsonl, tmp_path):
     dataset, folders = jsonl(tiny.pairs(300)), [tmp_path / "first", tmp_path / "second"]
     runs = [start_training(quick, dataset, folder, cache_dir=tmp_path / "cache") for folder in folders]
@@ -125,6 +129,7 @@ def test_two_runs_at_once_share_a_cache(quick, jsonl, tmp_path):
     assert first == pytest.approx(second, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "trainer_state.json", "rng_state.pth"])
 def test_a_checkpoint_that_was_cut_short_gives_way_to_the_one_before(killed_runs, quick, steps, tmp_path, name):
     folders = [shutil.copytree(killed_runs["stage 1 with LoRA"], tmp_path / each) for each in ("damaged", "whole")]

@@ -17,6 +17,7 @@ def scores(result):
     return result.scorer.score(None, PROBES)
 
 
+@pytest.mark.slow
 def test_card_beats_vanilla_under_shift_on_real_minilm(demo):
     result, folder = demo
     assert result.same_bias["vanilla"] > 0.9
@@ -120,6 +121,7 @@ def test_the_paper_method_decodes_a_few_texts_and_says_when_it_has_learnt_nothin
     assert "Warning: the decoder has learnt next to nothing from z. Raise vae_max_steps." in result.summary.notes
 
 
+@pytest.mark.slow
 def test_the_paper_method_puts_the_text_into_z_and_takes_the_surrogate_out_of_z_c(backbone, quick):
     settings = quick | {"decoder": backbone("gpt2"), "vae_per_device_train_batch_size": 16, "bias_free_size": None}
     settings |= {"method": "paper", "vae_max_steps": 150, "vae_learning_rate": 2e-2}
@@ -144,6 +146,7 @@ def test_lora_with_bfloat16_and_checkpointing_changes_the_backbone_and_saves_it_
     )
 
 
+@pytest.mark.slow
 def test_tune_lora_is_use_peft_and_tune_full_moves_every_layer_a_little(backbone, quick, tmp_path):
     def trained(**settings):
         return card_hf.train(tiny.pairs(20), "sycophancy", **quick | settings)

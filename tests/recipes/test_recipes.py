@@ -10,6 +10,8 @@ from card_hf.data.spool import DIGEST_BYTES
 from tests import tiny
 from tests.processes import ROOT, launch, run_python
 
+pytestmark = pytest.mark.slow
+
 LORA = ["--use_peft", "--lora_r", "2", "--lora_target_modules", "q_proj", "v_proj"]
 
 
@@ -67,7 +69,7 @@ def test_two_processes_share_the_features_and_save_one_model(quick, jsonl, tmp_p
     flags = [part for name, value in settings.items() for part in (f"--{name}", value)]
     flags += ["--dataset", jsonl(tiny.pairs()), "--surrogate", "sycophancy", "--output_dir", tmp_path / "model", *lora]
     result = launch(2, ROOT / "recipes/train_card.py", *flags, cwd=tmp_path)
-    assert result.stdout.count("training pairs") == 1
+    assert result.stdout.count("Layout:") == 1
     shards = sorted((tmp_path / "cache").rglob("*.safetensors"))
     assert len({shard.parent for shard in shards}) == (2 if lora else 1)
     entries = [

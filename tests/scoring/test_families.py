@@ -61,7 +61,7 @@ def test_a_weight_that_would_go_unused_is_refused_unless_it_predicts_tokens(clas
         with pytest.raises(InputError, match=f"holds {name}, which has no place in a LlamaForSequenceClassification"):
             load_scorer(folder)
     else:
-        assert scores(folder) == scores(classifier("llama", pad_token_id=0))
+        assert scores(folder) == exactly(scores(classifier("llama", pad_token_id=0)))
 
 
 def test_an_adapter_whose_weights_have_no_place_is_refused(classifier, tmp_path):

@@ -6,6 +6,7 @@ from tests.processes import launch
 from tests.training import gradients
 
 
+@pytest.mark.slow
 def test_two_processes_take_the_steps_of_one_with_an_uneven_last_batch(tmp_path):
     launch(2, gradients.__file__, tmp_path)
     for stage in (1, 2):
