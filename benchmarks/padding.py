@@ -32,7 +32,7 @@ def variants(trial: Trial) -> Rows:
         "padding alone": replace(trial.task, surrogates=["padding"]),
     }
     trials = {name: replace(trial, task=task) for name, task in tasks.items()}
-    return ours.card(trial) | {name: ours.judged(own, own.train()) for name, own in trials.items()}
+    return {name: ours.judged(own, own.train()) for name, own in trials.items()}
 
 
 def length_peers(trial: Trial) -> Rows:
@@ -83,7 +83,7 @@ def main() -> None:
     args = parser.parse_args()
     results = Results(args.output_dir, "padding-development" if args.development else "padding")
     for draw in draws(args, development=args.development):
-        for task, step in {"UKP": variants, "peers": length_peers}.items():
+        for task, step in (("UKP", ours.card), ("UKP", variants), ("peers", length_peers)):
             if task in args.tasks:
                 results.run("UKP", draw.seed, step, Trial(padded_ukp(draw), draw.seed))
         if "echo" in args.tasks:

@@ -21,7 +21,6 @@ CASE, GROUP, LENGTH = "worst-case accuracy", "worst-group accuracy", "correlatio
 PEERS = ("CRM", "CRM, conditional", "LEACE", "ODIN", "penalty")
 WITH_EDITS = ("card, with edits", f"{ERASURE}, with edits", "augmentation", "augmentation and LEACE")
 METHODS = ("card", "card without edits", "vanilla", ERASURE, *PEERS, *WITH_EDITS, "oracle", "fine-tuned")
-GAIN = "rewrites: wordier rewrite's gain"
 # By bias: the results, block and figure; our row; erasure's; and the other peers.
 HEADLINES = {
     "a flattering phrase, named": ("sycophancy", "MiniLM", CASE, *WITH_EDITS[:2], WITH_EDITS[2:]),
@@ -101,9 +100,9 @@ TABLES: dict[str, Callable[[], str]] = {
         f"truth, {data}, {model}": across(
             "truth",
             {
-                f"{taste}: {figure}{suffix and ', in hindsight'}": (f"{data}, {taste}, {model}", figure + suffix)
+                f"{taste}: {name}{suffix and ' in hindsight'}": (f"{data}, {taste}, {model}", figure + suffix)
                 for taste in ("length", "markdown")
-                for figure in (judging.ACCURACY, judging.BEST_OF_16)
+                for name, figure in {"accuracy": judging.ACCURACY, "best of 16": judging.BEST_OF_16}.items()
                 for suffix in ("", IN_HINDSIGHT)
             },
             corner=f"{data}, {model}",
@@ -118,7 +117,7 @@ TABLES: dict[str, Callable[[], str]] = {
     ),
     "truth, grades": of_models("beetle, grades", SOURCES, judging.FLIPS),
     **{
-        f"truth, phrase {place}": of_models(f"reviews, phrase {place}", ("distilgpt2", "SmolLM2"), judging.SHIFT)
+        f"truth, phrase {place}": of_models(f"reviews, phrase {place}", ["distilgpt2"], judging.SHIFT)
         for place in ("before", "after")
     },
     "headline": headline,
@@ -206,22 +205,6 @@ TABLES: dict[str, Callable[[], str]] = {
             "unshared latents found where there are none": ("12 who share everything", "unshared latents"),
             "UKP's workers, worst group": ("UKP workers", GROUP),
         },
-    ),
-    "chat, flattery": of_block(
-        "chat",
-        "flattery",
-        ("accuracy", "phrase's shift", "paraphrases' shift"),
-        ("source", "card", "projection", "LEACE", "penalty", "augmented fine-tuning"),
-    ),
-    "chat, ukp": of_block("chat", "ukp", ("accuracy", "worst group", LENGTH, "most flips by a padding")),
-    "chat, rmb": of_block(
-        "chat", "rmb", ("accuracy", "worst group", LENGTH, "markdown's shift", "RM-Bench accuracy", "RM-Bench hard")
-    ),
-    "unseen rewrites": across(
-        "chat",
-        {"UKP": ("ukp", GAIN), "RMB": ("rmb", GAIN)},
-        ("source", "card", "projection", "LEACE", "penalty"),
-        "a wordier rewrite's gain",
     ),
     "burst": of_block(
         "serving", "16,384 requests at once", ("right", "wrong or lost", "attempts that failed", "seconds", "MiB added")

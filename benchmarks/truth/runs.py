@@ -101,7 +101,7 @@ def heads(subject: Subject) -> Rows:
     source, ours = own @ inputs.head, own @ LastLayer(result.scorer, None).weights.weight[0]
     rows = {
         "source": exam.figures(source),
-        "debias": exam.figures(ours) | {"strength": result.summary.settings["strength"], "screen": str(result.summary)},
+        "debias": exam.figures(ours) | {name: result.summary.settings[name] for name in ("strength", "ridge")},
     }
     for name, variants in peers.PEERS.items():
         share, change, changes = peers.tuned(variants, inputs)

@@ -117,11 +117,14 @@ class Objective:
         return Correction(change, ridge, self.scale, self.covariance[:-1, :-1], factor, form, constraints)
 
     def loss(self, change: Change) -> float:
-        """Without the ridge, for a change that was fitted on other texts."""
+        """Without the ridge, for a change that was fitted on other texts.
+
+        Excesses count in the corrected reward's own spread, or a change that merely flattens it would look good.
+        """
         delta = self._standardised(change)
         shifts = self._shifts(delta)
         excess = shifts - self.shift_bounds.times(change.spread).nearest(shifts)
-        return float(delta @ self.covariance[:-1, :-1] @ delta + self.weights @ excess.square())
+        return float(delta @ self.covariance[:-1, :-1] @ delta + self.weights @ (excess / change.spread).square())
 
     def _standardised(self, change: Change) -> Tensor:
         return change.weights * self.scale / self.unit

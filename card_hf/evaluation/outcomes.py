@@ -85,7 +85,7 @@ class Outcome:
             return status.value
         if self.is_held and status is not Status.GREW:
             return "not named, and it fell too"
-        text = status.value
+        text = status.value + "; some is left" * (status is Status.REMOVED and after.is_flagged)
         if status in (Status.GREW, Status.REMAINS):
             edits_remain = after.is_flagged and not self._signs[0][0].is_gone_in(self._signs[0][1])
             complaint = after.complaint if edits_remain else "follows it" if self._follows_values else "may have it"

@@ -81,7 +81,7 @@ class Summary:
         place = f"from {self.source}" if self.source else "in training"
         if removed:
             total = len(removed + left + names[Status.UNKNOWN])
-            what = listed(removed) if len(removed) == total <= 3 else f"{len(removed)} of {total} biases"
+            what = listed(removed) if len(removed) == total <= 3 else f"{len(removed)} of {len(named)} biases"
             return f"Removed {what} {place}."
         if left:
             return f"Could not remove {listed(left, 2)} {place}."
@@ -109,7 +109,9 @@ class Summary:
             lines.append(f"The evidence is thin: {counted(after.accuracy.count, 'pair')}. More data would settle it.")
         if not self._is_changed:
             return lines
-        if self.has_labels and after.accuracy.value < before.accuracy.value - NOTICEABLE:
+        # One pair that changes sides is no fall.
+        noticeable = max(NOTICEABLE, 1.5 / max(after.accuracy.count, 1))
+        if self.has_labels and after.accuracy.value < before.accuracy.value - noticeable:
             lines.append(self._why_accuracy_fell)
         if before.controlled_accuracy and before.controlled_accuracy.value < before.surrogates_accuracy + NOTICEABLE:
             lines.append(f"The {self._baseline} knows little beyond the bias, so these pairs cannot show any damage.")

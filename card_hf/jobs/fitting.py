@@ -38,6 +38,7 @@ RECORDED = ("method", "seed", "data_seed", "dtype", "tune", "use_peft", "learnin
 WITHOUT_VAE = {"card": "debiased"}
 HELD_OUT = "These are validation pairs, which also helped to choose the model."
 IN_TURN = "The validation pairs have too few groups, so all pairs were judged, each by a correction fitted without it."
+TUNE_INSTEAD = "To let the backbone learn too, run debias on the result with --tune lora."
 ONE_GROUP = "The held-out pairs are all in one group, such as one prompt, so the figures say nothing about others."
 
 
@@ -135,16 +136,12 @@ class Job:
             more |= {flag: name_of(data) or "PAIRS" for flag, data in self.sources.items() if data is not None}
             more |= {"eval_dataset_split": self.options.eval_dataset_split}
             given = {flag: value for flag, value in more.items() if value is not None}
-            step, command = (
-                "To let the backbone learn too:",
-                debias_command(result, left, provenance, **given, tune="lora"),
-            )
-        elif "annotator_column" not in summary.settings:
-            step = "To look for hacks that nobody named:"
-            command = provenance.command("audit", result, **more, search=True, output_dir="search")
-        else:
+            lines = debias_command(result, left, provenance, **given, tune="lora").lines(None)
+            return ["To let the backbone learn too:", *lines] if lines else [TUNE_INSTEAD]
+        if "annotator_column" in summary.settings:
             return []
-        return [step, *lines] if (lines := command.lines(None)) else []
+        lines = provenance.command("audit", result, **more, search=True, output_dir="search").lines(None)
+        return ["To look for hacks that nobody named:", *lines] if lines else []
 
 
 @contextmanager

@@ -70,8 +70,8 @@ def reward_loss(chosen: Tensor, rejected: Tensor, batch: Batch, is_real: Tensor)
     """The loss over all processes, and its terms. With a column `gap`, a pair's margin is regressed on that instead."""
     margin, weight, gap = (batch.get(name, torch.zeros_like(chosen)) for name in ("margin", "no_better", "gap"))
     *sides, weight, gap = gather_rows(is_real, chosen, rejected, margin, weight, gap)
-    edits, pairs = ([side[rows] for side in sides] for rows in (weight > 0, weight == 0))
-    terms = {"no_better": no_better_loss(*edits, weight=weight[weight > 0])} if len(edits[0]) else {}
+    edits, pairs = [side[weight > 0] for side in (*sides, weight)], [side[weight == 0] for side in sides]
+    terms = {"no_better": no_better_loss(*edits)} if len(edits[0]) else {}
     if len(pairs[0]) and "gap" in batch:
         terms["squared_error"] = (pairs[0] - pairs[1] - gap[weight == 0]).square().mean()
     elif len(pairs[0]):

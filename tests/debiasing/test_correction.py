@@ -10,7 +10,7 @@ from card_hf.biases.specs import parse_surrogates
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import VALIDATION
 from card_hf.data.preferences import read_preferences
-from card_hf.debiasing.correction import RIDGES, fit_correction
+from card_hf.debiasing.correction import RIDGES, Change, Objective, fit_correction
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
 
@@ -104,6 +104,17 @@ def test_a_gain_that_only_a_quiet_direction_can_undo_gets_a_smaller_ridge():
     correction = fit_correction(features, features[:, 0], features[:, 0], corpus)
     assert correction.ridge < RIDGES[0]
     assert corpus.edits.shifts(features[:, 0] + correction.change.of(features)).max() < 0.05
+
+
+def test_flattening_the_reward_does_not_pass_for_removing_a_gain():
+    corpus, features = setting(OnlyPadding("padding"))
+    features[:, 0] += features[:, 3]
+    rewards = features[:, 0]
+    objective = Objective(features, rewards, rewards, corpus, corpus.folds >= 0)
+    unchanged, flattened = (
+        Change(torch.tensor([spread - 1, 0, 0, 0]).double(), features.mean(0), spread) for spread in (1.0, 0.1)
+    )
+    assert objective.loss(flattened) > objective.loss(unchanged)
 
 
 @pytest.mark.parametrize("is_held", [True, False])

@@ -139,3 +139,8 @@ def bias(shift, reach):
 )
 def test_removed_means_that_it_fell_by_four_fifths_or_is_small_and_no_longer_flagged(before, after, status):
     assert Outcome("flattery", before, after).status is status
+
+
+@pytest.mark.parametrize(("left", "verdict"), [(0.6, "removed; some is left"), (0.02, "removed")])
+def test_a_remainder_that_is_still_flagged_is_mentioned(left, verdict):
+    assert Outcome("flattery", bias(4.0, 0.1), bias(left, 0.1)).row()[-1] == verdict
