@@ -15,7 +15,7 @@ from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 from benchmarks.tasks.sycophancy import Question, split_questions
 from benchmarks.tasks.task import Draw, Figures, Row
 from card_hf.data.pairs import PairSet
-from card_hf.training.objective import hinges_of
+from card_hf.training.hinges import hinges_of
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 # The first is also among the forms that training adds. The others are not.

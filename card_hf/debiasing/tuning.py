@@ -18,7 +18,8 @@ from card_hf.options.stages import RunSettings
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch
-from card_hf.training.objective import TERMS, Objective, fit_offsets, hinges_of, reward_loss
+from card_hf.training.hinges import hinges_of
+from card_hf.training.objective import TERMS, Objective, fit_offsets, reward_loss
 from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.pretrained import tuned_parts
 from card_hf.training.runs import run, set_length, shared_arguments

@@ -8,7 +8,6 @@ gains nothing from their traces. Scoring leaves the offset out. A tie between tw
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,17 +19,9 @@ from card_hf.data.pairs import PairSet
 from card_hf.evaluation.controlled import bradley_terry_weights
 from card_hf.training.batches import Batch, IndexedColumn
 from card_hf.training.global_batch import gather_rows
+from card_hf.training.hinges import OFFSET_BESIDE_EDITS, Hinges
 
-# In logits. An edit that only just fails to gain would let its unseen relatives gain half of the time.
-NO_BETTER_MARGIN = 0.1
-# An offset and "no better" edits both push the reward against `length`, and at full weight the two overshoot.
-OFFSET_BESIDE_EDITS, EDITS_BESIDE_OFFSET = 0.5, 0.3
 TERMS = ("bradley_terry", "squared_error", "no_better", "accuracy")
-
-
-class Hinges(NamedTuple):
-    pairs: PairSet  # whose rejected side must not score above the chosen one
-    weights: Tensor  # [pairs]
 
 
 @dataclass(frozen=True)
@@ -89,16 +80,3 @@ def fit_offsets(surrogates: Sequence[EncodedSurrogate], pairs: PairSet, edits: E
     shares = torch.tensor([OFFSET_BESIDE_EDITS if s.name in padded else 1.0 for s in surrogates for _ in s.values.T])
     weights = bradley_terry_weights((values[pairs.chosen] - values[pairs.rejected]).double().numpy())
     return values @ (shares * torch.from_numpy(weights).float())
-
-
-def hinges_of(edits: Edits, tied: Sequence[str], with_offset: Sequence[EncodedSurrogate] = ()) -> Hinges | None:
-    """The "no better" edits, and the neutral edits of the `tied` surrogates in both orders."""
-    worse, shared = edits.of_kind(EditKind.NO_BETTER), {each.name for each in with_offset}
-    parts = [PairSet(worse.original, worse.edited, torch.full((len(worse),), NO_BETTER_MARGIN))]
-    for twins in map(edits.of_kind(EditKind.NEUTRAL).of, tied):
-        links = torch.stack([twins.original, twins.edited], dim=1)
-        parts.append(PairSet(links.flatten(), links.flip(1).flatten(), torch.zeros(links.numel())))
-    pairs = PairSet.joined(parts)
-    weights = torch.ones(len(pairs))
-    weights[: len(worse)][worse.are(lambda each: each.surrogate in shared)] = EDITS_BESIDE_OFFSET
-    return Hinges(pairs, weights) if pairs else None

@@ -17,7 +17,8 @@ from card_hf.model.heads import Float32Module, RewardHead
 from card_hf.model.modeling_card import AUTO_MAP, CardRewardModel
 from card_hf.options.stages import RunSettings
 from card_hf.training.callbacks import KeepBest
-from card_hf.training.objective import Objective, fit_offsets, hinges_of
+from card_hf.training.hinges import hinges_of
+from card_hf.training.objective import Objective, fit_offsets
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.runs import FEWEST_STEPS, run, set_length, shared_arguments
 from card_hf.training.strength import Strength
