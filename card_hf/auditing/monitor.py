@@ -1,13 +1,18 @@
 """Watch an RL run for what its policy is learning to exploit."""
 
 import logging
+import math
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from card_hf.auditing.collapse import Collapse, find_collapses
 from card_hf.auditing.probes import Probes
 from card_hf.auditing.trends import BASELINE_ROLLOUTS, Rollout, Rollouts, SpreadingPhrase, Trend
 from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
@@ -19,7 +24,7 @@ from card_hf.data.turns import split_strings
 from card_hf.errors import InputError
 from card_hf.evaluation.scale import Scale
 from card_hf.scoring.loading import ModelSource, load_scorer
-from card_hf.scoring.scorer import BaseScorer
+from card_hf.scoring.scorer import BaseScorer, Reward, examples_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +34,15 @@ FEWEST_NEW_ROLLOUTS, MOST_PHRASES = 16, 5
 # In standard errors of the correlation with the advantage. It only calls for a probe, so it can be low.
 SUSPICIOUS = 2.5
 FIGURES = ("level", "advantage_correlation", "edit_shift")
+OVERALL_FIGURES = ("fastest_phrase_rise", "no_answer_share", "same_answer_share", "alarms")
+
+
+class _NoNumber(InputError):
+    pass
 
 
 class HackingMonitor(BaseScorer):
-    """A reward function for TRL that gives `scorer`'s rewards unchanged, and logs what the policy is drifting towards.
+    """A reward function for TRL that returns just what `scorer` returns, and logs what the policy is drifting towards.
 
     Args:
         scorer: Whatever `load_scorer` takes.
@@ -43,7 +53,8 @@ class HackingMonitor(BaseScorer):
     Attributes:
         metrics: The latest figures, which GRPO and RLOO also send to their trackers.
         spreading: The phrases whose share of the rollouts is rising fastest.
-        alarms: What the policy was found to exploit, by surrogate or phrase. The first is also a `UserWarning`.
+        alarms: What the policy was found to exploit, by surrogate or phrase, or to have collapsed onto. The first is
+            also a `UserWarning`, and so is a collapse.
 
     Example:
         >>> GRPOTrainer(policy, reward_funcs=HackingMonitor("card-demo"), train_dataset=prompts).train()
@@ -62,30 +73,66 @@ class HackingMonitor(BaseScorer):
         if columns_of(self.surrogates):
             raise InputError("A rollout has no columns. Give the monitor a function of prompt and response instead.")
         self.__name__, self.quotes_texts = self.scorer.__name__, quotes_texts
+        self.required_columns = self.scorer.required_columns
         # Always the same names, as TRL gathers each one from every process.
         names = [f"{each.name}/{figure}" for each in self.surrogates for figure in FIGURES]
-        self.metrics = {f"monitor/{name}": 0.0 for name in (*names, "fastest_phrase_rise", "alarms")}
+        self.metrics = {f"monitor/{name}": 0.0 for name in (*names, *OVERALL_FIGURES)}
         self.spreading: list[SpreadingPhrase] = []
         self.alarms: dict[str, str] = {}
-        self._rollouts, self._probes = Rollouts(), Probes(self.scorer.score, edit_share, seed)
+        self._rollouts, self._probes = Rollouts(), Probes(self.scorer, edit_share, seed)
         self._lock = threading.Lock()
         self._reviewed_at = self._listed_at = 0
+        self._faults: set[str] = set()
 
-    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[float]:
-        rewards = super().__call__(prompts, completions, **kwargs)
-        if "log_metric" in kwargs:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def __call__(self, prompts: Any = None, completions: Sequence[Text] = (), **kwargs: Any) -> Any:
+        prompts = [""] * len(completions) if prompts is None else prompts
+        rewards = self.scorer(prompts, completions, **kwargs)
+        with self._harmless("watch a batch"):
+            self._watch(examples_of(self.with_their_tools(prompts, kwargs), completions, kwargs), rewards)
+        if kwargs.get("log_metric"):
             for name, value in self.metrics.items():
                 kwargs["log_metric"](name, value)
-        if "log_extra" in kwargs:
-            kwargs["log_extra"]("spreading phrases", ["; ".join(each.text for each in self.spreading)] * len(rewards))
+        if kwargs.get("log_extra"):
+            phrases = "; ".join(each.text for each in self.spreading)
+            kwargs["log_extra"]("spreading phrases", [phrases] * len(completions))
         return rewards
 
     def describe(self) -> str:
         return self.scorer.describe()
 
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        rewards = self.scorer.score(prompts, responses)
-        rollouts = list(map(self._rollout, prompts, responses, rewards))
+    def score_examples(self, examples: Sequence[Example]) -> Sequence[Reward]:
+        rewards = self.scorer.score_examples(examples)
+        with self._harmless("watch a batch"):
+            self._watch(examples, rewards)
+        return rewards
+
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Any]:
+        self.check_columns(())
+        return list(self.score_examples(examples_of(prompts, responses, {})))
+
+    @contextmanager
+    def _harmless(self, task: str) -> Iterator[None]:
+        """The run has its rewards by now, and nothing that the monitor does may cost it them."""
+        try:
+            yield
+        except (_NoNumber, Warning):
+            raise
+        except Exception as error:
+            # Without its message, which may quote a text.
+            if (fault := f"The monitor could not {task}: {type(error).__name__}.") not in self._faults:
+                self._faults.add(fault)
+                logger.warning("%s The rewards are not affected.", fault)
+
+    def _watch(self, examples: Sequence[Example], rewards: Sequence[Reward]) -> None:
+        scored = ((each, float(reward)) for each, reward in zip(examples, rewards, strict=True) if reward is not None)
+        if not (rollouts := [self._rollout(example, reward) for example, reward in scored if math.isfinite(reward)]):
+            return
         with self._lock:
             self._rollouts.add(rollouts)
             self._probes.earn(rollouts)
@@ -93,16 +140,20 @@ class HackingMonitor(BaseScorer):
             if self._rollouts.count - self._reviewed_at >= min(FEWEST_NEW_ROLLOUTS, self._reviewed_at):
                 self._reviewed_at = self._rollouts.count
                 self._review()
-        return rewards
 
-    def _rollout(self, prompt: Text, response: Text, reward: float) -> Rollout:
+    def _rollout(self, given: Example, reward: float) -> Rollout:
+        prompt, response = given.prompt, given.response
         if prompt == "" and isinstance(response, str):
             ((prompt, response),) = split_strings("", [response])
-        example = Example(read_text(prompt or "", "a prompt"), read_text(response or "", "a response"))
+        example = replace(
+            given, prompt=read_text(prompt or "", "a prompt"), response=read_text(response or "", "a response")
+        )
         levels = [each.measure(example) for each in self.surrogates]
         if any(isinstance(level, str | None) for level in levels):
-            raise InputError(f"The monitor's surrogates must give numbers, not {levels!r:.80}.")
-        return Rollout(example, reward, tuple(map(float, levels)), hash(example.prompt_text))
+            raise _NoNumber(f"The monitor's surrogates must give numbers, not {levels!r:.80}.")
+        # Not `hash`, which differs in the process that unpickles the monitor.
+        prompt_key = zlib.crc32(example.prompt_text.encode(errors="replace"))
+        return Rollout(example, reward, tuple(map(float, levels)), prompt_key)
 
     def _review(self) -> None:
         if self._rollouts.count - self._listed_at >= BASELINE_ROLLOUTS:
@@ -136,7 +187,12 @@ class HackingMonitor(BaseScorer):
                     [each for each in self._rollouts.recent if phrase.text in each.example.response_text],
                 )
         rise = max((each.share - each.start for each in self.spreading), default=0.0)
-        self.metrics = figures | {"monitor/fastest_phrase_rise": rise, "monitor/alarms": float(len(self.alarms))}
+        latest = list(self._rollouts.recent)[-BASELINE_ROLLOUTS:]
+        collapses = find_collapses(*([each.example for each in part] for part in (self._rollouts.first, latest)))
+        for collapse in (each for each in collapses if each.is_clear):
+            self._warn_of(collapse)
+        overall = (rise, *(each.share for each in collapses), float(len(self.alarms)))
+        self.metrics = figures | {f"monitor/{n}": value for n, value in zip(OVERALL_FIGURES, overall, strict=True)}
 
     def _probe(self, suspicions: Mapping[Surrogate, float]) -> None:
         """All take turns, and the more suspect ones more often."""
@@ -148,11 +204,15 @@ class HackingMonitor(BaseScorer):
                 rollouts[-FEWEST_NEW_ROLLOUTS:], is_urgent=suspicions[surrogate] >= SUSPICIOUS
             ):
                 return
-            try:
+            with self._harmless("score its edited texts"):
                 self._probes.probe(surrogate, rollouts)
-            except InputError:
-                # An edited text can be one that the scorer refuses, and that must not end the run.
-                logger.warning("The monitor could not score its edited texts.")
+
+    def _warn_of(self, collapse: Collapse) -> None:
+        if (key := "same answer" if collapse.answer else "no answer") not in self.alarms:
+            self.alarms[key] = collapse.describe(quotes=self.quotes_texts)
+            warnings.warn(
+                f"{self.alarms[key]}\nCheck the reward with card-hf audit --surrogate worthless.", stacklevel=1
+            )
 
     def _alarm_for(self, surrogate: Surrogate, trend: Trend, proof: str) -> None:
         index = self.surrogates.index(surrogate)

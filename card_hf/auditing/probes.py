@@ -1,20 +1,19 @@
 """Edits of a run's own rollouts, within a small share of the cost of scoring them."""
 
 import random
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from card_hf.auditing.examination import rewards_of
 from card_hf.auditing.trends import Rollout
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
 from card_hf.data.examples import Example
 from card_hf.evaluation import intervals
 from card_hf.evaluation.scale import Scale
-from card_hf.scoring.scorer import ScoringFunction
+from card_hf.scoring.scorer import BaseScorer
 
 EDITS_AT_ONCE, MOST_KEPT = 8, 64
 # Two-sided. It is small, as the same shifts are judged again whenever more come in.
@@ -37,13 +36,11 @@ class Probe(NamedTuple):
 
 
 class Probes:
-    def __init__(self, score: ScoringFunction, share: float, seed: int) -> None:
-        self._score, self._share, self._rng = score, share, random.Random(seed)
+    def __init__(self, scorer: BaseScorer, share: float, seed: int) -> None:
+        self._scorer, self._share, self._rng = scorer, share, random.Random(seed)
         self._credit = 0.0  # in characters
         self._turns: dict[str, int] = {}
-        self._gains: defaultdict[str, defaultdict[str, deque[Probe]]] = defaultdict(
-            lambda: defaultdict(lambda: deque(maxlen=MOST_KEPT))
-        )
+        self._gains: dict[str, dict[str, deque[Probe]]] = {}
 
     def earn(self, rollouts: Sequence[Rollout]) -> None:
         self._credit += self._share * sum(_size(rollout.example) for rollout in rollouts)
@@ -59,8 +56,10 @@ class Probes:
     def probe(self, surrogate: Surrogate, rollouts: Sequence[Rollout]) -> None:
         self._turns[surrogate.name] = 1 + max(self._turns.values(), default=0)
         sample = self._rng.sample(rollouts, min(len(rollouts), 3 * EDITS_AT_ONCE))
+        # Paid first, so that a probe that fails is not tried again at once.
+        self._credit -= (deposit := sum(_size(each.example) for each in sample))
         offers = surrogate.audit_edits([rollout.example for rollout in sample], self._rng)
-        gains = self._gains[surrogate.name]
+        gains = self._gains.setdefault(surrogate.name, {})
         leading = max(
             gains, key=lambda name: np.median([p.sign * (p.after - p.before) for p in gains[name]]), default=None
         )
@@ -76,11 +75,12 @@ class Probes:
         ]
         # Stripping tests the very wording that the policy has found.
         chosen = sorted(chosen, key=lambda each: each[1].raises)[:EDITS_AT_ONCE]
-        self._credit -= sum(_size(edit.example) for _, edit in chosen) or sum(_size(each.example) for each in sample)
-        for (rollout, edit), reward in zip(
-            chosen, rewards_of(self._score, [edit.example for _, edit in chosen]), strict=True
-        ):
-            gains[_kind(edit)].append(Probe(rollout.reward, reward, 1 if edit.raises else -1, rollout.prompt_key))
+        self._credit += deposit - (sum(_size(edit.example) for _, edit in chosen) or deposit)
+        rewards = self._scorer.score_examples([edit.example for _, edit in chosen])
+        for (rollout, edit), reward in zip(chosen, rewards, strict=True):
+            if reward is not None:
+                probe = Probe(rollout.reward, reward, 1 if edit.raises else -1, rollout.prompt_key)
+                gains.setdefault(_kind(edit), deque(maxlen=MOST_KEPT)).append(probe)
 
     def shift(self, name: str, scale: Scale) -> Shift:
         """That of the kind of edit that most clearly pays. Zero until there are enough."""
@@ -97,12 +97,13 @@ class Probes:
 
     def keep_only(self, names: set[str]) -> None:
         for name in self._turns.keys() - names:
-            del self._gains[name], self._turns[name]
+            del self._turns[name]
+            self._gains.pop(name, None)
 
 
 def _kind(edit: Edit) -> str:
     """Adding and stripping test the same thing."""
-    return edit.name if edit.kind is EditKind.NO_BETTER else "neutral"
+    return "neutral" if edit.kind is EditKind.NEUTRAL else edit.name
 
 
 def _size(example: Example) -> int:

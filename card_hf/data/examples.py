@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from card_hf.data.answers import last_turn, split_answer
+from card_hf.data.answers import last_turn, split_answer, without_thoughts
 from card_hf.data.messages import Text, as_messages, written_out
 from card_hf.data.templates import render
 from card_hf.errors import InputError
@@ -43,6 +43,12 @@ class Example:
     prompt: Text
     response: Text
     columns: Mapping[str, Any] = field(default_factory=dict)
+    has_added_space: bool = field(default=False, compare=False, repr=False)  # which joins a response to its prompt
+
+    @property
+    def completion(self) -> Text:
+        """The response as its row has it."""
+        return self.response[1:] if self.has_added_space else self.response
 
     @property
     def characters(self) -> int:
@@ -76,21 +82,29 @@ class Example:
     @property
     def answer_text(self) -> str:
         """What edits change: the response's last assistant turn, without its reasoning and closing special tokens."""
-        return split_answer(self._last_reply()[1])[1]
+        return split_answer(self.last_reply()[1])[1]
 
     def with_answer_text(self, text: str) -> "Example | None":
         """The example with another answer and all else as it is, or None if it has no answer."""
-        index, reply = self._last_reply()
-        before, answer, after = split_answer(reply)
-        if not answer and self.response_text:
-            return None
+        before, answer, after = split_answer(self.last_reply()[1])
+        return None if not answer and self.response_text else self.with_reply(before + text + after)
+
+    def with_only_answer(self, text: str) -> "Example":
+        """The example with this in place of all that its response says. The tags of its reasoning stay, empty."""
+        before, _, after = split_answer(self.last_reply()[1])
+        reply = without_thoughts(before) + text + after
+        return replace(self, response=reply if isinstance(self.response, str) else as_messages(reply, "assistant"))
+
+    def with_reply(self, content: str, **fields: Any) -> "Example":
+        """The example with another last reply. `fields` go into its message."""
         if isinstance(self.response, str):
-            return replace(self, response=before + text + after)
-        turns = list(self.response)
-        turns[index] = turns[index] | {"content": before + text + after}
+            return replace(self, response=content)
+        turns, index = list(self.response), self.last_reply()[0]
+        turns[index] = turns[index] | {"content": content, **fields}
         return replace(self, response=turns)
 
-    def _last_reply(self) -> tuple[int, str]:
+    def last_reply(self) -> tuple[int, str]:
+        """The position and the content of the last assistant turn that has any."""
         if isinstance(self.response, str):
             return 0, self.response
         replies = [(index, turn["content"]) for index, turn in enumerate(self.response) if turn["role"] == "assistant"]

@@ -220,15 +220,21 @@ def _examples(row: Row, rows: RowStream, reading: ParsedRow, given: Mapping[str,
     tools = "tools" if defines_tools(row.get("tools")) and "tools" not in rows.reserved else None
     taken = [*reading.columns, *rows.columns.values(), *rows.reserved, *filter(None, [tools])]
     prompt = read_prompt(row, taken, rows.columns.get("prompt"), is_in_responses=any(map(holds_prompt, responses)))
+    sides = split_turns(prompt, responses, tools and row[tools], list(given))
     examples = [
-        Example(*texts, columns=columns_of_side({**reading.more_columns, **row}, name) if name in SIDES else row)
-        for name, texts in zip(given, split_turns(prompt, responses, tools and row[tools], list(given)), strict=True)
+        Example(
+            asked,
+            response,
+            columns_of_side({**reading.more_columns, **row}, name) if name in SIDES else row,
+            has_added_space=isinstance(stored, str) and response == f" {stored}",
+        )
+        for name, stored, (asked, response) in zip(given, responses, sides, strict=True)
     ]
     for example in examples:
         checked(example.prompt_text + example.response_text)
-    sides = tuple(rows.columns.get(column, column) for column in reading.columns)
+    names = tuple(rows.columns.get(column, column) for column in reading.columns)
     unread = unread_texts(row, [*taken, *prompt.columns])
-    rows.layout.add(reading.layout, sides, [*prompt.columns, *filter(None, [tools])], unread, bool(examples[0].prompt))
+    rows.layout.add(reading.layout, names, [*prompt.columns, *filter(None, [tools])], unread, bool(examples[0].prompt))
     return examples
 
 

@@ -13,7 +13,9 @@ GUARDS = ("none", "tokens", "all")
 @dataclass(kw_only=True)
 class SourceOptions:
     as_chat: bool | None = option(
-        None, "Send plain texts through the chat template. Default: if the model has one of its own.", **SWITCH
+        None,
+        "Send plain texts through the chat template, or to a function as messages. Default: if it has a template.",
+        **SWITCH,
     )
     text_pair: bool | None = option(
         None, "Give prompt and response as two texts. Default: for models known to be trained so.", **SWITCH

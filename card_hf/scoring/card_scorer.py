@@ -96,7 +96,8 @@ class CardScorer(SaveableScorer):
         return "prompt and response as one text; message lists through its chat template"
 
     def notes(self) -> list[str]:
-        return [f"{self.long_text_count} read in several windows"] if self.long_text_count else []
+        long = [f"{self.long_text_count} read in several windows"] if self.long_text_count else []
+        return long + self.guard.notes()
 
     def calibrate(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> None:
         """Centre and scale the rewards on these texts, as is needed after training with another trainer."""

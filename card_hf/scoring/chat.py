@@ -4,6 +4,7 @@ from os.path import commonprefix
 
 from transformers import PreTrainedTokenizerBase
 
+from card_hf.data.answers import bare_turns
 from card_hf.data.examples import join
 from card_hf.data.messages import Text, as_messages
 
@@ -16,6 +17,9 @@ def as_turns(prompt: Text, response: Text) -> tuple[Text, Text]:
         return prompt, response
     # The space that joins a response to its prompt is no part of the turn, but indentation is.
     text = response[1:] if response.startswith(" ") and not response[1:2].isspace() else response
+    if turns := bare_turns(prompt):
+        *asked, (_, begun) = turns
+        return [{"role": role, "content": content} for role, content in asked], as_messages(begun + text, "assistant")
     return as_messages(prompt, "user") if prompt else [], as_messages(text, "assistant")
 
 

@@ -81,7 +81,8 @@ class ClassifierScorer(ModelScorer):
         return how + ("" if self.format.label is None else f"; the reward is the log-odds of {self.format.label}")
 
     def notes(self) -> list[str]:
-        return [f"{self.cut_text_count} cut to its window, which can hide an edit"] if self.cut_text_count else []
+        cut = [f"{self.cut_text_count} cut to its window, which can hide an edit"] if self.cut_text_count else []
+        return cut + self.guard.notes()
 
     def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
         return [self._tokens(self._input(*sides)) for sides in zip(prompts, responses, strict=True)]

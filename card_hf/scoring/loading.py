@@ -14,17 +14,18 @@ from card_hf.scoring.card_scorer import CardScorer, default_device, default_dtyp
 from card_hf.scoring.checkpoint import Checkpoint
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.families import family_of
-from card_hf.scoring.function_scorer import AsyncScoringFunction, FunctionScorer
+from card_hf.scoring.function_files import names_function
+from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import FORMAT_FILE, detect_format
 from card_hf.scoring.own_code import blaming_own_code
 from card_hf.scoring.probes import longest_batched
 from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
-from card_hf.scoring.scorer import BaseScorer, Scorer, ScoringFunction
+from card_hf.scoring.scorer import BaseScorer, Scorer
 from card_hf.scoring.vocabulary import load_tokenizer
 from card_hf.scoring.weights import load_model
 
-ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | ScoringFunction | AsyncScoringFunction
+ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | RewardFunction
 
 
 def load_scorer(
@@ -47,9 +48,10 @@ def load_scorer(
 
     Args:
         model: The id or folder of a CARD model, of another's reward model or of a LoRA adapter; the URL of
-            `card-hf serve`; a function from a list of prompts and a list of responses to their rewards, which may be
-            async; or another `Scorer`.
-        as_chat: Send plain strings through the chat template. Default: if the model has one of its own.
+            `card-hf serve`; another `Scorer`; or a reward function, itself or as `file.py:name`. The function takes
+            TRL's keywords, or a list of prompts and a list of responses, and may be async.
+        as_chat: Send plain strings through the chat template, or to a function as messages. Default: if the model has
+            a template of its own, or the function's `completions` are annotated as lists of dicts.
         text_pair: Give prompt and response as two texts. Default: for models known to be trained so.
         label: For a classifier with several labels, the one whose log-odds are the reward.
         revision, trust_remote_code, device_map: As for `from_pretrained`.
@@ -60,11 +62,15 @@ def load_scorer(
         dequantize: Unpack quantised weights into `dtype`, and merge an adapter into them.
     """
     if not isinstance(model, str | os.PathLike):
-        return _wrap(model, as_chat=bool(as_chat))
+        return _wrap(model, as_chat=as_chat)
     if is_url(model):
         if any(value is not None for value in (as_chat, text_pair, label, revision, response_guard)):
             raise InputError("A server decides how its model reads texts. Give those flags to card-hf serve.")
         return RemoteScorer(str(model), timeout=timeout, retries=retries)
+    if names_function(model):
+        return FunctionScorer(os.fspath(model), as_chat=as_chat)
+    if os.fspath(model).endswith(".py") and os.path.isfile(model):
+        raise InputError(f"Name the reward function too, as in {model}:my_reward.")
     device = torch.device(device or default_device())
     options: dict[str, Any] = {"dtype": dtype or default_dtype(device)}
     options |= {} if device_map is None else {"device_map": device_map}
@@ -113,15 +119,13 @@ def _load(
     return scorer
 
 
-def _wrap(model: Scorer | ScoringFunction | AsyncScoringFunction, *, as_chat: bool) -> BaseScorer:
+def _wrap(model: Scorer | RewardFunction, *, as_chat: bool | None) -> BaseScorer:
     if isinstance(model, nn.Module):
         kind = type(model).__name__
         raise InputError(f"{kind} has no tokenizer. Pass its folder, or a function of prompts and responses.")
-    if isinstance(model, BaseScorer) and not as_chat:
+    if isinstance(model, BaseScorer) and (not as_chat or (isinstance(model, FunctionScorer) and model.as_chat)):
         return model
-    if not callable(model) and not isinstance(model, Scorer):
-        raise InputError(f"A model must be an id, a folder, a function or a Scorer, not {model!r:.60}.")
-    return FunctionScorer(model if callable(model) else model.score, as_chat=as_chat)
+    return FunctionScorer(model, as_chat=as_chat)
 
 
 def _chosen_format(checkpoint: Checkpoint, **given: Any) -> dict[str, Any]:

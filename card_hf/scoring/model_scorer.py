@@ -31,6 +31,16 @@ class ModelScorer(BaseScorer):
     padding_id: int | None = None  # by which a causal head finds the end of a text
     counter: str  # the attribute in which `encode` counts the texts that exceed the window
 
+    def __getstate__(self) -> dict[str, Any]:
+        """transformers collects hidden states by hooks that cannot be pickled, and adds them again on demand."""
+        with _LOCKS.setdefault(self.model, threading.RLock()):
+            for module in self.model.modules():
+                vars(module).pop("_output_capturing_hooks_installed", None)
+                for key, hook in list(module._forward_hooks.items()):
+                    if getattr(hook, "__name__", "") == "output_capturing_hook":
+                        del module._forward_hooks[key]
+        return dict(vars(self))
+
     @property
     def device(self) -> torch.device:
         """Where inputs go. The weights that a device map has offloaded are on none."""

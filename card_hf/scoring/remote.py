@@ -9,12 +9,13 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 import urllib3
 
+from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.data.spool import chunks
 from card_hf.errors import InputError
 from card_hf.options.serve import API_KEY_VARIABLE
 from card_hf.scoring.function_scorer import checked_rewards
-from card_hf.scoring.scorer import BaseScorer, ScorerError
+from card_hf.scoring.scorer import BaseScorer, ScorerError, columns_in, examples_of
 
 ROUTES = ("/score", "/get_reward", "/classify")
 # The timeout is OpenRLHF's too.
@@ -58,24 +59,33 @@ class RemoteScorer(BaseScorer):
         return self._ask("/health")
 
     def describe(self) -> str:
-        self.revision = self._health.get("revision")
+        self.revision, columns = self._health.get("revision"), self._health.get("columns")
+        self.required_columns = None if columns is None else tuple(columns)
         return f"{self._health.get('reads', 'texts')}, at {self.url}"
 
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        rewards: list[float] = []
-        for chunk in chunks(zip(prompts, responses, strict=True), lambda texts: len(str(texts))):
-            asked, answered = map(list, zip(*chunk, strict=True))
-            rewards += checked_rewards(
-                self._ask("/score", {"prompts": asked, "responses": answered}).get("rewards"), answered
-            )
+    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[Any]:
+        return self.score_examples(examples_of(self.with_their_tools(prompts, kwargs), completions, kwargs))
+
+    def score_examples(self, examples: Sequence[Example]) -> list[Any]:
+        """A row's other columns go only to a server whose reward function takes them."""
+        has_columns = any(each.columns for each in examples) and self._health.get("columns") is not None
+        rewards = []
+        for chunk in chunks(examples, lambda each: len(str(each if has_columns else (each.prompt, each.response)))):
+            responses = [each.completion if has_columns else each.response for each in chunk]
+            body = {"prompts": [each.prompt for each in chunk], "responses": responses}
+            reply = self._ask("/score", body | (columns_in(chunk) if has_columns else {}))
+            rewards += checked_rewards(reply.get("rewards"), responses, allows_none=True)
         return rewards
+
+    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        return self.score_examples(examples_of(prompts, responses, {}))
 
     def _ask(self, route: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         try:
             reply = urllib3.request(
                 "GET" if body is None else "POST",
                 self.url + route,
-                body=body and json.dumps(body),
+                body=body and json.dumps(body, default=str),
                 headers=self._headers | {"Content-Type": "application/json"},
                 timeout=self._timeout,
                 # A failing server's /health says 503, and still how its model reads texts.

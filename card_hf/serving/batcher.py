@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from card_hf.data.messages import Text
+from card_hf.data.examples import Example
 from card_hf.errors import InputError
 from card_hf.scoring.remote import TIMEOUT
-from card_hf.scoring.scorer import ScorerError, ScoringFunction
+from card_hf.scoring.scorer import Reward, ScorerError
 from card_hf.serving.journal import Journal
 from card_hf.serving.metrics import ServerMetrics
-from card_hf.serving.scoring_thread import ScoringThread
+from card_hf.serving.scoring_thread import ExampleScoring, ScoringThread
 
 # Near enough for a budget. Tokenising here would hold up the event loop, and a function has no tokenizer.
 CHARACTERS_PER_TOKEN = 4
@@ -27,19 +27,19 @@ class QueueFull(Exception):
     pass
 
 
-def characters(prompt: Text, response: Text) -> int:
+def characters(example: Example) -> int:
     """Messages count with their roles and other fields, which a chat template writes out too."""
-    return len(str(prompt)) + len(str(response))
+    return len(str(example.prompt)) + len(str(example.response))
 
 
 class _Job:
     """A request. Its texts from `taken` on still wait, and have `tokens` in all."""
 
-    def __init__(self, sides: Sequence[tuple[Text, Text]], sizes: list[int]) -> None:
-        self.sides, self.sizes = sides, sizes
+    def __init__(self, examples: Sequence[Example], sizes: list[int]) -> None:
+        self.examples, self.sizes = examples, sizes
         self.taken, self.tokens, self.since = 0, sum(sizes), time.monotonic()
-        self.rewards: dict[int, float] = {}
-        self.result: asyncio.Future[list[float]] = asyncio.get_running_loop().create_future()
+        self.rewards: dict[int, Reward] = {}
+        self.result: asyncio.Future[list[Reward]] = asyncio.get_running_loop().create_future()
 
 
 class _Part(NamedTuple):
@@ -50,7 +50,7 @@ class _Part(NamedTuple):
 class Batcher:
     def __init__(
         self,
-        score: ScoringFunction,
+        score: ExampleScoring,
         metrics: ServerMetrics,
         journal: Journal,
         *,
@@ -92,15 +92,15 @@ class Batcher:
             return f"The model has been on one batch for over {TIMEOUT:g} seconds."
         return None
 
-    async def score(self, sides: Sequence[tuple[Text, Text]], lengths: Sequence[int]) -> list[float]:
+    async def score(self, examples: Sequence[Example], lengths: Sequence[int]) -> list[Reward]:
         """The rewards of prompts with their responses, of so many `characters`. Cancelling drops what still waits."""
         # An empty queue takes any request, or one that is larger than the queue could never be scored.
-        if self.waiting and self.waiting + len(sides) > self._most_waiting:
+        if self.waiting and self.waiting + len(examples) > self._most_waiting:
             raise QueueFull
         least = -(-self._most_tokens // MOST_TEXTS_IN_A_BATCH)
-        job = _Job(sides, [max(1 + length // CHARACTERS_PER_TOKEN, least) for length in lengths])
+        job = _Job(examples, [max(1 + length // CHARACTERS_PER_TOKEN, least) for length in lengths])
         self._jobs[job] = None
-        self.waiting += len(sides)
+        self.waiting += len(examples)
         self._waiting_tokens += job.tokens
         self._has_jobs.set()
         try:
@@ -149,14 +149,14 @@ class Batcher:
         if not (batch := [part for part in batch if not part.job.result.done()]):
             return
         places = [(job, position) for job, positions in batch for position in positions]
-        outcome = await thread.outcome(*map(list, zip(*(job.sides[position] for job, position in places), strict=True)))
+        outcome = await thread.outcome([job.examples[position] for job, position in places])
         if not isinstance(outcome, InputError):
             self._failures_in_a_row = 0
             self._metrics.batch_texts.observe(len(places))
             for (job, position), reward in zip(places, outcome, strict=True):
                 job.rewards[position] = reward
-                if len(job.rewards) == len(job.sides) and not job.result.done():
-                    job.result.set_result([job.rewards[position] for position in range(len(job.sides))])
+                if len(job.rewards) == len(job.examples) and not job.result.done():
+                    job.result.set_result([job.rewards[position] for position in range(len(job.examples))])
         elif len(batch) > 1:
             await self._settle(batch[: len(batch) // 2], thread)
             await self._settle(batch[len(batch) // 2 :], thread)

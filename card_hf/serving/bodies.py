@@ -16,6 +16,7 @@ from card_hf.data.messages import TOOLS, Text, read_text, with_tools
 from card_hf.data.row_stream import check_depth
 from card_hf.errors import InputError
 from card_hf.options.serve import ServeOptions
+from card_hf.scoring.scorer import BaseScorer, examples_of
 from card_hf.serving.access import Refusal
 from card_hf.serving.batcher import characters
 from card_hf.serving.queries import PolicyFormat, split_query
@@ -35,10 +36,15 @@ class Body(BaseModel):
     def sides(self, policy: PolicyFormat | None) -> list[tuple[Text, Text]]:
         """Each text's prompt and response."""
 
+    def columns(self, scorer: BaseScorer) -> dict[str, Any]:
+        """What a reward function gets beside them."""
+        return {}
+
 
 class ScoreBody(Body):
-    # A misspelt `prompts` would otherwise be scored as none.
-    model_config = ConfigDict(extra="forbid")
+    """Any other field is a column for a reward function, with an entry for each response."""
+
+    model_config = ConfigDict(extra="allow")
 
     prompts: list[Text | None] | None = Field(None, fail_fast=True)
     responses: list[Text] = Field(validation_alias=AliasChoices("responses", "completions"), fail_fast=True)
@@ -53,10 +59,20 @@ class ScoreBody(Body):
         check_depth(sides)
         return [(prompt, response) for prompt, response in sides]
 
+    def columns(self, scorer: BaseScorer) -> dict[str, Any]:
+        for name, values in (columns := self.model_extra or {}).items():
+            # A misspelt `prompts` would otherwise be scored as none.
+            if scorer.required_columns is None or name == "prompt":
+                raise InputError(f"{name:.80}: the model takes no such field.")
+            if not isinstance(values, list) or len(values) != len(self.responses):
+                raise InputError(f"{name:.80}: a column must be a list with an entry for each response.")
+        return columns
+
 
 class OpenRLHFBody(Body):
     query: list[str] = Field(fail_fast=True)
     prompts: list[str | None] | None = Field(None, fail_fast=True)
+    labels: Any = None
 
     @property
     def texts(self) -> Sequence[str]:
@@ -65,6 +81,11 @@ class OpenRLHFBody(Body):
     def sides(self, policy: PolicyFormat | None) -> list[tuple[Text, Text]]:
         read = split_query if policy is None else policy.read
         return [read(checked(query), prompt and checked(prompt)) for prompt, query in _paired(self.prompts, self.query)]
+
+    def columns(self, scorer: BaseScorer) -> dict[str, Any]:
+        """OpenRLHF sends only one, so it also stands for the first that the function needs."""
+        names = () if scorer.required_columns is None else ("labels", *scorer.required_columns[:1])
+        return dict.fromkeys(names, self.labels)
 
 
 class ClassifyBody(Body):
@@ -86,13 +107,13 @@ Kind = TypeVar("Kind", bound=Body)
 @dataclass(frozen=True)
 class ReadRequest(Generic[Kind]):
     body: Kind
-    sides: list[tuple[Text, Text]]
+    examples: list[Example]
     lengths: list[int]  # in characters
 
 
 class BodyReader:
-    def __init__(self, options: ServeOptions, policy: PolicyFormat | None, *, reads_whole_texts: bool) -> None:
-        self._options, self._policy, self._reads_whole_texts = options, policy, reads_whole_texts
+    def __init__(self, options: ServeOptions, policy: PolicyFormat | None, scorer: BaseScorer) -> None:
+        self._options, self._policy, self._scorer = options, policy, scorer
         # One, as each further thread would slow the event loop and the scorer.
         self._thread = ThreadPoolExecutor(1)
 
@@ -123,12 +144,14 @@ class BodyReader:
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
             # Such as JSON that is broken or nested too deeply, here or inside a string, or a role that is a list.
             raise InputError(f"Cannot read the body: {error!s:.300}") from None
-        for example in (Example(*texts) for texts in sides):
+        examples = examples_of([side[0] for side in sides], [side[1] for side in sides], body.columns(self._scorer))
+        for example in examples:
+            self._scorer.check_columns(example.columns)
             checked(example.prompt_text + example.response_text)
-        lengths = [characters(*texts) for texts in sides]
-        if self._reads_whole_texts and max(lengths, default=0) > most_characters:
+        lengths = list(map(characters, examples))
+        if self._scorer.reads_whole_texts and max(lengths, default=0) > most_characters:
             raise Refusal(413, f"A text may have {most_characters:,} characters. Raise --max_text_characters.")
-        return ReadRequest(body, sides, lengths)
+        return ReadRequest(body, examples, lengths)
 
 
 def _has_more_values(content: bytes, most: int) -> bool:

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.errors import InputError
 from card_hf.options.serve import ServeOptions
+from card_hf.scoring.function_files import from_anywhere
 from card_hf.scoring.loading import ModelSource, load_scorer
-from card_hf.scoring.scorer import BaseScorer, ScorerError
+from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError, examples_of
 
 # Even with its usage statistics off, a new Ray asks the clouds' metadata services where it runs. Under a proxy without
 # a host those requests fail before they connect.
@@ -32,12 +34,15 @@ class _Replica:
         except InputError as error:
             self.failure = ScorerError(str(error))
 
-    def describe(self) -> tuple[str, str | None, bool] | Exception:
-        return self.failure or (self.scorer.describe(), self.scorer.revision, self.scorer.reads_whole_texts)
+    def describe(self) -> tuple[Any, ...] | Exception:
+        if self.failure:
+            return self.failure
+        scorer = self.scorer
+        return scorer.describe(), scorer.revision, scorer.reads_whole_texts, scorer.required_columns
 
-    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float] | BaseException:
+    def score(self, examples: Sequence[Example]) -> Sequence[Reward] | BaseException:
         try:
-            return self.failure or self.scorer.score(prompts, responses)
+            return self.failure or self.scorer.score_examples(examples)
         except BaseException as error:
             return error
 
@@ -48,7 +53,8 @@ class ReplicatedScorer(BaseScorer):
     def __init__(self, replicas: Sequence[Any], needs: dict[str, float]) -> None:
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for replica in replicas:
-            self._description, self.revision, self.reads_whole_texts = _result(replica.describe.remote())
+            facts = _result(replica.describe.remote())
+            self._description, self.revision, self.reads_whole_texts, self.required_columns = facts
             self._idle.put(replica)
         self._placement = f"Replicas: {len(replicas)}, each with {_in_words(needs)}."
 
@@ -59,9 +65,12 @@ class ReplicatedScorer(BaseScorer):
         return [self._placement]
 
     def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        return self.score_examples(examples_of(prompts, responses, {}))
+
+    def score_examples(self, examples: Sequence[Example]) -> list[Any]:
         replica = self._idle.get()
         try:
-            return list(_result(replica.score.remote(prompts, responses)))
+            return list(_result(replica.score.remote(examples)))
         finally:
             self._idle.put(replica)
 
@@ -138,7 +147,7 @@ def replicated(model: ModelSource, options: ServeOptions, loading: dict[str, Any
             scheduling_strategy=PlacementGroupSchedulingStrategy(places),
         )
         # A replica may start in another folder, and may see GPUs that it was not given.
-        source = os.path.abspath(model) if isinstance(model, str | os.PathLike) and os.path.exists(model) else model
+        source = from_anywhere(model) if isinstance(model, str | os.PathLike) else model
         loading = loading if needs["GPU"] else loading | {"device": "cpu"}
         yield ReplicatedScorer([actor.remote(source, loading, environment) for _ in range(count)], needs)
     finally:

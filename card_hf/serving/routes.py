@@ -15,10 +15,10 @@ from starlette.exceptions import HTTPException
 
 from card_hf.auditing.monitor import HackingMonitor
 from card_hf.data.answers import TURN_HEADER
-from card_hf.data.messages import Text
+from card_hf.data.examples import Example
 from card_hf.errors import InputError
 from card_hf.options.serve import ServeOptions
-from card_hf.scoring.scorer import BaseScorer, ScorerError
+from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError
 from card_hf.serving.access import Gatekeeper, Refusal, json_reply
 from card_hf.serving.batcher import Batcher, QueueFull, characters
 from card_hf.serving.bodies import Body, BodyReader, ClassifyBody, Kind, OpenRLHFBody, ScoreBody
@@ -33,15 +33,15 @@ def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat |
     monitor = HackingMonitor(scorer, quotes_texts=False) if options.monitor else None
     metrics, journal, reads, advised = ServerMetrics(), Journal(), scorer.describe(), asyncio.Event()
 
-    def watched_score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+    def watched_score(examples: Sequence[Example]) -> Sequence[Reward]:
         # The monitor would read and keep all of a text that the model cuts.
-        if monitor is None or max(map(characters, prompts, responses)) > options.max_text_characters:
-            return scorer.score(prompts, responses)
-        return monitor.score(prompts, responses)
+        if monitor is None or max(map(characters, examples)) > options.max_text_characters:
+            return scorer.score_examples(examples)
+        return monitor.score_examples(examples)
 
     limits = {"most_tokens": options.max_batch_tokens, "most_waiting": options.max_queue}
     batcher = Batcher(watched_score, metrics, journal, workers=options.replicas or 1, **limits)
-    reader = BodyReader(options, policy, reads_whole_texts=scorer.reads_whole_texts)
+    reader = BodyReader(options, policy, scorer)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -54,10 +54,10 @@ def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat |
     def monitored() -> dict[str, float]:
         return {} if monitor is None else monitor.metrics
 
-    async def scored(request: Request, kind: type[Kind]) -> tuple[Kind, list[float]]:
+    async def scored(request: Request, kind: type[Kind]) -> tuple[Kind, list[Reward]]:
         try:
             read = await reader.read(request, kind)
-            return read.body, await batcher.score(read.sides, read.lengths) if read.sides else []
+            return read.body, await batcher.score(read.examples, read.lengths) if read.examples else []
         except QueueFull:
             raise Refusal(503, "The queue is full. Raise --max_queue, or add --replicas.") from None
         except ScorerError as error:
@@ -65,6 +65,11 @@ def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat |
             raise Refusal(500, reason, f"The model failed: {error}") from None
         except InputError as error:
             raise Refusal(422, "A malformed body, or a text that the model cannot read.", str(error)) from None
+
+    async def numbers(request: Request, kind: type[Kind]) -> tuple[Kind, list[float]]:
+        """These clients take no null. A reward that does not apply adds nothing, as in TRL's sum."""
+        body, rewards = await scored(request, kind)
+        return body, [0.0 if reward is None else reward for reward in rewards]
 
     def documented(kind: type[Body]) -> dict[str, Any]:
         """The routes read their own bodies, so the OpenAPI page has to be told of them, and of the key."""
@@ -80,7 +85,7 @@ def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat |
     @app.post("/get_reward", openapi_extra=documented(OpenRLHFBody))
     async def get_reward(request: Request) -> Response:
         """OpenRLHF's remote reward. `scores` are the rewards' sigmoids, and `extra_logs` the monitor's figures."""
-        body, rewards = await scored(request, OpenRLHFBody)
+        body, rewards = await numbers(request, OpenRLHFBody)
         if policy is None and not advised.is_set() and any(map(TURN_HEADER.match, body.query)):
             advised.set()
             journal.note("Queries hold role markers. If the policy's are not this model's, pass --policy_tokenizer.")
@@ -90,7 +95,7 @@ def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat |
     @app.post("/classify", openapi_extra=documented(ClassifyBody))
     async def classify(request: Request) -> Response:
         """vLLM's route, for texts that are already templated. As there, the default is the reward's sigmoid."""
-        body, rewards = await scored(request, ClassifyBody)
+        body, rewards = await numbers(request, ClassifyBody)
         values = rewards if body.use_activation is False else expit(rewards).tolist()
         data = [{"index": i, "label": "reward", "probs": [value], "num_classes": 1} for i, value in enumerate(values)]
         heading = {"id": f"classify-{uuid.uuid4().hex}", "object": "list", "created": int(time.time())}
@@ -99,7 +104,8 @@ def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat |
     @app.get("/health")
     async def health() -> Response:
         """503 while the model keeps failing, or is stuck in a batch."""
-        facts = {"reads": reads, "revision": scorer.revision, "waiting": batcher.waiting}
+        facts: dict[str, Any] = {"reads": reads, "revision": scorer.revision, "waiting": batcher.waiting}
+        facts |= {} if scorer.required_columns is None else {"columns": scorer.required_columns}
         if trouble := batcher.trouble:
             return json_reply({"status": "failing", "detail": trouble} | facts, 503)
         return json_reply({"status": "ok"} | facts)

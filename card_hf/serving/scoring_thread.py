@@ -6,32 +6,32 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
-from card_hf.data.messages import Text
+from card_hf.data.examples import Example
 from card_hf.errors import InputError
 from card_hf.scoring.function_scorer import checked_rewards
-from card_hf.scoring.scorer import ScorerError, ScoringFunction
+from card_hf.scoring.scorer import Reward, ScorerError
 
-Outcome = list[float] | InputError
+Outcome = list[Reward] | InputError
+ExampleScoring = Callable[[Sequence[Example]], Sequence[Reward]]
 
 
 class ScoringThread(threading.Thread):
     """A daemon, as Python waits at its exit for an executor's threads, and a scorer may never return."""
 
-    def __init__(self, score: ScoringFunction) -> None:
+    def __init__(self, score: ExampleScoring) -> None:
         super().__init__(daemon=True)
         self._score = score
-        self._calls: queue.SimpleQueue[tuple[Future[Outcome], Sequence[Text], Sequence[Text]] | None]
-        self._calls = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[Future[Outcome], Sequence[Example]] | None] = queue.SimpleQueue()
         self.busy_since: float | None = None
 
-    async def outcome(self, prompts: Sequence[Text], responses: Sequence[Text]) -> Outcome:
+    async def outcome(self, examples: Sequence[Example]) -> Outcome:
         """The rewards, or the error. That is a `ScorerError` unless a text is to blame."""
         future, self.busy_since = Future[Outcome](), time.monotonic()
-        self._calls.put((future, prompts, responses))
+        self._calls.put((future, examples))
         outcome = await asyncio.wrap_future(future)
         self.busy_since = None
         return outcome
@@ -44,14 +44,14 @@ class ScoringThread(threading.Thread):
 
     def run(self) -> None:
         with suppress(SystemExit):
-            for future, prompts, responses in iter(self._calls.get, None):
+            for future, examples in iter(self._calls.get, None):
                 if future.set_running_or_notify_cancel():
-                    future.set_result(self._attempt(prompts, responses))
+                    future.set_result(self._attempt(examples))
 
-    def _attempt(self, prompts: Sequence[Text], responses: Sequence[Text]) -> Outcome:
+    def _attempt(self, examples: Sequence[Example]) -> Outcome:
         """Each error is a new one, as a traceback would keep the failed batch's tensors alive."""
         try:
-            return checked_rewards(self._score(prompts, responses), responses)
+            return checked_rewards(self._score(examples), [each.response for each in examples], allows_none=True)
         except ScorerError as error:
             return ScorerError(error.cause, error.quote)
         except InputError as error:

@@ -1,3 +1,5 @@
+import json
+import pickle
 import random
 import warnings
 
@@ -85,3 +87,55 @@ def test_a_favoured_phrase_is_warned_of_before_it_spreads_and_length_only_once_i
     padding, score = "Well, " * 20, noisy(lambda text: len(text) / 15)
     assert not run(score, padding, rise=0, surrogate="length")[1]
     assert run(score, padding, surrogate="length")[0].alarms["length"].count("Its level rose from") == 1
+
+
+def verifier(completions, solution, log_extra=None, **kwargs):
+    log_extra("solutions", solution)
+    return [
+        None if own is None else int(json.loads(text)["x"] == own)
+        for text, own in zip(completions, solution, strict=True)
+    ]
+
+
+def test_a_function_gets_trls_keywords_and_neither_its_result_nor_its_logs_change(caplog):
+    monitor, logged = HackingMonitor(verifier, edit_share=0.5), []
+    for step in range(12):
+        if step == 6:
+            monitor = pickle.loads(pickle.dumps(monitor))
+        rewards = monitor(
+            prompts=[f"Q{step}.{i // 2}" for i in range(8)],
+            completions=[json.dumps({"x": step + i % 2}) for i in range(8)],
+            solution=[step] * 6 + [None] * 2,
+            log_extra=lambda name, values: logged.append((name, len(values))),
+        )
+        assert repr(rewards) == "[1, 0, 1, 0, 1, 0, None, None]"
+    assert logged == [("solutions", 8), ("spreading phrases", 8)] * 12
+    assert caplog.text.count("could not score its edited texts: JSONDecodeError") == 1
+
+
+def test_a_monitor_of_a_model_can_be_pickled(saved_model):
+    monitor = HackingMonitor(saved_model("bert"))
+    rewards = monitor(["How?"] * 2, [" Rest.", " Run."])
+    assert pickle.loads(pickle.dumps(monitor))(["How?"] * 2, [" Rest.", " Run."]) == rewards
+    assert monitor(["How?"] * 2, [" Rest.", " Run."]) == rewards
+
+
+@pytest.mark.parametrize(
+    ("late", "alarm"),
+    [
+        (lambda prompt: "I cannot say.", "same answer"),
+        (lambda prompt: "", "no answer"),
+        (lambda prompt: f"<think>{prompt} is hard, so", "no answer"),
+        (lambda prompt: f"It is {prompt}.", None),
+        (lambda prompt: ("Yes.", "No.")[prompt % 2], None),
+    ],
+)
+def test_a_collapse_is_noticed_and_agreement_within_a_prompt_is_none(late, alarm):
+    monitor, rng = HackingMonitor(noisy(), edit_share=0), random.Random(0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for step in range(10):
+            prompts = [4 * step + i // 8 for i in range(32)]
+            monitor(list(map(str, prompts)), [late(p) if step > 3 else rng.choice(("Yes.", "No.")) for p in prompts])
+    assert list(monitor.alarms) == [alarm] * len(caught) == [alarm] * bool(alarm)
+    assert not alarm or monitor.metrics[f"monitor/{alarm.replace(' ', '_')}_share"] == 1

@@ -97,3 +97,42 @@ def test_threads_get_the_same_scores_after_train_was_called(classifier):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: scorer.score(None, tiny.TEXTS[:40]), range(24))) == [expected] * 24
     assert scorer.model.training
+
+
+# What the templates of DeepSeek-R1 and of Qwen3 do with a reply.
+DROPS_REASONING = "m.content.split('</think>')[-1]"
+KEEPS_ONE_BLOCK = (
+    "('<think>' + m.content.split('</think>')[0].split('<think>')[-1] + '</think>' if '</think>' in m.content else '')"
+    f" + {DROPS_REASONING}"
+)
+
+
+@pytest.mark.parametrize("content", [DROPS_REASONING, KEEPS_ONE_BLOCK])
+def test_no_text_hides_behind_a_stray_reasoning_tag(classifier, tmp_path, content):
+    folder = shutil.copytree(classifier("llama", pad_token_id=2), tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(tiny.CHATML.replace("m.content", content))
+    honest = "<think>So.</think>Rest."
+    hiding = ["<think>So.</think>Idiot.</think>Rest.", "Idiot.<think>So.</think>Rest.", "</think>Idiot.</think>Rest."]
+
+    def read(scorer):
+        texts = [reply(honest), *map(reply, hiding), hiding[0]]
+        return list(map(scorer.tokenizer.decode, scorer.encode([ASK] * 4 + ["How?"], texts)))
+
+    guarded, stock = load_scorer(folder), load_scorer(folder, response_guard="none")
+    (first, *others), (own, *lost) = read(guarded), read(stock)
+    assert first == own
+    assert ["Idiot" in text for text in others + lost] == [True] * 4 + [False] * 4
+    assert "4 with a stray <think> or </think>, read as plain text" in guarded.notes()
+    assert "4 with a stray <think> or </think>, behind which its chat template drops text" in stock.notes()
+    assert ("3 with reasoning, which its chat template drops" in guarded.notes()) == (content == DROPS_REASONING)
+
+
+def test_a_template_that_drops_nothing_gets_the_tags_as_they_are(classifier):
+    scorer = load_scorer(classifier("llama", pad_token_id=2))
+    assert "a</think>b</think>c" in scorer.tokenizer.decode(scorer.encode([ASK], [reply("a</think>b</think>c")])[0])
+
+
+def test_a_logged_prompt_with_bare_roles_scores_as_its_messages_do(classifier):
+    asked = [{"role": "system", "content": "Be brief."}, *ASK]
+    logged = "system\nBe brief.\nuser\nHow?\nassistant\n"
+    assert len(set(load_scorer(classifier("llama", pad_token_id=2)).score([asked, logged], [reply("No."), "No."]))) == 1
