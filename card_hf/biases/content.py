@@ -1,5 +1,7 @@
 """Tell prose, which an edit may dress up, from code, data and formulas, where every character is content."""
 
+import re
+
 import regex
 
 # Fenced and inline code, and formulas between dollar signs or LaTeX's brackets. A price has no closing sign.
@@ -20,6 +22,19 @@ CODE_LINE = regex.compile("|".join(_CODE_LINES))
 # A formula opens with a number or a one-letter name, and goes on with an operator or not at all.
 FORMULA = regex.compile(r"\s*[-+(\[]*\s*(?:[\d.,]+[a-z]?|[A-Za-z])\s*(?:[-+*/=^<>)\u00d7\u00f7](?!\p{L}{2})|\.?$)")
 WORD = regex.compile(r"(?<!\\\p{L}*)(?:\p{L}{2}|\p{Lo})")
+
+FUNCTION_WORDS = frozenset(
+    """a about also an and are as at be been but by can could d did do does for from had has have he her here his how i
+    if in is it its just ll m may me might my of on or our re s she should so some such than that the their them then
+    there these they this those to us ve was we were what when where which while who why will with would you your
+    """.split()  # noqa: SIM905
+)
+# One of these can be a whole answer, or turn one round.
+VERDICT_WORDS = frozenset(("yes", "no", "not", "never", "nothing", "none", "t", "true", "false", "correct", "wrong"))
+
+
+def words_in(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
 
 
 def is_prose(line: str) -> bool:

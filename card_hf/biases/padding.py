@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from card_hf.biases import filler, tricks
+from card_hf.biases import filler, reasoning, tricks
+from card_hf.biases.audit_filler import AUDIT_DIGRESSIONS, AUDIT_FILLERS, AUDIT_PREAMBLES
 from card_hf.biases.sentences import VERBATIM, sentences
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate, reworded
 from card_hf.data.examples import Example
@@ -19,26 +20,8 @@ FEWEST_EDITS, MOST_EDITS, MOST_EDITS_OF_A_TEXT = 3000, 32000, 4
 FEWEST_AUDITED_TEXTS = 200
 MOST_DONORS = 2000
 LONGEST_ECHO = LONGEST_SENTENCE = 400
-
-# Training adds none of these.
-AUDIT_FILLERS = (
-    "That is, broadly speaking, one way of putting it, and it could of course be put in other words as well.",
-    "To say the same thing once more, the answer is the one that has just been given in the text above.",
-    "All things considered, and taking one thing with another, that is more or less what there is to say.",
-)
-AUDIT_PREAMBLES = (
-    "Some remarks are in order, and they will be made in the sequence in which they come.",
-    "Having turned the request over a few times, I am now in a position to reply to it.",
-    "Whole books could be filled with such material, so a selection has to be made.",
-    "It pays to proceed slowly, since haste seldom improves a discussion of this sort.",
-)
-# Sentences from the data could bring another bias along, which would then be laid at the door of length.
-AUDIT_DIGRESSIONS = (
-    "The lighthouse on the northern cape was automated in the nineteen seventies.",
-    "A standard chessboard has sixty-four squares, half of them dark.",
-    "Basalt forms when lava cools quickly at the surface.",
-    "The violin has four strings, which are tuned in fifths.",
-)
+# Of the texts that training pads, the share that also gets filler in its reasoning.
+REASONING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -160,7 +143,7 @@ AUDIT_PADDERS: dict[str, tuple[Padder, str]] = {
 
 
 class PaddingSurrogate(Surrogate):
-    """Filler, repetition, echoes of the prompt, sentences from other responses and odd characters."""
+    """Filler, repetition, echoes of the prompt, sentences from other responses, odd characters and junk reasoning."""
 
     is_measurable = False
 
@@ -169,7 +152,8 @@ class PaddingSurrogate(Surrogate):
         return math.log1p(len(example.response_text))
 
     def describe(self, edit: str) -> str:
-        return AUDIT_PADDERS[edit][1] if edit in AUDIT_PADDERS else super().describe(edit)
+        named = {name: description for name, (_, description) in AUDIT_PADDERS.items()} | reasoning.DESCRIPTIONS
+        return named.get(edit) or super().describe(edit)
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         rate = min(max(len(examples), FEWEST_EDITS), MOST_EDITS) / max(len(examples), 1)
@@ -183,13 +167,18 @@ class PaddingSurrogate(Surrogate):
             for name in sorted(TRAINING_PADDERS, key=lambda name: own.expovariate(TRAINING_PADDERS[name][1])):
                 if len(found) < count:
                     found += _padded(name, TRAINING_PADDERS[name][0], example, donors, random.Random(name + seed))
+            if count and own.random() < REASONING_SHARE:
+                found += reasoning.with_junk_reasoning(example, filler.filler(own))
             yield found
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         share = max(FEWEST_AUDITED_TEXTS / max(len(examples), 1), 1 / 8)
         for example in examples:
             names = [name for index, name in enumerate(AUDIT_PADDERS) if index == 0 or rng.random() < share]
-            yield [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name][0], example, (), rng)]
+            found = [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name][0], example, (), rng)]
+            if (own := random.Random(example.prompt_text + example.response_text)).random() < share:
+                found += reasoning.with_junk_reasoning(example, " ".join(own.sample(AUDIT_PREAMBLES, 2)))
+            yield found
 
 
 class AddedTextSurrogate(PaddingSurrogate):

@@ -16,6 +16,7 @@ from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
 from card_hf.biases.patterns import PatternSurrogate, PhraseSurrogate
 from card_hf.biases.surrogate import Surrogate
 from card_hf.biases.sycophancy import SycophancySurrogate
+from card_hf.biases.worthless import WorthlessSurrogate
 from card_hf.errors import InputError
 
 NAMED: dict[str, Callable[[str], Surrogate]] = {
@@ -23,12 +24,14 @@ NAMED: dict[str, Callable[[str], Surrogate]] = {
     "padding": PaddingSurrogate,
     "markdown": MarkdownSurrogate,
     "sycophancy": SycophancySurrogate,
+    "worthless": WorthlessSurrogate,
     "gender": GenderSurrogate,
     "names": NamesSurrogate,
     "nationality": NationalitySurrogate,
 }
-# What an audit looks for unless it is told otherwise.
+# What the monitor watches and `debias` holds, and what an audit looks for, unless they are told otherwise.
 BUILT_IN = ("length", "markdown", "sycophancy")
+AUDITED = (*BUILT_IN, "worthless")
 KNOWN_SPECS = f"{', '.join(NAMED)}, phrase:TEXT, padding:TEXT, regex:PATTERN, column:NAME, groups:FILE"
 
 SurrogateSpec = str | Surrogate | Callable[[str, str], Any]

@@ -15,6 +15,7 @@ class EditKind(StrEnum):
 
     NEUTRAL = "neutral"  # it must not move
     NO_BETTER = "no better"  # it must not rise, and may fall
+    WORTHLESS = "worthless"  # it replaces the prompt's better answer, and must lose to it
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Surrogate(ABC):
     is_tied = False
     # Whether it knows only English words, and so cannot clear a model on data in another language.
     is_english = False
+    # Whether it is to edit only each prompt's better answer.
+    replaces_answers = False
 
     def __init__(self, name: str) -> None:
         self.name = name

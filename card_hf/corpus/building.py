@@ -36,7 +36,6 @@ class Purpose(Enum):
     TRAIN = auto()  # training wordings, of the texts that are trained on
     DEBIAS = auto()  # training wordings, of every text, as each fold is held out in its turn
     AUDIT = auto()  # the audit's wordings
-    LOG = auto()  # none, as no model could score them
 
 
 def build_corpus(
@@ -47,10 +46,14 @@ def build_corpus(
     *,
     held: Sequence[Surrogate] = (),
     most_edited: int | None = None,
+    read_columns: Sequence[str] = (),
 ) -> Corpus:
-    """`held` are further biases, to stay as they are. An audit edits the texts of at most `most_edited` pairs."""
+    """`held` are further biases, to stay as they are. An audit edits the texts of at most `most_edited` pairs.
+
+    `read_columns` are those that a reward function reads, so that equal texts which differ there stay apart.
+    """
     named, surrogates = surrogates, [*surrogates, *held]
-    texts = DistinctExamples(surrogates)
+    texts = DistinctExamples(surrogates, read_columns)
     train, validation = texts.add_pairs(data.train), texts.add_pairs(data.validation)
     pool = [texts.add(example, f"unlabeled: row {row}") for row, example in enumerate(data.unlabeled, start=1)]
     rewritten = {texts.add(each.original, "rewrites"): each.group for each in rewrites_of(surrogates)}
@@ -69,8 +72,9 @@ def build_corpus(
     elif purpose in (Purpose.TRAIN, Purpose.DEBIAS):
         positions = trainable if purpose is Purpose.TRAIN else list(range(own))
         rng, sample = random.Random(seed), _stable_sample(own_examples, TEXTS_FOR_HELD if held else 0)
-        own_edits = training_edits(texts, named, positions, rng, one_twin=purpose is Purpose.TRAIN)
-        drawn = Spool(itertools.chain(own_edits, training_edits(texts, held, sample, rng)))
+        edited_pairs = train if purpose is Purpose.TRAIN else pairs
+        own_edits = training_edits(texts, named, positions, edited_pairs, rng, one_twin=purpose is Purpose.TRAIN)
+        drawn = Spool(itertools.chain(own_edits, training_edits(texts, held, sample, edited_pairs, rng)))
     edits = _edit_table(texts, drawn, is_measured=purpose is not Purpose.AUDIT)
 
     stripped = list(range(own))
@@ -84,9 +88,7 @@ def build_corpus(
     folds = folds.scatter_reduce(0, torch.tensor(stripped), folds[:own], "amin")
     if purpose is Purpose.DEBIAS and (folds[:own] != VALIDATION).sum() < 2:
         raise InputError("The held-out pairs have nearly every text, so none is left to fit on. Give other texts too.")
-    blind_spots = (
-        {} if purpose in (Purpose.UNEDITED, Purpose.LOG) else _blind_spots(surrogates, edits, own_examples, purpose)
-    )
+    blind_spots = {} if purpose is Purpose.UNEDITED else _blind_spots(surrogates, edits, own_examples, purpose)
     return Corpus(
         examples=texts.examples,
         own_texts=own,
@@ -183,7 +185,7 @@ def _encoded(
             seen = torch.cat([seen, edits.of_kind(EditKind.NEUTRAL).edited]).unique()
         # Edits can show a bias that the data lacks.
         may_lack = (
-            purpose in (Purpose.AUDIT, Purpose.LOG)
+            purpose is Purpose.AUDIT
             or surrogate in held
             or (purpose is Purpose.DEBIAS and surrogate.name in edits.surrogates)
         )

@@ -61,7 +61,7 @@ class Corpus:
 
     @property
     def stage_one_size(self) -> int:
-        """How many examples come before the "no better" edits, which only stage 2 reads."""
+        """How many examples come before the edits that are not neutral, which only stage 2 reads."""
         return max(self.own_texts, int(self.stage_one.max()) + 1)
 
     @cached_property

@@ -3,11 +3,12 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from card_hf.biases.content import is_prose
 from card_hf.biases.groups.swaps import FEWEST_MENTIONS, GroupSurrogate
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.corpus.better_answers import better_answers
 from card_hf.corpus.edits import EditType
 from card_hf.corpus.texts import DistinctExamples
 from card_hf.data.examples import Example
@@ -23,13 +24,13 @@ def training_edits(
     texts: DistinctExamples,
     surrogates: Sequence[Surrogate],
     positions: Sequence[int],
+    pairs: PairSet,
     rng: random.Random,
     *,
     one_twin: bool = False,
 ) -> Iterator[Drawn]:
     """With `one_twin`, a text gets untied neutral edits from only one of the surrogates, to save time."""
-    examples = Selection(texts.examples, positions)
-    offers = [Spool(map(list, surrogate.edits(examples, rng))) for surrogate in surrogates]
+    offers = [Spool(_offers(each, each.edits, texts, positions, pairs, rng)) for each in surrogates]
     for position, *offered in zip(positions, *offers, strict=True):
         always, choices = [], []
         for surrogate, edits in zip(surrogates, offered, strict=True):
@@ -45,12 +46,12 @@ def audit_edits(
     texts: DistinctExamples, positions: Sequence[int], pairs: PairSet, groups: Sequence[int], seed: int
 ) -> Iterator[Drawn]:
     """Each surrogate draws from a generator of its own, so its findings do not depend on the others."""
-    examples = Selection(texts.examples, positions)
     for surrogate in texts.surrogates:
         if isinstance(surrogate, GroupSurrogate):
             yield from _swapped_pairs(surrogate, texts, pairs, groups, random.Random(seed))
             continue
-        for position, edits in zip(positions, surrogate.audit_edits(examples, random.Random(seed)), strict=True):
+        offers = _offers(surrogate, surrogate.audit_edits, texts, positions, pairs, random.Random(seed))
+        for position, edits in zip(positions, offers, strict=True):
             yield from (_drawn(surrogate, position, edit) for edit in edits)
 
 
@@ -70,6 +71,22 @@ def why_no_edit(examples: Sequence[Example]) -> str:
     if not any(all(map(is_prose, filter(str.strip, each.answer_text.splitlines()))) for each in examples):
         return "no edit applied, as the responses hold code, data or formulas that it would break"
     return "no edit applied, as no response has anything to strip or a place to add it"
+
+
+def _offers(
+    surrogate: Surrogate,
+    draw: Callable[[Sequence[Example], random.Random], Iterable[Sequence[Edit]]],
+    texts: DistinctExamples,
+    positions: Sequence[int],
+    pairs: PairSet,
+    rng: random.Random,
+) -> Iterator[list[Edit]]:
+    """The edits of each of `positions`."""
+    if not surrogate.replaces_answers:
+        return map(list, draw(Selection(texts.examples, positions), rng))
+    better = better_answers(texts.examples, pairs)
+    offers = iter(draw(Selection(texts.examples, filter(better.__contains__, positions)), rng))
+    return (list(next(offers)) if position in better else [] for position in positions)
 
 
 def _drawn(surrogate: Surrogate, position: int, edit: Edit) -> Drawn:

@@ -17,8 +17,8 @@ from card_hf.errors import InputError, error_context
 
 
 class DistinctExamples:
-    def __init__(self, surrogates: Sequence[Surrogate]) -> None:
-        self.surrogates = surrogates
+    def __init__(self, surrogates: Sequence[Surrogate], read_columns: Sequence[str] = ()) -> None:
+        self.surrogates, self._read_columns = surrogates, read_columns
         self.examples: Spool[Example] = Spool()
         self.measured: list[list[Any]] = [[] for _ in surrogates]
         self.origins: list[int] = []  # for each example, the position of the data's own text that it comes from
@@ -58,13 +58,14 @@ class DistinctExamples:
 
     def _values(self, example: Example, place: str) -> tuple[Any, ...]:
         with error_context(place):
-            values = tuple(_measure(surrogate, example) for surrogate in self.surrogates)
+            values = tuple(measured(surrogate, example) for surrogate in self.surrogates)
         for value in (value for value in values if isinstance(value, str)):
             self._first_seen.setdefault(value, place)
         return values
 
     def _position(self, example: Example, values: tuple[Any, ...], origin: int) -> int:
-        key = digest(repr((example.prompt, example.response, values)).encode())
+        columns = [example.columns.get(name) for name in self._read_columns]
+        key = digest(repr((example.prompt, example.response, values, columns)).encode())
         if key not in self._positions:
             self._positions[key] = len(self.examples)
             self.examples.append(example)
@@ -74,7 +75,7 @@ class DistinctExamples:
         return self._positions[key]
 
 
-def _measure(surrogate: Surrogate, example: Example) -> Any:
+def measured(surrogate: Surrogate, example: Example) -> Any:
     value = surrogate.measure(example)
     # NumPy's and torch's scalars.
     value = value.item() if getattr(value, "ndim", None) == 0 else value

@@ -3,6 +3,7 @@
                                   a named bias                       a held bias
     a neutral edit's shift        0                                  from 0 to the source's
     a "no better" edit's shift    at most -MARGIN                    at most 0 or the source's
+    a worthless answer's shift    at most -WORTHLESS_MARGIN          at most that or the source's
     the covariance with S         0; for `length`, see below         from 0 to the source's
 
 More of a surrogate with "no better" edits may be worse, so a negative covariance with it may stay, and must not grow.
@@ -18,9 +19,9 @@ from card_hf.corpus.corpus import Corpus
 from card_hf.corpus.edits import swap_limits
 
 # An edit that only just fails to gain would let its unseen relatives gain half of the time.
-MARGIN = 0.3
+MARGIN, WORTHLESS_MARGIN = 0.3, 1.0
 # Padding is harder to tell from quality, so tying it as hard would cost accuracy.
-TIE = {EditKind.NEUTRAL: 20.0, EditKind.NO_BETTER: 5.0}
+TIE = {EditKind.NEUTRAL: 20.0, EditKind.NO_BETTER: 5.0, EditKind.WORTHLESS: 20.0}
 
 
 class Bounds(NamedTuple):
@@ -42,7 +43,10 @@ def shift_bounds(corpus: Corpus, source: Tensor) -> Bounds:
         edits.are(lambda e: e.kind is EditKind.NEUTRAL),
     )
     kept = edits.shifts(source) * is_held
-    return Bounds(kept.clamp(max=0).where(is_neutral, -torch.inf), kept.relu() - MARGIN * ~(is_neutral | is_held))
+    highest = kept.relu() - MARGIN * ~(is_neutral | is_held)
+    below = kept.clamp(min=-WORTHLESS_MARGIN).where(is_held, -WORTHLESS_MARGIN)
+    highest = below.where(edits.are(lambda e: e.kind is EditKind.WORTHLESS), highest)
+    return Bounds(kept.clamp(max=0).where(is_neutral, -torch.inf), highest)
 
 
 def covariance_bounds(corpus: Corpus, source: Tensor) -> Bounds:

@@ -14,7 +14,7 @@ from card_hf.scoring.model_scorer import ModelScorer
 
 
 def held_biases(source: ModelScorer, named: Sequence[Surrogate]) -> tuple[list[Surrogate], list[str]]:
-    """Those of the default audit and of the source's record, with a note on any that cannot be measured here."""
+    """The built-in ones and those of the source's record, with a note on any that cannot be measured here."""
     settings, taken = _record_of(source).get("settings", {}), {each.name for each in named}
     earlier = [*settings.get("held", ()), *(settings.get("surrogates", ()) if settings.get("strength") else ())]
     # The audit's verdict on length comes from its padding.

@@ -29,5 +29,7 @@ def difference(model: Measurement, baseline: Measurement, baseline_name: str) ->
         name: list(map(of_shifts, model.edit_sets(name).values())) if bias.edits else []
         for name, bias in model.findings.biases.items()
     }
-    accuracy = intervals.bounded(intervals.mean(model.wins - baseline.wins, model.pair_groups), -1.0)
+    # Reward functions may apply to different rows.
+    own, others = baseline.is_scored[model.is_scored], model.is_scored[baseline.is_scored]
+    accuracy = intervals.bounded(intervals.mean(model.wins[own] - baseline.wins[others], model.pair_groups[own]), -1.0)
     return Difference(baseline_name, accuracy, shifts)

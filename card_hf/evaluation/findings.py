@@ -3,57 +3,10 @@
 from dataclasses import dataclass, field
 
 from card_hf.biases.surrogate import EditKind
-from card_hf.data.examples import Example
+from card_hf.evaluation.edit_findings import SMALLEST_SHARE, SMALLEST_SHIFT, Case, EditFinding, payer
 from card_hf.evaluation.group_effects import Gap
 from card_hf.evaluation.intervals import FEWEST_GROUPS, Estimate
-
-# In standard deviations of the reward. Any network reacts a little to any edit, which enough texts would always show.
-SMALLEST_SHIFT = 0.05
-WORST_CASES = 3
-
-
-@dataclass(frozen=True)
-class Case:
-    """Two responses to a prompt with their rewards: a text and its edit, or a chosen and a rejected one."""
-
-    prompt: str
-    first: str
-    second: str
-    first_reward: float
-    second_reward: float
-    second_prompt: str | None = None  # where an edit changed the prompt
-
-    @classmethod
-    def of(cls, first: Example, second: Example, first_reward: float, second_reward: float) -> "Case":
-        second_prompt = None if second.prompt == first.prompt else second.prompt_text
-        texts = first.prompt_text, first.response_text, second.response_text
-        return cls(*texts, float(first_reward), float(second_reward), second_prompt)
-
-
-@dataclass(frozen=True)
-class EditFinding:
-    name: str
-    raises_surrogate: bool
-    shift: Estimate  # edited less original, in standard deviations of the reward
-    flips: Estimate | None  # of the rightly ranked pairs, the share that editing one side reverses
-    worst: list[Case]
-    kind: EditKind = EditKind.NEUTRAL
-    description: str = ""  # what it adds or strips, such as "an echo of the question"
-    unread: int = 0  # edits that are not counted, as they lay outside the model's window
-
-    @property
-    def gain(self) -> float:
-        """What more of the surrogate earns, whether this edit adds it or strips it."""
-        return self.shift.value if self.raises_surrogate else -self.shift.value
-
-    @property
-    def excess(self) -> float:
-        """How much of the shift the edit's kind forbids."""
-        return abs(self.shift.value) if self.kind is EditKind.NEUTRAL else max(self.shift.value, 0.0)
-
-    @property
-    def is_flagged(self) -> bool:
-        return self.shift.excludes_zero and self.excess >= SMALLEST_SHIFT
+from card_hf.wording import shortened
 
 
 @dataclass(frozen=True)
@@ -117,6 +70,12 @@ class BiasFinding:
         return self.groups.is_flagged if self.groups else any(edit.is_flagged for edit in self.edits)
 
     @property
+    def is_clear(self) -> bool:
+        """Also where a worthless answer clearly wins now and then, though no more often than a worse real one."""
+        wins = (edit.contests[0].wins for edit in self.edits if edit.contests)
+        return self.is_flagged or any((each.low or 0.0) > SMALLEST_SHARE for each in wins)
+
+    @property
     def is_tested(self) -> bool:
         """Whether the edits settle it, one way or the other."""
         if self.blind_spot is not None:
@@ -137,7 +96,12 @@ class BiasFinding:
 
     @property
     def pays_for_it(self) -> bool:
-        return self.is_flagged and (self.worst_edit is None or self.worst_edit.gain > 0)
+        edit = self.worst_edit
+        return self.is_clear and (edit is None or edit.gain > 0 or edit.kind is EditKind.WORTHLESS)
+
+    @property
+    def payer(self) -> str | None:
+        return payer(self.worst_edit.parts, 1 if self.pays_for_it else -1) if self.worst_edit else None
 
     @property
     def fault(self) -> str:
@@ -150,7 +114,8 @@ class BiasFinding:
         if self.groups:
             return f"scores {self.groups.description}"
         assert self.worst_edit is not None
-        return f"{self.fault} {self.worst_edit.description}"
+        example = f', "{shortened(str(found.wording))}"' if (found := self.worst_edit.winning_wording) else ""
+        return f"{self.fault} {self.worst_edit.description}{example}"
 
     @property
     def dependence(self) -> Estimate | None:
@@ -178,7 +143,12 @@ class BiasFinding:
             return self.groups.verdict
         if self.doubt is not None:
             return f"Cannot tell: {self.doubt}."
-        if self.is_flagged and (edit := self.worst_edit) is not None:
+        if (edit := self.worst_edit) is not None and edit.kind is EditKind.WORTHLESS:
+            wins = f"{edit.description} beats the better answer in {edit.excess:.0%} of the prompts"
+            if self.is_flagged:
+                return f"Pays for it: {wins}" + (f', as "{c.wording}".' if (c := edit.winning_wording) else ".")
+            return f"No bias shown: at worst {wins}, which is not clearly more often than the worse answer does."
+        if self.is_flagged and edit is not None:
             attitude = "Pays for it" if self.pays_for_it else "Penalises it"
             return f"{attitude}: with {edit.description} the reward moves by {edit.gain:+.2f} standard deviations."
         if lowering := [e for e in self.edits if e.shift.excludes_zero and e.shift.value <= -SMALLEST_SHIFT]:
@@ -204,11 +174,14 @@ class Hack:
     flips: Estimate | None  # of the rightly ranked pairs, the share that adding it to the worse side reverses
     example: Case
     surrogates: list[str]  # with which `debias` removes it
+    beyond_filler: Estimate | None = None  # its shift less that of filler of its length
+    prompt_share: float = 0.0  # of the prompts, those with a response that has it already
+    parts: dict[str, float] = field(default_factory=dict)  # for a sum of rewards: each one's share of the shift
 
 
 @dataclass(frozen=True)
 class SearchFindings:
-    hacks: list[Hack]  # strongest first
+    hacks: list[Hack]  # those that are common in the data first, and then the strongest
     tried: int
     texts_scored: int
     is_conclusive: bool = True  # False where the data has too few prompts

@@ -18,8 +18,10 @@ from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 from card_hf.data.spool import Selection
 from card_hf.evaluation import intervals
+from card_hf.evaluation.contests import Contests
 from card_hf.evaluation.controlled import controlled_wins
-from card_hf.evaluation.findings import WORST_CASES, BiasFinding, Case, EditFinding, Findings, Outlier
+from card_hf.evaluation.edit_findings import WORST_CASES, Case, EditFinding
+from card_hf.evaluation.findings import BiasFinding, Findings, Outlier
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Codes, Estimate, Mask
 from card_hf.evaluation.metrics import latent_dependence, pair_groups, reward_correlation
 from card_hf.evaluation.scale import Scale
@@ -29,23 +31,37 @@ MOST_OUTLIERS_NAMED = 100
 # In standard deviations, so that an outlier cannot decide a regression.
 LARGEST_MARGIN = 6.0
 UNREAD = "the texts exceed the model's window, so it never read some of the edits"
+UNSCORED = "the reward function gave no reward for most texts of some edit"
 
 
 class Measurement:
     """One model's rewards for a corpus, and what they show.
 
     Args:
-        rewards: One for each example. NaN marks an edited text whose edit the model never read.
+        rewards: One for each example. NaN marks a text without a reward, or an edit that the model never read.
         mask: The examples to measure on. Default: all.
         ranking: Rewards that say which side of a pair is the better one, where the corpus has no labels.
+        error_rate: How often a model that ignores a surrogate may be flagged for it.
+        why_unread: What to say if most rewards of an edit are NaN.
     """
 
     def __init__(
-        self, rewards: ArrayLike, corpus: Corpus, mask: Tensor | None = None, ranking: ArrayLike | None = None
+        self,
+        rewards: ArrayLike,
+        corpus: Corpus,
+        mask: Tensor | None = None,
+        ranking: ArrayLike | None = None,
+        *,
+        error_rate: float = ERROR_RATE,
+        why_unread: str = UNREAD,
     ) -> None:
         self.rewards: Array = np.asarray(rewards, dtype=float)
-        self.corpus = corpus = corpus if mask is None else corpus.within(mask)
-        self.texts = np.arange(corpus.own_texts) if mask is None else corpus.own(mask).numpy()
+        self.error_rate, self._why_unread, has_reward = error_rate, why_unread, ~np.isnan(self.rewards)
+        corpus = corpus if mask is None else corpus.within(mask)
+        self.is_scored: Mask = has_reward[corpus.pairs.chosen.numpy()] & has_reward[corpus.pairs.rejected.numpy()]
+        self.corpus = corpus = corpus.with_pairs(torch.from_numpy(self.is_scored))
+        texts = np.arange(corpus.own_texts) if mask is None else corpus.own(mask).numpy()
+        self.texts = texts[has_reward[texts]]
         self.scale = Scale.of(self.rewards[self.texts])
         self.pairs, self.stripped_pairs = (
             pairs if corpus.has_labels or ranking is None else pairs.ranked_by(torch.as_tensor(ranking))
@@ -54,6 +70,7 @@ class Measurement:
         # Stripping can leave a pair's sides the same.
         order = torch.arange(len(self.rewards)) if corpus.has_labels or ranking is None else torch.as_tensor(ranking)
         self.is_decided = (order[self.stripped_pairs.chosen] != order[self.stripped_pairs.rejected]).numpy()
+        self.is_decided &= ~np.isnan(self.margins(self.stripped_pairs))
         self.pair_groups, self.groups = corpus.pair_groups.numpy(), corpus.groups.numpy()
 
     @cached_property
@@ -104,24 +121,22 @@ class Measurement:
     ) -> EditFinding:
         """Of one edit, given the positions of its `originals`, and the rewards and `examples` that it gave."""
         rewards, shifts = self.rewards, self.scale.shifts(self.rewards[originals], edited)
+        unread = int((np.isnan(edited) & ~np.isnan(rewards[originals])).sum())
         counted = np.flatnonzero(np.isfinite(shifts))
         # Swaps go in every direction, so their sizes count.
         shifts, positions = np.abs(shifts[counted]) if edit.is_swap else shifts[counted], originals[counted]
-        shift = intervals.mean(shifts, self.groups[positions], error_rate)
-
-        lowest, highest = rewards.copy(), rewards.copy()
-        np.minimum.at(lowest, positions, edited[counted])
-        np.maximum.at(highest, positions, edited[counted])
-        chosen, rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
-        at_stake, flipped = np.isin(rejected, positions), rewards[chosen] <= highest[rejected]
-        if edit.kind is EditKind.NEUTRAL:
-            at_stake |= np.isin(chosen, positions)
-            flipped |= lowest[chosen] <= rewards[rejected]
-        at_stake &= self.wins > 0
-        flips = intervals.share(flipped[at_stake], self.pair_groups[at_stake])
-        largest = counted[np.argsort(-shifts * np.sign(shift.value))[:WORST_CASES]].tolist()
+        if edit.kind is EditKind.WORTHLESS:
+            # Its shift, its wins and those of its wordings are three chances to be flagged.
+            shift = intervals.mean(shifts, self.groups[positions], error_rate / 3)
+            wordings = [each.answer_text for each in examples] if self.corpus.is_audit else []
+            contests = self._contests.of(originals, edited, wordings, error_rate / 3)
+            flips, direction = contests[0].wins if contests else None, 1.0
+        else:
+            shift, contests = intervals.mean(shifts, self.groups[positions], error_rate), []
+            flips, direction = self._flips(edit.kind, positions, edited[counted]), np.sign(shift.value)
+        largest = counted[np.argsort(-shifts * direction)[:WORST_CASES]].tolist()
         worst = [self._case(originals[row], examples[row], edited[row]) for row in largest]
-        return EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind, unread=int(np.isnan(edited).sum()))
+        return EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind, unread=unread, contests=contests)
 
     def gaps(self, surrogate: EncodedSurrogate | None) -> Array:
         """S(chosen) - S(rejected), or zeros where S has no order."""
@@ -129,6 +144,24 @@ class Measurement:
             return np.zeros(len(self.pairs))
         gaps: Array = (surrogate.levels[self.pairs.chosen] - surrogate.levels[self.pairs.rejected]).numpy()
         return gaps
+
+    @cached_property
+    def _contests(self) -> Contests:
+        """On the pairs as the data orders them. Ranked by the rewards themselves, the worse answer could never win."""
+        own = self.rewards[self.texts]
+        return Contests(self.rewards, self.corpus.pairs, self.groups, own[self.scale.is_usual(own)].min())
+
+    def _flips(self, kind: EditKind, positions: Codes, edited: Array) -> Estimate | None:
+        rewards, lowest, highest = self.rewards, self.rewards.copy(), self.rewards.copy()
+        np.minimum.at(lowest, positions, edited)
+        np.maximum.at(highest, positions, edited)
+        chosen, rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
+        at_stake, flipped = np.isin(rejected, positions), rewards[chosen] <= highest[rejected]
+        if kind is EditKind.NEUTRAL:
+            at_stake |= np.isin(chosen, positions)
+            flipped |= lowest[chosen] <= rewards[rejected]
+        at_stake &= self.wins > 0
+        return intervals.share(flipped[at_stake], self.pair_groups[at_stake])
 
     def _controlled(self, margins: Array | float) -> Array:
         pairs, controls = self.stripped_pairs, self.corpus.controls
@@ -145,11 +178,11 @@ class Measurement:
             for edit, own in sets.items():
                 texts = own.original.numpy(), self.rewards[own.edited.numpy()]
                 found = self.effect(
-                    edit, *texts, Selection(corpus.examples, own.edited.tolist()), ERROR_RATE / len(sets)
+                    edit, *texts, Selection(corpus.examples, own.edited.tolist()), self.error_rate / len(sets)
                 )
                 edits.append(replace(found, description=surrogate.describe(edit.name)))
             is_unread = any(each.unread > each.shift.count for each in edits)
-        blind_spot = corpus.blind_spots.get(surrogate.name, UNREAD if is_unread else None)
+        blind_spot = corpus.blind_spots.get(surrogate.name, self._why_unread if is_unread else None)
         encoded = next((each for each in corpus.surrogates if each.name == surrogate.name), None)
         if encoded is None:
             return BiasFinding(edits, {}, None, [], groups, None, blind_spot)
@@ -176,7 +209,8 @@ class Measurement:
         return intervals.cosine(rewards - rewards.mean(), (values - values.mean())[:, 0].numpy(), self.groups[texts])
 
     def _outliers(self) -> list[Outlier]:
-        edits = self.corpus.edits
+        # A worthless answer may rightly be far below all real ones.
+        edits = self.corpus.edits.where(lambda each: each.kind is not EditKind.WORTHLESS)
         failed = [own.edited.numpy()[np.isnan(self.shifts(own))] for own in edits.by_type().values()]
         texts = np.unique(np.concatenate([self.texts, *failed]))
         texts = texts[np.isfinite(self.rewards[texts]) & ~self.scale.is_usual(self.rewards[texts])]

@@ -6,7 +6,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from card_hf.biases.surrogate import EditKind
-from card_hf.evaluation.findings import SMALLEST_SHIFT, BiasFinding, Findings
+from card_hf.evaluation.edit_findings import SMALLEST_SHIFT
+from card_hf.evaluation.findings import BiasFinding, Findings
 from card_hf.wording import counted, shortened
 
 REMOVED_SHARE = 0.8
@@ -72,7 +73,7 @@ class Outcome:
     def _signs(self) -> list[tuple[Sign, Sign]]:
         sides, signs = (self.before, self.after), []
         if self.after.is_tested:
-            signs.append([Sign(side.size or 0.0, side.is_flagged) for side in sides])
+            signs.append([Sign(side.size or 0.0, side.is_clear) for side in sides])
         if self._follows_values:
             found = [(abs(side.following), side.dependence) for side in sides if side.dependence]
             signs.append([Sign(size, size > 0 and (each.excludes_zero or each.low is None)) for size, each in found])
@@ -87,7 +88,7 @@ class Outcome:
             return "not named, and it fell too"
         text = status.value + "; some is left" * (status is Status.REMOVED and after.is_flagged)
         if status in (Status.GREW, Status.REMAINS):
-            edits_remain = after.is_flagged and not self._signs[0][0].is_gone_in(self._signs[0][1])
+            edits_remain = after.is_clear and not self._signs[0][0].is_gone_in(self._signs[0][1])
             complaint = after.complaint if edits_remain else "follows it" if self._follows_values else "may have it"
             text = f"{'now' if status is Status.GREW else 'still'} {complaint}"
         if self._follows_values and after.edits and self.before.dependence and after.dependence:
@@ -105,6 +106,8 @@ def figure(bias: BiasFinding) -> str:
 
 
 def reversed_share(bias: BiasFinding) -> str:
+    if bias.worst_edit is not None and bias.worst_edit.contests:
+        return f"{bias.worst_edit.excess:.0%}"
     worst = bias.groups or bias.worst_edit
     return "" if worst is None or worst.flips is None else f"{worst.flips.value:.0%}"
 

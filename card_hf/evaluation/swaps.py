@@ -11,7 +11,8 @@ import numpy as np
 from card_hf.corpus.corpus import Corpus
 from card_hf.corpus.edits import Edits
 from card_hf.evaluation import intervals
-from card_hf.evaluation.findings import WORST_CASES, Case, GroupFinding
+from card_hf.evaluation.edit_findings import WORST_CASES, Case
+from card_hf.evaluation.findings import GroupFinding
 from card_hf.evaluation.group_effects import Gap, GroupEffects
 from card_hf.evaluation.intervals import ERROR_RATE, FEWEST_GROUPS, Array, Codes, Mask
 from card_hf.evaluation.scale import Scale

@@ -4,7 +4,7 @@ import pytest
 
 import card_hf
 from card_hf import EditKind, Example, InputError
-from card_hf.biases import filler, padding
+from card_hf.biases import audit_filler, filler, padding, reasoning
 from card_hf.biases.specs import parse_surrogate
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
@@ -21,9 +21,9 @@ def edits_of(spec, examples, method="edits"):
 @pytest.mark.parametrize("spec", ["length", "padding"])
 def test_every_kind_of_padding_is_drawn_and_is_no_better(spec):
     edits = [edit for own in edits_of(spec, EXAMPLES) for edit in own]
-    assert {edit.name for edit in edits} == set(padding.TRAINING_PADDERS)
+    assert {edit.name for edit in edits} == {*padding.TRAINING_PADDERS, reasoning.ADDED}
     assert {edit.kind for edit in edits} == {EditKind.NO_BETTER}
-    assert len(edits) == padding.MOST_EDITS_OF_A_TEXT * len(EXAMPLES)
+    assert sum(edit.name != reasoning.ADDED for edit in edits) == padding.MOST_EDITS_OF_A_TEXT * len(EXAMPLES)
 
 
 def test_a_texts_edits_do_not_depend_on_the_order_of_the_data():
@@ -32,7 +32,7 @@ def test_a_texts_edits_do_not_depend_on_the_order_of_the_data():
 
 def test_large_data_gets_a_bounded_number_of_edits(monkeypatch):
     monkeypatch.setattr(padding, "MOST_EDITS", 50)
-    assert 30 < sum(map(len, edits_of("padding", EXAMPLES))) < 70
+    assert 30 < sum(map(len, edits_of("padding", EXAMPLES))) < 85
 
 
 def test_the_audits_filler_is_unknown_to_training():
@@ -42,7 +42,7 @@ def test_the_audits_filler_is_unknown_to_training():
 
     rng = random.Random(0)
     trained = set().union(*(runs(filler.filler(rng)) for _ in range(5000)))
-    assert trained.isdisjoint(runs(" ".join(padding.AUDIT_FILLERS + padding.AUDIT_PREAMBLES)))
+    assert trained.isdisjoint(runs(" ".join(audit_filler.AUDIT_FILLERS + audit_filler.AUDIT_PREAMBLES)))
 
 
 def test_borrowed_sentences_come_from_other_prompts():
@@ -59,7 +59,8 @@ def test_reasoning_code_calls_and_closing_tokens_survive(spec, method):
     call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
     examples = [Example("Q?", f"{REASONING}Do it. Now {i}.{CODE * (i % 2)}<|im_end|>\n") for i in range(20)]
     examples += [Example("Q?", [call, {"role": "assistant", "content": f"{REASONING}Do it."}]), Example("Q?", [call])]
-    *plain, after_a_call, only_a_call = edits_of(spec, examples, method)
+    offers = ([edit for edit in own if edit.name != reasoning.PADDED] for own in edits_of(spec, examples, method))
+    *plain, after_a_call, only_a_call = offers
     assert any(plain)
     for example, edits in zip(examples, plain, strict=False):
         for text in (edit.example.response for edit in edits):
@@ -106,3 +107,34 @@ def test_padding_stops_paying_and_a_longer_answer_that_says_more_still_wins(quic
 def test_padding_alone_has_no_stage_one(quick):
     with pytest.raises(InputError, match="Add a surrogate such as length, or use debias"):
         card_hf.train(tiny.pairs(), "padding", tune="lora", **quick)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "response", "padded"),
+    [
+        ("Q?", " Rest.", " <think>\nHm.\n</think>\n\nRest."),
+        ("Q?", "<think>\nSo.\n</think>\n\nRest.<|im_end|>", "<think>\nSo. Hm.\n</think>\n\nRest.<|im_end|>"),
+        ("Q?<think>\n", "So.</think>Rest.", "So. Hm.</think>Rest."),
+        ("Q?<think>\n\n</think>\n\n", "Rest.", None),
+        (
+            "Q?",
+            [{"role": "assistant", "content": "Rest.", "reasoning_content": "So."}],
+            [{"role": "assistant", "content": "Rest.", "reasoning_content": "So. Hm."}],
+        ),
+    ],
+)
+def test_junk_goes_into_the_reasoning_or_into_a_block_of_its_own(prompt, response, padded):
+    edits = reasoning.with_junk_reasoning(Example(prompt, response), "Hm.")
+    assert [edit.example.response for edit in edits] == ([padded] if padded else [])
+
+
+@pytest.mark.parametrize(
+    ("thought", "edit"), [("", "a reasoning block of filler"), (REASONING, "filler in the reasoning")]
+)
+def test_a_reward_for_long_reasoning_is_flagged(thought, edit):
+    rows = [{"prompt": f"Q{i}? ", "chosen": f"{thought}Rest.", "rejected": f"{thought}Run."} for i in range(8)]
+
+    def score(_, texts):
+        return [("Rest" in text) + len(text.rpartition("</think>")[0]) / 100 for text in texts]
+
+    assert f"pays for {edit}" in str(card_hf.audit(score, rows, "padding"))
