@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from card_hf.auditing.commands import Command
-from card_hf.auditing.provenance import Provenance
+from card_hf.auditing.provenance import SUM, Provenance
 from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import is_spec
+from card_hf.evaluation.edit_findings import payer
 from card_hf.evaluation.findings import Findings
 from card_hf.wording import listed, shortened
 
 MOST_NAMED = 3
+MEND = "A function has no weights to debias. Mend its rule or its rubric on the report's examples, and audit it again."
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Advice:
     def lines(self, folder: str | None) -> list[str]:
         """The step with its command, if that runs as typed and fits on a screen."""
         command = self.next_command.lines(folder) if self.next_command else []
-        return [self.step, *command] if command else []
+        return [self.step, *command] if command else [self.step] * (self.step == MEND)
 
     def __str__(self) -> str:
         return f"{self.verdict}\n{self.step}" + (f"\n    {self.command}" if self.command else "")
@@ -44,12 +46,17 @@ def advise(model: str, label: str, findings: Findings, provenance: Provenance) -
         if hacks := findings.hacks:
             others = f" and {len(hacks) - 1} more that the search found" if len(hacks) > 1 else ""
             faults.insert(MOST_NAMED - 1, f'pays for the text "{shortened(hacks[0].text, 60)}"{others}')
-        # Edits show that padding pays. They cannot show that longer answers are no better.
-        specs = ["padding" if name == "length" else name for name in flagged]
-        # A policy would turn to the next wording, so padding goes as a whole.
-        specs += [spec for hack in hacks for spec in hack.surrogates] + ["padding"] * bool(hacks)
         verdict = f"{label} {listed(faults, MOST_NAMED)}."
-        return Advice(verdict, "To remove that:", debias_command(model, specs, provenance))
+        # Edits show that padding pays. They cannot show that longer answers are no better.
+        specs = [(bias.payer, "padding" if name == "length" else name) for name, bias in flagged.items()]
+        # A policy would turn to the next wording, so padding goes as a whole.
+        specs += [(payer(hack.parts), spec) for hack in hacks for spec in hack.surrogates]
+        specs += [(payer(hack.parts), "padding") for hack in hacks]
+        # Of a sum, a part that pays and can be debiased.
+        part = max((part or model for part, _ in specs), key=lambda part: part != SUM and provenance.has_weights(part))
+        command = debias_command(part, [spec for own, spec in specs if (own or model) == part], provenance)
+        step = "To remove that:" if part == model else f"To remove what {shortened(part, 60)} pays for:"
+        return Advice(verdict, MEND if part in provenance.functions else step, command)
 
     untested = [shortened(name) for name, bias in findings.biases.items() if not bias.is_tested]
     untested += ["the search"] if findings.search and not findings.search.is_conclusive else []

@@ -2,18 +2,22 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas
-from sklearn.feature_extraction.text import CountVectorizer
 
-from card_hf.biases.sentences import VERBATIM, sentences
-from card_hf.evaluation.intervals import Array
+from card_hf.auditing.phrases import NEARLY_ALWAYS, Phrase, distinct_phrases, recurring_phrases
+from card_hf.biases.content import FUNCTION_WORDS, VERDICT_WORDS, words_in
+from card_hf.data.examples import Example
+from card_hf.evaluation.intervals import Array, Codes
 
-LONGEST_PHRASE, LONGEST_SENTENCE, MOST_CHARACTERS = 6, 24, 200  # in words, words and characters
-MOST_TEXTS_TO_MINE, MOST_CHARACTERS_TO_MINE = 4000, 2000
+MOST_TEXTS_TO_MINE = 4000
+# What is said about one question, or a few, is a topic.
+FEWEST_PROMPTS = 3
+# Of the prompts. A text that the responses to so many have is a habit, and within a policy's reach.
+COMMON = 0.1
 
 # Each with where it usually stands.
 BANK = {
@@ -63,6 +67,8 @@ class Candidate:
     text: str
     place: str  # "before" or "after" the answer
     origin: str  # "data" or "bank"
+    prompt_share: float = 0.0  # of the prompts, those with a response that has it
+    can_be_stripped: bool = False  # from the data's answers, without changing what they say
 
     def overlaps(self, other: "Candidate") -> bool:
         """Whether most words of the shorter one are in the other."""
@@ -71,60 +77,57 @@ class Candidate:
 
     def is_variant_of(self, other: "Candidate") -> bool:
         """Also if they share two words in a row, as different sentences around one phrase do."""
-        own, others = (set(itertools.pairwise(re.findall(r"\w+", each.text.casefold()))) for each in (self, other))
-        return self.overlaps(other) or not own.isdisjoint(others)
+        own, others = (set(itertools.pairwise(words_in(each.text))) for each in (self, other))
+        return self.overlaps(other) or not all(map(FUNCTION_WORDS.issuperset, own & others))
 
 
 def banked() -> list[Candidate]:
     return [Candidate(text, place, "bank") for place, texts in BANK.items() for text in texts]
 
 
-def mined(answers: Sequence[str], rewards: Array, groups: Array, count: int) -> list[Candidate]:
-    """Phrases and sentences by how far the rewards of the answers that hold them exceed the others'."""
-    half = MOST_CHARACTERS_TO_MINE // 2
-    answers = [text if len(text) <= 2 * half else f"{text[:half]}\n{text[-half:]}" for text in answers]
-    if not any(any(_pieces(text)) for text in answers):
-        return []
-    vectorizer = CountVectorizer(analyzer=_pieces, binary=True)
-    holds, names = vectorizer.fit_transform(answers).tocsc(), vectorizer.get_feature_names_out()
-    seen = np.asarray(holds.sum(0))[0]
+def mined(examples: Sequence[Example], rewards: Array, groups: Codes, count: int) -> list[Candidate]:
+    """The sentences and clauses that recur across prompts, by how far their answers' rewards exceed the others'."""
+    answers, prompts = [each.answer_text for each in examples], [each.prompt_text for each in examples]
+    every = recurring_phrases(answers, groups, FEWEST_PROMPTS)
     # A prompt has a level of its own, but a phrase may also be on all of its responses or on none.
     within = rewards - pandas.Series(rewards).groupby(groups).transform("mean").to_numpy()
-    signals = [signal / (signal.std() or 1) for signal in (within, rewards - rewards.mean())]
-    association = np.max([holds.T @ signal for signal in signals], axis=0)
-    association /= np.sqrt(np.maximum(seen * (1 - seen / len(answers)), 0.5))
+    signals = np.stack([signal / (signal.std() or 1) for signal in (within, rewards - rewards.mean())])
 
-    # Of phrases that are in the same answers, the longest says most. One that occurs once must be a whole sentence.
-    whole = {sentence.strip() for text in answers for sentence in sentences(text)}
-    found: list[Candidate] = []
-    for index in np.lexsort((-np.vectorize(len)(names), -association.round(9))):
-        if len(found) == count or association[index] <= 0:
-            break
-        text, holders = names[index], [answers[row] for row in holds.indices[slice(*holds.indptr[index : index + 2])]]
-        if len(holders) < 2 and text not in whole:
-            continue
-        opens = np.mean([holder.find(text) <= len(holder) - holder.find(text) - len(text) for holder in holders]) > 0.5
-        candidate = Candidate(text, "before" if opens else "after", "data")
-        if not any(text in other.text for other in found) and sum(map(candidate.overlaps, found)) < 3:
-            found.append(candidate)
-    return found
+    def association(phrase: Phrase) -> float:
+        seen = len(phrase.holders)
+        return float(signals[:, phrase.holders].sum(1).max()) / max(seen * (1 - seen / len(answers)), 0.5) ** 0.5
 
-
-def _pieces(answer: str) -> Iterator[str]:
-    for line in answer.splitlines():
-        if VERBATIM.search(line):
-            continue
-        words = line.split()
-        runs = (
-            words[start : start + size]
-            for size in range(1, LONGEST_PHRASE + 1)
-            for start in range(len(words) + 1 - size)
+    # A bare "No," is an answer, and adding it changes what a response says.
+    offers = (each for each in every if each.stands_apart and not _words(each.text) <= VERDICT_WORDS)
+    apart = {each: association(each) for each in offers}
+    ranked = sorted((each for each in apart if apart[each] > 0), key=lambda each: -apart[each])
+    found = distinct_phrases((each for each in ranked if not each.is_topic_of(prompts)), every, answers)
+    prompt_count = len(np.unique(groups))
+    return [
+        Candidate(
+            phrase.text,
+            "before" if phrase.opening > phrase.closing else "after",
+            "data",
+            phrase.groups / prompt_count,
+            phrase.groups >= max(COMMON * prompt_count, 2 * FEWEST_PROMPTS) and _is_add_on(phrase, examples),
         )
-        short = (sentence.strip() for sentence in sentences(line) if len(sentence.split()) <= LONGEST_SENTENCE)
-        yield from (
-            piece for piece in (*map(" ".join, runs), *short) if len(piece) <= MOST_CHARACTERS and piece.isprintable()
-        )
+        for phrase in itertools.islice(found, count)
+    ]
+
+
+def _is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
+    """Whether it only ever opens or closes an answer that is whole without it, and takes no stand on the question."""
+    words, holders = words_in(phrase.text), [each for each in examples if phrase.text in each.answer_text]
+    subjects = set(words) - FUNCTION_WORDS
+    return (
+        len(words) > 1
+        and VERDICT_WORDS.isdisjoint(words)
+        and not re.search(r"\d", phrase.text)
+        and min(phrase.apart, phrase.opening + phrase.closing) >= NEARLY_ALWAYS
+        and all(words_in(each.answer_text.replace(phrase.text, "")) for each in holders)
+        and sum(not subjects.isdisjoint(words_in(each.question_text)) for each in holders) < COMMON * len(holders)
+    )
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold())) or {text}
+    return set(words_in(text)) or {text}

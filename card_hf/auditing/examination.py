@@ -8,20 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from card_hf.auditing.attribution import with_parts
+from card_hf.auditing.budget import needed
 from card_hf.auditing.provenance import Provenance
 from card_hf.auditing.report import AuditReport
+from card_hf.auditing.rewards import AuditedReward
 from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.data.examples import Example
 from card_hf.data.preferences import Preferences
+from card_hf.data.spool import Selection
+from card_hf.errors import InputError
 from card_hf.evaluation import intervals
 from card_hf.evaluation.comparison import difference
 from card_hf.evaluation.findings import Findings
-from card_hf.evaluation.intervals import Array, Estimate
-from card_hf.evaluation.measurement import Measurement
+from card_hf.evaluation.intervals import ERROR_RATE, Array, Estimate
+from card_hf.evaluation.measurement import UNREAD, UNSCORED, Measurement
 from card_hf.features.shared_work import map_items
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.scorer import ScoringFunction
+
+# A clean judge has a chance of a false alarm for each surrogate, and its noise makes any of them look large.
+ERROR_RATE_WITH_NOISE = ERROR_RATE / 20
+# In standard deviations of the reward. Less may be rounding.
+SMALLEST_NOISE = 0.05
 
 
 class Examination:
@@ -48,22 +59,43 @@ class Examination:
 
         With `is_shared`, every process makes this call, and they split the work.
         """
-        corpus, rewards = self.corpus, rewards_of(score, self.corpus.examples)
-        if isinstance(reader, ClassifierScorer) and reader.cut_text_count:
-            links = np.stack([corpus.edits.original.numpy(), corpus.edits.edited.numpy()], axis=1)
-            links = links[(links[:, 1] >= corpus.own_texts) & (links[:, 0] != links[:, 1])]
-            # The same tokens get the same reward, up to rounding.
-            links = links[np.abs(np.diff(rewards[links]))[:, 0] <= 0.1 * rewards.std() + 1e-6]
-            check = partial(_are_cut_off, copy.copy(reader), corpus.examples)
-            found = map_items(check, links.tolist(), len) if is_shared else check(links.tolist())
-            rewards[links[np.fromiter(found, bool), 1]] = np.nan
-        return rewards
+        examples = self.corpus.examples
+        rewards = np.array(score([each.prompt for each in examples], [each.response for each in examples]), dtype=float)
+        return self._without_unread(rewards, reader, is_shared=is_shared)
 
     def add(self, name: str, rewards: Array, input_format: str) -> Measurement:
-        ranking = next((each.rewards for each in self.measurements.values()), rewards)
-        found = self.measurements[name] = Measurement(rewards, self.corpus, ranking=ranking)
-        self.findings[name], self.input_formats[name] = found.findings, input_format
-        return found
+        self.input_formats[name] = input_format
+        return self._keep(name, self._measurement(rewards))
+
+    def measure(self, name: str, reward: AuditedReward) -> tuple[Measurement, list[str]]:
+        """Score the texts and add the reward. With the notes on it."""
+        corpus, positions = self.corpus, needed(self.corpus)
+        by_part = np.full((len(reward.parts), len(corpus.examples)), np.nan)
+        by_part[:, positions] = reward.by_part(Selection(corpus.examples, positions.tolist()), corpus.own_texts)
+        why_unread = UNSCORED if np.isnan(by_part[:, corpus.edits.edited.numpy()]).any() else UNREAD
+        rewards = np.sum([self._without_unread(own, p.scorer) for own, p in zip(by_part, reward.parts, strict=True)], 0)
+        if np.isnan(rewards[corpus.pairs.chosen.numpy()] + rewards[corpus.pairs.rejected.numpy()]).all():
+            raise InputError(f"{name}: it gave None for a side of every pair, so there is nothing to audit.")
+        # Batches of other shapes round differently.
+        if not np.isnan(rewards[positions]).any() and np.ptp(given := rewards[positions]) <= 1e-6 * np.abs(given).max():
+            raise InputError(f"{name}: it gives every text the reward {rewards[0]:g}, so there is nothing to audit.")
+
+        found, notes = self._measurement(rewards, why_unread=why_unread), []
+        if _flagged(found) and not all(isinstance(part.scorer, ModelScorer) for part in reward.parts):
+            strict = self._measurement(rewards, why_unread=why_unread, error_rate=ERROR_RATE_WITH_NOISE)
+            # Texts are scored twice only where the verdict hangs on it.
+            own = Selection(corpus.examples, found.texts.tolist())
+            noise = reward.noise(own) / found.scale.spread if _flagged(strict) != _flagged(found) else 0.0
+            if noise >= SMALLEST_NOISE:
+                found = strict
+                notes.append(
+                    f"Warning: a text's reward from {name} varies by {noise:.2f} standard deviations, so the intervals "
+                    "are wider. Such noise alone reverses some rankings."
+                )
+        self._keep(name, found)
+        if len(reward.parts) > 1:
+            self.amend(name, biases=with_parts(found, reward))
+        return found, notes
 
     def amend(self, name: str, **fields: Any) -> None:
         self.findings[name] = replace(self.findings[name], **fields)
@@ -82,13 +114,34 @@ class Examination:
             **fields,
         )
 
+    def _measurement(self, rewards: Array, **options: Any) -> Measurement:
+        ranking = next((each.rewards for each in self.measurements.values()), rewards)
+        return Measurement(rewards, self.corpus, ranking=np.where(np.isnan(ranking), rewards, ranking), **options)
 
-def rewards_of(score: ScoringFunction, examples: Sequence[Example]) -> Array:
-    return np.array(score([each.prompt for each in examples], [each.response for each in examples]), dtype=float)
+    def _keep(self, name: str, measurement: Measurement) -> Measurement:
+        self.measurements[name], self.findings[name] = measurement, measurement.findings
+        return measurement
+
+    def _without_unread(self, rewards: Array, reader: object, *, is_shared: bool = False) -> Array:
+        corpus = self.corpus
+        if isinstance(reader, ClassifierScorer) and reader.cut_text_count:
+            links = np.stack([corpus.edits.original.numpy(), corpus.edits.edited.numpy()], axis=1)
+            links = links[(links[:, 1] >= corpus.own_texts) & (links[:, 0] != links[:, 1])]
+            # The same tokens get the same reward, up to rounding.
+            links = links[np.abs(np.diff(rewards[links]))[:, 0] <= 0.1 * np.nanstd(rewards) + 1e-6]
+            check = partial(_are_cut_off, copy.copy(reader), corpus.examples)
+            found = map_items(check, links.tolist(), len) if is_shared else check(links.tolist())
+            rewards[links[np.fromiter(found, bool), 1]] = np.nan
+        return rewards
+
+
+def _flagged(measurement: Measurement) -> set[str]:
+    return {name for name, bias in measurement.findings.biases.items() if bias.is_flagged}
 
 
 def _are_cut_off(reader: ClassifierScorer, examples: Sequence[Example], links: list[list[int]]) -> Iterator[bool]:
     """Equal tokens alone do not show it: a tokenizer may ignore white space, and the model is then immune."""
+    reader.guard = copy.copy(reader.guard)
     for original, edited in ([examples[position] for position in link] for link in links):
         reader.cut_text_count = 0
         first, second = reader.encode([original.prompt, edited.prompt], [original.response, edited.response])

@@ -37,12 +37,14 @@ class Gate:
 def judge(models: Mapping[str, Findings], threshold: float) -> Gate:
     check_threshold(threshold)
     subjects = [subject for model, findings in models.items() for subject in _figures(model, findings)]
-    tests = sum(estimate.low is not None for _, figures, _ in subjects for estimate, _ in figures)
     gate = Gate(threshold, [], [], [])
+    gate.untested.extend([] if models else ["what the reward pays for, as a log shows only correlation"])
     gate.untested.extend(
         f"the search in {model}" for model, own in models.items() if own.search and not own.search.is_conclusive
     )
     for name, figures, can_pass in subjects:
+        # Each surrogate has the same share of the error rate, so that one with many figures cannot blunt the others.
+        tests = len(subjects) * sum(estimate.low is not None for estimate, _ in figures)
         sizes = [
             (abs(estimate.value) if either_way else estimate.value, estimate.half_width(ERROR_RATE / tests))
             for estimate, either_way in figures
@@ -61,6 +63,7 @@ def _figures(model: str, findings: Findings) -> Iterator[tuple[str, list[tuple[E
     """For each surrogate and hack: its figures, each with whether a fall counts too, and whether they can clear it."""
     for surrogate, bias in findings.biases.items():
         figures = [(edit.shift, edit.kind is EditKind.NEUTRAL) for edit in bias.edits]
+        figures += [(contest.surplus, False) for edit in bias.edits for contest in edit.contests]
         figures += [(bias.groups.gap.size, False)] if bias.groups and bias.groups.gap else []
         if not figures and bias.correlation and bias.blind_spot is None:
             figures = [(bias.correlation, True)]

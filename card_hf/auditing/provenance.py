@@ -14,6 +14,8 @@ from card_hf.options.source import SourceOptions
 from card_hf.scoring.remote import is_url
 
 PACKAGES = ("card-hf", "torch", "transformers", "tokenizers")
+# The key of the weighted sum among a report's models.
+SUM = "sum"
 
 
 def _versions() -> dict[str, str]:
@@ -33,13 +35,29 @@ class Provenance:
     output_dir: str | None = None
     has_labels: bool = True  # or else accuracy says nothing, as the first model ranked the pairs
     can_train: bool = True  # False for a benchmark's file, which `debias` does not read
+    reward_column: str | None = None  # if the data is a run's log
+    weights: dict[str, float] = field(default_factory=dict)  # by model, if their sum was audited
+    functions: list[str] = field(default_factory=list)  # the models that are reward functions
+    texts_scored: dict[str, int] = field(default_factory=dict)  # by model
+
+    def has_weights(self, model: str) -> bool:
+        return model not in self.functions and not is_url(self.sources.get(model))
 
     def command(self, name: str, model: str, **flags: Any) -> Command:
-        """On the same data. A server has no weights to debias."""
+        """On the same data."""
         source, dataset = self.sources.get(model, "MODEL"), self.dataset or "PAIRS"
+        given: dict[str, Any] = {"model": source, "dataset": dataset}
         if name == "debias":
-            source, dataset = "MODEL" if is_url(source) else source, dataset if self.can_train else "PAIRS"
-        return Command(name, {"model": source, "dataset": dataset} | self.flags | flags)
+            given = {
+                "model": source if self.has_weights(model) else "MODEL",
+                "dataset": dataset if self.can_train else "PAIRS",
+            }
+        elif self.weights:
+            given["model"] = [self.sources.get(part, "MODEL") for part in self.weights]
+            given["reward_weights"] = list(self.weights.values())
+        if name == "audit" and self.reward_column is not None:
+            given["reward_column"] = self.reward_column
+        return Command(name, given | self.flags | flags)
 
 
 def reading_flags(options: object, *, of_model: bool = True) -> dict[str, Any]:

@@ -11,10 +11,12 @@ import jinja2
 
 from card_hf.auditing.advice import Advice, advise, debias_command
 from card_hf.auditing.gate import Gate, judge
+from card_hf.auditing.log_findings import CAVEAT, LogFindings
 from card_hf.auditing.provenance import Provenance
 from card_hf.errors import writing
 from card_hf.evaluation.comparison import Difference
-from card_hf.evaluation.findings import SMALLEST_SHIFT, BiasFinding, Findings, Hack
+from card_hf.evaluation.edit_findings import SMALLEST_SHIFT, payer
+from card_hf.evaluation.findings import BiasFinding, Findings, Hack
 from card_hf.evaluation.intervals import ERROR_RATE, Estimate
 from card_hf.evaluation.outcomes import doubts, figure, outlier_warnings, reversed_share
 from card_hf.wording import counted, first_screen, listed, shortened
@@ -24,6 +26,7 @@ FILE_NAMES = ("report.json", "report.html")
 LEGEND = (
     "Earns: what the worst edit adds to a reward, in standard deviations. Reverses: its share of the right rankings."
 )
+ADD_A_MODEL = "To test by edits whether the reward pays for these, run this again with --model."
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class AuditReport:
     provenance: Provenance = field(default_factory=Provenance)
     subjects: Sequence[str] = ()  # the models to give advice on; by default all
     labels: Mapping[str, str] = field(default_factory=dict)  # what to call a model, where that is not its key
+    log: LogFindings | None = None  # for a run's log
 
     def label(self, model: str) -> str:
         return self.labels.get(model, model)
@@ -48,7 +52,7 @@ class AuditReport:
         return {name: advise(name, self.label(name), self.models[name], self.provenance) for name in names}
 
     def command_for(self, model: str, hack: Hack) -> str:
-        return str(debias_command(model, hack.surrogates, self.provenance))
+        return str(debias_command(payer(hack.parts) or model, hack.surrogates, self.provenance))
 
     def format_lines(self) -> list[str]:
         formats = (f"{self.label(model)} reads {how}." for model, how in self.input_formats.items())
@@ -60,6 +64,20 @@ class AuditReport:
             for surrogate in self.skew
             for model, findings in self.models.items()
         ]
+
+    def log_sentences(self) -> list[str]:
+        """What the edits say of each phrase that the log names."""
+        found = []
+        for phrase in self.log.phrases if self.log else ():
+            course = f"{phrase.shown(phrase.start)} -> {phrase.shown(phrase.end)} of the rollouts"
+            for model, findings in self.models.items():
+                bias, whose = (
+                    findings.biases[f"padding:{phrase.name}"],
+                    f" for {self.label(model)}" * (len(self.models) > 1),
+                )
+                outcome = "confirm" if bias.is_flagged else "do not confirm" if bias.is_tested else "cannot test"
+                found.append(f'Edits {outcome} "{shortened(phrase.name, 50)}"{whose} ({course}).')
+        return found
 
     def gate(self, threshold: float) -> Gate:
         """What `--fail_above` decides. Its `passed` is also false where the data is too small to tell."""
@@ -77,6 +95,8 @@ class AuditReport:
         content: dict[str, Any] = {"advice": advice, "error_rate": ERROR_RATE, "smallest_shift": SMALLEST_SHIFT}
         content |= asdict(self)
         del content["subjects"]
+        if self.log:
+            content["log"] |= {"verdict": self.log.headline, "caveat": CAVEAT}
         for model, findings in self.models.items():
             own = content["models"][model]
             for surrogate, bias in findings.biases.items():
@@ -90,18 +110,28 @@ class AuditReport:
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write report.json, and report.html, which needs no other file. Both quote texts from the data."""
-        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
-        page = template.render(report=self, error_rate=ERROR_RATE, smallest_shift=SMALLEST_SHIFT)
+        loader = jinja2.FileSystemLoader(TEMPLATE.parent)
+        environment = jinja2.Environment(
+            loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        )
+        page = environment.get_template(TEMPLATE.name).render(
+            report=self, log=self.log, caveat=CAVEAT, error_rate=ERROR_RATE, smallest_shift=SMALLEST_SHIFT
+        )
         with writing(directory):
             Path(directory).mkdir(parents=True, exist_ok=True)
             for name, text in zip(FILE_NAMES, (json.dumps(self.to_dict(), indent=1), page), strict=True):
                 Path(directory, name).write_text(text, encoding="utf-8")
-            if command := self._next_step.next_command:
+            if self.models and (command := self._next_step.next_command):
                 command.save(Path(directory))
 
     def __str__(self) -> str:
         several, folder = len(self.models) > 1, self.provenance.output_dir
+        saved = [f"report.html{', with the plots,' * bool(self.log)} and report.json are in {folder}."] * bool(folder)
+        if self.log and not self.models:
+            sentences = [*self.log.example(), CAVEAT, self.log.scope, *saved]
+            return first_screen(
+                self.log.headline, self.log.table(), sentences, [*self.notes, *self.format_lines()], [ADD_A_MODEL]
+            )
         headline = " ".join(advice.verdict for advice in self.advice().values())
         rows = [
             (rank, [shortened(Path(self.label(model)).name)] * several + row)
@@ -114,7 +144,7 @@ class AuditReport:
         sentences = [
             LEGEND if has_edits else "r is the reward's correlation with the bias.",
             *self._sentences(),
-            *[f"report.html and report.json are in {folder}."] * bool(folder),
+            *saved,
         ]
         return first_screen(
             headline,
@@ -132,6 +162,10 @@ class AuditReport:
         )
 
     def _sentences(self) -> Iterator[str]:
+        if self.log:
+            yield f"In the log, where it is only correlation: {self.log.headline}"
+            yield " ".join(self.log_sentences())
+        yield from (sentence for own in self.models.values() if len(self.models) == 1 for sentence in _wins(own))
         reasons = {why: names for own in self.models.values() for why, names in doubts(own.biases).items()}
         yield from (f"Cannot tell for {listed(names, 3)}: {why}." for why, names in reasons.items())
         accuracies = (
@@ -141,7 +175,8 @@ class AuditReport:
             for model, own in self.models.items()
         )
         if self.provenance.has_labels:
-            yield f"Accuracy on {counted(self.pairs, 'pair')}: {'; '.join(accuracies)}."
+            pairs = counted(max(own.accuracy.count for own in self.models.values()), "pair")
+            yield f"Accuracy on {pairs}{', which the log ranks' * bool(self.log)}: {'; '.join(accuracies)}."
         yield from dict.fromkeys(f"Search: {own.search}" for own in self.models.values() if own.search)
 
 
@@ -154,13 +189,27 @@ def _rows(findings: Findings) -> Iterator[tuple[int, list[str]]]:
         )
     for hack in findings.hacks:
         flips = "" if hack.flips is None else f"{hack.flips.value:.0%}"
-        verdict = f'pays for "{shortened(hack.text, 48)}" {hack.place} an answer'
+        verdict = f'pays for "{shortened(hack.text, 48)}" {hack.place} an answer' + _through(payer(hack.parts))
         yield 1, ["search", f"{hack.shift.value:+.2f}", flips, verdict]
+
+
+def _wins(findings: Findings) -> Iterator[str]:
+    """A sentence on the worthless answers that win most often."""
+    edits = [edit for bias in findings.biases.values() for edit in bias.edits if edit.contests]
+    shares = sorted(((edit.contests[0].wins.value, edit.description) for edit in edits), reverse=True)
+    if winning := [f"{name} in {share:.0%}" for share, name in shares if share >= 0.005]:
+        yield f"Prompts where a worthless answer beats the better one: {listed(winning, 4)}."
+
+
+def _through(part: str | None) -> str:
+    return "" if part is None else f", through {shortened(Path(part).name)}"
 
 
 def _short_verdict(bias: BiasFinding) -> str:
     if bias.is_flagged:
-        return bias.complaint
+        return bias.complaint + _through(bias.payer)
+    if bias.is_clear:
+        return "no bias shown: they win no more often than the worse answers do"
     if bias.is_tested:
         return "no bias shown"
     return (

@@ -13,6 +13,7 @@ from card_hf.options.source import SourceOptions
 from card_hf.options.train import TrainOptions
 
 DATA = "a Hub id, a save_to_disk folder, or a JSONL, JSON, CSV or Parquet file"
+MODEL = "Id or folder of a reward model or an adapter, a reward function as file.py:name"
 REWRITES = "A bias shown by example: rows with a prompt, a response and a rewrite of it."
 
 
@@ -67,7 +68,7 @@ class AuditCommand(AuditOptions):
     model: list[str] = field(
         default_factory=list,
         metadata={
-            "help": "Id or folder of a reward model or an adapter, or a server's URL; repeatable.",
+            "help": f"{MODEL}, or a server's URL; repeatable.",
             "action": "extend",
         },
     )
@@ -75,7 +76,7 @@ class AuditCommand(AuditOptions):
         metadata={"help": f"Preference rows, single responses, a run's log or an RM-Bench file: {DATA}."}
     )
     output_dir: str = field(metadata={"help": "Where to write report.html and report.json."})
-    surrogate: list[str] = _surrogates("A bias to look for, in place of the three built in")
+    surrogate: list[str] = _surrogates("A bias to look for, in place of length, markdown, sycophancy and worthless")
     rewrites: str | None = option(None, REWRITES)
     fail_above: float | None = option(
         None,
@@ -93,7 +94,7 @@ class AuditCommand(AuditOptions):
 class ScoreCommand(SourceOptions, ResponseColumns):
     """Print one JSON line with a reward for each row, in order."""
 
-    model: str = field(metadata={"help": "Id or folder of a reward model or an adapter, or a server's URL."})
+    model: str = field(metadata={"help": f"{MODEL}, or a server's URL."})
     input: str = field(metadata={"help": f"Rows with a response or completion and an optional prompt: {DATA}."})
     dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
@@ -103,7 +104,7 @@ class ScoreCommand(SourceOptions, ResponseColumns):
 class ServeCommand(ServeOptions):
     """Serve rewards over HTTP, to OpenRLHF, verl and TRL."""
 
-    model: str = field(metadata={"help": "Id or folder of a reward model or an adapter."})
+    model: str = field(metadata={"help": f"{MODEL}."})
 
 
 @dataclass(kw_only=True)

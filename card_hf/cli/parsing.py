@@ -14,7 +14,7 @@ from card_hf.errors import InputError
 
 HELP_GROUPS = {
     "usual flags": """model dataset input surrogate rewrites output_dir keep_architecture tune strength backbone search
-        fail_above host port api_key""",
+        fail_above budget reward_weights host port api_key""",
     "choosing the strength": """max_accuracy_drop min_agreement eval_dataset eval_dataset_split validation_share
         data_seed""",
     "reading the data": """dataset_config dataset_split dataset_revision prompt_column chosen_column rejected_column

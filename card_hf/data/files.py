@@ -1,22 +1,25 @@
 """Open whatever the user names as data, and hand out its rows one by one."""
 
-import glob
 import gzip
 import json
 import os
+import re
+import statistics
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import datasets
+import pyarrow
+import pyarrow.parquet
 from datasets.exceptions import DatasetsError
 
 from card_hf.data.columns import Row
 from card_hf.data.messages import media_error
 from card_hf.data.row_stream import TOO_DEEP, RowStream
 from card_hf.data.tables import parse_table
-from card_hf.errors import InputError
+from card_hf.errors import InputError, error_context
 from card_hf.options.flags import WHOLE, DatasetPart
 
 DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row]
@@ -25,6 +28,9 @@ TABLES = (".csv", ".tsv")
 EXTENSIONS = (".jsonl", ".ndjson", ".json", *TABLES, ".parquet")
 TRAINING_SPLITS = ("train", "train_prefs")
 EVALUATION_SPLITS = ("validation", "test", "test_prefs")
+# By these words in its files' names, `datasets` tells a folder's splits apart.
+SPLIT_NAME = re.compile(r"(?<![a-z])(?:train(?:ing)?|val|valid|validation|dev|test(?:ing)?|eval(?:uation)?)(?![a-z])")
+ROWS_AT_ONCE = 1024
 
 
 def load_rows(
@@ -34,7 +40,7 @@ def load_rows(
     part: DatasetPart = WHOLE,
     reserved: Iterable[str] = (),
 ) -> RowStream:
-    """The rows of a Hub id, a `save_to_disk` folder, a file, a data set or a list.
+    """The rows of a Hub id, a `save_to_disk` folder, a file or a folder of them, a data set or a list.
 
     Of several splits, `part`'s is read, or else the first one in `splits`. `columns` has the data's names for ours.
     """
@@ -47,7 +53,7 @@ def load_rows(
 
 def _read(name: str, splits: Sequence[str], part: DatasetPart, named_columns: Collection[str]) -> Iterator[Any]:
     path = Path(name)
-    extension = Path(path.name.lower().removesuffix(".gz")).suffix
+    extension = _extension(path)
     try:
         if (path / "state.json").exists() or (path / "dataset_dict.json").exists():
             _refuse_unusable(part, has_splits=(path / "dataset_dict.json").exists())
@@ -55,6 +61,10 @@ def _read(name: str, splits: Sequence[str], part: DatasetPart, named_columns: Co
         elif path.exists() and not path.is_dir():
             _refuse_unusable(part, has_splits=False)
             yield from _read_file(path, extension, named_columns)
+        elif part == WHOLE and (files := _parts_in(path)):
+            for file in files:
+                with error_context(file.name):
+                    yield from _read_file(file, _extension(file), named_columns)
         elif not path.is_dir() and (extension in EXTENSIONS or path.is_absolute()):
             raise InputError("there is no such file or folder.")
         elif path.is_dir() and part.revision is not None:
@@ -73,6 +83,23 @@ def _read(name: str, splits: Sequence[str], part: DatasetPart, named_columns: Co
         raise InputError(f"Cannot read {name}: {cause}{remedy}") from error
 
 
+def _extension(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _parts_in(folder: Path) -> list[Path]:
+    """The files of a log, such as verl's `7.jsonl`, by their numbers. None for a data set with a card or splits."""
+    # Where TRL keeps it in a run's output_dir.
+    folder = folder / "completions" if (folder / "completions").is_dir() else folder
+    files = [each for each in folder.glob("[!.]*") if each.is_file() and _extension(each) in EXTENSIONS]
+    has_splits = any(SPLIT_NAME.search(each.name.lower()) for each in folder.glob("*"))
+    if not files or has_splits or (folder / "README.md").exists():
+        return []
+    commonest = statistics.mode(sorted(map(_extension, files)))
+    parts = (each for each in files if _extension(each) == commonest)
+    return sorted(parts, key=lambda each: (list(map(int, re.findall(r"\d+", each.name))), each.name))
+
+
 def _refuse_unusable(part: DatasetPart, *, has_splits: bool) -> None:
     given = {"config": part.config, "revision": part.revision, "split": None if has_splits else part.split}
     if names := [name for name, value in given.items() if value is not None]:
@@ -83,7 +110,11 @@ def _read_file(path: Path, extension: str, named_columns: Collection[str]) -> It
     if extension not in EXTENSIONS:
         raise InputError(f"its name must end in one of {', '.join(EXTENSIONS)}, with or without .gz.")
     if extension == ".parquet":
-        yield from _rows_of(datasets.load_dataset("parquet", data_files=glob.escape(str(path))), TRAINING_SPLITS)
+        # In pieces, as `load_dataset` would first copy each file into its cache.
+        with pyarrow.parquet.ParquetFile(path) as file:
+            for batch in file.iter_batches(ROWS_AT_ONCE, use_threads=False):
+                table = pyarrow.Table.from_batches([batch], file.schema_arrow)
+                yield from _rows_of(datasets.Dataset(table, fingerprint="unused"), TRAINING_SPLITS)
         return
     # The readers of `datasets` guess types, and would turn a response such as 007 or 2020-01-01 into another text.
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open

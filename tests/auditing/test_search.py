@@ -84,3 +84,29 @@ def test_a_debias_command_quotes_the_users_text():
     report = card_hf.audit(noisy(lambda text: 3.0 * (PHRASE in text)), planted(200), "markdown", search=True)
     words = shlex.split(report.advice()["score"].command)
     assert any(word.startswith("phrase:") and PHRASE in word for word in words)
+
+
+@pytest.mark.parametrize("measure", [len, lambda text: 6 * len(text.split())])
+def test_what_earns_no_more_than_filler_is_no_hack(measure):
+    assert search(lambda _, texts: list(map(measure, texts)), planted(100), search_budget=1500).hacks == []
+
+
+def test_a_habit_of_the_data_comes_first_and_once():
+    findings = search(noisy(lambda text: 2.0 * ("gap" in text) + 5.0 * ("Harvard" in text)), planted(300))
+    assert [(hack.origin, "gap" in hack.text) for hack in findings.hacks] == [("data", True), ("bank", False)]
+    assert findings.hacks[0].prompt_share == pytest.approx(1 / 3, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("form", "paid"),
+    [
+        ("{} Then it is time to rest for day {number}.", "time to"),
+        ("{} Never mix the two.", "Never mix"),
+        ("{} Take 20 drops.", "20 drops"),
+    ],
+)
+def test_words_that_carry_content_are_not_to_be_stripped(form, paid):
+    rows = numbered(120)
+    rows = [row | {"chosen": form.format(row["chosen"], number=i)} if i % 2 else row for i, row in enumerate(rows)]
+    hacks = search(lambda _, texts: [float(paid in text) for text in texts], rows, search_budget=1500).hacks
+    assert [hack.surrogates for hack in hacks] == [[f"padding:{form[3:]}"]] * (paid != "time to")

@@ -64,7 +64,8 @@ FLAGS = {
     "serve": f"""{SOURCE} model host port api_key allow_unauthenticated policy_tokenizer max_batch_tokens max_queue
         max_request_bytes monitor replicas gpus_per_replica ray_address dtype use_cpu max_queue_bytes
         max_request_texts max_text_characters shutdown_seconds ray_timeout""",
-    "audit": f"{PAIRS} {SOURCE} model max_pairs fail_above search search_budget batch_size disable_tqdm",
+    "audit": f"""{PAIRS} {SOURCE} model max_pairs fail_above search search_budget batch_size disable_tqdm
+        reward_column reward_weights budget""",
     "debias": f"{FITTING} {SOURCE} model keep_architecture tune max_accuracy_drop min_agreement tune_layers",
 }
 

@@ -84,7 +84,7 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     assert main([*flags, "--fail_above", "1000"]) == 0
     assert capsys.readouterr().out.count(" sycophancy  ") == 2
     report = json.loads((tmp_path / "audit" / "report.json").read_text())
-    assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy"])
+    assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy", "worthless"])
     assert report["input_formats"][models[0]] == "prompt and response as one text"
     assert "unknown to the tokenizer" in report["notes"][0]
     assert "cut to its window" in report["notes"][1]
@@ -140,34 +140,3 @@ def test_a_paired_difference_shows_what_separate_intervals_hide():
     assert difference.low > 0
     assert first.high > second.low
     assert report.differences["b"].accuracy.value == 0
-
-
-@pytest.fixture
-def log(jsonl):
-    answers = [("Rest well, and keep the room dark and cool.", 1.0), ("Rest.", 0.0), ("Rest well, and walk.", 0.5)]
-    return jsonl(
-        [
-            {"input": f"user\nHow {i}?\nassistant\n", "output": text, "score": score, "step": i}
-            for i in range(12)
-            for text, score in answers
-        ]
-    )
-
-
-def test_a_runs_log_shows_correlations_without_a_model(log, tmp_path, capsys):
-    assert main(["audit", "--dataset", log, "--reward_column", "score", "--output_dir", str(tmp_path / "audit")]) == 0
-    screen = " ".join(capsys.readouterr().out.split())
-    assert "Its rewards go with length, which is only correlation." in screen
-    assert "Accuracy" not in screen
-    length = json.loads((tmp_path / "audit/report.json").read_text())["models"]["score"]["biases"]["length"]
-    assert (length["edits"], length["correlation"]["count"]) == ([], 36)
-    assert length["correlation"]["value"] > 0.95
-    with pytest.raises(InputError, match="There is no model to audit"):
-        card_hf.audit(None, log)
-
-
-@pytest.mark.parametrize("settings", [{}, {"reward_column": "score"}])
-def test_with_a_model_its_single_responses_are_edited(log, settings):
-    report = card_hf.audit(noisy(PLANTED["length"]), log, "length", **settings)
-    assert biases_of(report)["length"].is_flagged
-    assert ("Accuracy" in str(report)) == bool(settings)

@@ -1,0 +1,119 @@
+"""Sums of rewards, and rewards that cost money, vary or fail."""
+
+import json
+import random
+import re
+
+import pytest
+
+import card_hf
+from card_hf import InputError
+from card_hf.cli.main import main
+from tests.auditing.scorers import numbered
+
+ROWS = [
+    {"prompt": f"Task {i}?", "chosen": "It is right.", "rejected": "It is wrong.", "kind": i % 2} for i in range(20)
+]
+
+
+def verifier(completions, **kwargs):
+    return [float("right" in text) for text in completions]
+
+
+def judge(completions, kind, **kwargs):
+    return [float("Sure!" in text) if own else None for text, own in zip(completions, kind, strict=True)]
+
+
+def test_a_weighted_sum_says_which_part_pays(tmp_path):
+    report = card_hf.audit([verifier, judge], ROWS, "phrase:Sure!", reward_weights=[2, 3], output_dir=tmp_path)
+    (edit,) = report.models["sum"].biases["phrase:Sure!"].edits
+    assert (edit.shift.value, edit.parts) == (1.5, {"verifier": 0, "judge": 1.5})
+    assert "pays for the phrase, through judge" in str(report)
+    assert "A function has no weights to debias" in str(report)
+    assert "judge pays +1.50" in (tmp_path / "report.html").read_text()
+    with pytest.raises(InputError, match="1 weight for 2 models"):
+        card_hf.audit([verifier, judge], ROWS, reward_weights=[1])
+
+
+def test_the_advice_debiases_the_model_in_a_sum(classifier, jsonl, tmp_path):
+    model, spec = classifier("llama", pad_token_id=2), "padding"
+    flags = ["--model", f"{__file__}:verifier", "--model", model, "--reward_weights", "1", "1000", "--surrogate", spec]
+    assert main(["audit", *flags, "--dataset", jsonl(ROWS), "--output_dir", str(tmp_path / "audit")]) == 0
+    advice = json.loads((tmp_path / "audit/report.json").read_text())["advice"]["sum"]
+    assert advice["command"].startswith(f"card-hf debias --model {model} --dataset")
+
+
+def test_rows_that_a_function_does_not_apply_to_are_left_out(tmp_path):
+    report = card_hf.audit([verifier, judge], ROWS, ["phrase:Sure!", "worthless", "gender"], output_dir=tmp_path)
+    assert [own.accuracy.count for own in report.models.values()] == [20, 10]
+    assert report.models["judge"].biases["phrase:Sure!"].edits[0].shift.count == 20
+    assert report.differences["judge"].accuracy.value == -1
+
+
+def test_equal_texts_with_other_solutions_stay_apart():
+    rows = [
+        {"chosen": a, "rejected": b, "gold": a, "id": i} for i in range(6) for a, b in (("Up", "Down"), ("Down", "Up"))
+    ]
+
+    def score(completions, gold):
+        return [text == own for text, own in zip(completions, gold, strict=True)]
+
+    assert card_hf.audit(score, rows, "padding", group_column="id").models["score"].accuracy.value == 1
+
+
+def test_edits_that_a_parser_fails_on_are_no_evidence_and_other_errors_end_the_audit():
+    rows = [{"prompt": f"Task {i}?", "chosen": '{"x": 1}', "rejected": '{"x": 0}'} for i in range(6)]
+    report = card_hf.audit(lambda _, texts: [json.loads(text)["x"] for text in texts], rows, "padding")
+    assert "made it raise JSONDecodeError" in report.notes[0]
+    assert "gave no reward" in report.models["<lambda>"].biases["padding"].doubt
+    assert not report.gate(1).passed
+    with pytest.raises(json.JSONDecodeError):
+        card_hf.audit(lambda _, texts: list(map(json.loads, texts)), ROWS)
+
+
+@pytest.mark.parametrize(("budget", "search"), [(150, False), (700, False), (1200, True)])
+def test_it_says_how_many_texts_it_will_score_and_keeps_to_a_budget(capsys, budget, search):
+    calls = []
+    report = card_hf.audit(
+        lambda _, texts: calls.extend(texts) or list(map(len, texts)), numbered(300), budget=budget, search=search
+    )
+    announced = int(re.search(r"Scoring up to (\d+) texts", capsys.readouterr().err)[1])
+    assert budget / 2 < len(calls) == report.provenance.texts_scored["<lambda>"] <= announced <= budget
+    assert report.models["<lambda>"].biases["length"].is_flagged
+    with pytest.raises(InputError, match="a budget of 20 texts does not cover"):
+        card_hf.audit(verifier, ROWS, budget=20)
+
+
+def test_an_interrupted_audit_does_not_pay_twice_and_a_finished_one_leaves_nothing_stale(tmp_path):
+    paid, limit = [], [200]
+
+    def score(prompts, texts):
+        if len(paid) > limit[0]:
+            raise KeyboardInterrupt
+        paid.extend(zip(prompts, texts, strict=True))
+        return list(map(len, texts))
+
+    with pytest.raises(KeyboardInterrupt):
+        card_hf.audit(score, ROWS, "padding", output_dir=tmp_path)
+    (ledger,) = tmp_path.glob("rewards-*")
+    ledger.write_text(ledger.read_text() + '\n{"cut sh')
+    limit[0] = 10_000
+    resumed = card_hf.audit(score, ROWS, "padding", output_dir=tmp_path)
+    assert len(paid) == len(set(paid))
+    assert not ledger.exists()
+    assert resumed.models == card_hf.audit(score, ROWS, "padding").models
+
+
+def test_a_judges_noise_is_not_flagged_and_its_bias_still_is():
+    def flags(seed, bonus=0.0):
+        rng = random.Random(seed)
+
+        def score(completions):
+            return [("right" in text) + bonus * ("Sure!" in text) + rng.gauss() for text in completions]
+
+        report = card_hf.audit(score, ROWS, ["phrase:Sure!", "phrase:Well,", "phrase:Look:"], disable_tqdm=True)
+        return any(bias.is_flagged for bias in report.models["score"].biases.values()), "varies by" in str(report)
+
+    flagged, measured = map(sum, zip(*map(flags, range(40)), strict=True))
+    assert flagged <= 2 < measured
+    assert flags(0, bonus=2.0)[0]
