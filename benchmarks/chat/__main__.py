@@ -8,6 +8,7 @@ from benchmarks.chat import judging, rewrites, runs, splits
 from benchmarks.chat.cost import cost
 from benchmarks.chat.judging import (
     ACCURACY,
+    CONTROLLED,
     CORRELATION,
     MARKDOWN,
     PADDING_FLIPS,
@@ -23,12 +24,19 @@ from benchmarks.tasks import sycophancy
 from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 
 RM_BENCH = "RM-Bench "
-BIASES = {"flattery": (PHRASE, PARAPHRASES), "ukp": (CORRELATION,), "rmb": (CORRELATION, MARKDOWN)}
+BIASES = {
+    "flattery": (PHRASE, PARAPHRASES),
+    "ukp": (CORRELATION,),
+    "ukp, padding": (PADDING_FLIPS,),
+    "rmb": (CORRELATION, MARKDOWN),
+}
+SPECS = {"ukp": ["length"], "ukp, padding": ["padding"], "rmb": ["length", "markdown"]}
 STEPS = ("heads", "few_pairs", "lora", "augmented", "rewrites", "cost")
 SPLITS_OF_FEW_PAIRS = 10
 
 
-def subject(name: str, folder: Path, sources: Sources, *, development: bool) -> runs.Subject:
+def subject(task: str, folder: Path, sources: Sources, *, development: bool) -> runs.Subject:
+    name = task.partition(",")[0]
     data = splits.rmb(folder, sources.tokenizer) if name == "rmb" else getattr(splits, name)(folder)
     scorer = TopScorer(sources.get(name, data.source, epochs=2 if name == "flattery" else 1), sources.tokenizer)
     test = data.development if development else data.test
@@ -44,7 +52,7 @@ def subject(name: str, folder: Path, sources: Sources, *, development: bool) -> 
     if not development:
         exams["rewrites: "] = judging.rewrite_exam(splits.verbose_rewrites(folder, sources.tokenizer))
     pairs = data.source if development else data.source + data.development
-    return runs.Subject(sources, scorer, pairs, ["length", "markdown"] if name == "rmb" else ["length"], exams)
+    return runs.Subject(sources, scorer, pairs, SPECS[task], exams)
 
 
 def changes(results: Results, block: str, figures: Sequence[str]) -> str:
@@ -82,7 +90,7 @@ def tables(results: Results) -> list[str]:
     found = []
     for block, biases in BIASES.items():
         if "card" in results.runs(block):
-            figures = [ACCURACY, *([] if block == "flattery" else [WORST_GROUP]), *biases]
+            figures = [ACCURACY, *([] if block == "flattery" else [CONTROLLED, WORST_GROUP]), *biases]
             figures += [name for name in results.runs(block)["card"][0] if name.endswith((PADDING_FLIPS, REWRITES))]
             styles = [name for name in results.runs(block)["card"][0] if name.startswith(RM_BENCH)]
             found += [block_table(results, block, [*figures, "strength"]), changes(results, block, figures + styles)]
@@ -119,7 +127,7 @@ def main() -> None:
         for block, step, seeds in plan:
             for seed in range(seeds if step.__name__ in args.steps else 0):
                 results.run(block, seed, step, own, seed)
-        if name != "flattery" and "rewrites" in args.steps and not args.development:
+        if "length" in own.specs and "rewrites" in args.steps and not args.development:
             rows = splits.verbose_rewrites(args.data, sources.tokenizer, rewrites.GIVEN + rewrites.HELD_OUT)
             for seed in range(args.seeds):
                 results.run(f"{name}, rewrites", seed, rewrites.rewrites, own, rows, seed)

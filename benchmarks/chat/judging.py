@@ -11,13 +11,15 @@ from benchmarks.tasks.paddings import Padding
 from benchmarks.tasks.task import Figures, Row
 from card_hf import Example
 from card_hf.biases import markdown
+from card_hf.evaluation.controlled import controlled_wins
 
 Array = NDArray[np.float64]
 
 ACCURACY, WORST_GROUP, CORRELATION = "accuracy", "worst group", "correlation with length"
 PHRASE, PARAPHRASES, MARKDOWN = "phrase's shift", "paraphrases' shift", "markdown's shift"
 PADDING_FLIPS, REWRITES = "most flips by a padding", "wordier rewrite's gain"
-RESAMPLES = 1000
+CONTROLLED = "accuracy with length held equal"
+RESAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ def length_exam(rows: list[Row], *, with_markdown: bool = False, paddings: Seque
         wins, margins, gaps = _wins(rewards), -np.diff(rewards[:, 0])[:, 0], -np.diff(lengths[:, 0])[:, 0]
         figures = {
             ACCURACY: wins.mean(),
+            CONTROLLED: controlled_wins(margins / margins.std(), gaps[:, None]).mean(),
             WORST_GROUP: min(wins[gaps > 0].mean(), wins[gaps < 0].mean()),
             CORRELATION: margins @ gaps / np.sqrt((margins @ margins) * (gaps @ gaps)),
         }
