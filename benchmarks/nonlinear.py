@@ -18,7 +18,7 @@ from benchmarks.tasks.task import Figures
 from card_hf import CardVAE, CardVAEConfig, CardVAETrainer, CardVAETrainingArguments
 from card_hf.data.pairs import PairSet
 from card_hf.options.methods import METHODS
-from card_hf.training.stage_one import REFINING_LENGTH
+from card_hf.training.vae_trainer import REFINING_LENGTH
 from card_hf.vae import linear_start
 
 CONTENT, SPURIOUS, TEXTS, TEST_TEXTS, BIAS = 12, 4, 8000, 4000, 3.0

@@ -19,8 +19,9 @@ from card_hf.data.pairs import PairSet
 from card_hf.evaluation.metrics import Metrics
 from card_hf.evaluation.strength import choose_strength, weigh
 from card_hf.features.cache import FeatureCache
+from card_hf.training.latent_pairs import debiased_objective
 from card_hf.training.recipe import Materials, train_vanilla
-from card_hf.training.stage_two import debiased_objective, on_validation, train_stage_two, vanilla_model
+from card_hf.training.stage_two import on_validation, train_stage_two, vanilla_model
 from card_hf.training.strength import strengths_to_try
 
 ERASURE = "erasure with offset"

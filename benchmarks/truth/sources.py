@@ -25,12 +25,16 @@ LEARNING_RATE, EPOCHS, PAIRS_PER_STEP, NEIGHBOURS = 3e-4, 2, 16, 4
 TEXTS_PER_PASS = 8
 
 
-def source(model: str, name: str, rows: list[Row], seed: int, folder: Path) -> TopScorer:
-    """Trained on `rows`, unless `folder` has its weights under this `name`."""
+def untrained(model: str, seed: int, folder: Path) -> TopScorer:
     model_id, layers = MODELS[model]
     set_seed(seed)
     top, tokenizer = top_layers(model_id, folder / f"trunk-{model}", layers), AutoTokenizer.from_pretrained(model_id)
-    scorer = TopScorer(top, tokenizer, InputFormat(as_chat=False, text_pair=False))
+    return TopScorer(top, tokenizer, InputFormat(as_chat=False, text_pair=False))
+
+
+def source(model: str, name: str, rows: list[Row], seed: int, folder: Path) -> TopScorer:
+    """Trained on `rows`, unless `folder` has its weights under this `name`."""
+    scorer = untrained(model, seed, folder)
     weights = folder / f"{model}, {name}, seed {seed}.safetensors"
     if weights.exists():
         scorer.model.load_state_dict(load_file(weights))

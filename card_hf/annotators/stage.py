@@ -79,7 +79,7 @@ def learn_shared_latents(
     model.latent_encoder.standardize.fit(features[spaced_sample(texts)])
     with stage_one_arguments(settings, {"learning_rate": LEARNING_RATE}) as shared:
         args = TrainingArguments(**shared, eval_strategy="steps", per_device_eval_batch_size=4096, weight_decay=0.3)
-        set_length(args, settings.options.vae_max_steps, len(panel.train.pairs), *LENGTH)
+        set_length(args, settings.options.vae_max_steps, len(panel.train.pairs), LENGTH)
         trainer = AnnotatorTrainer(
             model, args, rows(panel.train), rows(panel.validation), None, callbacks=[KeepBest(model)]
         )

@@ -24,6 +24,20 @@ PLAIN_CHAT_TEMPLATE = (
 )
 
 
+def complete_tokenizer(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
+    """Give a tokenizer, in place, what TRL needs: an end token, a padding token and a chat template.
+
+    The vocabulary does not grow.
+    """
+    if tokenizer.eos_token is None:
+        tokenizer.eos_token = tokenizer.sep_token or tokenizer.pad_token
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    if tokenizer.chat_template is None:
+        tokenizer.chat_template = PLAIN_CHAT_TEMPLATE
+    return tokenizer
+
+
 def render(conversation: Messages, tokenizer: "PreTrainedTokenizerBase") -> str:
     """A template that knows no tools would drop them, so it gets them written out in the messages."""
     messages = list(map(read_message, conversation))

@@ -1,6 +1,5 @@
 """A debiased model that kept its source's architecture, with its model card."""
 
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +11,7 @@ from card_hf.debiasing.checkpoint import SourceFiles
 from card_hf.model.modeling_card import follow_umask
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.model_card import write_in_place_card
-from card_hf.scoring.model_files import RECORD_FILE
+from card_hf.scoring.model_files import write_record
 from card_hf.scoring.model_scorer import SaveableScorer
 
 
@@ -40,8 +39,7 @@ class InPlaceScorer(ClassifierScorer, SaveableScorer):
         else:
             self.files.save(self.model, self.tokenizer, self.changed, folder)
         self.format.save(folder)
-        record = {"settings": self.training_summary.get("settings", {})}
-        (folder / RECORD_FILE).write_text(json.dumps(record, indent=2), encoding="utf-8")
+        write_record(folder, self.training_summary.get("settings", {}))
         follow_umask(folder)
         write_in_place_card(
             self.model, self.family, self.describe(), list(self.changed), self.training_summary, folder, repo_id

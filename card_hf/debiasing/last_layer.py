@@ -4,18 +4,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
-from accelerate.utils import gather_object
 from torch import Tensor, nn
 
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text
-from card_hf.data.spool import TokenSpool
 from card_hf.errors import InputError
 from card_hf.features.cache import Featurizer, featurize, fingerprint
-from card_hf.features.shared_work import map_items
+from card_hf.features.shared_work import encode_examples
 from card_hf.features.tables import ROWS_PER_CHUNK
 from card_hf.model.heads import Float32Linear
 from card_hf.scoring.model_scorer import ModelScorer
@@ -66,16 +63,7 @@ class LastLayer:
             self.module.bias.copy_(weights.bias)
 
     def encode(self, examples: Sequence[Example]) -> Sequence[Tensor]:
-        scorer = self.scorer
-
-        def encode(part: list[Example]) -> list[Any]:
-            sides = [each.prompt for each in part], [each.response for each in part]
-            return [tokens.numpy() for tokens in scorer.encode(*sides)]
-
-        before = getattr(scorer, scorer.counter)
-        encoded = TokenSpool(map_items(encode, examples, lambda each: each.characters))
-        setattr(scorer, scorer.counter, before + sum(gather_object([getattr(scorer, scorer.counter) - before])))
-        return encoded
+        return encode_examples(self.scorer, examples)
 
     def features(self, token_ids: Sequence[Tensor]) -> Tensor:
         """The layer's input for each text, `[texts, width]`, through the feature cache."""

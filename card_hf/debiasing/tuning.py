@@ -16,6 +16,7 @@ from card_hf.model.backbones import blocks_of
 from card_hf.options.debias import DebiasOptions
 from card_hf.options.stages import RunSettings
 from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.training.arguments import WARMUP_SHARE
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch
 from card_hf.training.hinges import hinges_of
@@ -130,10 +131,10 @@ def tune_backbone(
             learning_rate=options.learning_rate,
             per_device_train_batch_size=options.per_device_train_batch_size,
             weight_decay=options.weight_decay or 0.0,
-            warmup_steps=0.07,
+            warmup_steps=WARMUP_SHARE,
             fp16=scales_loss(dtype, scorer.device),
         )
-        set_length(args, options.max_steps, len(rows["margin"]), *LENGTH)
+        set_length(args, options.max_steps, len(rows["margin"]), LENGTH)
         tuned: TunableBackbone = run(BackboneTrainer(model, args, rows, None, None))
     return tuned.eval()
 

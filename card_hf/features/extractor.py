@@ -11,6 +11,7 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.examples import Example, join
 from card_hf.data.spool import TokenSpool
+from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import loading
 from card_hf.features.cache import FeatureCache
 from card_hf.features.shared_work import map_items
@@ -18,8 +19,9 @@ from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.options.stages import RunSettings
 from card_hf.scoring.card_scorer import CardScorer, default_dtype
+from card_hf.scoring.chat import TemplateMarkers, as_turns
 from card_hf.scoring.guard import ResponseGuard, blank_token_ids
-from card_hf.scoring.tokens import complete_tokenizer, tokenize
+from card_hf.scoring.tokens import tokenize
 from card_hf.scoring.vocabulary import load_tokenizer
 
 GUARD = "all"
@@ -59,20 +61,23 @@ def load_extractor(run: RunSettings, device: torch.device) -> tuple[FeatureExtra
 
 def extract_features(
     examples: Sequence[Example],
-    extractor: FeatureExtractor,
+    extractor: CardPreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     cache: FeatureCache,
     decoder_tokenizer: PreTrainedTokenizerBase | None = None,
     decoder_tokens: int = 0,
 ) -> TextFeatures:
     """The texts are read as `guarded` models read them. A decoder gets their last `decoder_tokens`, or with 0 all."""
-    guard = ResponseGuard(tokenizer, GUARD)
+    guard = ResponseGuard(complete_tokenizer(tokenizer), GUARD)
+    markers = TemplateMarkers(tokenizer) if extractor.config.as_chat else None
     blank = {*blank_token_ids(tokenizer)}
     ends = blank.union(extractor.config.trailing_token_ids)
 
     def encoded(reader: PreTrainedTokenizerBase, finish: Callable[[Tensor], Tensor]) -> Sequence[Tensor]:
         def encode(part: list[Example]) -> list[Any]:
-            texts = (join(each.prompt, guard(each.prompt, each.response), tokenizer) for each in part)
+            sides = ((each.prompt, guard(each.prompt, each.response)) for each in part)
+            turns = (own if markers is None or markers.are_in(*own) else as_turns(*own) for own in sides)
+            texts = (join(*own, tokenizer) for own in turns)
             return [finish(ids).numpy() for ids in tokenize(reader, texts)]
 
         return TokenSpool(map_items(encode, examples, lambda each: each.characters))

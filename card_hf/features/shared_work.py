@@ -10,8 +10,10 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from card_hf.data.examples import Example
 from card_hf.data.messages import Text
-from card_hf.data.spool import Selection, chunks
+from card_hf.data.spool import Selection, TokenSpool, chunks
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.prefix_cache import can_share_prefixes
 from card_hf.scoring.scorer import ScoringFunction
 from card_hf.scoring.tokens import map_batches
@@ -33,6 +35,19 @@ def map_items(
     for chunk in chunks(items, characters):
         own = [chunk[place] for place in own_share(list(map(characters, chunk)))]
         yield from gather_object(list(function(own)) if own else [])
+
+
+def encode_examples(scorer: ModelScorer, examples: Sequence[Example]) -> Sequence[Tensor]:
+    """The scorer's tokens for each. It counts those that exceed its window in any process."""
+
+    def encode(part: list[Example]) -> list[Any]:
+        sides = [each.prompt for each in part], [each.response for each in part]
+        return [tokens.numpy() for tokens in scorer.encode(*sides)]
+
+    before = getattr(scorer, scorer.counter)
+    encoded = TokenSpool(map_items(encode, examples, lambda each: each.characters))
+    setattr(scorer, scorer.counter, before + sum(gather_object([getattr(scorer, scorer.counter) - before])))
+    return encoded
 
 
 def reading_order(token_ids: Sequence[Tensor], rows: Iterable[int], backbone: PreTrainedModel | None) -> list[int]:

@@ -188,6 +188,8 @@ class CardRewardModel(CardPreTrainedModel):
     Only the reward MLP, `score`, is trainable by default: anything else would undo stage 1.
     """
 
+    # Tells `Trainer` that the loss is a mean, which it must divide by the steps of accumulation.
+    accepts_loss_kwargs = False
     _frozen_modules = ("backbone", "latent_encoder")
     _keep_in_fp32_modules_strict = ["latent_encoder", "score"]  # noqa: RUF012
 
@@ -205,10 +207,12 @@ class CardRewardModel(CardPreTrainedModel):
         *,
         features: Tensor | None = None,
         z_c: Tensor | None = None,
+        labels: Tensor | None = None,
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
         """Rewards as `.logits`, `[batch, 1]`, from token ids, ready `features` or ready `z_c`.
 
+        With `labels`, one number for each text, `.loss` is their mean squared error, as in a stock regression model.
         Other arguments, such as `token_type_ids` and `use_cache`, are accepted and cannot change a score.
         """
         if z_c is None:
@@ -219,7 +223,9 @@ class CardRewardModel(CardPreTrainedModel):
                     "the surrogates, so the bias can return. Train only `score`, or use LoRA in stage 1.",
                     stacklevel=1,
                 )
-        return SequenceClassifierOutput(logits=self.score(z_c))
+        rewards = self.score(z_c)
+        loss = None if labels is None else nn.functional.mse_loss(rewards, labels.to(rewards).view_as(rewards))
+        return SequenceClassifierOutput(loss=loss, logits=rewards)
 
     def calibrate(self, rewards: Tensor | list[float]) -> None:
         """Store constants under which `rewards`, as this model gives them now, have mean 0 and deviation 1."""

@@ -12,6 +12,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.examples import Example, checked, join
 from card_hf.data.messages import Text
+from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError
 from card_hf.model.backbones import boundary_tokens, window_size
 from card_hf.scoring.chat import TemplateMarkers, as_turns
@@ -22,7 +23,6 @@ from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import InputFormat, detect_format, is_causal
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.own_code import WAY_ROUND
-from card_hf.scoring.tokens import complete_tokenizer
 
 
 class ClassifierScorer(ModelScorer):

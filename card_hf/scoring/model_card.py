@@ -32,9 +32,8 @@ def write_model_card(
     if not summary.get("figures"):
         # Another trainer has changed the model since.
         summary = {name: summary[name] for name in ("settings", "counts") if name in summary}
-    if trainer_metrics and "figures" not in summary:
-        summary["metrics"] = [["evaluation", "value"], *([name, f"{v:.4g}"] for name, v in trainer_metrics.items())]
     kind = "reward model" if config.model_type == CardConfig.model_type else "vae"
+    summary = _with_metrics(summary, trainer_metrics)
     _write(kind, config.backbone_name or "", summary, directory, repo_id, is_plain=config.encoder_type == "identity")
 
 
@@ -52,6 +51,23 @@ def write_in_place_card(
     _write("in place", model.name_or_path, summary, folder, repo_id, **details)
 
 
+def write_classifier_card(
+    model: PreTrainedModel,
+    how: str,
+    summary: Mapping[str, Any],
+    folder: Path,
+    repo_id: str | None,
+    trainer_metrics: Mapping[str, float] | None = None,
+) -> None:
+    """For a stock classifier that `CardRewardTrainer` trained."""
+    _write("classifier", model.name_or_path, _with_metrics(summary, trainer_metrics), folder, repo_id, how=how)
+
+
+def _with_metrics(summary: Mapping[str, Any], metrics: Mapping[str, float] | None) -> dict[str, Any]:
+    rows = [[name, f"{value:.4g}"] for name, value in (metrics or {}).items() if "figures" not in summary]
+    return {**summary, "metrics": [["evaluation", "value"], *rows]}
+
+
 def _write(
     kind: str,
     base: str,
@@ -64,7 +80,11 @@ def _write(
         library_name="transformers",
         pipeline_tag=None if kind == "vae" else "text-classification",
         base_model=hub_id_of(base),
-        tags=["card-hf" if kind == "in place" else "card", "vae" if kind == "vae" else "reward-model", PAPER],
+        tags=[
+            "card-hf" if kind in ("in place", "classifier") else "card",
+            "vae" if kind == "vae" else "reward-model",
+            PAPER,
+        ],
     )
     ModelCard.from_template(
         data,

@@ -1,17 +1,18 @@
 """What the files in a model's folder are, by their names."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from peft.utils import SAFETENSORS_WEIGHTS_NAME, WEIGHTS_NAME
 from transformers import utils
 
 from card_hf.scoring.input_format import FORMAT_FILE
 
-# The settings of `debias`, beside a model that kept its source's config.
+# What was removed from a stock model, and with which settings. Its config has no place for that.
 RECORD_FILE = "debias_record.json"
 CONFIGS = (utils.CONFIG_NAME, utils.ADAPTER_CONFIG_NAME)
 # Each in the order in which its library looks for them.
@@ -54,6 +55,10 @@ def shards_of(entry: Path) -> list[Path]:
         return [entry]
     names = json.loads(entry.read_text(encoding="utf-8"))["weight_map"].values()
     return [entry.with_name(Path(name).name) for name in sorted(set(names))]
+
+
+def write_record(folder: Path, settings: Mapping[str, Any]) -> None:
+    (folder / RECORD_FILE).write_text(json.dumps({"settings": settings}, indent=2), encoding="utf-8")
 
 
 def holds_model(folder: Path) -> bool:

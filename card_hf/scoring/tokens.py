@@ -8,7 +8,6 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.spool import Selection, TokenSpool, chunks
-from card_hf.data.templates import PLAIN_CHAT_TEMPLATE
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.windows import text_mask, tokens_per_batch
 from card_hf.scoring import prefix_plan
@@ -21,20 +20,6 @@ CPU_KEPT_TOKENS, ACCELERATOR_KEPT_TOKENS = 2048, 16384
 SMALLEST_SAVING = 0.2
 # As a share of a batch's budget. More padding costs more than another call of the model does.
 MOST_PADDING = 1 / 16
-
-
-def complete_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
-    """Give a tokenizer, in place, what TRL needs: an end token, a padding token and a chat template.
-
-    The vocabulary does not grow.
-    """
-    if tokenizer.eos_token is None:
-        tokenizer.eos_token = tokenizer.sep_token or tokenizer.pad_token
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token
-    if tokenizer.chat_template is None:
-        tokenizer.chat_template = PLAIN_CHAT_TEMPLATE
-    return tokenizer
 
 
 def tokenize(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> Sequence[Tensor]:

@@ -1,21 +1,35 @@
 """Arguments of the two trainers."""
 
-from dataclasses import dataclass, field
+import copy
+import math
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, TypeVar
 
 from transformers import TrainingArguments
 
 from card_hf.options.flags import check_counts
+
+Arguments = TypeVar("Arguments", bound=TrainingArguments)
+
+LENGTH = (3, 300)  # epochs, and the fewest steps
+WARMUP_SHARE = 0.07
+
+
+class Default(float):
+    """A value that the user did not choose, so that a trainer may."""
 
 
 @dataclass
 class CardVAETrainingArguments(TrainingArguments):
     """`TrainingArguments` with the weights of stage 1's loss. `CardVAETrainer` gives the formula.
 
-    Defaults that differ from `TrainingArguments`: `learning_rate` is 2e-3, and both batch sizes are 240, as HSIC sees
-    one batch at a time and gradient accumulation does not enlarge it.
+    Both batch sizes are 240, as HSIC sees one batch at a time and gradient accumulation does not enlarge it. On text,
+    the learning rate, the warm-up and the length default to those of `card_hf.train`. On tensors the rate is 2e-3.
     """
 
-    learning_rate: float = 2e-3
+    learning_rate: float = Default(2e-3)
+    warmup_steps: float = Default(0)
+    num_train_epochs: float = Default(3)
     per_device_train_batch_size: int = 240
     per_device_eval_batch_size: int = 240
 
@@ -42,3 +56,18 @@ class CardVAETrainingArguments(TrainingArguments):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must not be negative, but is {getattr(self, name)}.")
         super().__post_init__()
+
+
+def completed(args: TrainingArguments, kind: type[Arguments], **defaults: Any) -> Arguments:
+    """A copy of `args`, with the fields of `kind` that it lacks. `defaults` go before those of `kind`."""
+    own: Any = copy.copy(args)
+    for each in fields(kind):
+        if not hasattr(own, each.name) and each.default is not MISSING:
+            setattr(own, each.name, defaults.get(each.name, each.default))
+    return own  # type: ignore[no-any-return]
+
+
+def steps_for(args: TrainingArguments, row_count: int, length: tuple[int, int] = LENGTH) -> int:
+    epochs, fewest_steps = length
+    rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
+    return max(fewest_steps, epochs * math.ceil(row_count / rows_per_step))

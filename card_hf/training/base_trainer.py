@@ -2,20 +2,30 @@
 
 import copy
 import math
+import re
 from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import torch
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
+from torch.utils.data import DataLoader
 from transformers import AutoTokenizer, PreTrainedTokenizerBase, Trainer, TrainingArguments
-from transformers.trainer_utils import TrainOutput
+from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOutput
 
-from card_hf.errors import InputError, loading, writing
+from card_hf.data.templates import complete_tokenizer
+from card_hf.errors import InputError, loading
 from card_hf.scoring.model_card import write_model_card
-from card_hf.scoring.tokens import complete_tokenizer
-from card_hf.training.batches import Batch, BatchedRows, already_collated
+from card_hf.training.batches import Batch, BatchedRows, Collator, already_collated
 from card_hf.training.global_batch import FilledSampler
+from card_hf.training.sharding import stand_in
+
+PREDICTIONS = "predictions"
+# Some trackers refuse other characters.
+NOT_IN_A_KEY = re.compile(r"\W+")
 
 
 class CardTrainer(Trainer):
@@ -25,6 +35,10 @@ class CardTrainer(Trainer):
     processing_class: PreTrainedTokenizerBase | None
     columns: ClassVar[tuple[str, ...]]
     term_names: ClassVar[tuple[str, ...]]
+    # Whose way of logging and evaluating this trainer adds to.
+    base: type[Trainer] = Trainer
+    # FSDP shards a model in place, where whoever goes on with it needs its parts whole.
+    ends_unsharded = True
 
     def __init__(
         self,
@@ -33,48 +47,82 @@ class CardTrainer(Trainer):
         train_dataset: Any,
         eval_dataset: Any,
         processing_class: PreTrainedTokenizerBase | None,
+        data_collator: Collator | None = None,
         **kwargs: Any,
     ) -> None:
-        args = copy.copy(args)
-        # One process uses one GPU: `nn.DataParallel` would split the batch that the loss needs whole.
-        args._n_gpu = min(args.n_gpu, 1)
-        args.remove_unused_columns = False
-        # Left at its default, this would warn on every epoch without an accelerator.
-        args.dataloader_pin_memory &= args.device.type not in ("cpu", "mps")
-        super().__init__(
+        self.collator = data_collator
+        Trainer.__init__(
+            self,
             model=model,
-            args=args,
-            data_collator=already_collated,
-            train_dataset=None if train_dataset is None else BatchedRows(train_dataset, self.columns),
-            eval_dataset=self._batched(eval_dataset),
+            args=own_arguments(args),
+            data_collator=data_collator or already_collated,
+            train_dataset=None if train_dataset is None else self.batched(train_dataset),
+            eval_dataset=self.evaluation_rows(eval_dataset),
             processing_class=None if processing_class is None else complete_tokenizer(processing_class),
             **kwargs,
         )
+        self.track_terms()
+
+    def track_terms(self) -> None:
         # How versions before `loss_is_scaled_for_ga` learn that the loss is a mean.
         self.model_accepts_loss_kwargs = False
         self._terms: dict[bool, defaultdict[str, list[Tensor]]] = {True: defaultdict(list), False: defaultdict(list)}
 
     def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and the figures to log beside it."""
+        """The loss, and the figures to log beside it. The entry `PREDICTIONS`, `[batch, ...]`, is for the metrics."""
         raise NotImplementedError
+
+    def predictions(self, model: nn.Module, batch: Batch) -> Tensor:
+        """That entry alone, for the rows of an audit."""
+        raise NotImplementedError
+
+    def batched(self, dataset: Any) -> BatchedRows:
+        return dataset if isinstance(dataset, BatchedRows) else BatchedRows(dataset, self.columns, self.collator)
+
+    def evaluation_set(self, dataset: Any) -> Any:
+        return self.batched(dataset)
+
+    def evaluation_rows(self, dataset: Any) -> Any:
+        if holds_several(dataset, self.columns):
+            return {name: self.evaluation_rows(part) for name, part in dataset.items()}
+        return dataset if dataset is None or isinstance(dataset, BatchedRows) else self.evaluation_set(dataset)
 
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         batch = dict(inputs)
         loss, terms = self.loss_terms(model, batch, batch.pop("is_real"))
-        for name, value in terms.items():
-            self._terms[model.training][name].append(value.detach())
+        for name in (name for name in terms if name != PREDICTIONS):
+            self._terms[model.training][name].append(terms[name].detach())
         return (loss, terms) if return_outputs else loss
 
     def prediction_step(
         self, model: nn.Module, inputs: Batch, prediction_loss_only: bool, ignore_keys: list[str] | None = None
-    ) -> tuple[Tensor, None, None]:
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The labels are the surrogates in stage 1, and else 0: the place of the chosen side."""
+        batch = send_to_device(inputs, self.args.device)
         with torch.no_grad(), self.compute_loss_context_manager():
-            return self.compute_loss(model, self._prepare_inputs(inputs)), None, None
+            loss, terms = self.compute_loss(model, batch, return_outputs=True)
+        if prediction_loss_only or PREDICTIONS not in terms:
+            return loss, None, None
+        return loss, terms[PREDICTIONS], batch.get("surrogates", torch.zeros_like(batch["is_real"], dtype=torch.long))
+
+    def evaluation_loop(
+        self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any
+    ) -> EvalLoopOutput:
+        output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
+        if audit := getattr(dataloader.dataset, "audit", None):
+            with torch.no_grad():
+                found = [
+                    self.accelerator.gather_for_metrics(self.predictions(self.model, dict(batch))).float().cpu()
+                    for batch in self.get_test_dataloader(audit.rows)
+                ]
+            for name, value in audit.figures(torch.cat(found)).items():
+                output.metrics[f"{metric_key_prefix}_{NOT_IN_A_KEY.sub('_', name)}"] = value
+        return output
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        evaluation = next((key.removesuffix("loss") for key in logs if key.endswith("_loss")), "train_")
+        evaluation = next((key.removesuffix("loss") for key in reversed(logs) if key.endswith("_loss")), "train_")
         training = evaluation == "train_"
         for name, values in self._terms[training].items():
             mean = torch.stack(values).mean().item()
@@ -84,35 +132,68 @@ class CardTrainer(Trainer):
                 )
             logs[name if training else evaluation + name] = mean
         self._terms[training].clear()
-        super().log(logs, start_time)
+        self.base.log(self, logs, start_time)
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        output = super().train(*args, **kwargs)
-        self._require_finite_weights()
+        whole = self.model
+        is_whole = not any(isinstance(weight, DTensor) for weight in whole.parameters())
+        needs_stand_in = self.ends_unsharded and self.accelerator.is_fsdp2 and is_whole
+        with stand_in(whole) if needs_stand_in else nullcontext() as learner:
+            if learner is not None:
+                self.model = self.model_wrapped = self.callback_handler.model = learner
+            output = super().train(*args, **kwargs)
+            self._require_finite_weights()
+        if learner is not None:
+            self.model = self.model_wrapped = self.callback_handler.model = whole.to(self.args.device)
         return output
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
-        return super().evaluate(self._batched(eval_dataset), *args, **kwargs)
+        is_named = isinstance(self.eval_dataset, dict) and isinstance(eval_dataset, str)
+        rows = eval_dataset if is_named else self.evaluation_rows(eval_dataset)
+        metrics: dict[str, float] = self.base.evaluate(self, rows, *args, **kwargs)
+        return metrics
+
+    def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> PredictionOutput:
+        output = super().predict(self.evaluation_rows(test_dataset), *args, **kwargs)
+        self._terms[False].clear()
+        return output
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        if not isinstance(self.train_dataset, BatchedRows):
+            return super().get_train_dataloader()  # type: ignore[no-any-return]
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return self._loader(self.train_dataset, self._train_batch_size, seed)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
+        rows = self.eval_dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset or self.eval_dataset
+        if not isinstance(rows, BatchedRows):
+            return super().get_eval_dataloader(eval_dataset)  # type: ignore[no-any-return]
+        return self.get_test_dataloader(rows)
+
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
+        if not isinstance(test_dataset, BatchedRows):
+            return super().get_test_dataloader(test_dataset)  # type: ignore[no-any-return]
+        return self._loader(test_dataset, self.args.eval_batch_size, None)
+
+    def save_model(self, *args: Any, **kwargs: Any) -> None:
+        self._require_finite_weights()
+        super().save_model(*args, **kwargs)
 
     def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
-        source = self.model.name_or_path or self.model.config.backbone_name
-        if self.processing_class is None and source:
+        if self.processing_class is None and (source := self.model.name_or_path or self.model.config.backbone_name):
             with loading(source):
                 self.processing_class = complete_tokenizer(AutoTokenizer.from_pretrained(source))
         return super().push_to_hub(*args, **kwargs)
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         if self.is_world_process_zero():
-            last: dict[str, float] = next(
-                (logs for logs in reversed(self.state.log_history) if "eval_loss" in logs), {}
-            )
-            metrics = {name: value for name, value in last.items() if name.removeprefix("eval_") in self.term_names}
-            write_model_card(self.model.config, self.args.output_dir, self.hub_model_id, metrics)
+            write_model_card(self.model.config, self.args.output_dir, self.hub_model_id, self.last_evaluation())
 
-    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        self._require_finite_weights()
-        with writing(self.args.output_dir):
-            super()._save_checkpoint(*args, **kwargs)
+    def last_evaluation(self) -> dict[str, float]:
+        """The terms and the biases' figures, for a model card."""
+        last: dict[str, float] = next((logs for logs in reversed(self.state.log_history) if "eval_loss" in logs), {})
+        shown = (*self.term_names, "_shift", "_correlation", "_dependence")
+        return {name: value for name, value in last.items() if name.endswith(shown)}
 
     def _require_finite_weights(self) -> None:
         """The loss is checked only when it is logged, which spares a device sync on every step."""
@@ -122,22 +203,32 @@ class CardTrainer(Trainer):
             if not (total.full_tensor() if isinstance(total, DTensor) else total).isfinite():
                 raise InputError(f"{name} is not finite at step {self.state.global_step}. Lower the learning rate.")
 
-    def _batched(self, dataset: Any) -> Any:
-        if dataset is None or isinstance(dataset, str | BatchedRows):
-            return dataset
-        # A dict holds either columns or, as `Trainer` allows for evaluation, several named data sets.
-        if isinstance(dataset, dict) and dataset.keys().isdisjoint(self.columns):
-            return {name: self._batched(part) for name, part in dataset.items()}
-        return BatchedRows(dataset, self.columns)
+    def _loader(self, rows: BatchedRows, batch_size: int, seed: int | None) -> DataLoader[Any]:
+        args, processes = self.args, self.accelerator.num_processes
+        fills = processes > 1 and not args.dataloader_drop_last
+        loader = DataLoader(
+            rows,
+            batch_size,
+            sampler=FilledSampler(len(rows), batch_size * processes if fills else 1, seed),
+            collate_fn=already_collated,  # type: ignore[arg-type]
+            # Workers would share the position in the file that holds the tokens.
+            num_workers=0,
+            pin_memory=args.dataloader_pin_memory,
+            drop_last=args.dataloader_drop_last,
+        )
+        return self.accelerator.prepare(loader)  # type: ignore[no-any-return]
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> FilledSampler:
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return self._filled_sampler(self.train_dataset, self._train_batch_size, seed)
 
-    def _get_eval_sampler(self, eval_dataset: Any) -> FilledSampler:
-        return self._filled_sampler(eval_dataset, self.args.eval_batch_size, None)
+def own_arguments(args: TrainingArguments) -> TrainingArguments:
+    args = copy.copy(args)
+    # One process uses one GPU: `nn.DataParallel` would split the batch that the loss needs whole.
+    args._n_gpu = min(args.n_gpu, 1)
+    # Left at its default, this would warn on every epoch without an accelerator.
+    args.dataloader_pin_memory &= args.device.type not in ("cpu", "mps")
+    args.remove_unused_columns = False
+    return args
 
-    def _filled_sampler(self, dataset: BatchedRows, batch_size: int, seed: int | None) -> FilledSampler:
-        processes = self.accelerator.num_processes
-        fills = processes > 1 and not self.args.dataloader_drop_last
-        return FilledSampler(len(dataset), batch_size * processes if fills else 1, seed)
+
+def holds_several(dataset: Any, columns: tuple[str, ...]) -> bool:
+    """A dict holds either columns or, as `Trainer` allows for evaluation, several named data sets."""
+    return isinstance(dataset, Mapping) and dataset.keys().isdisjoint((*columns, "chosen", "prompt", "response"))

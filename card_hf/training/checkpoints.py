@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
+from huggingface_hub.constants import REPOCARD_NAME
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -62,7 +63,8 @@ class Checkpoints(TrainerCallback):
     def save_finished(self, model: nn.Module) -> None:
         if PartialState().is_main_process:
             frozen = {name for name, part in model.named_parameters(remove_duplicate=False) if not part.requires_grad}
-            learned = {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
+            distinct = {name for name, _ in (*model.named_parameters(), *model.named_buffers())}
+            learned = {name: tensor for name, tensor in model.state_dict().items() if name in distinct - frozen}
             save_atomically(learned, self.folder / FINISHED)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
@@ -98,7 +100,8 @@ def _is_whole(path: Path) -> bool:
 
 def _clear(folder: Path) -> None:
     (folder / INPUTS).unlink(missing_ok=True)
-    (folder / FINISHED).unlink(missing_ok=True)
+    for name in (FINISHED, REPOCARD_NAME):
+        (folder / name).unlink(missing_ok=True)
     for checkpoint in folder.glob("checkpoint-*"):
         shutil.rmtree(checkpoint)
 

@@ -54,6 +54,6 @@ class _AllGather(torch.autograd.Function):
 def gather_rows(is_real: Tensor, *columns: Tensor) -> list[Tensor]:
     """Each column over all processes, without filler rows, and with its gradient intact."""
     if not dist.is_initialized():
-        return list(columns)
+        return [column[is_real] for column in columns]
     keep = _AllGather.apply(is_real.long()).bool()
     return [_AllGather.apply(column.contiguous())[keep] for column in columns]

@@ -1,4 +1,4 @@
-"""What a reward learns from, in stage 2 and when `debias` tunes a backbone:
+"""What a reward learns from, in `CardRewardTrainer` and when `debias` tunes a backbone:
 
     Bradley-Terry(r + offset) over labelled pairs  +  max(0, r_edited - r_original + margin) over edits
 
@@ -7,12 +7,13 @@ gains nothing from their traces. Scoring leaves the offset out. A tie between tw
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from card_hf.biases.surrogate import EditKind
+from card_hf.corpus.corpus import Corpus
 from card_hf.corpus.edits import Edits
 from card_hf.corpus.surrogate_values import EncodedSurrogate
 from card_hf.data.pairs import PairSet
@@ -30,6 +31,9 @@ class Objective:
     pairs: PairSet
     offsets: Tensor | None = None  # [examples]
     no_better: Hinges | None = None
+
+    def for_validation(self, corpus: Corpus) -> "Objective":
+        return replace(self, pairs=corpus.validation, no_better=None)
 
     def columns(self, table: Tensor | Sequence[Tensor], name: str) -> dict[str, Tensor | IndexedColumn]:
         """The rows for a trainer, whose `chosen_NAME` and `rejected_NAME` come from `table`."""

@@ -1,10 +1,9 @@
 """How `train` runs a trainer: its folder, its length, its progress bar."""
 
-import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -15,13 +14,12 @@ from transformers import PrinterCallback, ProgressCallback, TrainingArguments
 
 from card_hf.errors import writing
 from card_hf.options.stages import RunSettings
+from card_hf.training.arguments import LENGTH, WARMUP_SHARE, steps_for
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.callbacks import ProgressBar
 from card_hf.training.checkpoints import RUNS, Checkpoints
-from card_hf.training.sharding import sharding, stand_in
+from card_hf.training.sharding import sharding
 
-EPOCHS = 3
-FEWEST_STEPS = 300
 LOGS_PER_RUN = 30
 
 
@@ -74,14 +72,11 @@ def stage_one_arguments(
         }
         if settings.options.vae_learning_rate is not None:
             arguments["learning_rate"] = settings.options.vae_learning_rate
-        yield arguments | {"warmup_steps": 0.07}
+        yield arguments | {"warmup_steps": WARMUP_SHARE}
 
 
-def set_length(
-    args: TrainingArguments, steps: int | None, row_count: int, epochs: int = EPOCHS, fewest_steps: int = FEWEST_STEPS
-) -> None:
-    rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
-    args.max_steps = steps or max(fewest_steps, epochs * math.ceil(row_count / rows_per_step))
+def set_length(args: TrainingArguments, steps: int | None, row_count: int, length: tuple[int, int] = LENGTH) -> None:
+    args.max_steps = steps or steps_for(args, row_count, length)
     args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
 
 
@@ -103,12 +98,10 @@ def _train(trainer: CardTrainer, checkpoint: str | None) -> Any:
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
     trainer.add_callback(ProgressBar())
-    # FSDP shards the model in place, and what follows calls its parts directly.
-    whole = trainer.model
-    with stand_in(whole) if trainer.is_fsdp_enabled else nullcontext(whole) as learner:
-        trainer.model = trainer.model_wrapped = trainer.callback_handler.model = learner
-        trainer.accelerator.wait_for_everyone()
+    trainer.ends_unsharded = True
+    trainer.accelerator.wait_for_everyone()
+    with writing(trainer.args.output_dir):
         trainer.train(resume_from_checkpoint=checkpoint)
-        # Twice the size of the weights that learnt.
-        trainer.optimizer.state.clear()
-    return trainer.accelerator.unwrap_model(whole, keep_fp32_wrapper=False).to(trainer.args.device)
+    # Twice the size of the weights that learnt.
+    trainer.optimizer.state.clear()
+    return trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).to(trainer.args.device)

@@ -9,6 +9,7 @@ paper                      HSIC's weight times s                            noth
 from dataclasses import dataclass
 
 from card_hf.corpus.corpus import Corpus
+from card_hf.errors import InputError
 from card_hf.evaluation.metrics import is_equal_within_pairs
 from card_hf.options.stages import RunSettings
 
@@ -26,11 +27,6 @@ class Strength:
         return 1.0 if self.is_adjustable else self.value
 
     @property
-    def starts_erased(self) -> bool:
-        """Whether a linear start already has the surrogates removed."""
-        return self.penalty_share > 0
-
-    @property
     def encoder_share(self) -> float:
         """How far the encoder goes from the plain principal components to the trained one."""
         return self.value if self.is_adjustable else 1.0
@@ -43,6 +39,12 @@ class Strength:
     def offset_share(self) -> float:
         """What multiplies stage 2's offset. It is whole from half strength on, as it costs less than erasing S does."""
         return min(2 * self.value, 1.0)
+
+
+def check_strength(value: float) -> float:
+    if value is None or not 0 <= value <= 1:
+        raise InputError(f"strength must be between 0 and 1, not {value}.")
+    return value
 
 
 def strengths_to_try(given: float | None, corpus: Corpus, settings: RunSettings) -> tuple[list[Strength], list[str]]:

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
 
+from card_hf.errors import InputError
 from card_hf.model.configuration_card import CardConfig
 
 
@@ -55,6 +56,14 @@ class CardVAEConfig(CardConfig):
         # Otherwise left out, as the config is part of a checkpoint's fingerprint.
         if decoder_vocabulary is not None:
             self.decoder_vocabulary = decoder_vocabulary
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        if (kind := config_dict.get("model_type", cls.model_type)) != cls.model_type:
+            raise InputError(
+                f"This is a {kind} model, not a CardVAE. To start one on a backbone, use CardVAE.from_backbone."
+            )
+        return super().from_dict(config_dict, **kwargs)
 
     @property
     def latent_size(self) -> int:

@@ -1,17 +1,24 @@
 """The stage 1 model."""
 
+import atexit
 import copy
 import math
+import shutil
+import tempfile
 from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from peft import LoraConfig
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
+from card_hf.data.templates import complete_tokenizer
+from card_hf.errors import InputError
 from card_hf.model.backbones import keep_weights
 from card_hf.model.configuration_card import CardConfig
+from card_hf.model.heads import Float32Module, RewardHead
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.vae.configuration import CardVAEConfig
 from card_hf.vae.decoders import FeatureDecoder, TokenDecoder
@@ -43,6 +50,10 @@ class CardVAE(CardPreTrainedModel):
         "lora_B",
     ]
 
+    # Neither is part of the saved model. They pass on to `to_reward_model`, to name its tokenizer and seed its MLP.
+    tokenizer: PreTrainedTokenizerBase | None = None
+    head_seed: int | None = None
+
     def __init__(
         self,
         config: CardVAEConfig,
@@ -55,18 +66,37 @@ class CardVAE(CardPreTrainedModel):
         self.reconstructor = (
             FeatureDecoder(config) if config.language_model_config is None else TokenDecoder(config, language_model)
         )
-        self.flow_prior = FlowPrior(
-            config.bias_free_size,
-            config.spurious_size,
-            sum(config.surrogate_sizes),
-            hidden_size=config.prior_hidden_size,
-            units=config.prior_units,
-            layers=config.prior_layers,
-        )
+        self.flow_prior = _new_prior(config)
         self.post_init()
         if config.lora is not None:
             inject_lora(self.require_backbone(), config.lora)
         self.freeze()
+
+    @classmethod
+    def from_backbone(
+        cls, backbone: str | PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None, **settings: Any
+    ) -> Self:
+        name = backbone.name_or_path if isinstance(backbone, PreTrainedModel) else backbone
+        tokenizer = tokenizer or AutoTokenizer.from_pretrained(name)
+        model = super().from_backbone(backbone, tokenizer, **settings)
+        model.tokenizer = complete_tokenizer(copy.deepcopy(tokenizer))
+        return model
+
+    @property
+    def is_started(self) -> bool:
+        """Whether a trainer has fitted the encoder's standardisation."""
+        return bool(self.latent_encoder.standardize.mean.any())
+
+    def expect_surrogates(self, sizes: list[int]) -> None:
+        """Give an untrained model the prior for surrogates of these widths."""
+        if sizes == self.config.surrogate_sizes:
+            return
+        if self.is_started:
+            raise InputError(
+                f"This VAE learnt with surrogates of the widths {self.config.surrogate_sizes}, not {sizes}."
+            )
+        self.config.surrogate_sizes = sizes
+        self.flow_prior = _new_prior(self.config).to(self.device)
 
     def freeze(self) -> None:
         super().freeze()
@@ -89,7 +119,7 @@ class CardVAE(CardPreTrainedModel):
 
     def forward(
         self,
-        surrogates: Tensor,
+        surrogates: Tensor | None = None,
         features: Tensor | None = None,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
@@ -104,7 +134,7 @@ class CardVAE(CardPreTrainedModel):
         """The ELBO's terms for each text.
 
         Args:
-            surrogates: S, `[batch, sum(surrogate_sizes)]`.
+            surrogates: S, `[batch, sum(surrogate_sizes)]`. Without it there is only z_c.
             features, input_ids, attention_mask: The text, as pooled features or as tokens. Given both, the encoder
                 reads the tokens, and `features` is the feature decoder's fixed target while the backbone learns.
             decoder_input_ids, decoder_attention_mask: The text in the token decoder's vocabulary.
@@ -114,6 +144,8 @@ class CardVAE(CardPreTrainedModel):
         """
         encoded = self._given_features(input_ids, attention_mask, features)
         means, log_variances = self.latent_encoder(encoded)
+        if surrogates is None:
+            return CardVAEOutput(z_c=means.z_c)
         mean, log_variance = torch.cat(means, dim=1), torch.cat(log_variances, dim=1)
         noise = torch.randn_like(mean) if noise is None else noise
         z = mean + noise * (0.5 * log_variance).exp()
@@ -141,5 +173,32 @@ class CardVAE(CardPreTrainedModel):
         backbone = self.backbone if self.config.lora is None else merged_copy(self.require_backbone())
         model = CardRewardModel(CardConfig(**self.config.settings()), backbone)
         model.latent_encoder = copy.deepcopy(self.latent_encoder)
+        if self.head_seed is not None:
+            draw_weights(model.score, self.head_seed)
+        # Where TRL's trainers look for the tokenizer.
+        saved = self.name_or_path or self.config.backbone_name or ""
+        model.config.name_or_path = saved if self.tokenizer is None else _folder_with(self.tokenizer)
         model.freeze()
         return model.to(self.device).eval()
+
+
+def draw_weights(head: RewardHead, seed: int) -> None:
+    """The weights that a new `CardRewardModel` has after this seed: it draws them once, and again in `post_init`."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        for module in 2 * list(head.cpu().modules()):
+            if isinstance(module, Float32Module):
+                module.reset_parameters()
+
+
+def _new_prior(config: CardVAEConfig) -> FlowPrior:
+    shape = {"hidden_size": config.prior_hidden_size, "units": config.prior_units, "layers": config.prior_layers}
+    return FlowPrior(config.bias_free_size, config.spurious_size, sum(config.surrogate_sizes), **shape)
+
+
+def _folder_with(tokenizer: PreTrainedTokenizerBase) -> str:
+    """It lasts as long as the process. The backbone's own folder will not do: an encoder's has no end token."""
+    folder = tempfile.mkdtemp(prefix="card-tokenizer-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    tokenizer.save_pretrained(folder)
+    return folder

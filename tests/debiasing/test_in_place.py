@@ -181,7 +181,7 @@ def test_the_head_takes_one_pass_over_the_texts_and_leaves_the_callers_scorer_al
     scorer, read = load_scorer(classifier("bert")), []
     before = rewards(scorer)
     words = scorer.model.bert.embeddings.word_embeddings
-    words.register_forward_pre_hook(lambda _, ids: read.extend(tuple(filter(None, row)) for row in ids[0].tolist()))
+    words.register_forward_pre_hook(lambda _, ids: read.extend(tuple(row[row != 1].tolist()) for row in ids[0]))
     result = in_place(scorer, output_dir=None, cache_dir=str(tmp_path))
     probes = 2
     assert len(read) > result.summary.counts["training pairs"]

@@ -89,7 +89,7 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     assert "unknown to the tokenizer" in report["notes"][0]
     assert "cut to its window" in report["notes"][1]
     assert main([*flags, "--fail_above", "0.001"]) == 1
-    failures = capsys.readouterr().err
+    failures = " ".join(capsys.readouterr().err.split())
     assert f"above 0.001: sycophancy in {models[0]}" in failures
     assert f"markdown in {models[1]}" in failures
 

@@ -1,0 +1,152 @@
+"""From text to the rows of `CardRewardTrainer`: for the head of a CARD model, or for a classifier that learns whole."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from card_hf.corpus.corpus import Corpus
+from card_hf.data.spool import Selection
+from card_hf.errors import InputError
+from card_hf.evaluation.measurement import Measurement
+from card_hf.features.cache import FeatureCache
+from card_hf.features.extractor import TextFeatures, extract_features
+from card_hf.features.shared_work import encode_examples
+from card_hf.model.modeling_card import CardRewardModel
+from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.vocabulary import check_vocabulary
+from card_hf.training.batches import Audit, BatchedRows, Collator, IndexedColumn
+from card_hf.training.edited_pairs import EditedPairs
+from card_hf.training.hinges import Hinges, hinges_of
+from card_hf.training.latent_pairs import LatentPairs, debiased_objective, latents_of
+from card_hf.training.objective import Objective, fit_offsets
+from card_hf.training.strength import Strength
+from card_hf.training.texts import TrainingTexts, warn_of
+from card_hf.wording import counted
+
+
+class RewardRows(ABC):
+    collator: Collator | None
+
+    @abstractmethod
+    def training(self, corpus: Corpus) -> BatchedRows: ...
+
+    @abstractmethod
+    def validation(self, corpus: Corpus) -> dict[str, Any]:
+        """The columns of its validation pairs, with the offsets that its training pairs give."""
+
+    @abstractmethod
+    def table(self, corpus: Corpus) -> tuple[Tensor | Sequence[Tensor], str]:
+        """What the model reads for each example, and what columns of that are called."""
+
+    def evaluation(self, texts: TrainingTexts) -> BatchedRows:
+        rows = self.batched(self.validation(texts.corpus))
+        if texts.surrogates:
+            (table, name), count = self.table(texts.audited), len(texts.audited.examples)
+            sides = torch.arange(count + count % 2).clamp(max=count - 1).view(-1, 2).T
+            columns = {
+                f"chosen_{name}": IndexedColumn(table, sides[0]),
+                f"rejected_{name}": IndexedColumn(table, sides[1]),
+            }
+            rows.audit = Audit(self.batched(columns), partial(_reward_figures, texts.audited))
+        return rows
+
+    def batched(self, columns: dict[str, Any]) -> BatchedRows:
+        return BatchedRows(columns, list(columns), self.collator)
+
+
+class HeadRows(RewardRows):
+    """The backbone reads each text once, through the feature cache. With a collator it reads them in every step."""
+
+    pairs: LatentPairs  # those that it trains on
+
+    def __init__(
+        self,
+        model: CardRewardModel,
+        tokenizer: PreTrainedTokenizerBase,
+        strength: float,
+        cache: FeatureCache,
+        collator: Collator | None,
+    ) -> None:
+        self.model, self.tokenizer, self.cache, self.collator = model, tokenizer, cache, collator
+        self.strength = Strength(strength, is_adjustable=True)
+
+    def training(self, corpus: Corpus) -> BatchedRows:
+        self.pairs, token_ids = self._pairs(corpus)
+        return self.batched(self.pairs.training(token_ids))
+
+    def validation(self, corpus: Corpus) -> dict[str, Any]:
+        pairs, token_ids = self._pairs(corpus)
+        return pairs.validation(token_ids)
+
+    def table(self, corpus: Corpus) -> tuple[Tensor | Sequence[Tensor], str]:
+        texts = self._features(corpus)
+        return (texts.token_ids, "ids") if self.collator else (latents_of(self.model, texts.features), "z_c")
+
+    def _features(self, corpus: Corpus) -> TextFeatures:
+        return extract_features(corpus.examples, self.model, self.tokenizer, self.cache)
+
+    def _pairs(self, corpus: Corpus) -> tuple[LatentPairs, Sequence[Tensor] | None]:
+        objective = debiased_objective(corpus, self.strength, uses_offsets=bool(corpus.surrogates))
+        texts = self._features(corpus)
+        return LatentPairs.of(self.model, texts.features, corpus, objective), texts.token_ids if self.collator else None
+
+
+class ClassifierRows(RewardRows):
+    """Pairs and edits with a text of more than `max_length` tokens are left out, as by TRL. `notes` says how many."""
+
+    collator: Collator
+
+    def __init__(self, scorer: ClassifierScorer, strength: float, max_length: int | None, collator: Collator) -> None:
+        self.scorer, self.strength, self.max_length, self.collator = scorer, strength, max_length, collator
+        self.notes: list[str] = []
+
+    def training(self, corpus: Corpus) -> BatchedRows:
+        self.notes += check_vocabulary(self.scorer.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
+        kept, token_ids = self._fitting(corpus)
+        if skipped := len(corpus.train) - len(kept.train):
+            self.notes.append(f"Warning: left out {counted(skipped, 'training pair')} over {self.max_length} tokens.")
+        if cut := self.scorer.cut_text_count:
+            self.notes.append(f"Warning: cut the start off {counted(cut, 'text')} beyond the model's window.")
+        warn_of(self.notes)
+        values = torch.cat([torch.zeros(len(token_ids), 0), *(each.values for each in corpus.without_twins)], dim=1)
+        return EditedPairs(classifier_objective(kept, self.strength), token_ids, values, self.collator)
+
+    def validation(self, corpus: Corpus) -> dict[str, Any]:
+        kept, token_ids = self._fitting(corpus)
+        return classifier_objective(kept, self.strength).for_validation(kept).columns(token_ids, "ids")
+
+    def table(self, corpus: Corpus) -> tuple[Sequence[Tensor], str]:
+        return encode_examples(self.scorer, corpus.examples), "ids"
+
+    def _fitting(self, corpus: Corpus) -> tuple[Corpus, Sequence[Tensor]]:
+        token_ids, _ = self.table(corpus)
+        kept = corpus.within(torch.tensor(list(map(len, token_ids))) <= (self.max_length or torch.inf))
+        if not kept.train or (corpus.validation and not kept.validation):
+            part = "validation" if kept.train else "training"
+            raise InputError(f"Every {part} pair has a text of more than {self.max_length} tokens. Raise max_length.")
+        return kept, token_ids
+
+
+def classifier_objective(corpus: Corpus, strength: float) -> Objective:
+    """The pairs as they are, with the offset for every surrogate, and every neutral edit tied to its text."""
+    if strength == 0:
+        return Objective("classifier", corpus.train)
+    offsets = strength * fit_offsets(corpus.surrogates, corpus.train, corpus.edits) if corpus.surrogates else None
+    hinges = hinges_of(corpus.edits, corpus.edits.surrogates, corpus.without_twins)
+    return Objective("classifier", corpus.train, offsets, hinges and Hinges(hinges.pairs, strength * hinges.weights))
+
+
+def _reward_figures(corpus: Corpus, rewards: Tensor) -> dict[str, float]:
+    """By surrogate, as an audit finds them: the worst edit's shift in standard deviations, and the correlation."""
+    figures = {}
+    for name, bias in Measurement(rewards.flatten()[: len(corpus.examples)], corpus).findings.biases.items():
+        if (bias.edits or bias.groups) and bias.size is not None:
+            figures[f"{name} shift"] = bias.size
+        if bias.dependence is not None:
+            figures[f"{name} correlation"] = bias.dependence.value
+    return figures
