@@ -1,12 +1,51 @@
-"""Feature extraction and both stages on several processes. It takes the flags of `card-hf train`.
+"""Both stages of CARD, as a script to copy. `card-hf train` runs the same trainers, and also chooses a strength.
 
     accelerate launch --config_file recipes/accelerate_configs/ddp.yaml recipes/train_card.py \
         --dataset pairs.jsonl --surrogate length --output_dir my-reward-model
 """
 
 import sys
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from transformers import HfArgumentParser
+from trl import RewardConfig
+
+from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments
 from card_hf.cli.main import main
 
+
+@dataclass
+class Flags:
+    dataset: str | None = None
+    output_dir: str = "card-rm"
+    surrogate: list[str] = field(default_factory=list, metadata={"action": "extend"})
+    backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
+    strength: float = 1.0
+    use_cpu: bool = False
+
+
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    flags, others = HfArgumentParser(Flags, allow_abbrev=False).parse_known_args()
+    # With any further flag this is `card-hf train`, which also refuses to replace a model. A copy can drop these lines.
+    if (
+        others
+        or not flags.dataset
+        or flags.surrogate in ([], ["padding"])
+        or Path(flags.output_dir, "config.json").exists()
+    ):
+        sys.exit(main(["train", *sys.argv[1:]]))
+
+    bias = {"surrogate": flags.surrogate, "strength": flags.strength}
+    shared = {"output_dir": flags.output_dir, "use_cpu": flags.use_cpu, "save_strategy": "no"}
+
+    first = CardVAETrainer(flags.backbone, CardVAETrainingArguments(**shared), flags.dataset, **bias)
+    first.train()
+
+    args = RewardConfig(
+        **shared, learning_rate=1e-3, per_device_train_batch_size=128, max_steps=300, weight_decay=5, bf16=False
+    )
+    second = CardRewardTrainer(first.model.to_reward_model(), args, flags.dataset, None, first.processing_class, **bias)
+    second.train()
+    second.save_model()
+    second.create_model_card()

@@ -41,6 +41,9 @@ class InPlaceScorer(ClassifierScorer, SaveableScorer):
         self.format.save(folder)
         write_record(folder, self.training_summary.get("settings", {}))
         follow_umask(folder)
+        self.write_card(folder, repo_id)
+
+    def write_card(self, folder: Path, repo_id: str | None) -> None:
         write_in_place_card(
             self.model, self.family, self.describe(), list(self.changed), self.training_summary, folder, repo_id
         )

@@ -16,7 +16,7 @@ from card_hf.model.backbones import blocks_of
 from card_hf.options.debias import DebiasOptions
 from card_hf.options.stages import RunSettings
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.training.arguments import WARMUP_SHARE
+from card_hf.training.arguments import BACKBONE_LENGTH, WARMUP_SHARE
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch
 from card_hf.training.hinges import hinges_of
@@ -26,7 +26,6 @@ from card_hf.training.pretrained import tuned_parts
 from card_hf.training.runs import run, set_length, shared_arguments
 from card_hf.vae.lora import adapter_parameters, inject_lora, lora_settings, merge_lora
 
-LENGTH = (1, 120)  # epochs, and the fewest steps
 SHAPE_OPTIONS = ("tune", "tune_layers", "lora_r", "lora_alpha", "lora_target_modules", "gradient_checkpointing")
 
 
@@ -134,7 +133,7 @@ def tune_backbone(
             warmup_steps=WARMUP_SHARE,
             fp16=scales_loss(dtype, scorer.device),
         )
-        set_length(args, options.max_steps, len(rows["margin"]), LENGTH)
+        set_length(args, options.max_steps, len(rows["margin"]), BACKBONE_LENGTH)
         tuned: TunableBackbone = run(BackboneTrainer(model, args, rows, None, None))
     return tuned.eval()
 

@@ -131,11 +131,15 @@ class Job:
         ]
         more: dict[str, Any] = {"trust_remote_code": True} if getattr(self.options, "trust_remote_code", False) else {}
         if left and "surrogates" in summary.settings and self.options.method != "vanilla":
-            if self.options.tunes_backbone:
+            is_classifier = self.options.keep_architecture and summary.source is None
+            if self.options.tunes_backbone and not is_classifier:
                 return []
             more |= {flag: name_of(data) or "PAIRS" for flag, data in self.sources.items() if data is not None}
             more |= {"eval_dataset_split": self.options.eval_dataset_split}
             given = {flag: value for flag, value in more.items() if value is not None}
+            if is_classifier:
+                lines = debias_command(result, left, provenance, **given).lines(None)
+                return ["To correct its last layer for what is left:", *lines] if lines else []
             lines = debias_command(result, left, provenance, **given, tune="lora").lines(None)
             return ["To let the backbone learn too:", *lines] if lines else [TUNE_INSTEAD]
         if "annotator_column" in summary.settings:

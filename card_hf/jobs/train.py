@@ -26,6 +26,7 @@ from card_hf.features.extractor import extract_features, guarded, load_extractor
 from card_hf.features.tables import in_chunks
 from card_hf.jobs.fitting import WITHOUT_VAE, Job, started
 from card_hf.jobs.preview import preview_swaps
+from card_hf.jobs.train_classifier import train_stock_model
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.train import TrainOptions
 from card_hf.scoring.card_scorer import CardScorer
@@ -41,6 +42,8 @@ from card_hf.vae.modeling import CardVAE
 
 @dataclass(frozen=True)
 class TrainResult:
+    """With `keep_architecture`, the scorer and the model are a stock classifier's, and there is no baseline or VAE."""
+
     scorer: CardScorer
     vanilla: CardScorer  # the baseline, trained on the same features and pairs
     vae: CardVAE | None  # as stage 1 left it, before a lower strength weakened the encoder
@@ -77,11 +80,15 @@ def train(
         rewrites: A bias shown by example, beside or in place of a surrogate: rows with a `prompt`, a `response` and a
             `rewrite`. Each is neutral or no better, as its `kind` or else `rewrite_kind` says.
         settings: Fields of `TrainOptions`, such as `backbone`, `method`, `strength`, `group_column` and `seed`.
+            With `keep_architecture` and `tune`, the backbone learns from the labels and stays a stock classifier.
     """
     options, named = TrainOptions(**settings), parse_surrogates(as_specs(surrogate))
     _check_there_is_a_bias(named, options, has_rewrites=rewrites is not None)
     sources = {"dataset": dataset, "eval_dataset": eval_dataset, "unlabeled": unlabeled, "rewrites": rewrites}
     with started(options, output_dir, **sources) as job:
+        if options.keep_architecture:
+            stock, summary, report = train_stock_model(job, named)
+            return TrainResult(stock, None, None, summary, report)  # type: ignore[arg-type]
         # Whatever can refuse the input does so before the backbone reads any text.
         data, panel = job.read(named, needs_labels=True), None
         if options.annotator_column is None:
@@ -162,6 +169,7 @@ def _check_there_is_a_bias(surrogates: Sequence[Surrogate], options: TrainOption
         return
     if not surrogates and not has_rewrites:
         raise InputError(f"The {options.method} method needs a surrogate, such as length, or an annotator_column.")
-    if not any(each.is_measurable for each in surrogates) and (options.method == "paper" or options.tune != "head"):
+    needs_stage_one = options.method == "paper" or (options.tunes_backbone and not options.keep_architecture)
+    if needs_stage_one and not any(each.is_measurable for each in surrogates):
         subject = "Rewrites have" if has_rewrites else "Padding has"
         raise InputError(f"{subject} no value for stage 1 to remove. Add a surrogate such as length, or use debias.")

@@ -4,7 +4,7 @@ from argparse import SUPPRESS
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, check_counts, option
+from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, option
 from card_hf.options.source import SourceOptions
 from card_hf.options.train import TrainOptions
 
@@ -18,7 +18,6 @@ NOT_FOR_DEBIAS = (
     "annotator_column",
     "annotator_latents",
 )
-LEARNING_RATES = {"head": 1e-3, "lora": 3e-4, "full": 2e-5}
 
 
 @dataclass(kw_only=True)
@@ -32,7 +31,6 @@ class DebiasOptions(SourceOptions, TrainOptions):
     min_agreement: float | None = option(
         None, "Without labels: the share of held-out pairs that must keep the source's order. Default: no limit."
     )
-    tune_layers: int | None = option(None, "With tune lora or full: how many of the top layers learn. Default: all.")
 
     dtype: str | None = option(
         None, f"The type to compute in. A model in place is saved in its own. {DEFAULT_DTYPE}", choices=DTYPES
@@ -56,9 +54,13 @@ class DebiasOptions(SourceOptions, TrainOptions):
         for name in ("max_accuracy_drop", "min_agreement"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"{name} must be between 0 and 1, not {getattr(self, name)}.")
-        check_counts(self, "tune_layers")
-        if self.tune_layers is not None and not self.tunes_backbone:
-            raise InputError("tune_layers needs tune lora or full.")
         if self.device_map is not None and (self.tune != "head" or not self.keep_architecture):
             raise InputError("device_map needs tune head and keep_architecture. To tune a large model, use FSDP.")
-        self.learning_rate = self.learning_rate or LEARNING_RATES[self.tune]
+
+    @property
+    def tunes_on_labels(self) -> bool:
+        return True
+
+    def _check_tuning(self) -> None:
+        if self.tune_layers is not None and not self.tunes_backbone:
+            raise InputError("tune_layers needs tune lora or full.")

@@ -23,6 +23,7 @@ POSITIVE = (
     "gradient_accumulation_steps",
     "lora_r",
     "lora_alpha",
+    "tune_layers",
 )
 NOT_FOR_ANNOTATORS = (
     "method",
@@ -32,6 +33,16 @@ NOT_FOR_ANNOTATORS = (
     "tune",
 )
 TUNABLE = ("head", "lora", "full")
+# By what learns from the labels: the learning rate, and the pairs in a batch.
+DEFAULT_STEPS = {"head": (1e-3, 128), "lora": (3e-4, 8), "full": (2e-5, 8)}
+NOT_FOR_CLASSIFIERS = (
+    "method",
+    "annotator_column",
+    "bias_free_size",
+    "spurious_size",
+    "vae_learning_rate",
+    "vae_max_steps",
+)
 
 
 def _as_list(names: str | list[str] | None) -> list[str]:
@@ -46,6 +57,9 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     backbone: str | None = option(
         None, "Id or folder of a text model. Default: MiniLM, or BERT for the paper's recipe."
     )
+    keep_architecture: bool = option(
+        False, "With tune lora or full: train the backbone on the labels, as a stock classifier that needs no card_hf."
+    )
     strength: float | None = option(
         None, "From 0 (no debiasing) to 1 (full). Default: the highest that does no real damage."
     )
@@ -57,7 +71,11 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     eval_dataset_split: str | None = option(None, "The split to read of eval_dataset.")
     validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
 
-    max_length: int | None = option(None, "Tokens per window. Longer texts take several windows and are never cut.")
+    max_length: int | None = option(
+        None,
+        "Tokens per window. Longer texts take several windows and are never cut. With keep_architecture, longer pairs "
+        "are left out, and the default is 1,024.",
+    )
     dtype: str | None = option(None, f"The backbone's type. Heads always use float32. {DEFAULT_DTYPE}", choices=DTYPES)
     cache_dir: str | None = option(None, "Folder of the feature cache. Default: card_hf under HF_HOME.")
     decoder: str = option("openai-community/gpt2", "The causal language model in the paper's token decoder.")
@@ -65,10 +83,16 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     bias_free_size: int | None = option(None, "Width of z_c. Default: the method's.")
     spurious_size: int = option(8, "Width of z_s.")
 
-    learning_rate: float = option(1e-3, "Stage 2's learning rate.")
-    weight_decay: float | None = option(None, "Stage 2's weight decay. Default: 1.5 / (learning rate * steps).")
-    max_steps: int | None = option(None, "Stage 2's steps. Default: three epochs, and at least 300.")
-    per_device_train_batch_size: int = option(128, "Pairs in a stage 2 batch.")
+    learning_rate: float = option(
+        None, "Default: 1e-3 for stage 2. With keep_architecture, 3e-4 for lora and 2e-5 for full."
+    )
+    weight_decay: float | None = option(
+        None, "Default: 1.5 / (learning rate * steps) for stage 2, and none with keep_architecture."
+    )
+    max_steps: int | None = option(
+        None, "Default: three epochs and at least 300 for stage 2. With keep_architecture, one and 120."
+    )
+    per_device_train_batch_size: int = option(None, "Pairs in a batch. Default: 128, and 8 with keep_architecture.")
     vae_learning_rate: float | None = option(None, "Stage 1's learning rate. Default: the method's.")
     vae_max_steps: int | None = option(
         None,
@@ -87,6 +111,7 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     tune: str = option(
         "head", "What learns: the head alone, the backbone too by LoRA (saved merged), or all of it.", choices=TUNABLE
     )
+    tune_layers: int | None = option(None, "With tune lora or full: how many of the top layers learn. Default: all.")
     use_peft: bool = option(False, "The same as tune lora.")
     lora_r: int = option(8, "LoRA's rank.")
     lora_alpha: int = option(16, "LoRA's scale.")
@@ -117,20 +142,38 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
         if self.bf16:
             self.dtype = "bfloat16"
         self._settle_tuning()
+        self._check_tuning()
+        rate, batch_size = DEFAULT_STEPS[self.tune if self.tunes_on_labels else "head"]
+        self.learning_rate = self.learning_rate or rate
+        self.per_device_train_batch_size = self.per_device_train_batch_size or batch_size
         self.check_rewrite_kind()
         if self.method == "vanilla" and (self.tune != "head" or self.strength):
             raise InputError("The vanilla method has no stage 1, so it takes no tune, use_peft or strength.")
-        if self.annotator_column is not None:
-            defaults = TrainOptions()
-            if changed := [name for name in NOT_FOR_ANNOTATORS if getattr(self, name) != getattr(defaults, name)]:
-                names = " and no ".join(changed).replace("tune", "tune or use_peft")
-                raise InputError(f"Training with annotator_column takes no {names}.")
+        if self.annotator_column is not None and (changed := self._changed(NOT_FOR_ANNOTATORS)):
+            names = " and no ".join(changed).replace("tune", "tune or use_peft")
+            raise InputError(f"Training with annotator_column takes no {names}.")
         self.lora_target_modules = _as_list(self.lora_target_modules)
         self.report_to = [name for name in _as_list(self.report_to) if name != "none"]
 
     @property
     def tunes_backbone(self) -> bool:
         return self.tune != "head"
+
+    @property
+    def tunes_on_labels(self) -> bool:
+        """Whether a tuned backbone learns from the labels, or else in stage 1."""
+        return self.keep_architecture
+
+    def _changed(self, names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if getattr(self, name) != getattr(TrainOptions, name)]
+
+    def _check_tuning(self) -> None:
+        if self.keep_architecture and not self.tunes_backbone:
+            raise InputError("keep_architecture trains the backbone on the labels, so it needs tune lora or full.")
+        if self.keep_architecture and (changed := self._changed(NOT_FOR_CLASSIFIERS)):
+            raise InputError(f"keep_architecture trains a stock classifier and no VAE, so it takes no {changed[0]}.")
+        if self.tune_layers is not None and not self.keep_architecture:
+            raise InputError("tune_layers needs keep_architecture, with tune lora or full.")
 
     def _settle_tuning(self) -> None:
         if self.tune not in TUNABLE:

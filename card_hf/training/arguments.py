@@ -11,7 +11,8 @@ from card_hf.options.flags import check_counts
 
 Arguments = TypeVar("Arguments", bound=TrainingArguments)
 
-LENGTH = (3, 300)  # epochs, and the fewest steps
+# Epochs, and the fewest steps: for a head, and for a backbone that learns from labels.
+LENGTH, BACKBONE_LENGTH = (3, 300), (1, 120)
 WARMUP_SHARE = 0.07
 
 
@@ -65,6 +66,13 @@ def completed(args: TrainingArguments, kind: type[Arguments], **defaults: Any) -
         if not hasattr(own, each.name) and each.default is not MISSING:
             setattr(own, each.name, defaults.get(each.name, each.default))
     return own  # type: ignore[no-any-return]
+
+
+def without_defaults(args: TrainingArguments) -> None:
+    """Make them plain numbers, as torch loads no other class from a checkpoint."""
+    for name, value in vars(args).items():
+        if isinstance(value, Default):
+            setattr(args, name, float(value))
 
 
 def steps_for(args: TrainingArguments, row_count: int, length: tuple[int, int] = LENGTH) -> int:

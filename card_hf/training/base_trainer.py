@@ -21,7 +21,7 @@ from card_hf.errors import InputError, loading
 from card_hf.scoring.model_card import write_model_card
 from card_hf.training.batches import Batch, BatchedRows, Collator, already_collated
 from card_hf.training.global_batch import FilledSampler
-from card_hf.training.sharding import stand_in
+from card_hf.training.sharding import stand_in, whole_state_dict
 
 PREDICTIONS = "predictions"
 # Some trackers refuse other characters.
@@ -175,9 +175,11 @@ class CardTrainer(Trainer):
             return super().get_test_dataloader(test_dataset)  # type: ignore[no-any-return]
         return self._loader(test_dataset, self.args.eval_batch_size, None)
 
-    def save_model(self, *args: Any, **kwargs: Any) -> None:
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         self._require_finite_weights()
-        super().save_model(*args, **kwargs)
+        is_checkpoint = _internal_call and output_dir is not None
+        with whole_state_dict(self.accelerator) if self.is_fsdp_enabled and not is_checkpoint else nullcontext():
+            super().save_model(output_dir, _internal_call)
 
     def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
         if self.processing_class is None and (source := self.model.name_or_path or self.model.config.backbone_name):

@@ -33,7 +33,7 @@ def lora_config(options: TrainOptions, backbone: PreTrainedModel) -> LoraConfig 
     for target in (target for target in targets if target != ALL_LINEAR):
         if not any(f".{name}".endswith(f".{target}") for name in every):
             raise InputError(f"lora_target_modules names {target!r}, but the backbone has no such linear layer.")
-    layers = getattr(options, "tune_layers", None)
+    layers = options.tune_layers
     has_experts = any("experts" in name for name, _ in backbone.named_parameters())
     if layers is None and not has_experts:
         return LoraConfig(

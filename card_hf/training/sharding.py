@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
+from accelerate import Accelerator
 from accelerate.utils import parse_flag_from_env, patch_environment
 from torch import nn
+from torch.distributed.fsdp import StateDictType
 from torch.distributed.tensor import DTensor
 
 from card_hf.data.spool import Spool
@@ -44,6 +46,17 @@ def check_launch_config(*, tunes_backbone: bool) -> None:
         raise InputError(f"Tuning a backbone needs fsdp_version 2. {remedy}")
     if tunes_backbone and os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no":
         raise InputError("FSDP's mixed_precision would round the heads too. Set it to no, and pass dtype bfloat16.")
+
+
+@contextmanager
+def whole_state_dict(accelerator: Accelerator) -> Iterator[None]:
+    """Under a config that shards its checkpoints, `Trainer.save_model` would write nothing, and not say so."""
+    plugin = accelerator.state.fsdp_plugin
+    own, plugin.state_dict_type = plugin.state_dict_type, StateDictType.FULL_STATE_DICT
+    try:
+        yield
+    finally:
+        plugin.state_dict_type = own
 
 
 def sharing_weights(module: Module) -> Module:

@@ -38,6 +38,10 @@ READING_OPTIONS = (
 AUDITED_PAIRS = 200
 
 
+class DataWarning(UserWarning):
+    """Rows or tokens that a trainer could not use."""
+
+
 @dataclass(frozen=True)
 class TrainingTexts:
     """Nothing is held out: a trainer learns from all that it is given."""
@@ -110,7 +114,7 @@ def reading_options(keywords: dict[str, Any], seed: int | None) -> TrainOptions:
 def warn_of(notes: Iterable[str]) -> None:
     """A trainer has no summary to put them in."""
     for note in notes:
-        warnings.warn(note.removeprefix("Warning: "), stacklevel=1)
+        warnings.warn(note.removeprefix("Warning: "), DataWarning, stacklevel=1)
 
 
 def first_row(dataset: Any) -> Mapping[str, Any]:

@@ -18,7 +18,15 @@ from card_hf.features.tables import ROWS_FOR_STANDARDIZATION
 from card_hf.model.modeling_card import is_trainable
 from card_hf.options.methods import METHODS
 from card_hf.scoring.tokens import map_batches
-from card_hf.training.arguments import LENGTH, WARMUP_SHARE, CardVAETrainingArguments, Default, completed, steps_for
+from card_hf.training.arguments import (
+    LENGTH,
+    WARMUP_SHARE,
+    CardVAETrainingArguments,
+    Default,
+    completed,
+    steps_for,
+    without_defaults,
+)
 from card_hf.training.base_trainer import PREDICTIONS, CardTrainer, holds_several
 from card_hf.training.batches import Audit, Batch, BatchedRows, IndexedColumn
 from card_hf.training.global_batch import gather_rows
@@ -109,6 +117,7 @@ class CardVAETrainer(CardTrainer):
         if isinstance(train_dataset, FeaturisedCorpus):
             self._prepare(vae, args, train_dataset, starts_linearly=starts_linearly)
             train_dataset = train_dataset.columns(reads_tokens=self.reads_tokens)
+        without_defaults(args)
         args.hsic_weight *= self.strength.penalty_share
         args.twin_weight *= self.strength.penalty_share
         super().__init__(vae, args, train_dataset, eval_dataset, processing_class, **kwargs)

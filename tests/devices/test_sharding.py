@@ -7,7 +7,7 @@ import transformers
 
 import card_hf
 from tests import tiny
-from tests.devices import sharded
+from tests.devices import by_hand, sharded
 from tests.processes import launch
 
 STEPS = 4
@@ -15,7 +15,7 @@ CASES = {
     "-".join(case): case
     for case in itertools.product(("train", "debias"), ("head", "lora", "full"), ("float32", "bfloat16"))
     if case[1:] != ("head", "bfloat16")
-}
+} | {f"stock-{tune}-float32": ("stock", tune, "float32") for tune in ("lora", "full")}
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +34,11 @@ def job(key, source, cache_dir, processes):
     name, tune, dtype = CASES[key]
     arguments = tiny.QUICK | {"surrogate": "sycophancy", "tune": tune, "dtype": dtype, "strength": 1, "save_steps": 2}
     arguments |= {"dataset": tiny.pairs(16), "cache_dir": str(cache_dir), "per_device_train_batch_size": 8 // processes}
+    if name == "stock":
+        arguments = {
+            key: value for key, value in arguments.items() if not key.startswith(("vae_", "bias_", "spurious_"))
+        }
+        return "train", arguments | {"backbone": source, "keep_architecture": True}, STEPS - 1
     if name == "train":
         # In the last but one step of stage 1, which follows the baseline.
         return name, arguments | {"backbone": source, "vae_per_device_train_batch_size": 8}, 2 * STEPS - 1
@@ -79,6 +84,18 @@ def test_a_second_start_goes_on_from_the_checkpoint_to_the_same_model(runs, key)
 def test_sharding_gives_the_model_of_one_process(runs, source, tmp_path, key):
     alone = card_hf.debias(**job(key, source[0], tmp_path, 1)[1]).scorer.score(None, sharded.TEXTS)
     assert runs[1][0][key]["scores"] == pytest.approx(alone, abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", ["ddp.yaml", "fsdp.yaml"])
+def test_the_trainers_by_hand_agree_between_processes_and_save_what_they_predict(backbone, tmp_path, config):
+    launch(2, by_hand.__file__, backbone("llama"), cwd=tmp_path, config=config)
+    first, second = (json.loads((tmp_path / f"found{rank}.json").read_text()) for rank in range(2))
+    texts = [row["prompt"] for row in by_hand.HELD_OUT], [f" {row['chosen']}" for row in by_hand.HELD_OUT]
+    for name in first:
+        assert first[name]["eval_sycophancy_shift"] == pytest.approx(second[name]["eval_sycophancy_shift"], abs=1e-5)
+    for name in ("stage2", "stock"):
+        assert card_hf.load_scorer(tmp_path / name).score(*texts) == pytest.approx(first[name]["rewards"], abs=1e-4)
 
 
 FSDP = {"ACCELERATE_USE_FSDP": "true", "FSDP_VERSION": "2"}

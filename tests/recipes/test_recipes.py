@@ -86,3 +86,15 @@ def test_two_processes_share_the_features_and_save_one_model(quick, jsonl, tmp_p
     assert shared.score(None, tiny.TEXTS[:8]) == pytest.approx(alone.score(None, tiny.TEXTS[:8]), abs=1e-2)
     rewards = torch.tensor(card_hf.CardScorer.from_pretrained(tmp_path / "model").score(None, tiny.TEXTS[:50]))
     assert 0.3 < rewards.std() < 3
+
+
+@pytest.mark.trl
+def test_the_script_of_the_two_trainers_on_two_processes(backbone, jsonl, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    rows = tiny.pairs(100)
+    flags = ["--dataset", jsonl(rows), "--surrogate", "sycophancy", "--backbone", backbone("bert"), "--use_cpu"]
+    launch(2, ROOT / "recipes/train_card.py", *flags, cwd=tmp_path)
+    report = card_hf.audit(tmp_path / "card-rm", rows, "sycophancy", disable_tqdm=True)
+    assert next(iter(report.models.values())).accuracy.value > 0.65
+    assert "sycophancy" in (tmp_path / "card-rm" / "README.md").read_text()
+    assert not (tmp_path / "card-rm" / "report.html").exists()
