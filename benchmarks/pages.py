@@ -15,7 +15,7 @@ from benchmarks.methods.peers import ERASURE
 from benchmarks.truth import judging, presenting
 
 ROOT = Path(__file__).parents[1]
-RESULTS, PAGES = ROOT / "benchmarks/results", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RESULTS, PAGES = ROOT / "benchmarks/results", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MARKED_TABLE = re.compile(r"(<!-- table: (.+) -->\n)(?:\|.*\n)*")
 CASE, GROUP, LENGTH = "worst-case accuracy", "worst-group accuracy", "correlation with length"
 PEERS = ("CRM", "CRM, conditional", "LEACE", "ODIN", "penalty")

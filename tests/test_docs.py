@@ -9,21 +9,30 @@ from card_hf.features import cache as feature_cache
 from tests import tiny
 from tests.processes import ROOT
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.relative_to(ROOT).as_posix().removeprefix("docs/"): page for page in pages.PAGES}
 EXAMPLES = {
     name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL) for name, page in PAGES.items()
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [name for name, examples in EXAMPLES.items() if examples])
-def test_python_examples_run_and_print_what_they_say(page, demo, classifier, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(name, marks=[pytest.mark.trl] * (name == "trainers.md"))
+        for name, examples in EXAMPLES.items()
+        if examples
+    ],
+)
+def test_python_examples_run_and_print_what_they_say(page, demo, backbone, classifier, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(feature_cache, "HF_HOME", tmp_path)
-    for name, folder in (("card-demo", demo[1]), ("org/name", demo[1]), ("org/reward-model", classifier("bert"))):
+    folders = {"card-demo": demo[1], "org/name": demo[1], "org/reward-model": classifier("bert")}
+    for name, folder in (folders | {"org/backbone": backbone("bert"), "org/chat-model": backbone("llama")}).items():
         shutil.copytree(folder, name)
     (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, tiny.pairs(30))))
-    code = "\n".join(EXAMPLES[page])
+    # Pushing is tested against a server of our own, in test_hub.py.
+    code = re.sub(r"(?m)^.*push_to_hub\(.*$", "", "\n".join(EXAMPLES[page]))
     exec(code, {"__name__": "__main__"})
     assert set(re.findall(r"^print\(.*  # (.*)", code, re.MULTILINE)) <= set(capsys.readouterr().out.splitlines())
 
@@ -44,8 +53,9 @@ def test_tables_match_the_results(page):
     assert pages.with_tables(text) == text, "Run python -m benchmarks.pages"
 
 
-def test_every_table_of_the_benchmarks_page_is_generated_or_holds_no_figure():
-    written = pages.MARKED_TABLE.sub("", PAGES["benchmarks.md"].read_text("utf-8"))
+def test_every_table_of_the_benchmarks_is_generated_or_holds_no_figure():
+    texts = (page.read_text("utf-8") for name, page in PAGES.items() if name.startswith("benchmarks"))
+    written = pages.MARKED_TABLE.sub("", "\n".join(texts))
     assert not re.findall(r"\| [+\N{MINUS SIGN}]?\d+\.\d+", written)
     assert {name for page in PAGES.values() for _, name in pages.MARKED_TABLE.findall(page.read_text("utf-8"))} == set(
         pages.TABLES

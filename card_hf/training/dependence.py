@@ -37,7 +37,9 @@ class RecentDependence(TrainerCallback):
             [unbiased_dependence(sample[:, :1], own) for own in sample[:, 1:].split(self.sizes, 1)]
         ).sum()
         # Only this batch has a gradient, which must stand for that of the whole sample.
-        return found.detach() + (found - found.detach()) * len(sample) / len(rewards)
+        # It grows as the rewards' spread shrinks, and would drown the labels while a new head gives all texts the same.
+        share = self.recent[:, 0].std().clamp(max=1) ** 2
+        return found.detach() + (found - found.detach()) * share * len(sample) / len(rewards)
 
     def load(self, checkpoint: str) -> None:
         if (path := Path(checkpoint, FILE)).exists():

@@ -99,7 +99,7 @@ def test_lora_in_half_precision_learns(classifier, settings, dtype):
 @pytest.mark.gpu
 def test_the_two_stages_by_hand(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (example,), names = [code for code in EXAMPLES["reference.md"] if "CardVAETrainer(" in code], {}
+    (example,), names = [code for code in EXAMPLES["trainers.md"] if "torch.randn" in code], {}
     exec(example, names)
     assert names["model"].device.type != "cpu"
 

@@ -51,6 +51,13 @@ trainer.push_to_hub()
 reloaded = AutoModel.from_pretrained("org/stage1").to_reward_model()
 assert torch.equal(reloaded.encode(rows["input_ids"]).z_c, vae.eval().encode(rows["input_ids"]).z_c)
 
+args = TrainingArguments("classifier", hub_model_id="org/classifier", **common)
+trainer = card_hf.CardRewardTrainer(backbone, args, pairs, pairs, surrogate="sycophancy")
+trainer.train()
+trainer.push_to_hub()
+expected = trainer.model.eval()(**trainer.processing_class(texts[0], return_tensors="pt")).logits.item()
+assert abs(card_hf.load_scorer("org/classifier", device="cpu").score(None, texts[:1])[0] - expected) < 1e-5
+
 source = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=1)
 source.push_to_hub("org/source")
 scorer.tokenizer.push_to_hub("org/source")
