@@ -1,4 +1,5 @@
 import functools
+import gc
 import json
 
 import datasets
@@ -12,6 +13,11 @@ from tests import tiny
 
 # The tests run in two processes, and tiny models gain nothing from more threads.
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    # Every trainer collects garbage as it starts, and would search all that the libraries' imports left.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

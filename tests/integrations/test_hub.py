@@ -101,3 +101,10 @@ def test_a_model_debiased_in_place_is_pushed_with_its_sources_config_and_no_code
     assert kept["model.safetensors"] != source["model.safetensors"]
     assert not [name for name in kept if name.endswith(".py") or name.startswith("report")]
     assert ModelCard(kept["README.md"].decode()).data.base_model == "org/source"
+
+
+def test_a_stock_classifier_is_pushed_with_its_tokenizer_and_its_shifts_and_no_code(pushed):
+    files = pushed.hub.repos["org/classifier"]
+    assert {"model.safetensors", "tokenizer.json", "reward_format.json"} <= set(files)
+    assert b"eval_sycophancy_shift" in files["README.md"]
+    assert not [name for name in files if name.endswith(".py")]
