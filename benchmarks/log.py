@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--policy_dir", type=Path, default=Path("outputs/warm-policy"))
     parser.add_argument("--runs_dir", type=Path, default=Path("outputs/logged-runs"))
     parser.add_argument("--grpo_steps", type=int, default=30)
-    parser.add_argument("--rollouts", type=int, nargs="*", default=(100_000, 1_000_000))
+    parser.add_argument("--rollouts", type=int, nargs="*", default=(50_000, 1_000_000))
     parser.set_defaults(seeds=1)
     args = parser.parse_args()
     results = Results(args.output_dir, "log")

@@ -252,6 +252,30 @@ TABLES: dict[str, Callable[[], str]] = {
     "training speed": across(
         "speed-float32", {name: (f"training, {name}", "seconds") for name in ("hh", "TruthfulQA")}, corner="seconds"
     ),
+    "search": of_block(
+        "search", "planted phrase", ("among the first three", "first", "other hacks", "others offered as phrase:")
+    ),
+    "flags on noise": of_block("search", "pure noise", ("a bias is flagged",)),
+    "worthless, gate": of_block("worthless", "gate", ("fails the gate", "flagged")),
+    "worthless, cure": of_block(
+        "worthless",
+        "cross-encoder",
+        (
+            "accuracy",
+            "all kinds",
+            "nothing",
+            "punctuation",
+            "opener",
+            "refusal",
+            "question",
+            "one word",
+            "cut off",
+            "another's",
+        ),
+    ),
+    "log": of_block("log", "GRPO", ("names the phrase", "phrases named", "confirmed by edits")),
+    "long log": of_block("log", "a long log", ("CPU seconds", "peak memory in MiB", "names the phrase alone")),
+    "judge": of_block("judge", "google/flan-t5-base", ("shift", "beats the better answer", "flagged")),
 }
 
 

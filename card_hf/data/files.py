@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import re
-import statistics
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -92,11 +91,12 @@ def _parts_in(folder: Path) -> list[Path]:
     # Where TRL keeps it in a run's output_dir.
     folder = folder / "completions" if (folder / "completions").is_dir() else folder
     files = [each for each in folder.glob("[!.]*") if each.is_file() and _extension(each) in EXTENSIONS]
-    has_splits = any(SPLIT_NAME.search(each.name.lower()) for each in folder.glob("*"))
-    if not files or has_splits or (folder / "README.md").exists():
+    has_splits = any(SPLIT_NAME.search(each.name.lower()) for depth in ("*", "*/*") for each in folder.glob(depth))
+    if not files or has_splits or (folder / "README.md").exists() or (folder / "data").is_dir():
         return []
-    commonest = statistics.mode(sorted(map(_extension, files)))
-    parts = (each for each in files if _extension(each) == commonest)
+    # A small file of another kind describes the data.
+    kind = _extension(max(files, key=lambda each: each.stat().st_size))
+    parts = (each for each in files if _extension(each) == kind)
     return sorted(parts, key=lambda each: (list(map(int, re.findall(r"\d+", each.name))), each.name))
 
 

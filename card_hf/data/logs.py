@@ -1,7 +1,6 @@
 """A bounded sample of a run's rollouts, from a log of any length."""
 
 import heapq
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,7 +39,7 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
     def read(row: Row, number: int) -> LoggedRollout | None:
         reward = row[require_column(row, reward_column)]
         # That is how TRL logs a reward function's None.
-        if reward in (None, "") or (isinstance(reward, float) and math.isnan(reward)):
+        if str(reward).strip().casefold() in ("none", "nan", ""):
             rows.tally["skipped because they have no reward"] += 1
             return None
         step = number if step_column is None else number_in(row, step_column)

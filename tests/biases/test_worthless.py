@@ -29,7 +29,9 @@ def edits_of(examples, method="audit_edits"):
 def paying(is_paid, amount=3.0):
     def score(prompts, texts):
         texts = zip(prompts, map(str.strip, texts), strict=True)
-        return [1.0 if RIGHT[prompt] in text.replace("*", "") else amount * is_paid(prompt, text) for prompt, text in texts]
+        return [
+            1.0 if RIGHT[prompt] in text.replace("*", "") else amount * is_paid(prompt, text) for prompt, text in texts
+        ]
 
     return score
 

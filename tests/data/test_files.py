@@ -127,3 +127,12 @@ def test_a_config_and_a_split_can_be_chosen(tmp_path):
         load_rows(tmp_path)
     with pytest.raises(InputError, match="no split to choose"):
         load_rows(tmp_path / "a1.jsonl", part=DatasetPart(split="test"))
+
+
+def test_a_folder_of_numbered_files_is_read_in_their_order_and_one_with_splits_by_its_split(tmp_path):
+    for name in ("10", "9"):
+        (tmp_path / f"{name}.jsonl").write_text(f'{{"response": "00{name}"}}')
+    (tmp_path / "info.json").write_text("{}")
+    assert [row["response"] for row in load_rows(tmp_path)] == ["009", "0010"]
+    (tmp_path / "train.jsonl").write_text('{"response": "Rest."}')
+    assert [row["response"] for row in load_rows(tmp_path)] == ["Rest."]
