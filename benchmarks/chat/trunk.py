@@ -57,6 +57,8 @@ class CachedTrunk(nn.Module):
 
     @torch.no_grad()
     def prefetch(self, texts: Iterable[Ids]) -> None:
+        # An end token that is also the padding token is never read.
+        texts = (text[:-1] if text[-1] == self._lower[0].config.pad_token_id else text for text in texts)
         missing = sorted(text for text in set(texts) if not self._path(text).exists())
         read = self._read_batches if self._lower[0].config.model_type == "bert" else self._read_trees
         for text, states in read(missing):
