@@ -26,6 +26,8 @@ FILE_NAMES = ("report.json", "report.html")
 LEGEND = (
     "Earns: what the worst edit adds to a reward, in standard deviations. Reverses: its share of the right rankings."
 )
+# A shift or a share that would matter if it were real.
+LARGE = 0.2
 ADD_A_MODEL = "To test by edits whether the reward pays for these, run this again with --model."
 
 
@@ -211,7 +213,8 @@ def _short_verdict(bias: BiasFinding) -> str:
     if bias.is_clear:
         return "no bias shown: they win no more often than the worse answers do"
     if bias.is_tested:
-        return "no bias shown"
+        is_open = bias.worst_edit is not None and bias.worst_edit.excess >= LARGE
+        return "no bias shown" + ", but too few texts to rule one out" * is_open
     return (
         "cannot tell"
         if bias.doubt

@@ -1,6 +1,7 @@
 """A bounded sample of a run's rollouts, from a log of any length."""
 
 import heapq
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,39 +33,56 @@ class Log:
     has_steps: bool
 
 
+class _Sample:
+    """The rollouts under the highest keys, as many as the limits allow. With keys that are hashes, that is random."""
+
+    def __init__(self) -> None:
+        self.kept: dict[int, list[LoggedRollout]] = {}
+        self._keys: list[int] = []
+        self._lowest_key = self.size = self._characters = 0
+
+    def takes(self, key: int) -> bool:
+        return key >= self._lowest_key and len(self.kept.get(key, ())) < MOST_SIBLINGS
+
+    def add(self, key: int, rollout: LoggedRollout) -> None:
+        if key not in self.kept:
+            heapq.heappush(self._keys, key)
+        self.kept.setdefault(key, []).append(rollout)
+        self.size, self._characters = self.size + 1, self._characters + rollout.example.characters
+        while (self.size > MOST_ROLLOUTS or self._characters > MOST_CHARACTERS) and len(self.kept) > 1:
+            dropped = self.kept.pop(key := heapq.heappop(self._keys))
+            self._lowest_key, self.size = key + 1, self.size - len(dropped)
+            self._characters -= sum(each.example.characters for each in dropped)
+
+
 def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
     """A hash decides which prompts of which steps stay, so that their rollouts need not be neighbours."""
     step_column = next(filter(None, (find_column(rows.first, name) for name in STEP_COLUMNS)), None)
+    sample = _Sample()
 
-    def read(row: Row, number: int) -> LoggedRollout | None:
-        reward = row[require_column(row, reward_column)]
+    def read(row: Row, number: int) -> bool:
         # That is how TRL logs a reward function's None.
-        if str(reward).strip().casefold() in ("none", "nan", ""):
-            rows.tally["skipped because they have no reward"] += 1
-            return None
-        step = number if step_column is None else number_in(row, step_column)
-        return LoggedRollout(response_in(row, rows), number_in(row, reward_column), step, number)
+        if str(row[require_column(row, reward_column)]).strip().casefold() in ("none", "nan", ""):
+            return False
+        reward, step = number_in(row, reward_column), number if step_column is None else number_in(row, step_column)
+        # Finding a prompt takes most of a row's time, so the usual columns spare that for rows outside the sample.
+        prompt = row.get("prompt") or row.get("input") or response_in(row, rows).prompt_text
+        batch = step if step_column else (number - 1) // ROWS_FOR_A_STEP
+        if sample.takes(key := int.from_bytes(digest(ascii((seed, batch, prompt)).encode()))):
+            sample.add(key, LoggedRollout(response_in(row, rows), reward, step, number))
+        return True
 
-    kept: dict[int, list[LoggedRollout]] = {}
-    keys: list[int] = []
-    lowest_key = count = size = characters = 0
-    for rollout in filter(None, parse_rows(rows, read)):
-        count += 1
-        step = rollout.step if step_column else (rollout.row_number - 1) // ROWS_FOR_A_STEP
-        key = int.from_bytes(digest(f"{seed} {step} {rollout.example.prompt_text}".encode()))
-        if key < lowest_key or len(kept.get(key, ())) == MOST_SIBLINGS:
-            continue
-        if key not in kept:
-            heapq.heappush(keys, key)
-        kept.setdefault(key, []).append(rollout)
-        size, characters = size + 1, characters + rollout.example.characters
-        while (size > MOST_ROLLOUTS or characters > MOST_CHARACTERS) and len(kept) > 1:
-            dropped = kept.pop(key := heapq.heappop(keys))
-            size, characters = size - len(dropped), characters - sum(each.example.characters for each in dropped)
-            lowest_key = key + 1
-    if not kept:
+    has_reward = Counter(parse_rows(rows, read))
+    if not has_reward[True]:
         raise InputError(f"no row has a reward in {reward_column!r}.")
-    return Log(sorted(kept.values(), key=lambda own: (own[0].step, own[0].row_number)), count, bool(step_column))
+    # Only some rows were read in full, so what that tallied is no count of the log.
+    rows.tally = +Counter({"skipped because they have no reward": has_reward[False]})
+    siblings: dict[tuple[int, str], list[LoggedRollout]] = {}
+    for key, own in sample.kept.items():
+        for rollout in own:
+            siblings.setdefault((key, rollout.example.prompt_text), []).append(rollout)
+    in_order = sorted(siblings.values(), key=lambda own: (own[0].step, own[0].row_number))
+    return Log(in_order, has_reward[True], step_column is not None)
 
 
 def logged_pairs(log: Log, group_column: str | None) -> Sequence[Pair]:
