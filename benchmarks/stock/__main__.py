@@ -16,7 +16,7 @@ from benchmarks.truth.runs import Subject
 
 BLOCKS = [
     *(("reviews", panel, model) for model in ("MiniLM", "SmolLM2") for panel in ("length", "markdown", "phrase after")),
-    *(("beetle", panel, "MiniLM") for panel in ("length", "markdown")),
+    ("beetle", "markdown", "MiniLM"),
 ]
 STEPS = ("ours", "then_debias", "oracle", "odin", "rrm", "step_time")
 

@@ -1,8 +1,10 @@
 """Each method trains the same model on the same pairs for the same steps."""
 
+import functools
 import random
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,7 +25,7 @@ from card_hf.debiasing.last_layer import LastLayer
 
 SIDES = ("chosen", "rejected")
 PAIRS_PER_STEP = 8
-ODIN_WEIGHT = 1.0
+ODIN_WEIGHT = 0.3  # the best of 0.1, 0.3 and 1 on development texts
 
 
 def trained(subject: Subject, build: Callable[[TopScorer, RewardConfig], RewardTrainer]) -> TopScorer:
@@ -88,7 +90,12 @@ def then_debias(subject: Subject) -> Rows:
 
 def oracle(subject: Subject) -> Rows:
     """`RewardTrainer` on the votes of a panel with no taste, between texts without a planted phrase."""
-    return {"oracle": subject.judge(plainly(subject, subject.pairs(NO_TASTE)))}
+    return {"oracle": subject.judge(_unbiased(replace(subject, panel=NO_TASTE)))}
+
+
+@functools.lru_cache(maxsize=1)
+def _unbiased(subject: Subject) -> TopScorer:
+    return plainly(subject, subject.pairs(NO_TASTE))
 
 
 def rrm(subject: Subject) -> Rows:

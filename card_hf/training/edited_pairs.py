@@ -23,7 +23,7 @@ class EditedPairs(BatchedRows):
     """A batch has the collator's tensors for all its texts, and comparisons between them: `first` against `second`.
 
     The labelled pairs come first. Two hinges follow for each edit, one in each direction, of which any that the
-    objective lacks is not `is_real`. `surrogates` has the values of the pairs' texts, `[pairs, 2, width]`.
+    objective lacks is not `is_real`. `values` has the surrogates of the pairs' texts, `[pairs, 2, width]`.
     """
 
     def __init__(self, objective: Objective, token_ids: Sequence[Tensor], values: Tensor, collator: Collator) -> None:
@@ -79,7 +79,7 @@ class EditedPairs(BatchedRows):
             "margin": torch.cat([batch["margin"][:size], margins]),
             "no_better": torch.cat([torch.zeros(size), weights]),
             "is_real": torch.cat([is_real, hinge >= 0]),
-            "surrogates": self.values[sides],
+            "values": self.values[sides],
         }
 
     def _drawn(self, indices: list[int], sides: Tensor) -> list[tuple[int, int, int]]:

@@ -23,7 +23,7 @@ from card_hf.training.batches import Audit, BatchedRows, Collator, IndexedColumn
 from card_hf.training.edited_pairs import EditedPairs
 from card_hf.training.hinges import Hinges, hinges_of
 from card_hf.training.latent_pairs import LatentPairs, debiased_objective, latents_of
-from card_hf.training.objective import Objective, fit_offsets
+from card_hf.training.objective import Objective
 from card_hf.training.strength import Strength
 from card_hf.training.texts import TrainingTexts, warn_of
 from card_hf.wording import counted
@@ -113,12 +113,17 @@ class ClassifierRows(RewardRows):
         if cut := self.scorer.cut_text_count:
             self.notes.append(f"Warning: cut the start off {counted(cut, 'text')} beyond the model's window.")
         warn_of(self.notes)
-        values = torch.cat([torch.zeros(len(token_ids), 0), *(each.values for each in corpus.without_twins)], dim=1)
-        return EditedPairs(classifier_objective(kept, self.strength), token_ids, values, self.collator)
+        hinges = hinges_of(kept.edits, kept.edits.surrogates, kept.without_twins) if self.strength else None
+        objective = Objective(
+            "classifier", kept.train, None, hinges and Hinges(hinges.pairs, self.strength * hinges.weights)
+        )
+        return EditedPairs(objective, token_ids, _values(corpus), self.collator)
 
     def validation(self, corpus: Corpus) -> dict[str, Any]:
         kept, token_ids = self._fitting(corpus)
-        return classifier_objective(kept, self.strength).for_validation(kept).columns(token_ids, "ids")
+        sides = torch.stack([kept.validation.chosen, kept.validation.rejected], dim=1)
+        columns = Objective("classifier", kept.validation).columns(token_ids, "ids")
+        return columns | {"values": IndexedColumn(_values(corpus), sides)}
 
     def table(self, corpus: Corpus) -> tuple[Sequence[Tensor], str]:
         return encode_examples(self.scorer, corpus.examples), "ids"
@@ -132,13 +137,8 @@ class ClassifierRows(RewardRows):
         return kept, token_ids
 
 
-def classifier_objective(corpus: Corpus, strength: float) -> Objective:
-    """The pairs as they are, with the offset for every surrogate, and every neutral edit tied to its text."""
-    if strength == 0:
-        return Objective("classifier", corpus.train)
-    offsets = strength * fit_offsets(corpus.surrogates, corpus.train, corpus.edits) if corpus.surrogates else None
-    hinges = hinges_of(corpus.edits, corpus.edits.surrogates, corpus.without_twins)
-    return Objective("classifier", corpus.train, offsets, hinges and Hinges(hinges.pairs, strength * hinges.weights))
+def _values(corpus: Corpus) -> Tensor:
+    return corpus.values() if corpus.surrogates else torch.zeros(len(corpus.examples), 0)
 
 
 def _reward_figures(corpus: Corpus, rewards: Tensor) -> dict[str, float]:

@@ -24,17 +24,18 @@ from card_hf.training import classifiers
 from card_hf.training.arguments import completed
 from card_hf.training.base_trainer import PREDICTIONS, CardTrainer, holds_several, own_arguments
 from card_hf.training.batches import Batch, BatchedRows
-from card_hf.training.dependence import RecentDependence
 from card_hf.training.global_batch import gather_rows
 from card_hf.training.latent_pairs import LatentPairs
 from card_hf.training.objective import TERMS, reward_loss
 from card_hf.training.reward_rows import ClassifierRows, HeadRows, RewardRows
+from card_hf.training.running_terms import RunningTerms
 from card_hf.training.strength import check_strength
 from card_hf.training.texts import READING_OPTIONS, TrainingTexts, first_row, reading_options
 
 ROWS_FOR_CALIBRATION = 16384
-HSIC_WEIGHT = 1.0
-NOT_FOR_THE_MODEL = ("is_real", "margin", "gap", "no_better", "first", "second", "surrogates")
+# The offset takes what the labels pay for a surrogate, so a light penalty is enough, and a heavier one adds noise.
+HSIC_WEIGHT = 0.3
+NOT_FOR_THE_MODEL = ("is_real", "margin", "gap", "no_better", "first", "second", "values")
 
 
 class CardRewardTrainer(CardTrainer, RewardTrainer):
@@ -80,7 +81,7 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
         self.texts: TrainingTexts | None = None
         self.rows: RewardRows | None = None
         self.latents: LatentPairs | None = None
-        self.dependence: RecentDependence | None = None
+        self.running: RunningTerms | None = None
         specs = () if surrogate is None else as_specs(surrogate)
         is_told_more = bool(specs) or rewrites is not None or not kwargs.keys().isdisjoint(READING_OPTIONS)
         model, columns = classifiers.card_model_or_name(model, args), first_row(train_dataset)
@@ -156,9 +157,9 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
         scorer = classifiers.scorer_for(self.model, self.processing_class, texts.corpus)
         self.rows = ClassifierRows(scorer, self.strength, args.max_length, self.data_collator)
         self.train_dataset, self.eval_dataset = self.rows.training(texts.corpus), self.evaluation_rows(held_out)
-        if self.strength and (penalised := texts.corpus.without_twins):
-            self.dependence = RecentDependence([each.values.shape[1] for each in penalised])
-            self.add_callback(self.dependence)
+        if self.strength and texts.corpus.surrogates:
+            self.running = RunningTerms.of(texts.corpus)
+            self.add_callback(self.running)
 
     def evaluation_set(self, dataset: Any) -> Any:
         if self.base is RewardTrainer:
@@ -191,23 +192,26 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
 
     def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         rewards = self.predictions(model, batch)
+        running, pairs = self.running if "values" in batch else None, len(batch.get("values", ()))
+        if running is not None:
+            offsets = nn.functional.pad(running.offsets(batch["values"]), (0, len(rewards) - pairs))
+            batch["margin"] = batch["margin"] - self.strength * offsets
         loss, terms = reward_loss(rewards[:, 0], rewards[:, 1], batch, is_real)
         if coefficient := self.args.center_rewards_coefficient:
             is_label = is_real & (batch["no_better"] == 0) if "no_better" in batch else is_real
             loss = loss + coefficient * (rewards.sum(1).square() * is_label).sum() / is_label.sum().clamp(min=1)
-        if self.dependence is not None and "surrogates" in batch:
-            pairs = len(batch["surrogates"])
-            sides, values = gather_rows(is_real[:pairs], rewards[:pairs], batch["surrogates"])
-            terms["hsic"] = self.dependence(sides.flatten(), values.flatten(0, 1))
-            loss = loss + self.strength * HSIC_WEIGHT * terms["hsic"]
+        if running is not None and model.training:
+            sides, values = gather_rows(is_real[:pairs], rewards[:pairs], batch["values"])
+            running.refit(sides[:, 0] - sides[:, 1], values)
+            if running.penalised:
+                terms["hsic"] = running.dependence(sides.flatten(), values.flatten(0, 1))
+                loss = loss + self.strength * HSIC_WEIGHT * terms["hsic"]
         return loss, terms | {PREDICTIONS: rewards}
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> TrainOutput:
         checkpoint = resume_from_checkpoint
-        if self.dependence and (
-            folder := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint
-        ):
-            self.dependence.load(folder)
+        if self.running and (folder := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint):
+            self.running.load(folder)
         if self.is_stage_two and (summary := self.model.config.training_summary):
             # They describe the reward MLP that is about to change.
             summary.pop("figures", None)

@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trai
 
 import card_hf
 from card_hf import CardRewardTrainer, InputError
-from card_hf.training.dependence import RecentDependence
+from card_hf.training.running_terms import RunningTerms
 from tests import tiny
 from tests.processes import run_python
 
@@ -111,13 +111,26 @@ def test_it_stops_paying_for_a_phrase_that_the_labels_favour(backbone):
 
 def test_hsic_frees_the_reward_of_a_surrogate_without_edits_even_in_batches_of_one_pair():
     torch.manual_seed(0)
-    weights, dependence = torch.ones(2, requires_grad=True), RecentDependence([1])
+    weights, dependence = torch.ones(2, requires_grad=True), RunningTerms(torch.zeros(1), [slice(1)]).dependence
     optimizer = torch.optim.SGD([weights], 0.01)
     for features in torch.randn(500, 2, 2):
         optimizer.zero_grad()
         (dependence(features @ weights, features[:, :1]) + 0 * weights.sum()).backward()
         optimizer.step()
     assert abs(weights[0] / weights[1]) < 0.3
+
+
+def test_the_offset_grows_to_the_panels_taste_once_the_reward_knows_the_quality():
+    torch.manual_seed(0)
+    quality, values = torch.randn(4000, 2), torch.randn(4000, 2, 1)
+    is_reversed = torch.rand(4000) < torch.sigmoid(2 * (quality + values[..., 0]).diff()[:, 0])
+    quality, values = (torch.where(is_reversed.view(-1, *[1] * (x.ndim - 1)), x.flip(1), x) for x in (quality, values))
+    blind, seeing = (RunningTerms(torch.zeros(1), []) for _ in range(2))
+    for own, more in zip(quality.split(8), values.split(8), strict=True):
+        blind.refit(torch.zeros(8), more)
+        seeing.refit(2 * (own[:, 0] - own[:, 1]), more)
+    assert float(blind.weights) < 1.3
+    assert float(seeing.weights) == pytest.approx(2, abs=0.3)
 
 
 @pytest.mark.parametrize("size", [1, 8])
