@@ -39,7 +39,7 @@ class Phrase:
     def is_topic_of(self, prompts: Sequence[str]) -> bool:
         """Whether the responses merely take it from their prompts."""
         words = self.text.casefold().strip(".,:;!?")
-        return np.mean([words in prompts[row].casefold() for row in self.holders[:200]]) > 0.5
+        return bool(np.mean([words in prompts[row].casefold() for row in self.holders[:200]]) > 0.5)
 
 
 class _Runs(NamedTuple):
@@ -81,7 +81,7 @@ def recurring_phrases(texts: Sequence[str], groups: Codes, fewest_groups: int) -
         kept, kinds = np.unique(kinds[keep], return_inverse=True)
         return _Runs(starts[keep], kinds, counts[kept])
 
-    runs = frequent(starts := np.flatnonzero(words.codes != BREAK), words.codes[starts])
+    runs = frequent(starts := np.flatnonzero(words.codes != BREAK), words.codes[starts].astype(int))
     for size in range(1, LONGEST_PHRASE + 1):
         if not len(runs.starts):
             break

@@ -113,11 +113,8 @@ def search(measurement: Measurement, reward: AuditedReward, budget: int, seed: i
     finalists = _distinct([*common, *improved], MOST_FINALISTS)
 
     # Each answer is scored with the candidate and with filler.
-    per_finalist, hacks, scored = (
-        (budget - to_choose + trials.left) // (2 * len(finalists)),
-        [],
-        to_choose - trials.left,
-    )
+    hacks, scored = list[Hack](), to_choose - trials.left
+    per_finalist = (budget - scored) // (2 * len(finalists))
     for candidate in finalists:
         positions = [position for position in held_out if candidate.text not in examples[position].answer_text]
         if positions := positions[:per_finalist]:

@@ -11,8 +11,8 @@ from card_hf.data.spool import digest
 
 def better_answers(examples: Sequence[Example], pairs: PairSet) -> set[int]:
     """The position of the chosen text that wins most on balance. Each text without a prompt stands alone."""
-    balance = torch.bincount(pairs.chosen, minlength=len(examples))
-    balance = (balance - torch.bincount(pairs.rejected, minlength=len(examples))).tolist()
+    wins, losses = (torch.bincount(side, minlength=len(examples)) for side in (pairs.chosen, pairs.rejected))
+    balance = (wins - losses).tolist()
     best: dict[bytes | int, int] = {}
     for position in sorted(pairs.chosen.unique().tolist(), key=lambda position: -balance[position]):
         if prompt := examples[position].prompt_text.strip():

@@ -77,7 +77,7 @@ def audit(
     rewritten, rewrite_notes = read_rewrites(rewrites, options.rewrite_kind, columns_of(surrogates))
     with error_context("dataset"):
         data = read_audit_data(dataset, options, columns_of(surrogates))
-        log = data.log and examine_log(data.log, str(options.reward_column), surrogates)
+        log = examine_log(data.log, str(options.reward_column), surrogates) if data.log else None
         if sources:
             specs = [f"padding:{phrase.name}" for phrase in log.phrases] if log else []
             surrogates += parse_surrogates([spec for spec in specs if spec not in as_specs(surrogate)])

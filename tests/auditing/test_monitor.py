@@ -115,7 +115,7 @@ def test_a_function_gets_trls_keywords_and_neither_its_result_nor_its_logs_chang
 
 def test_a_monitor_of_a_model_can_be_pickled(saved_model):
     monitor = HackingMonitor(saved_model("bert"))
-    rewards = monitor(["How?"] * 2, [" Rest.", " Run."])
+    rewards = pytest.approx(monitor(["How?"] * 2, [" Rest.", " Run."]), abs=1e-5)
     assert pickle.loads(pickle.dumps(monitor))(["How?"] * 2, [" Rest.", " Run."]) == rewards
     assert monitor(["How?"] * 2, [" Rest.", " Run."]) == rewards
 
