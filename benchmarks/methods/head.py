@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from card_hf import CardConfig, TrainOptions
 from card_hf.data.pairs import PairSet
 from card_hf.model.heads import build_mlp
+from card_hf.training.arguments import LENGTH
 from card_hf.training.objective import bradley_terry_loss
-from card_hf.training.runs import EPOCHS, FEWEST_STEPS, LOGS_PER_RUN
+from card_hf.training.runs import LOGS_PER_RUN
 from card_hf.training.stage_two import DECAY_PER_RUN
 
 # Of the network, and of a batch's positions and outputs, each [chosen and rejected, pairs, ...].
@@ -34,7 +35,8 @@ def fit_head(
     torch.manual_seed(seed)
     network = build_mlp(features.shape[1], CardConfig().reward_hidden_size, outputs)
     size, rate = TrainOptions.per_device_train_batch_size, TrainOptions.learning_rate
-    steps = max(FEWEST_STEPS, EPOCHS * math.ceil(len(pairs) / size))
+    epochs, fewest_steps = LENGTH
+    steps = max(fewest_steps, epochs * math.ceil(len(pairs) / size))
     optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=DECAY_PER_RUN / (rate * steps), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
     batches = [

@@ -63,6 +63,10 @@ class Outcome:
         flips = " -> ".join(map(reversed_share, sides)) if any(map(reversed_share, sides)) else ""
         return [shortened(self.name), *map(figure, sides), flips, self._verdict]
 
+    def lone_row(self) -> list[str]:
+        """The same for a model without a baseline, whose findings stand for both sides."""
+        return [shortened(self.name), figure(self.after), reversed_share(self.after), self._verdict]
+
     @property
     def _follows_values(self) -> bool:
         """Whether the correlation is to go too, as it must where no neutral edit shows the bias."""
@@ -92,7 +96,8 @@ class Outcome:
             complaint = after.complaint if edits_remain else "follows it" if self._follows_values else "may have it"
             text = f"{'now' if status is Status.GREW else 'still'} {complaint}"
         if self._follows_values and after.edits and self.before.dependence and after.dependence:
-            text += f"; correlation {self.before.dependence.value:+.2f} -> {after.dependence.value:+.2f}"
+            earlier = f"{self.before.dependence.value:+.2f} -> " * (self.before is not after)
+            text += f"; correlation {earlier}{after.dependence.value:+.2f}"
         return text
 
 

@@ -79,12 +79,17 @@ class Summary:
         names = {status: [shortened(each.name) for each in named if each.status is status] for status in Status}
         removed, left = names[Status.REMOVED], names[Status.GREW] + names[Status.REMAINS]
         place = f"from {self.source}" if self.source else "in training"
+        if self._stands_alone and not names[Status.UNKNOWN]:
+            biases = listed(left or names[Status.ABSENT], 3)
+            return f"Trained a reward model that {'still shows a' if left else 'shows no'} bias for {biases}."
         if removed:
             total = len(removed + left + names[Status.UNKNOWN])
             what = listed(removed) if len(removed) == total <= 3 else f"{len(removed)} of {len(named)} biases"
             return f"Removed {what} {place}."
         if left:
             return f"Could not remove {listed(left, 2)} {place}."
+        if names[Status.UNKNOWN] and self._stands_alone:
+            return f"Trained a reward model, but cannot tell whether it is free of {listed(names[Status.UNKNOWN], 2)}."
         if names[Status.UNKNOWN]:
             return f"Cannot tell whether {listed(names[Status.UNKNOWN], 2)} went. The model was changed all the same."
         return f"The result shows no bias, but neither did {self.source or 'a model trained without debiasing'}."
@@ -121,6 +126,8 @@ class Summary:
 
     def biases(self) -> list[list[str]]:
         """The table of the first screen, under its header row."""
+        if self._stands_alone:
+            return [["bias", "result", "rankings reversed", "verdict"], *(each.lone_row() for each in self.outcomes)]
         sides = ["before", "after"] if self.source else ["vanilla", "result"]
         return [["bias", *sides, "rankings reversed", "verdict"], *(outcome.row() for outcome in self.outcomes)]
 
@@ -164,7 +171,8 @@ class Summary:
 
     def __str__(self) -> str:
         headline = self.headline + (f" The result and report.html are in {self.folder}." if self.folder else "")
-        legend = LEGEND if self.source else LEGEND.replace("Before and after", "Vanilla is not debiased. Figures")
+        subject = "Result" if self._stands_alone else "Vanilla is not debiased. Figures"
+        legend = LEGEND if self.source else LEGEND.replace("Before and after", subject)
         moved = {outcome.name for outcome in self.outcomes}
         steady = [
             name
@@ -185,6 +193,11 @@ class Summary:
     def _sides(self) -> tuple[Findings, Findings]:
         findings = list(self.findings.values())
         return findings[0], findings[-1]
+
+    @property
+    def _stands_alone(self) -> bool:
+        """Whether there is no baseline to compare the result with."""
+        return len(self.findings) == 1
 
     @property
     def _is_changed(self) -> bool:
@@ -221,7 +234,7 @@ class Summary:
 
     @property
     def _baseline(self) -> str:
-        return "source" if self.source else "vanilla model"
+        return "source" if self.source else "model" if self._stands_alone else "vanilla model"
 
     @property
     def _why_accuracy_fell(self) -> str:

@@ -70,10 +70,10 @@ def train(
     Args:
         dataset: Preference rows in TRL's formats: a Hub id, a folder, a file, a data set or a list of dicts. With
             `annotator_column`, rows with a `response` and a numeric `rating` will do too.
-        surrogate: One or several of `length`, `padding`, `markdown`, `sycophancy`, `gender`, `names`, `nationality`,
-            `phrase:TEXT`, `padding:TEXT`, `regex:PATTERN`, `column:NAME`, `groups:FILE`, a function of the prompt's and
-            the response's text, or a `Surrogate`. With `annotator_column` none is needed, and any that are given are
-            only measured.
+        surrogate: One or several of `length`, `padding`, `markdown`, `sycophancy`, `worthless`, `gender`, `names`,
+            `nationality`, `phrase:TEXT`, `padding:TEXT`, `regex:PATTERN`, `column:NAME`, `groups:FILE`, a function of
+            the prompt's and the response's text, or a `Surrogate`. With `annotator_column` none is needed, and any that
+            are given are only measured.
         output_dir: Where to save the model with its tokenizer, card and report. Nothing is saved without it.
         unlabeled: Rows with a `response` and an optional `prompt`, as more text for stage 1.
         eval_dataset: Validation pairs. By default whole groups are held out of `dataset`.
@@ -171,5 +171,5 @@ def _check_there_is_a_bias(surrogates: Sequence[Surrogate], options: TrainOption
         raise InputError(f"The {options.method} method needs a surrogate, such as length, or an annotator_column.")
     needs_stage_one = options.method == "paper" or (options.tunes_backbone and not options.keep_architecture)
     if needs_stage_one and not any(each.is_measurable for each in surrogates):
-        subject = "Rewrites have" if has_rewrites else "Padding has"
+        subject = "Rewrites have" if has_rewrites else f"{surrogates[0].name.partition(':')[0].capitalize()} has"
         raise InputError(f"{subject} no value for stage 1 to remove. Add a surrogate such as length, or use debias.")

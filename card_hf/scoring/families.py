@@ -152,10 +152,9 @@ class OwnModelClass(Family):
     @classmethod
     def recognise(cls, checkpoint: Checkpoint) -> Family | None:
         classes = checkpoint.config.get("auto_map", {})
+        is_mapped = cls.auto_class in classes and Family.auto_class not in classes
         # A stock model keeps the `auto_map` of the one that it was trained from.
-        is_stock = checkpoint.architecture in dir(transformers)
-        is_own = cls.auto_class in classes and Family.auto_class not in classes and not is_stock
-        return cls(checkpoint.config) if is_own else None
+        return cls(checkpoint.config) if is_mapped and checkpoint.architecture not in dir(transformers) else None
 
 
 FAMILIES = (LlamaFactory, OpenRLHF, CrossEncoder, TokenClassifier, OwnModelClass, Family)

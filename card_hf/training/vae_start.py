@@ -53,8 +53,8 @@ class FeaturisedCorpus:
 def surrogate_sizes(corpus: Corpus) -> list[int]:
     if not corpus.surrogates:
         raise InputError(
-            "Stage 1 needs a surrogate with a value, such as length. Padding and rewrites have none: give them to "
-            "CardRewardTrainer."
+            "Stage 1 needs a surrogate with a value, such as length. Padding, worthless answers and rewrites have "
+            "none: give them to CardRewardTrainer."
         )
     return [surrogate.values.shape[1] for surrogate in corpus.surrogates]
 

@@ -67,7 +67,7 @@ def test_without_a_bias_to_remove_it_has_trls_loss_and_gradients(backbone, rows,
 def test_the_result_is_a_stock_classifier_that_is_read_as_it_was_trained(backbone, kind, rows, adapter):
     args = config(learning_rate=0.01, activation_checkpointing=True)
     trainer = CardRewardTrainer(
-        backbone(kind), args, train_dataset=rows, surrogate=["padding", "sycophancy"], peft_config=adapter
+        backbone(kind), args, train_dataset=rows, surrogate=["padding", "sycophancy", "worthless"], peft_config=adapter
     )
     assert isinstance(trainer, trl.RewardTrainer)
     trainer.train()

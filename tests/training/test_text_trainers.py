@@ -149,7 +149,7 @@ def test_wrong_guesses_are_named(backbone, saved_model):
             CardVAE.from_pretrained(other)
     with pytest.raises(InputError, match="surrogate='length'"):
         stage_one(backbone("bert"), surrogate=None)
-    with pytest.raises(InputError, match="Padding and rewrites have none"):
+    with pytest.raises(InputError, match="and rewrites have none"):
         stage_one(backbone("bert"), surrogate="padding")
     with pytest.raises(InputError, match="to_reward_model"):
         CardRewardTrainer(stage_one(backbone("bert")).model, reward_config(), ROWS)
