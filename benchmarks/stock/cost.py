@@ -29,7 +29,8 @@ class Clock(TrainerCallback):
 def step_time(model: str, rows: list[Row], steps: int, seed: int, lora: LoraConfig | None) -> Rows:
     """Both go through `steps` batches of the same pairs once."""
     dataset, seconds = Dataset.from_list(rows[: 8 * steps]), {}
-    for kind, keywords in ((RewardTrainer, {}), (CardRewardTrainer, {"surrogate": "padding"})):
+    trainers: dict[Any, dict[str, str]] = {RewardTrainer: {}, CardRewardTrainer: {"surrogate": "padding"}}
+    for kind, keywords in trainers.items():
         tokenizer, clock = AutoTokenizer.from_pretrained(model), Clock()
         tokenizer.eos_token = tokenizer.eos_token or tokenizer.sep_token
         with tempfile.TemporaryDirectory() as scratch:

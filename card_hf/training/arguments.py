@@ -65,7 +65,7 @@ def completed(args: TrainingArguments, kind: type[Arguments], **defaults: Any) -
     for each in fields(kind):
         if not hasattr(own, each.name) and each.default is not MISSING:
             setattr(own, each.name, defaults.get(each.name, each.default))
-    return own  # type: ignore[no-any-return]
+    return own
 
 
 def without_defaults(args: TrainingArguments) -> None:

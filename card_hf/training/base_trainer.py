@@ -32,6 +32,7 @@ class CardTrainer(Trainer):
     """A `Trainer` whose loss is a sum of named terms over the batch of all processes. Every term is logged."""
 
     loss_is_scaled_for_ga = False
+    model: Any
     processing_class: PreTrainedTokenizerBase | None
     columns: ClassVar[tuple[str, ...]]
     term_names: ClassVar[tuple[str, ...]]
@@ -160,19 +161,19 @@ class CardTrainer(Trainer):
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         if not isinstance(self.train_dataset, BatchedRows):
-            return super().get_train_dataloader()  # type: ignore[no-any-return]
+            return super().get_train_dataloader()
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         return self._loader(self.train_dataset, self._train_batch_size, seed)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
         rows = self.eval_dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset or self.eval_dataset
         if not isinstance(rows, BatchedRows):
-            return super().get_eval_dataloader(eval_dataset)  # type: ignore[no-any-return]
+            return super().get_eval_dataloader(eval_dataset)
         return self.get_test_dataloader(rows)
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
         if not isinstance(test_dataset, BatchedRows):
-            return super().get_test_dataloader(test_dataset)  # type: ignore[no-any-return]
+            return super().get_test_dataloader(test_dataset)
         return self._loader(test_dataset, self.args.eval_batch_size, None)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -218,7 +219,7 @@ class CardTrainer(Trainer):
             pin_memory=args.dataloader_pin_memory,
             drop_last=args.dataloader_drop_last,
         )
-        return self.accelerator.prepare(loader)  # type: ignore[no-any-return]
+        return self.accelerator.prepare(loader)
 
 
 def own_arguments(args: TrainingArguments) -> TrainingArguments:

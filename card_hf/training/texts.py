@@ -108,7 +108,7 @@ class TrainingTexts:
 def reading_options(keywords: dict[str, Any], seed: int | None) -> TrainOptions:
     """Takes them out of `keywords`. `seed` is the arguments' `data_seed`."""
     given = {name: keywords.pop(name) for name in READING_OPTIONS if name in keywords}
-    return TrainOptions(**given | ({} if seed is None else {"data_seed": seed}))
+    return TrainOptions(**given, data_seed=TrainOptions.data_seed if seed is None else seed)
 
 
 def warn_of(notes: Iterable[str]) -> None:

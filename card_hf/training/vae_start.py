@@ -63,7 +63,7 @@ def vae_config(
     extracted: CardConfig, given: FeaturisedCorpus, method: Method, sizes: Mapping[str, int | None]
 ) -> CardVAEConfig:
     """`extracted` describes the backbone. `sizes` are those of the latents, where the user chose them."""
-    fields = extracted.settings() | {"spurious_size": TrainOptions.spurious_size} | dict(method.config)
+    fields: dict[str, Any] = extracted.settings() | {"spurious_size": TrainOptions.spurious_size} | dict(method.config)
     fields["bias_free_size"] = min(fields["bias_free_size"], fields["feature_size"])
     fields |= {name: size for name, size in sizes.items() if size}
     if given.texts.decoder_ids is not None:
