@@ -30,7 +30,9 @@ def test_python_examples_run_and_print_what_they_say(page, demo, backbone, class
     folders = {"card-demo": demo[1], "org/name": demo[1], "org/reward-model": classifier("bert")}
     for name, folder in (folders | {"org/backbone": backbone("bert"), "org/chat-model": backbone("llama")}).items():
         shutil.copytree(folder, name)
-    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, tiny.pairs(30))))
+    for path in (tmp_path / "pairs.jsonl", tmp_path / "examples/pairs.jsonl"):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("\n".join(map(json.dumps, tiny.pairs(30))))
     # Pushing is tested against a server of our own, in test_hub.py.
     code = re.sub(r"(?m)^.*push_to_hub\(.*$", "", "\n".join(EXAMPLES[page]))
     exec(code, {"__name__": "__main__"})

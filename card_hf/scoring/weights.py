@@ -1,7 +1,8 @@
 """Load another's model with all of its weights, and refuse it if one would be random or go unused."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import transformers
@@ -80,17 +81,22 @@ def is_quantized(model: PreTrainedModel) -> bool:
 
 def _load(base: Checkpoint, family: Family, **options: Any) -> tuple[PreTrainedModel, dict[str, Any]]:
     """With what transformers found amiss, which the caller reports itself."""
+    with without_load_report():
+        kind = _class_for(base, family, options["trust_remote_code"])
+        loaded: tuple[PreTrainedModel, dict[str, Any]] = kind.from_pretrained(
+            base.model_id, revision=base.revision, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+    return loaded
+
+
+@contextmanager
+def without_load_report() -> Iterator[None]:
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
-        loaded: tuple[PreTrainedModel, dict[str, Any]] = _class_for(
-            base, family, options["trust_remote_code"]
-        ).from_pretrained(
-            base.model_id, revision=base.revision, output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
+        yield
     finally:
         logging.set_verbosity(verbosity)
-    return loaded
 
 
 def _class_for(base: Checkpoint, family: Family, trust_remote_code: bool) -> Any:

@@ -7,11 +7,11 @@ import torch
 from peft import LoraConfig, PeftModel
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, set_seed
 from trl import RewardConfig
-from trl.trainer.reward_trainer import suppress_seqcls_warning
 
-from card_hf.errors import loading
+from card_hf.errors import InputError, loading
 from card_hf.options.stages import RunSettings
 from card_hf.scoring.card_scorer import default_dtype
+from card_hf.scoring.weights import without_load_report
 from card_hf.training.arguments import BACKBONE_LENGTH, WARMUP_SHARE
 from card_hf.training.precision import check_tunable, scales_loss
 from card_hf.training.pretrained import ALL_LINEAR, lora_config, tuned_parts
@@ -25,10 +25,15 @@ def load_classifier(settings: RunSettings, device: torch.device) -> tuple[PreTra
     """The backbone under a new head, with only the parts that are to learn unfrozen."""
     options, name = settings.options, str(settings.options.backbone or settings.method.backbone)
     set_seed(options.seed)
-    with loading(name), suppress_seqcls_warning():
-        model = AutoModelForSequenceClassification.from_pretrained(
-            name, num_labels=1, dtype=options.dtype or default_dtype(device), trust_remote_code=False
+    with loading(name), without_load_report():
+        given = {"dtype": options.dtype or default_dtype(device), "trust_remote_code": False}
+        model, found = AutoModelForSequenceClassification.from_pretrained(
+            name, num_labels=1, ignore_mismatched_sizes=True, output_loading_info=True, **given
         )
+        # The head is new, and a pooler may be.
+        drawn = {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+        if lacking := [key for key in drawn if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key]:
+            raise InputError(f"it lacks weights, such as {min(lacking)}.")
     check_tunable(model.dtype)
     backbone = model.base_model.requires_grad_(False)
     if (lora := lora_config(options, backbone)) is None:
