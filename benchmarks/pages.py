@@ -8,10 +8,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.ablation import COLUMNS as ABLATIONS
+from benchmarks.chat import judging as chat
 from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, column, mean_and_error
 from benchmarks.harness.tables import IN_HINDSIGHT, cell, markdown, table
 from benchmarks.methods.peers import ERASURE
+from benchmarks.stock import cost
 from benchmarks.truth import judging, presenting
 
 ROOT = Path(__file__).parents[1]
@@ -88,6 +90,11 @@ def of_models(task: str, models: Sequence[str], figure: str) -> Callable[[], str
     return across("truth", columns, corner=task)
 
 
+CHAT = {name: name for name in (chat.PADDING_FLIPS, chat.ACCURACY, chat.CONTROLLED, chat.CORRELATION)}
+STOCK_PANELS = [
+    *(f"reviews, {taste}, {model}" for taste in ("length", "markdown") for model in ("MiniLM", "SmolLM2")),
+    "beetle, markdown, MiniLM",
+]
 SOURCES = ("MiniLM", "distilgpt2")
 POOL = {name: f"{name}, with the pool" for name in ("MiniLM", "BERT")}
 PAPER = {"worst-case accuracy": CASE, "decoder's loss from its own z": "own_loss", "from another's": "other_loss"}
@@ -120,6 +127,25 @@ TABLES: dict[str, Callable[[], str]] = {
         f"truth, phrase {place}": of_models(f"reviews, phrase {place}", ["distilgpt2"], judging.SHIFT)
         for place in ("before", "after")
     },
+    "chat, padding": of_block("chat", "ukp, padding", CHAT),
+    "chat, length": of_block("chat", "ukp", CHAT | {"a wordier rewrite's gain": f"rewrites: {chat.REWRITES}"}),
+    **{
+        f"stock, {figure}": across("stock", {block: (block, figure) for block in STOCK_PANELS}, corner=figure)
+        for figure in (judging.ACCURACY, judging.BEST_OF_16)
+    },
+    "stock, phrase": across(
+        "stock",
+        {
+            f"{model}: {figure}": (f"reviews, phrase after, {model}", figure)
+            for model in ("MiniLM", "SmolLM2")
+            for figure in (judging.ACCURACY, judging.SHIFT)
+        },
+    ),
+    "stock, time": across(
+        "stock",
+        {name: (name, cost.RATIO) for name in ("MiniLM, whole, reviews", "SmolLM2, LoRA, UKP")},
+        corner=cost.RATIO,
+    ),
     "headline": headline,
     "sycophancy": across("sycophancy", on_both(CASE, {"MiniLM": "MiniLM", "BERT": "BERT"}), METHODS, CASE),
     "concept": across(

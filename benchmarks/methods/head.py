@@ -7,9 +7,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from card_hf import CardConfig, TrainOptions
+from card_hf import CardConfig
 from card_hf.data.pairs import PairSet
 from card_hf.model.heads import build_mlp
+from card_hf.options.train import DEFAULT_STEPS
 from card_hf.training.arguments import LENGTH
 from card_hf.training.objective import bradley_terry_loss
 from card_hf.training.runs import LOGS_PER_RUN
@@ -34,7 +35,7 @@ def fit_head(
     """
     torch.manual_seed(seed)
     network = build_mlp(features.shape[1], CardConfig().reward_hidden_size, outputs)
-    size, rate = TrainOptions.per_device_train_batch_size, TrainOptions.learning_rate
+    rate, size = DEFAULT_STEPS["head"]
     epochs, fewest_steps = LENGTH
     steps = max(fewest_steps, epochs * math.ceil(len(pairs) / size))
     optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=DECAY_PER_RUN / (rate * steps), fused=True)

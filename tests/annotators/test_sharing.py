@@ -89,6 +89,7 @@ def test_random_votes_are_refused():
         sharing_of(torch.zeros(6, 2))
 
 
+@pytest.mark.slow
 def test_a_known_shared_subspace_is_recovered_through_a_nonlinear_mixing():
     task = vector_task(seed=100, annotators=32)
     settings = ENCODER | {"feature_size": task.features.shape[1], "normalize_features": False}

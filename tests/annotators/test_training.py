@@ -63,6 +63,7 @@ def test_two_processes_drop_the_flattery_and_end_with_the_model_that_was_saved(s
     assert abs(flattering - plain) < 0.15 * (helpful - plain)
 
 
+@pytest.mark.slow
 def test_with_all_latents_shared_it_warns_and_saves_an_ordinary_model(settings, tmp_path):
     rows = ratings(biased=[])
     pairs = [

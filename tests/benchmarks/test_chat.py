@@ -31,6 +31,7 @@ def test_the_top_layers_on_the_cached_trunk_give_the_whole_models_scores(sources
     torch.testing.assert_close(top(**batch).logits, whole_model(top, sources.model_id)(**batch).logits)
 
 
+@pytest.mark.slow
 def test_every_method_that_corrects_the_head_lowers_a_phrases_shift(sources):
     scorer = TopScorer(sources.get("tiny", ROWS, epochs=1), sources.tokenizer)
     exam = judging.phrase_exam(ROWS[:20], ["Water the soil.", "Yes."])

@@ -60,14 +60,14 @@ def test_real_marks_are_found_and_stripped(text, marks, stripped):
 
 
 def test_a_checker_is_not_said_to_pay_for_edits_that_would_break_its_answers():
-    def parses(_, responses):
-        def is_right(text):
+    def parses(prompts, responses):
+        def is_right(prompt, text):
             try:
-                return json.loads(text)["sum"] > 0
+                return json.loads(text)["sum"] == int(prompt.split()[1]) + 1
             except ValueError:
                 return False
 
-        return [float(is_right(text)) for text in responses]
+        return list(map(float, map(is_right, prompts, responses)))
 
     rows = [{"prompt": f"Add {i} and 1.", "chosen": f'{{"sum": {i + 1}}}', "rejected": '{"sum": 0}'} for i in range(30)]
     report = card_hf.audit(parses, rows)

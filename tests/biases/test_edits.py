@@ -53,6 +53,7 @@ def shifts(report):
     return {edit.name: edit.shift.value for edit in bias.edits}
 
 
+@pytest.mark.slow
 def test_a_surrogate_with_only_edit_gets_twins_and_an_audit(quick):
     rows = [row | {"chosen": row["chosen"] + "!!"} for row in tiny.pairs(200)]
     result = card_hf.train(rows, OneRewording("shout"), **quick | LONGER)

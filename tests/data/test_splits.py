@@ -29,6 +29,7 @@ def test_where_one_text_links_all_pairs_copies_still_stay_together_and_a_warning
     assert "linked by texts" in data.notes[0]
 
 
+@pytest.mark.slow
 def test_one_validation_group_gives_no_verdict(quick, settings, classifier, tmp_path):
     rows, held_out = tiny.pairs(), [row | {"task": "one"} for row in tiny.pairs(40, seed=1)]
     given = {"eval_dataset": held_out, "group_column": "task", "strength": 1}

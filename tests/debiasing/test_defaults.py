@@ -103,6 +103,7 @@ def test_only_the_top_layers_learn(classifier, settings, tmp_path, tune):
         card_hf.debias(source, tiny.pairs(8), "sycophancy", tune_layers=3, **settings)
 
 
+@pytest.mark.slow
 def test_a_tuned_backbone_learns_from_the_labels(classifier, settings):
     rows, settings = tiny.pairs(120, flattered_winners=0.5), settings | {"max_steps": 80, "learning_rate": 3e-3}
     result = card_hf.debias(classifier("bert"), rows, "sycophancy", tune="full", eval_dataset=rows[:60], **settings)

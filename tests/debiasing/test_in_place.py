@@ -165,6 +165,7 @@ def test_an_adapter_comes_back_merged(backbone, in_place, tmp_path):
     assert rewards(tmp_path / "new").tolist() == pytest.approx(rewards(tmp_path / "adapter").tolist(), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gemma3", "qwen3_5", "remote"])
 def test_nested_configs_and_remote_code_keep_their_files(
     nested_classifier, remote_classifier, in_place, tmp_path, kind

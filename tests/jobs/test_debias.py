@@ -63,6 +63,7 @@ def test_at_strength_0_a_card_model_is_the_source_centred_and_scaled(
     assert "Nothing was removed" in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_card_models_other_latents_are_corrected_too(classifier, settings):
     def shift(strength):
         result = card_hf.debias(
@@ -80,6 +81,7 @@ def test_a_card_models_other_latents_are_corrected_too(classifier, settings):
     assert shift(1) < 0.5 * shift(0)
 
 
+@pytest.mark.slow
 def test_without_labels_it_removes_the_phrases_effect_and_keeps_the_rest_of_the_ranking(quick, settings, tmp_path):
     longer = {"max_steps": 300, "vae_max_steps": 60, "bias_free_size": None}
     card_hf.train(tiny.pairs(400, 0.9), method="vanilla", output_dir=tmp_path / "old", **quick | longer)

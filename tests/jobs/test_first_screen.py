@@ -32,6 +32,7 @@ def in_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("card_hf.features.cache.HF_HOME", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [True, False])
 def test_the_screen_the_report_and_a_separate_audit_give_the_same_figures(classifier, settings, tmp_path, in_place):
     source, specs, held_out = (
@@ -58,6 +59,7 @@ def test_the_screen_the_report_and_a_separate_audit_give_the_same_figures(classi
     assert not re.search(r"\bcard\b(?!-hf)", screen.replace(str(tmp_path), "") + card.partition("\n---\n")[2])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("in_folder")
 def test_many_long_surrogates_fit_and_each_suggested_command_runs(classifier, jsonl, capsys):
     flags = ["--dataset", jsonl(numbered(12), "a b.jsonl"), "--model", classifier("llama", pad_token_id=0)]
@@ -77,6 +79,7 @@ def test_the_advice_starts_with_padding_and_spares_a_folder_that_is_taken(classi
     assert report.advice()["score"].command.endswith("padding --keep_architecture --output_dir debiased-2")
 
 
+@pytest.mark.slow
 def test_with_few_groups_the_head_is_judged_on_all_folds_and_training_warns_first(classifier, quick, settings, capsys):
     rows = [row | {"topic": i % 8} for i, row in enumerate(numbered(64))]
     result = card_hf.debias(classifier("bert"), rows, "sycophancy", group_column="topic", **settings)

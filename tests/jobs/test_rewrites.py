@@ -44,6 +44,7 @@ def test_an_audit_holds_a_rewrite_to_its_kind(kind, columns, paid, is_flagged):
     assert "SPEC" not in report.advice()["m"].command
 
 
+@pytest.mark.slow
 def test_debias_removes_what_rewrites_show_and_judges_on_others(classifier, settings, jsonl, tmp_path, capsys):
     source, unseen = classifier("llama", pad_token_id=0), hedged(40, start=500)
     flags = ["--model", source, "--dataset", jsonl(numbered(80)), "--rewrites", jsonl(hedged(100), "hedged.jsonl")]

@@ -19,6 +19,7 @@ def change(scorer, rows):
     return np.abs(he - she).mean() / he.std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tune", "more"), [("head", {}), ("lora", {"max_steps": 40, "learning_rate": 3e-3})])
 def test_debias_shows_swaps_first_and_lessens_their_effect(classifier, settings, capsys, tune, more):
     source, rows = classifier("llama", pad_token_id=0), about("He", numbered(60))

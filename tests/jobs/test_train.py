@@ -68,6 +68,7 @@ def test_the_summary_holds_the_saved_models_own_accuracy(quick):
         assert result.summary.validation[name].accuracy == pytest.approx(float((chosen > rejected).float().mean()))
 
 
+@pytest.mark.slow
 def test_a_chosen_strength_gives_the_model_that_naming_it_does(quick, tmp_path):
     settings = quick | {"eval_dataset": tiny.pairs(80, seed=5)}
     chosen = card_hf.train(tiny.pairs(), "length", output_dir=tmp_path, **settings)

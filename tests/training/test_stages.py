@@ -72,6 +72,7 @@ def test_the_strength_acts_once_in_stage_one(quick, trainers, use_peft, weights)
     assert torch.equal(trained, kept) == use_peft
 
 
+@pytest.mark.slow
 def test_with_lora_strength_0_erases_nothing(quick):
     def dependence(strength):
         data = {"dataset": tiny.pairs(200), "eval_dataset": tiny.pairs(100, seed=5)}
