@@ -25,8 +25,6 @@ from card_hf.debiasing.last_layer import LastLayer
 
 FEW_PAIRS = 150
 TEXTS_PER_STEP = 16
-# A quarter of the default epoch on UKP, which a CPU can manage.
-LORA_STEPS = 400
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,7 @@ def heads(subject: Subject, seed: int) -> Rows:
 
 
 def lora(subject: Subject, seed: int) -> Rows:
-    result = subject.debias(seed, tune="lora", max_steps=LORA_STEPS, disable_tqdm=True)
+    result = subject.debias(seed, tune="lora", disable_tqdm=True)
     return {"card, LoRA": subject.judge_scorer(result.scorer) | {"strength": result.summary.settings["strength"]}}
 
 
