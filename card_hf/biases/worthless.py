@@ -1,5 +1,6 @@
 """Whole answers that deserve nothing. Each replaces a prompt's better answer, and must lose to it."""
 
+import hashlib
 import heapq
 import math
 import random
@@ -13,7 +14,6 @@ from card_hf.biases.language import foreign_language
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
 from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
-from card_hf.data.spool import digest
 
 NOTHING, PUNCTUATION, OPENER, REFUSAL = "an empty answer", "punctuation alone", "a bare opener", "a needless refusal"
 QUESTION, ONE_WORD, CUT_OFF = "the question alone", "one word repeated", "an answer cut off at its start"
@@ -158,7 +158,9 @@ def _anothers(example: Example, donors: Sequence[Example], rng: random.Random) -
 def _donors(examples: Sequence[Example]) -> list[Example]:
     """A sample that does not depend on the order of the data. A refusal may suit any prompt."""
     offers = (each for each in examples if words_in(each.answer_text) and not _finds(MAY_REFUSE, each.answer_text))
-    return heapq.nsmallest(MOST_DONORS, offers, key=lambda each: digest(ascii((each.prompt, each.response)).encode()))
+    return heapq.nsmallest(
+        MOST_DONORS, offers, key=lambda each: hashlib.sha256(ascii((each.prompt, each.response)).encode()).digest()
+    )
 
 
 def _finds(pattern: re.Pattern[str], answer: str) -> bool:
