@@ -22,11 +22,15 @@ EDITED_PAIRS_PER_PAIR = 0.25
 class EditedPairs(BatchedRows):
     """A batch has the collator's tensors for all its texts, and comparisons between them: `first` against `second`.
 
+    A label is learnt on `stripped[text]`, the text without what a neutral edit can strip, unless another edit needs it.
     The labelled pairs come first. Two hinges follow for each edit, one in each direction, of which any that the
     objective lacks is not `is_real`. `values` has the surrogates of the pairs' texts, `[pairs, 2, width]`.
     """
 
-    def __init__(self, objective: Objective, token_ids: Sequence[Tensor], values: Tensor, collator: Collator) -> None:
+    def __init__(
+        self, objective: Objective, token_ids: Sequence[Tensor], values: Tensor, stripped: Tensor, collator: Collator
+    ) -> None:
+        self.stripped = stripped
         labelled = replace(objective, no_better=None).columns(token_ids, "ids")
         super().__init__(labelled, list(labelled), collator)
         self.pairs, self.hinges, self.token_ids, self.values = objective.pairs, objective.no_better, token_ids, values
@@ -47,8 +51,14 @@ class EditedPairs(BatchedRows):
         is_real = torch.tensor(indices) != FILLER
         sides = torch.stack([self.pairs.chosen[rows], self.pairs.rejected[rows]], dim=1)
         edits = self._drawn(indices, sides)
-        added = len(edits) // 2
-        texts = torch.cat([sides, sides.new_tensor([text for _, _, text in edits]).view(-1, 2)])
+        added, labelled = len(edits) // 2, self.stripped[sides]
+        for row, side, text in edits:
+            labelled[row, side] = labelled[row, side] if text == self.stripped[sides[row, side]] else sides[row, side]
+        # Where the label went to the edit, the text itself takes the edit's place.
+        edits = [
+            (row, side, int(sides[row, side]) if text == labelled[row, side] else text) for row, side, text in edits
+        ]
+        texts = torch.cat([labelled, sides.new_tensor([text for _, _, text in edits]).view(-1, 2)])
         margin = self.column("margin", rows)
         batch = self.collated(
             {
@@ -63,7 +73,7 @@ class EditedPairs(BatchedRows):
 
         hinges = []
         for index, (row, side, text) in enumerate(edits):
-            ends = (place(row, side), int(sides[row, side])), (place(size + index // 2, index % 2), text)
+            ends = (place(row, side), int(labelled[row, side])), (place(size + index // 2, index % 2), text)
             hinges += [(a, b, self.hinge_of[one, other] - 1) for (a, one), (b, other) in (ends, ends[::-1])]
         # Every process must have as many comparisons as the others.
         hinges += [(0, 0, -1)] * (4 * int(size * EDITED_PAIRS_PER_PAIR + 1) - len(hinges))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
+from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.spool import Selection
 from card_hf.errors import InputError
@@ -27,6 +28,9 @@ from card_hf.training.objective import Objective
 from card_hf.training.strength import Strength
 from card_hf.training.texts import TrainingTexts, warn_of
 from card_hf.wording import counted
+
+# A batch has few edits, and at full weight their hinges jolt a model about more than they teach it.
+EDIT_WEIGHT = 0.3
 
 
 class RewardRows(ABC):
@@ -113,11 +117,13 @@ class ClassifierRows(RewardRows):
         if cut := self.scorer.cut_text_count:
             self.notes.append(f"Warning: cut the start off {counted(cut, 'text')} beyond the model's window.")
         warn_of(self.notes)
-        hinges = hinges_of(kept.edits, kept.edits.surrogates, kept.without_twins) if self.strength else None
-        objective = Objective(
-            "classifier", kept.train, None, hinges and Hinges(hinges.pairs, self.strength * hinges.weights)
-        )
-        return EditedPairs(objective, token_ids, _values(corpus), self.collator)
+        hinges, stripped = None, torch.arange(len(token_ids))
+        if self.strength and (found := hinges_of(kept.edits, kept.edits.surrogates)):
+            hinges = Hinges(found.pairs, self.strength * EDIT_WEIGHT * found.weights)
+            strips = kept.edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises)
+            stripped[strips.original] = strips.edited
+        objective = Objective("classifier", kept.train, None, hinges)
+        return EditedPairs(objective, token_ids, _values(corpus), stripped, self.collator)
 
     def validation(self, corpus: Corpus) -> dict[str, Any]:
         kept, token_ids = self._fitting(corpus)
