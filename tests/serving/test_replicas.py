@@ -59,6 +59,12 @@ print("found", json.dumps(found))
 """
 
 
+@pytest.fixture(autouse=True)
+def fair_share(monkeypatch):
+    """Ray lowers its workers' priority, and on a busy machine they would time out before they start."""
+    monkeypatch.setenv("RAY_worker_niceness", "0")
+
+
 @pytest.mark.parametrize(
     ("settings", "cluster", "expected"),
     [
