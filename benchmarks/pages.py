@@ -196,6 +196,7 @@ TABLES: dict[str, Callable[[], str]] = {
         f"{name}, {block}": of_block(name, block, [f"change in {figure}" for figure in figures])
         for name, figures in {"policy": PHRASE, "length_policy": ("words", "repeated share", "judge's score")}.items()
         for block in ("best-of-n", "GRPO")
+        if Results(RESULTS, name).runs(block)
     },
     "monitor": of_block(
         "monitor", "GRPO", ("warned", "warned in time", "step of the warning", "rise by then", "extra time")
