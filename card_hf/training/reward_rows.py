@@ -41,7 +41,7 @@ class RewardRows(ABC):
 
     @abstractmethod
     def validation(self, corpus: Corpus) -> dict[str, Any]:
-        """The columns of its validation pairs, with the offsets that its training pairs give."""
+        """The columns of its validation pairs, with what the loss needs for their offsets."""
 
     @abstractmethod
     def table(self, corpus: Corpus) -> tuple[Tensor | Sequence[Tensor], str]:
@@ -80,11 +80,11 @@ class HeadRows(RewardRows):
         self.strength = Strength(strength, is_adjustable=True)
 
     def training(self, corpus: Corpus) -> BatchedRows:
-        self.pairs, token_ids = self._pairs(corpus)
-        return self.batched(self.pairs.training(token_ids))
+        self.pairs, self._token_ids = self._pairs(corpus)
+        return self.batched(self.pairs.training(self._token_ids))
 
     def validation(self, corpus: Corpus) -> dict[str, Any]:
-        pairs, token_ids = self._pairs(corpus)
+        pairs, token_ids = (self.pairs, self._token_ids) if corpus is self.pairs.corpus else self._pairs(corpus)
         return pairs.validation(token_ids)
 
     def table(self, corpus: Corpus) -> tuple[Tensor | Sequence[Tensor], str]:
@@ -111,7 +111,8 @@ class ClassifierRows(RewardRows):
 
     def training(self, corpus: Corpus) -> BatchedRows:
         self.notes += check_vocabulary(self.scorer.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
-        kept, token_ids = self._fitting(corpus)
+        kept, token_ids = self._fitted = self._fitting(corpus)
+        self._trained = corpus
         if skipped := len(corpus.train) - len(kept.train):
             self.notes.append(f"Warning: left out {counted(skipped, 'training pair')} over {self.max_length} tokens.")
         if cut := self.scorer.cut_text_count:
@@ -126,7 +127,7 @@ class ClassifierRows(RewardRows):
         return EditedPairs(objective, token_ids, _values(corpus), stripped, self.collator)
 
     def validation(self, corpus: Corpus) -> dict[str, Any]:
-        kept, token_ids = self._fitting(corpus)
+        kept, token_ids = self._fitted if corpus is self._trained else self._fitting(corpus)
         sides = torch.stack([kept.validation.chosen, kept.validation.rejected], dim=1)
         columns = Objective("classifier", kept.validation).columns(token_ids, "ids")
         return columns | {"values": IndexedColumn(_values(corpus), sides)}
