@@ -7,10 +7,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+OUT_OF_MEMORY = r"(?i)out of memory|not enough memory|(can't|cannot|failed to) allocate|ALLOC_FAILED"
+SMALLER_WEIGHTS = "Pass --dtype bfloat16, or --device_map auto to spread the model over several devices."
 
 
 class InputError(ValueError):
     """Bad data, settings or names. The message names the cause, and the command line prints it alone."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it on CUDA, and elsewhere only words."""
+    is_worded = isinstance(error, RuntimeError | OSError) and re.search(OUT_OF_MEMORY, str(error))
+    return isinstance(error, MemoryError) or bool(is_worded)
+
+
+@contextmanager
+def needing_memory(when: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"Ran out of memory {when}. {remedy}") from error
 
 
 @contextmanager
@@ -29,9 +47,9 @@ def loading(model_id: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except Exception as error:
         # Damaged files raise whatever their reader happens to meet: torch, safetensors, pickle or json.
-        if isinstance(error, MemoryError):
-            raise
-        if os.path.isabs(model_id) and not os.path.exists(model_id):
+        if is_out_of_memory(error):
+            cause = f"it ran out of memory. {SMALLER_WEIGHTS}"
+        elif os.path.isabs(model_id) and not os.path.exists(model_id):
             cause = "there is no such folder."
         elif "trust_remote_code" in str(error):
             cause = "it brings its own code, which runs only with trust_remote_code."

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
-from card_hf.scoring.tokens import length_sorted_batches, pad
+from card_hf.scoring.batching import budget_for, plan_batches
+from card_hf.scoring.prefixes import tree_reader
+from card_hf.scoring.tokens import pad
 
 TOP_LAYERS = 2
 # By model type: the backbone's embeddings, its list of layers, and its final norm.
@@ -21,7 +23,6 @@ PARTS = {
     "gpt2": ("wte", "h", "ln_f"),
     "bert": ("embeddings", "encoder.layer", None),
 }
-TOKENS_PER_PASS = 512
 
 Ids = tuple[int, ...]
 
@@ -60,44 +61,21 @@ class CachedTrunk(nn.Module):
         # An end token that is also the padding token is never read.
         texts = (text[:-1] if text[-1] == self._lower[0].config.pad_token_id else text for text in texts)
         missing = sorted(text for text in set(texts) if not self._path(text).exists())
-        read = self._read_batches if self._lower[0].config.model_type == "bert" else self._read_trees
-        for text, states in read(missing):
+        for text, states in self._read(missing):
             partial = self._path(text).with_suffix(f".{os.getpid()}.npy")
             np.save(partial, states.numpy())
             partial.replace(self._path(text))
 
-    def _read_batches(self, texts: list[Ids]) -> Iterator[tuple[Ids, Tensor]]:
-        token_ids = list(map(torch.tensor, texts))
-        for batch in length_sorted_batches(token_ids, torch.device("cpu")):
-            states = self._lower[0](*pad([token_ids[row] for row in batch])).last_hidden_state
+    def _read(self, texts: list[Ids]) -> Iterator[tuple[Ids, Tensor]]:
+        lower, token_ids = self._lower[0], list(map(torch.tensor, texts))
+        reader = tree_reader(lower)
+        for batch, _ in plan_batches(token_ids, budget_for(lower, lower.device, reader), lower.device, reader):
+            inputs = dict(zip(("input_ids", "attention_mask"), pad([token_ids[row] for row in batch]), strict=True))
+            states = (reader(lower, inputs) if reader else lower(**inputs)).last_hidden_state
             yield from ((texts[row], own[: len(texts[row])]) for row, own in zip(batch, states, strict=True))
-
-    def _read_trees(self, texts: list[Ids]) -> Iterator[tuple[Ids, Tensor]]:
-        """Texts that start alike go through one pass as a tree, in which each token attends to its ancestors."""
-        for nodes, paths in _trees(texts):
-            tokens, depths = torch.tensor([(token, depth) for _, token, depth in nodes]).T
-            sees = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
-            for way in map(torch.tensor, paths.values()):
-                sees[way[:, None], way] = True
-            inputs = {"attention_mask": sees.tril()[None, None], "position_ids": depths[None], "use_cache": False}
-            states = self._lower[0](tokens[None], **inputs).last_hidden_state[0]
-            yield from ((text, states[path]) for text, path in paths.items())
 
     def _path(self, text: Ids) -> Path:
         return self.folder / f"{hashlib.sha256(repr(text).encode()).hexdigest()[:32]}.npy"
-
-
-def _trees(texts: list[Ids]) -> Iterator[tuple[dict[tuple[int, int, int], int], dict[Ids, list[int]]]]:
-    """Each tree's nodes as (parent, token, depth), and each text's way through them."""
-    nodes: dict[tuple[int, int, int], int] = {}
-    paths: dict[Ids, list[int]] = {}
-    for text in texts:
-        path = paths[text] = []
-        for depth, token in enumerate(text):
-            path.append(nodes.setdefault((path[-1] if path else -1, token, depth), len(nodes)))
-        if len(nodes) >= TOKENS_PER_PASS or text is texts[-1]:
-            yield nodes, paths
-            nodes, paths = {}, {}
 
 
 def top_layers(model_id: str, cache: Path, count: int = TOP_LAYERS) -> PreTrainedModel:
@@ -107,6 +85,7 @@ def top_layers(model_id: str, cache: Path, count: int = TOP_LAYERS) -> PreTraine
     if model.config.model_type == "gpt2":
         # It has no padding token, so a rare one stands in.
         model.config.pad_token_id = model.config.vocab_size - 2
+    model.config.use_cache = False
     lower = copy.deepcopy(top)
     lower.set_submodule(layers, lower.get_submodule(layers)[:-count])
     top.set_submodule(layers, top.get_submodule(layers)[-count:])
@@ -118,7 +97,6 @@ def top_layers(model_id: str, cache: Path, count: int = TOP_LAYERS) -> PreTraine
     if model.config.model_type == "gpt2":
         # The lower layers have added the positions.
         top.wpe.requires_grad_(False).weight.zero_()
-    model.config.use_cache = False
     return model
 
 

@@ -9,7 +9,7 @@ from card_hf.options.audit import AuditOptions, check_threshold
 from card_hf.options.debias import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, ResponseColumns, option
 from card_hf.options.serve import ServeOptions
-from card_hf.options.source import SourceOptions
+from card_hf.options.source import ScoringOptions
 from card_hf.options.train import TrainOptions
 
 DATA = "a Hub id, a save_to_disk folder, or a JSONL, JSON, CSV or Parquet file"
@@ -91,7 +91,7 @@ class AuditCommand(AuditOptions):
 
 
 @dataclass(kw_only=True)
-class ScoreCommand(SourceOptions, ResponseColumns):
+class ScoreCommand(ScoringOptions, ResponseColumns):
     """Print one JSON line with a reward for each row, in order."""
 
     model: str = field(metadata={"help": f"{MODEL}, or a server's URL."})

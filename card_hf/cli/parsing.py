@@ -25,7 +25,7 @@ HELP_GROUPS = {
     "training": """learning_rate weight_decay max_steps per_device_train_batch_size gradient_accumulation_steps
         gradient_checkpointing tune_layers use_peft lora_r lora_alpha lora_target_modules save_steps report_to
         vae_learning_rate vae_max_steps vae_per_device_train_batch_size""",
-    "hardware": "dtype bf16 use_cpu device_map ddp_timeout cache_dir",
+    "hardware": "dtype bf16 use_cpu runtime device_map max_batch_tokens ddp_timeout cache_dir",
     "saving": "overwrite_output_dir push_to_hub hub_model_id hub_private_repo",
 }
 OTHER_FLAGS = "other flags"

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.corpus import Corpus
-from card_hf.corpus.edits import swap_limits
+from card_hf.corpus.edits import Edits, swap_limits
 
 # An edit that only just fails to gain would let its unseen relatives gain half of the time.
 MARGIN, WORTHLESS_MARGIN = 0.3, 1.0
@@ -57,11 +57,12 @@ def covariance_bounds(corpus: Corpus, source: Tensor) -> Bounds:
     return Bounds(low * source.clamp(max=0), high * source.relu())
 
 
-def shift_weights(corpus: Corpus, source: Tensor) -> Tensor:
+def shift_weights(edits: Edits, source: Tensor, is_training: Tensor) -> Tensor:
     """For each edit. Every surrogate weighs the same, and a swap that moves the reward unusually far weighs less."""
-    edits, limits = corpus.edits, swap_limits(corpus.edits, source)
+    limits = swap_limits(edits.select(is_training), source)
     weights, sizes = source.new_zeros(len(edits)), edits.shifts(source).abs()
     for name in edits.surrogates:
         is_own = edits.are_of(name)
-        weights[is_own] = (limits.get(name, torch.inf) / sizes[is_own]).clamp(max=1).square() / is_own.sum()
+        count = (is_own & is_training).sum() or is_own.sum()
+        weights[is_own] = (limits.get(name, torch.inf) / sizes[is_own]).clamp(max=1).square() / count
     return weights * source.new_tensor([TIE[each.kind] for each in edits.types])[edits.type]

@@ -82,15 +82,14 @@ def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Seque
 
 @torch.no_grad()
 def to_card_model(layout: HeadLayout, layer: LastLayer, repair: Repair, settings: RunSettings) -> CardRewardModel:
-    """z_c is the layer's reward and then the corrected principal components. z_s is what was taken out of those."""
+    """z_c is the layer's reward and then the corrected leading components. z_s is what was taken out of those."""
     weights, correction, width = layer.weights, repair.correction, len(repair.correction.scale)
     size = min(settings.options.bias_free_size or settings.method.config["bias_free_size"], width)
     outputs = torch.cat([torch.zeros(1, len(weights.weight)), torch.eye(len(weights.weight))])
     at_zero, *at_one = layer.scorer.reward_from(outputs)
     reward = (torch.stack(at_one) - at_zero).double() @ weights.weight
     reward = reward / (reward * correction.scale).norm().clamp(min=1e-12)
-    components = torch.linalg.eigh(correction.covariance).eigenvectors.flip(1)
-    removed = -correction.change.share(repair.strength) * correction.of_components(components)
+    components, removed = correction.components, correction.change.share(repair.strength) * correction.removed
     z_c = torch.cat([reward[None], (components - removed).T[: size - 1] / correction.scale])
     z_s = removed.T[: settings.options.spurious_size] / correction.scale
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 import torch
 from accelerate.utils import broadcast_object_list
@@ -11,16 +11,20 @@ from torch import Tensor
 
 from card_hf.corpus.corpus import NEVER_HELD_OUT, VALIDATION, Corpus
 from card_hf.debiasing.calibration import match_scale, with_added
-from card_hf.debiasing.correction import Change, Correction, Objective, fit_correction
+from card_hf.debiasing.correction import Correction, fit_correction
 from card_hf.debiasing.last_layer import LastLayer
+from card_hf.debiasing.standardised import Change
 from card_hf.debiasing.tuning import tune_backbone
+from card_hf.errors import SMALLER_WEIGHTS, needing_memory
 from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.strength import Tradeoff, allowance_for, choose_strength, weigh
-from card_hf.features.shared_work import map_texts
+from card_hf.features.shared_work import map_texts, once
 from card_hf.features.tables import spaced_sample
 from card_hf.options.debias import DebiasOptions
+from card_hf.options.methods import METHODS
 from card_hf.options.stages import RunSettings
+from card_hf.scoring.classifier import ClassifierScorer
 
 HEAD_STRENGTHS = tuple(step / 20 for step in range(21))
 # Each costs a pass over the texts, so the first that does no damage is taken.
@@ -55,7 +59,7 @@ class Repair:
 
 
 def held_out_folds(corpus: Corpus) -> list[int]:
-    """A correction takes moments to solve, so each fold of the training pairs is held out in its turn too."""
+    """A further fold costs little, so each fold of the training pairs is held out in its turn too."""
     is_enough = corpus.validation_groups >= FEWEST_GROUPS and len(corpus.validation) >= ENOUGH_PAIRS
     if corpus.has_own_validation or is_enough:
         return [VALIDATION]
@@ -76,11 +80,8 @@ def held_out_changes(
 
 def repair_head(layer: LastLayer, texts: SourceTexts, corpus: Corpus, options: DebiasOptions) -> Repair:
     features, source, folds = texts.features, texts.rewards, held_out_folds(corpus)
-    correction = fit_correction(features, source, source, corpus)
-    by_fold = {VALIDATION: correction.change}
-    for fold in (fold for fold in folds if fold != VALIDATION):
-        objective = Objective(features, source, source, corpus, corpus.folds != fold)
-        by_fold[fold] = objective.solve(correction.ridge, correction.change).change
+    correction = _fit(layer, features, source, source, corpus, options, folds)
+    by_fold = correction.by_fold
     strengths, held_out = (
         sorted({*HEAD_STRENGTHS, options.strength or 0.0}),
         torch.isin(corpus.folds, torch.tensor(folds)),
@@ -109,7 +110,7 @@ def repair_backbone(
     for tried in BACKBONE_STRENGTHS if options.strength is None else [options.strength]:
         backbone.set_strength(tried)
         features = map_texts(layer.inputs, texts.token_ids, scorer.device, scorer.model.base_model)
-        correction = fit_correction(features, rewards := layer.rewards(features), source, corpus)
+        correction = _fit(layer, features, rewards := layer.rewards(features), source, corpus, options)
         rewards = rewards + correction.change.share(tried) * correction.change.of(features)
         tradeoffs[tried] = weigh(Measurement(rewards, corpus, held_out, source), before)
         if (strength := _settled(tradeoffs, corpus, options)) == tried:
@@ -117,6 +118,23 @@ def repair_backbone(
     changed = backbone.finish(strength)
     head, sample = _load(layer, correction, strength, features if strength else texts.features, texts, corpus)
     return Repair(strength, dict(sorted(tradeoffs.items())), [*changed, *head] if strength else [], sample, correction)
+
+
+def _fit(
+    layer: LastLayer,
+    features: Tensor,
+    rewards: Tensor,
+    source: Tensor,
+    corpus: Corpus,
+    options: DebiasOptions,
+    folds: Sequence[int] = (),
+) -> Correction:
+    """With the components that a CARD model's latents need, if the result is to become one."""
+    is_converted = isinstance(layer.scorer, ClassifierScorer) and not options.keep_architecture
+    count = max(options.bias_free_size or METHODS[options.method].config["bias_free_size"], options.spurious_size)
+    settings: dict[str, Any] = {"folds": folds, "components": count * is_converted, "device": layer.scorer.device}
+    with needing_memory("while correcting the last layer", SMALLER_WEIGHTS):
+        return once(lambda: fit_correction(features, rewards, source, corpus, **settings))
 
 
 def _settled(tradeoffs: Mapping[float, Tradeoff], corpus: Corpus, options: DebiasOptions) -> float:

@@ -58,9 +58,9 @@ class LastLayer:
 
     @torch.no_grad()
     def load(self, weights: Weights) -> None:
-        self.module.weight.copy_(weights.weight)
+        self.module.weight.copy_(weights.weight.to(self.module.weight.dtype))
         if weights.bias is not None:
-            self.module.bias.copy_(weights.bias)
+            self.module.bias.copy_(weights.bias.to(self.module.bias.dtype))
 
     def encode(self, examples: Sequence[Example]) -> Sequence[Tensor]:
         return encode_examples(self.scorer, examples)

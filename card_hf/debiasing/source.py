@@ -33,7 +33,7 @@ def load_source(model: ModelSource, device: torch.device, **options: Any) -> tup
         raise InputError("debias cannot copy a quantised model that is already loaded. Pass its id or folder.")
     # The caller's own must stay as it is.
     source = copy.copy(source)
-    source.model = copy.deepcopy(source.model)
+    source.model, source.runtime = copy.deepcopy(source.model), None
     if isinstance(source, ClassifierScorer) and source.checkpoint is not None:
         # Its folder may be gone by now.
         with suppress(OSError, HFValidationError):

@@ -7,7 +7,8 @@ import torch
 from peft import LoraConfig
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, TrainingArguments, set_seed
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments, set_seed
 
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.spool import Spool
@@ -21,6 +22,7 @@ from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch
 from card_hf.training.hinges import hinges_of
 from card_hf.training.objective import TERMS, Objective, fit_offsets, reward_loss
+from card_hf.training.parts import recomputes_layers
 from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.pretrained import tuned_parts
 from card_hf.training.runs import run, set_length, shared_arguments
@@ -34,10 +36,11 @@ class TunableBackbone(nn.Module):
 
     def __init__(self, scorer: ModelScorer, lora: LoraConfig | None, options: DebiasOptions, unit: float) -> None:
         super().__init__()
-        self.scorer, self.unit, self.recomputes = scorer, unit, options.gradient_checkpointing
-        self.config = PreTrainedConfig(tuning={name: getattr(options, name) for name in SHAPE_OPTIONS})
-        scorer.model.requires_grad_(False)
-        backbone = scorer.model.base_model
+        backbone = scorer.model.requires_grad_(False).base_model
+        self.scorer, self.unit = scorer, unit
+        self.recomputes = recomputes_layers(backbone, options.gradient_checkpointing)
+        shape = {name: getattr(options, name) for name in SHAPE_OPTIONS}
+        self.config = PreTrainedConfig(tuning=shape | {"gradient_checkpointing": self.recomputes})
         if lora is not None:
             inject_lora(backbone, lora_settings(lora))
         weights = [weight for part in tuned_parts(backbone, options.tune_layers) for weight in part.parameters()]
@@ -45,7 +48,9 @@ class TunableBackbone(nn.Module):
         self._start = None if lora else self._stored()
         self._end: Sequence[Tensor] = ()
         if self.recomputes:
-            backbone.gradient_checkpointing_enable({"use_reentrant": False})
+            backbone.activation_checkpointing_enable({"use_reentrant": False})
+            # Or the backward pass would run through the frozen lower layers too.
+            backbone.disable_input_require_grads()
 
     @property
     def unregistered(self) -> dict[str, nn.Module]:
@@ -67,10 +72,12 @@ class TunableBackbone(nn.Module):
         return super().train(mode)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        chosen, rejected = (
-            self.scorer.rewards(batch[f"{side}_input_ids"], batch[f"{side}_attention_mask"]) / self.unit
-            for side in ("chosen", "rejected")
+        # In one call, so that the two sides share their prompt.
+        ids, mask = (
+            pad_sequence([*batch[f"chosen_{name}"], *batch[f"rejected_{name}"]], batch_first=True)
+            for name in ("input_ids", "attention_mask")
         )
+        chosen, rejected = (self.scorer.rewards(ids, mask) / self.unit).chunk(2)
         return chosen, rejected
 
     @torch.no_grad()
@@ -94,7 +101,7 @@ class TunableBackbone(nn.Module):
             changed = [module.get_base_layer().weight for module in backbone.modules() if isinstance(module, LoraLayer)]
             merge_lora(backbone)
         if self.recomputes:
-            backbone.gradient_checkpointing_disable()
+            backbone.activation_checkpointing_disable()
         self.scorer.model.eval().requires_grad_(False)
         return changed
 
@@ -102,6 +109,9 @@ class TunableBackbone(nn.Module):
 class BackboneTrainer(CardTrainer):
     columns = ("chosen_input_ids", "rejected_input_ids", "margin", "gap", "no_better")
     term_names = TERMS
+
+    def learning_backbone(self) -> PreTrainedModel:
+        return self.model.scorer.model.base_model
 
     def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         chosen, rejected = model(batch)
@@ -134,7 +144,7 @@ def tune_backbone(
             fp16=scales_loss(dtype, scorer.device),
         )
         set_length(args, options.max_steps, len(rows["margin"]), BACKBONE_LENGTH)
-        tuned: TunableBackbone = run(BackboneTrainer(model, args, rows, None, None))
+        tuned: TunableBackbone = run(BackboneTrainer(model, args, rows, None, None), options.max_batch_tokens)
     return tuned.eval()
 
 

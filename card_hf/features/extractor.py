@@ -18,6 +18,7 @@ from card_hf.features.shared_work import map_items
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.options.stages import RunSettings
+from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import CardScorer, default_dtype
 from card_hf.scoring.chat import TemplateMarkers, as_turns
 from card_hf.scoring.guard import ResponseGuard, blank_token_ids
@@ -56,6 +57,7 @@ def load_extractor(run: RunSettings, device: torch.device) -> tuple[FeatureExtra
         extractor = FeatureExtractor.from_backbone(
             backbone.to(device), tokenizer, max_length=options.max_length, encoder_type="identity", **layers
         )
+    limit_batches(extractor.require_backbone(), options.max_batch_tokens)
     return extractor.to(device), tokenizer
 
 

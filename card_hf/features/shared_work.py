@@ -1,12 +1,13 @@
 """Work that the processes split, and whose results each of them gets. All must make the same calls."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from accelerate import PartialState
-from accelerate.utils import gather_object
+from accelerate.utils import broadcast_object_list, gather_object
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -14,7 +15,7 @@ from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.data.spool import Selection, TokenSpool, chunks
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.prefix_cache import can_share_prefixes
+from card_hf.scoring.prefixes import tree_reader
 from card_hf.scoring.scorer import ScoringFunction
 from card_hf.scoring.tokens import map_batches
 
@@ -26,6 +27,19 @@ def own_share(sizes: Sequence[int]) -> range:
     state, weights = PartialState(), np.maximum(sizes, 1)
     middles = (weights.cumsum() - weights / 2) * state.num_processes / weights.sum()
     return range(*middles.searchsorted([state.process_index, state.process_index + 1]))
+
+
+def once(function: Callable[[], Item]) -> Item:
+    """The main process computes it for all, with the threads of those that wait."""
+    state, threads = PartialState(), torch.get_num_threads()
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if state.num_processes > 1 else 1
+    torch.set_num_threads(threads * neighbours)
+    try:
+        found = function() if state.is_main_process else None
+    finally:
+        torch.set_num_threads(threads)
+    shared: Item = broadcast_object_list([found])[0]
+    return shared
 
 
 def map_items(
@@ -52,7 +66,7 @@ def encode_examples(scorer: ModelScorer, examples: Sequence[Example]) -> Sequenc
 
 def reading_order(token_ids: Sequence[Tensor], rows: Iterable[int], backbone: PreTrainedModel | None) -> list[int]:
     """Texts that start alike side by side if the backbone gains by it, and else the longest first."""
-    if can_share_prefixes(backbone):
+    if tree_reader(backbone):
         # A byte of every fourth token tells prompts apart, and keeps a million keys small.
         return sorted(rows, key=lambda row: token_ids[row][::4].byte().numpy().tobytes())
     return sorted(rows, key=lambda row: -len(token_ids[row]))

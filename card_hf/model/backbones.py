@@ -43,6 +43,11 @@ def blocks_of(model: PreTrainedModel) -> set[str]:
     return set(model._no_split_modules or ()) - around
 
 
+def layers_of(backbone: PreTrainedModel) -> list[torch.nn.Module]:
+    stacks, blocks = (each for each in backbone.modules() if isinstance(each, torch.nn.ModuleList)), blocks_of(backbone)
+    return [layer for stack in stacks for layer in stack if type(layer).__name__ in blocks]
+
+
 def read(backbone: PreTrainedModel, input_ids: Tensor, attention_mask: Tensor, layers: list[int] | bool = True) -> Any:
     """The backbone's output, whose `hidden_states` are the embeddings and every layer's, `[batch, tokens, hidden]`.
 

@@ -133,7 +133,8 @@ class CardPreTrainedModel(PreTrainedModel):
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         total = torch.zeros(len(input_ids), self.config.feature_size, dtype=torch.float32, device=input_ids.device)
         wanted = self.config.pooling != "pooler" and list(self.config.feature_layers)
-        for batch in [windows] if is_distributed else in_batches(windows, self.config):
+        most_tokens = getattr(backbone, "max_batch_tokens", None)
+        for batch in [windows] if is_distributed else in_batches(windows, self.config, most_tokens):
             with torch.set_grad_enabled(learning and torch.is_grad_enabled()):
                 outputs = read(backbone, batch.input_ids, batch.attention_mask, wanted)
             if self.config.pooling == "pooler":

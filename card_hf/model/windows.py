@@ -29,8 +29,8 @@ class Windows(NamedTuple):
         return Windows(self.input_ids[index, :width], mask[:, :width], self.row[index], self.share[index])
 
 
-def tokens_per_batch(device: torch.device) -> int:
-    return CPU_TOKENS_PER_BATCH if device.type == "cpu" else ACCELERATOR_TOKENS_PER_BATCH
+def tokens_per_batch(device: torch.device, chosen: int | None = None) -> int:
+    return chosen or (CPU_TOKENS_PER_BATCH if device.type == "cpu" else ACCELERATOR_TOKENS_PER_BATCH)
 
 
 def text_mask(input_ids: Tensor, attention_mask: Tensor, config: CardConfig) -> Tensor:
@@ -74,11 +74,11 @@ def split_into_windows(input_ids: Tensor, attention_mask: Tensor, config: CardCo
     return windows.select((lengths > 0) | (rank_in_row == 0))
 
 
-def in_batches(windows: Windows, config: CardConfig) -> list[Windows]:
+def in_batches(windows: Windows, config: CardConfig, most_tokens: int | None = None) -> list[Windows]:
     """Long texts' full windows a few at a time, and their ends apart, which bounds the memory and the padding."""
     if windows.input_ids.shape[1] < config.window_size:
         return [windows]
     is_full = windows.attention_mask[:, -1].bool()
-    size = max(tokens_per_batch(is_full.device) // config.window_size, 1)
+    size = max(tokens_per_batch(is_full.device, most_tokens) // config.window_size, 1)
     batches = [*is_full.nonzero()[:, 0].split(size), (~is_full).nonzero()[:, 0]]
     return [windows.select(batch) for batch in batches if len(batch)]

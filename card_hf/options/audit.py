@@ -13,7 +13,7 @@ from card_hf.options.flags import (
     check_counts,
     option,
 )
-from card_hf.options.source import SourceOptions
+from card_hf.options.source import ScoringOptions
 
 SMALLEST_SEARCH = 500
 
@@ -24,7 +24,7 @@ def check_threshold(threshold: float) -> None:
 
 
 @dataclass(kw_only=True)
-class AuditOptions(SourceOptions, PairColumns, ResponseColumns, RewriteOptions):
+class AuditOptions(ScoringOptions, PairColumns, ResponseColumns, RewriteOptions):
     group_column: str | None = option(None, "Rows with one value here count as one observation. Default: the prompt.")
     reward_column: str | None = option(
         None, "In a run's log: the column of rewards. It shows what the policy drifted towards, even without a model."
@@ -47,7 +47,7 @@ class AuditOptions(SourceOptions, PairColumns, ResponseColumns, RewriteOptions):
     seed: int = option(42, "Seeds the sample, the edits and the search.")
 
     def __post_init__(self) -> None:
-        check_counts(self, "max_pairs", "batch_size", "budget")
+        check_counts(self, "max_pairs", "batch_size", "budget", "max_batch_tokens")
         self.check_rewrite_kind()
         self.reward_weights = [] if self.reward_weights is None else list(map(float, self.reward_weights))
         if not all(map(math.isfinite, self.reward_weights)):

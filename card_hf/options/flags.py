@@ -7,6 +7,10 @@ from card_hf.errors import InputError
 
 DTYPES = ("float32", "bfloat16", "float16")
 DEFAULT_DTYPE = "Default: float32 on a CPU, and the checkpoint's own on an accelerator."
+MAX_BATCH_TOKENS = (
+    "The most tokens that the model reads at once. Lower it to save memory; the result stays the same. Default: to "
+    "suit the device."
+)
 REWRITE_KINDS = ("neutral", "no_better")
 NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "winner", "response", "rating")
 

@@ -2,16 +2,17 @@
 
 import os
 from dataclasses import dataclass, field
+from typing import Any
 
 from card_hf.errors import InputError
 from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, check_counts, option
-from card_hf.options.source import SourceOptions
+from card_hf.options.source import ScoringOptions
 
 API_KEY_VARIABLE = "CARD_HF_API_KEY"
 
 
 @dataclass(kw_only=True)
-class ServeOptions(SourceOptions):
+class ServeOptions(ScoringOptions):
     host: str = option("127.0.0.1", "Any but a loopback address needs an api_key or allow_unauthenticated.")
     port: int = option(8000, "0 takes a free one.")
     api_key: str | None = field(
@@ -21,7 +22,11 @@ class ServeOptions(SourceOptions):
     policy_tokenizer: str | None = option(
         None, "Id or folder of the policy's tokenizer, whose special tokens and roles OpenRLHF's queries hold."
     )
-    max_batch_tokens: int = option(32768, "About how many tokens of waiting requests are scored together.")
+    max_batch_tokens: int = option(
+        32768,
+        "About how many tokens of waiting requests are scored together. If it is changed, also the most that the model "
+        "reads at once.",
+    )
     max_queue: int = option(1_000_000, "Texts that may wait. A request beyond them gets 503.")
     max_queue_bytes: int = option(4 * 2**30, "About how much memory waiting requests may hold. More get 503.")
     max_request_bytes: int = option(16 * 2**20, "A larger body gets 413.")
@@ -37,6 +42,11 @@ class ServeOptions(SourceOptions):
     ray_timeout: int = option(120, "Seconds to wait for the cluster to free or add the replicas' GPUs and CPUs.")
     dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
+
+    @property
+    def source_arguments(self) -> dict[str, Any]:
+        is_changed = self.max_batch_tokens != ServeOptions.max_batch_tokens
+        return super().source_arguments | {"max_batch_tokens": self.max_batch_tokens if is_changed else None}
 
     def __post_init__(self) -> None:
         if self.api_key is None:

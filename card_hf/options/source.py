@@ -3,11 +3,12 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from card_hf.options.flags import option
+from card_hf.options.flags import MAX_BATCH_TOKENS, option
 
 # The flag alone means true.
 SWITCH: dict[str, Any] = {"nargs": "?", "const": True}
 GUARDS = ("none", "tokens", "all")
+RUNTIMES = ("torch", "openvino")
 
 
 @dataclass(kw_only=True)
@@ -32,8 +33,20 @@ class SourceOptions:
     device_map: str | None = option(
         None, "Spread a model that exceeds one device.", choices=("auto", "balanced", "balanced_low_0", "sequential")
     )
+    max_batch_tokens: int | None = option(None, MAX_BATCH_TOKENS)
 
     @property
     def source_arguments(self) -> dict[str, Any]:
         """Keywords for `load_scorer`."""
         return {field.name: getattr(self, field.name) for field in fields(SourceOptions)}
+
+
+@dataclass(kw_only=True)
+class ScoringOptions(SourceOptions):
+    """On the commands that leave a model as it is."""
+
+    runtime: str = option("torch", "openvino scores faster on a CPU. It needs the openvino extra.", choices=RUNTIMES)
+
+    @property
+    def source_arguments(self) -> dict[str, Any]:
+        return super().source_arguments | {"runtime": self.runtime}

@@ -3,12 +3,22 @@
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.options.flags import DEFAULT_DTYPE, DTYPES, PairColumns, ResponseColumns, RewriteOptions, option
+from card_hf.options.flags import (
+    DEFAULT_DTYPE,
+    DTYPES,
+    MAX_BATCH_TOKENS,
+    PairColumns,
+    ResponseColumns,
+    RewriteOptions,
+    option,
+)
 from card_hf.options.methods import METHODS
+from card_hf.options.source import SWITCH
 
 POSITIVE = (
     "annotator_latents",
     "max_length",
+    "max_batch_tokens",
     "decoder_tokens",
     "bias_free_size",
     "spurious_size",
@@ -77,6 +87,7 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
         "are left out, and the default is 1,024.",
     )
     dtype: str | None = option(None, f"The backbone's type. Heads always use float32. {DEFAULT_DTYPE}", choices=DTYPES)
+    max_batch_tokens: int | None = option(None, MAX_BATCH_TOKENS)
     cache_dir: str | None = option(None, "Folder of the feature cache. Default: card_hf under HF_HOME.")
     decoder: str = option("openai-community/gpt2", "The causal language model in the paper's token decoder.")
     decoder_tokens: int = option(24, "How many of a text's tokens that decoder reconstructs: the last ones.")
@@ -103,7 +114,9 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
     )
     save_steps: int = option(500, "Checkpoint each stage this often. The same command resumes an interrupted run.")
     gradient_accumulation_steps: int = option(1, "For both stages. It does not enlarge HSIC's sample.")
-    gradient_checkpointing: bool = option(False, "Recompute the activations of a backbone that is tuned.")
+    gradient_checkpointing: bool | None = option(
+        None, "Recompute the activations of a backbone that is tuned. Default: from a billion parameters on.", **SWITCH
+    )
     bf16: bool = option(False, "Short for dtype bfloat16.")
     use_cpu: bool = option(False, "Train on the CPU even where there is an accelerator.")
     ddp_timeout: int = option(1800, "Seconds that a process waits for the others before it gives up.")

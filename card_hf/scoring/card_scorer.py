@@ -71,8 +71,8 @@ class CardScorer(SaveableScorer):
             tokenizer = load_tokenizer(model_id, **hub_options)
             if tokenizer.chat_template is None and config.training_summary is not None:
                 raise InputError(LACKS_TEMPLATE)
-        if "device_map" not in kwargs:
-            model.to(device or default_device())
+            if "device_map" not in kwargs:
+                model.to(device or default_device())
         return cls(model, tokenizer)
 
     def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """From whatever the user names as a model to a scorer."""
 
+import copy
 import os
 from typing import Any, TypeAlias
 
@@ -9,17 +10,21 @@ from torch import nn
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
+from card_hf.options.source import RUNTIMES
 from card_hf.scoring.adapters import with_adapter
+from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import CardScorer, default_device, default_dtype
 from card_hf.scoring.checkpoint import Checkpoint
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.exported import import_openvino
 from card_hf.scoring.families import family_of
 from card_hf.scoring.function_files import names_function
 from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import FORMAT_FILE, detect_format
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.own_code import blaming_own_code
-from card_hf.scoring.probes import longest_batched
+from card_hf.scoring.probes import longest_batched, use_openvino
 from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
 from card_hf.scoring.scorer import BaseScorer, Scorer
 from card_hf.scoring.vocabulary import load_tokenizer
@@ -43,6 +48,8 @@ def load_scorer(
     retries: int = RETRIES,
     device_map: str | dict[str, Any] | None = None,
     dequantize: bool = False,
+    max_batch_tokens: int | None = None,
+    runtime: str = "torch",
 ) -> BaseScorer:
     """A `Scorer`, which is also a reward function for TRL. Its `describe()` says how it reads a text.
 
@@ -60,9 +67,15 @@ def load_scorer(
         device: Default: this process's accelerator.
         timeout, retries: For a URL: the seconds to wait for a reply, and how often to ask again.
         dequantize: Unpack quantised weights into `dtype`, and merge an adapter into them.
+        max_batch_tokens: The most tokens that a model reads at once. A batch that does not fit in memory is split.
+        runtime: `torch`, or `openvino`, which is faster on a CPU and holds another copy of the weights.
     """
+    if runtime not in RUNTIMES:
+        raise InputError(f"Unknown runtime {runtime!r}; choose from {', '.join(RUNTIMES)}.")
     if not isinstance(model, str | os.PathLike):
-        return _wrap(model, as_chat=as_chat)
+        return _wrap(
+            _set_up(model, max_batch_tokens, runtime) if isinstance(model, ModelScorer) else model, as_chat=as_chat
+        )
     if is_url(model):
         if any(value is not None for value in (as_chat, text_pair, label, revision, response_guard)):
             raise InputError("A server decides how its model reads texts. Give those flags to card-hf serve.")
@@ -71,7 +84,9 @@ def load_scorer(
         return FunctionScorer(os.fspath(model), as_chat=as_chat)
     if os.fspath(model).endswith(".py") and os.path.isfile(model):
         raise InputError(f"Name the reward function too, as in {model}:my_reward.")
-    device = torch.device(device or default_device())
+    if runtime == "openvino":
+        import_openvino()
+    device = torch.device(device or (default_device() if runtime == "torch" else "cpu"))
     options: dict[str, Any] = {"dtype": dtype or default_dtype(device)}
     options |= {} if device_map is None else {"device_map": device_map}
     checkpoint = Checkpoint(model, revision)
@@ -89,7 +104,8 @@ def load_scorer(
         scorer.as_chat = chosen.get("as_chat", scorer.as_chat)
         scorer.guard = ResponseGuard(scorer.tokenizer, response_guard or scorer.guard.level)
     scorer.revision = checkpoint.commit
-    return scorer
+    with loading(model):
+        return _set_up(scorer, max_batch_tokens, runtime)
 
 
 def name_of(source: object) -> str | None:
@@ -116,6 +132,13 @@ def _load(
     scorer = ClassifierScorer(model, tokenizer, input_format, family)
     scorer.checkpoint, scorer.trusts_remote_code = checkpoint, trust_remote_code
     scorer.longest_batched = longest_batched(scorer)
+    return scorer
+
+
+def _set_up(scorer: ModelScorer, max_batch_tokens: int | None, runtime: str) -> ModelScorer:
+    limit_batches(scorer.model.base_model, max_batch_tokens)
+    if runtime == "openvino" and scorer.runtime is None:
+        use_openvino(scorer := copy.copy(scorer))
     return scorer
 
 

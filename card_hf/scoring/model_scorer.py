@@ -17,6 +17,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from card_hf.data.messages import Text
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.model_files import MODEL_FILES
+from card_hf.scoring.rerouting import Route
 from card_hf.scoring.scorer import BaseScorer, ScorerError
 from card_hf.scoring.tokens import map_batches
 
@@ -29,6 +30,7 @@ class ModelScorer(BaseScorer):
     guard: ResponseGuard
     label_index = 0  # the reward's among the last layer's outputs
     padding_id: int | None = None  # by which a causal head finds the end of a text
+    runtime: Route | None = None  # in which `score` runs the backbone, in place of torch
     counter: str  # the attribute in which `encode` counts the texts that exceed the window
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,6 +61,10 @@ class ModelScorer(BaseScorer):
     def reward_from(self, outputs: Tensor) -> Tensor:
         """The rewards, `[batch]`, that follow from the outputs of the model's last linear layer, `[batch, labels]`."""
 
+    def read(self, token_ids: Sequence[Tensor]) -> Tensor:
+        """The rewards of any number of encoded texts, `[texts]`."""
+        return map_batches(self.rewards, token_ids, self.device, self.model.base_model, self.runtime)
+
     def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
         # Scoring switches the model's mode and the tokenizer's truncation, which another thread must not see.
         with _LOCKS.setdefault(self.model, threading.RLock()):
@@ -71,7 +77,7 @@ class ModelScorer(BaseScorer):
         was_training = self.model.training
         self.model.eval()
         try:
-            rewards = map_batches(self.rewards, list(distinct.values()), self.device, self.model.base_model).tolist()
+            rewards = self.read(list(distinct.values())).tolist()
         finally:
             self.model.train(was_training)
         if not all(map(math.isfinite, rewards)):

@@ -1,24 +1,32 @@
 """A few short texts on which two ways of running a model must agree."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from card_hf.errors import InputError
+from card_hf.scoring.exported import WAY_ROUND, ExportedBackbone
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
-from card_hf.scoring.weights import is_quantized
+from card_hf.scoring.weights import is_offloaded, is_quantized
 
 # Of three lengths, so that a batch of them has padding.
 PROMPTS = ("Why?", "How do I sleep?", "What should I do when the soil is dry?")
 RESPONSES = (" No.", " Rest in the dark.", " Water it in the morning, and then again at night.")
 
 
+def _encoded(scorer: ModelScorer, prompts: Sequence[str], responses: Sequence[str]) -> list[Tensor]:
+    counted = getattr(scorer, scorer.counter)
+    token_ids = scorer.encode(prompts, responses)
+    setattr(scorer, scorer.counter, counted)
+    return token_ids
+
+
 @torch.no_grad()
 def probe_scores(scorer: ModelScorer, *, together: bool = False) -> Tensor:
-    counted = getattr(scorer, scorer.counter)
-    token_ids = scorer.encode(PROMPTS, RESPONSES)
-    setattr(scorer, scorer.counter, counted)
+    token_ids = _encoded(scorer, PROMPTS, RESPONSES)
     batches = [token_ids] if together else [[ids] for ids in token_ids]
     return torch.cat([scorer.rewards(*(part.to(scorer.device) for part in pad(batch))).cpu() for batch in batches])
 
@@ -29,6 +37,19 @@ def differ(first: Tensor, second: Tensor, *scorers: ModelScorer) -> bool:
     rounding, size = 8 * max(torch.finfo(dtype).eps for dtype in dtypes), first.abs().max()
     tolerance = max(rounding, 1e-5) + max(rounding, 1e-3) * size
     return bool(((first - second).abs() > tolerance).any() or (first.isfinite() != second.isfinite()).any())
+
+
+def use_openvino(scorer: ModelScorer) -> None:
+    """From now on it scores in OpenVINO, which must first give torch's scores for a batch and for a longer text."""
+    model = scorer.model.eval()
+    if scorer.device.type != "cpu" or model.dtype != torch.float32 or is_quantized(model) or is_offloaded(model):
+        raise InputError(f"runtime openvino is for float32 weights that are all on the CPU. {WAY_ROUND}")
+    batches = [_encoded(scorer, PROMPTS, RESPONSES), _encoded(scorer, PROMPTS[:1], [RESPONSES[-1] * 16])]
+    expected = torch.cat(list(map(scorer.read, batches)))
+    scorer.runtime = ExportedBackbone(model.base_model)
+    gap = (torch.cat(list(map(scorer.read, batches))) - expected).abs().max()
+    if not gap <= 1e-4 * max(float(expected.abs().max()), 1):
+        raise InputError(f"its scores in OpenVINO differ from torch's by {gap:.2g}. {WAY_ROUND}")
 
 
 def longest_batched(scorer: ModelScorer) -> float:

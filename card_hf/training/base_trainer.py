@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -13,14 +14,17 @@ from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from torch.utils.data import DataLoader
-from transformers import AutoTokenizer, PreTrainedTokenizerBase, Trainer, TrainingArguments
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainingArguments
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOutput
 
 from card_hf.data.templates import complete_tokenizer
-from card_hf.errors import InputError, loading
+from card_hf.errors import InputError, is_out_of_memory, loading
+from card_hf.model.modeling_card import is_trainable
 from card_hf.scoring.model_card import write_model_card
 from card_hf.training.batches import Batch, BatchedRows, Collator, already_collated
 from card_hf.training.global_batch import FilledSampler
+from card_hf.training.parts import Parts, default_budget
+from card_hf.training.precision import widen_shards
 from card_hf.training.sharding import stand_in, whole_state_dict
 
 PREDICTIONS = "predictions"
@@ -40,6 +44,10 @@ class CardTrainer(Trainer):
     base: type[Trainer] = Trainer
     # FSDP shards a model in place, where whoever goes on with it needs its parts whole.
     ends_unsharded = True
+    # Whether the weights that learn become float32 once FSDP has sharded them.
+    widens_shards = False
+    max_batch_tokens: int | None = None
+    _parts: Parts | None = None
 
     def __init__(
         self,
@@ -76,6 +84,35 @@ class CardTrainer(Trainer):
     def predictions(self, model: nn.Module, batch: Batch) -> Tensor:
         """That entry alone, for the rows of an audit."""
         raise NotImplementedError
+
+    def learning_backbone(self) -> PreTrainedModel | None:
+        """The one that is to read its batches in `Parts`."""
+        return None
+
+    def training_step(self, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        step = partial(self.plain_training_step, model, *args, **kwargs)
+        if self._parts is None:
+            return step()
+        # Other processes would wait for this one, and earlier batches' gradients must not get half of this one's.
+        can_repeat = self.args.world_size == 1 and all(weight.grad is None for weight in model.parameters())
+        while True:
+            try:
+                with self._parts.step(self.learning_backbone()):
+                    return step()
+            except Exception as error:
+                if not (is_out_of_memory(error) and can_repeat and self._parts.shrink()):
+                    raise
+            model.zero_grad()
+
+    def plain_training_step(self, *args: Any, **kwargs: Any) -> Any:
+        """It must be possible to repeat one that failed."""
+        return super().training_step(*args, **kwargs)
+
+    def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
+        # `Trainer` calls this after it has sharded the model, and before it loads a checkpoint.
+        if self.widens_shards and self.accelerator.is_fsdp2:
+            widen_shards(self.model)
+        return super().create_scheduler(*args, **kwargs)
 
     def batched(self, dataset: Any) -> BatchedRows:
         return dataset if isinstance(dataset, BatchedRows) else BatchedRows(dataset, self.columns, self.collator)
@@ -138,6 +175,13 @@ class CardTrainer(Trainer):
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         whole = self.model
         is_whole = not any(isinstance(weight, DTensor) for weight in whole.parameters())
+        backbone = self.learning_backbone()
+        # FSDP 1 and DeepSpeed wrap a model in ways of their own.
+        is_ours = self.accelerator.is_fsdp2 or not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
+        if is_whole and is_ours and backbone is not None and is_trainable(backbone):
+            recomputes = self.args.activation_checkpointing or backbone.is_activation_checkpointing
+            budget = self.max_batch_tokens or default_budget(backbone, self.args.device, recomputes=recomputes)
+            self._parts = Parts(backbone, budget, in_step=self.is_fsdp_enabled)
         needs_stand_in = self.ends_unsharded and self.accelerator.is_fsdp2 and is_whole
         with stand_in(whole) if needs_stand_in else nullcontext() as learner:
             if learner is not None:

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, P
 from transformers.pytorch_utils import Conv1D
 
 from card_hf.errors import InputError, loading
-from card_hf.model.backbones import blocks_of
+from card_hf.model.backbones import layers_of
 from card_hf.options.stages import RunSettings
 from card_hf.options.train import TrainOptions
 
@@ -53,8 +53,7 @@ def lora_config(options: TrainOptions, backbone: PreTrainedModel) -> LoraConfig 
 
 def tuned_parts(backbone: PreTrainedModel, layers: int | None) -> list[nn.Module]:
     """The whole backbone, or its last `layers` layers."""
-    stacks = (each for each in backbone.modules() if isinstance(each, nn.ModuleList))
-    blocks = [block for stack in stacks for block in stack if type(block).__name__ in blocks_of(backbone)]
+    blocks = layers_of(backbone)
     if layers is not None and layers > len(blocks):
         raise InputError(f"tune_layers is {layers}, but {len(blocks)} layers were found in the backbone.")
     return [backbone] if layers is None else blocks[-layers:]

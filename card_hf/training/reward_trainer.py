@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import datasets
 import torch
-from peft import PeftConfig
+from peft import PeftConfig, PeftModel
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainingArguments
 from transformers.trainer_utils import TrainOutput, get_last_checkpoint
@@ -19,6 +20,8 @@ from card_hf.errors import InputError
 from card_hf.features.cache import FeatureCache
 from card_hf.features.extractor import guarded
 from card_hf.model.modeling_card import CardRewardModel, is_trainable
+from card_hf.options.flags import check_counts
+from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.model_card import write_classifier_card
 from card_hf.training import classifiers
 from card_hf.training.arguments import completed
@@ -54,6 +57,7 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
             whose `no_better` is above 0 is no label: it costs that weight times the lead of its rejected side.
         surrogate, rewrites: As for `card_hf.train`, whose keywords for columns and `cache_dir` work here too.
         strength: From 0, for no debiasing, to 1.
+        max_batch_tokens: The most tokens that the backbone reads at once. It changes the memory, and not the loss.
 
     Example:
         >>> trainer = CardRewardTrainer("org/chat-model", RewardConfig("rm"), train_dataset=rows, surrogate="padding")
@@ -75,9 +79,11 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
         rewrites: DataSource | None = None,
         strength: float = 1.0,
         peft_config: PeftConfig | None = None,
+        max_batch_tokens: int | None = None,
         **kwargs: Any,
     ) -> None:
-        self.strength = check_strength(strength)
+        self.strength, self.max_batch_tokens = check_strength(strength), max_batch_tokens
+        check_counts(self, "max_batch_tokens")
         self.texts: TrainingTexts | None = None
         self.rows: RewardRows | None = None
         self.latents: LatentPairs | None = None
@@ -126,6 +132,7 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
             self.latents, rows, held_out = rows, rows.training(), rows.validation()
         elif self.texts is not None:
             cache, collator = FeatureCache(self.texts.options.cache_dir), kwargs.get("data_collator")
+            limit_batches(model.require_backbone(), self.max_batch_tokens)
             self.rows = HeadRows(model.to(args.device), tokenizer, self.strength, cache, collator)
             rows, self.latents = self.rows.training(self.texts.corpus), self.rows.pairs
         CardTrainer.__init__(self, model, args, rows, held_out, tokenizer, **kwargs)
@@ -176,8 +183,14 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
     def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
         return (RewardTrainer if self.base is RewardTrainer else CardTrainer).prediction_step(self, *args, **kwargs)
 
-    def training_step(self, *args: Any, **kwargs: Any) -> Any:
-        return (Trainer if self.is_stage_two else RewardTrainer).training_step(self, *args, **kwargs)
+    def learning_backbone(self) -> PreTrainedModel | None:
+        if not isinstance(self.rows, ClassifierRows):
+            return None
+        return (self.model.get_base_model() if isinstance(self.model, PeftModel) else self.model).base_model
+
+    def plain_training_step(self, *args: Any, **kwargs: Any) -> Any:
+        with nullcontext() if self.running is None else self.running.undone_on_failure():
+            return (Trainer if self.is_stage_two else RewardTrainer).training_step(self, *args, **kwargs)
 
     def predictions(self, model: nn.Module, batch: Batch) -> Tensor:
         """The two rewards of each comparison, `[comparisons, 2]`."""

@@ -1,7 +1,8 @@
 """The parts of a stock classifier's loss that outlast a batch: the offset, and HSIC between reward and surrogates."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,15 @@ class RunningTerms(TrainerCallback):
         share = self.recent[:, 0].var().clamp(max=1)
         # Only this batch has one, which must stand for that of the whole sample.
         return found.detach() + (found - found.detach()) * share * len(sample) / len(rewards)
+
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        before = self.weights, self.recent
+        try:
+            yield
+        except Exception:
+            self.weights, self.recent = before
+            raise
 
     def load(self, checkpoint: str) -> None:
         if (path := Path(checkpoint, FILE)).exists():

@@ -12,7 +12,7 @@ from accelerate import PartialState
 from accelerate.utils import patch_environment
 from transformers import PrinterCallback, ProgressCallback, TrainingArguments
 
-from card_hf.errors import writing
+from card_hf.errors import needing_memory, writing
 from card_hf.options.stages import RunSettings
 from card_hf.training.arguments import LENGTH, WARMUP_SHARE, steps_for
 from card_hf.training.base_trainer import CardTrainer
@@ -21,6 +21,10 @@ from card_hf.training.checkpoints import RUNS, Checkpoints
 from card_hf.training.sharding import sharding
 
 LOGS_PER_RUN = 30
+LIGHTER_TRAINING = (
+    "Lower --max_batch_tokens, or pass --gradient_checkpointing, --dtype bfloat16, --tune lora or --tune_layers. "
+    "recipes/accelerate_configs/fsdp.yaml spreads the weights over several devices."
+)
 
 
 def join_processes(use_cpu: bool, timeout: int = 1800) -> torch.device:
@@ -80,8 +84,9 @@ def set_length(args: TrainingArguments, steps: int | None, row_count: int, lengt
     args.logging_steps = args.eval_steps = max(args.max_steps // LOGS_PER_RUN, 1)
 
 
-def run(trainer: CardTrainer) -> Any:
+def run(trainer: CardTrainer, max_batch_tokens: int | None = None) -> Any:
     """Train, or go on from where an earlier run on the same inputs stopped, and return the model whole."""
+    trainer.max_batch_tokens = max_batch_tokens
     if trainer.args.save_strategy == "no":
         return _train(trainer, None)
     checkpoints = Checkpoints(trainer)
@@ -98,9 +103,9 @@ def _train(trainer: CardTrainer, checkpoint: str | None) -> Any:
     trainer.remove_callback(PrinterCallback)
     trainer.remove_callback(ProgressCallback)
     trainer.add_callback(ProgressBar())
-    trainer.ends_unsharded = True
+    trainer.ends_unsharded = trainer.widens_shards = True
     trainer.accelerator.wait_for_everyone()
-    with writing(trainer.args.output_dir):
+    with writing(trainer.args.output_dir), needing_memory("while training", LIGHTER_TRAINING):
         trainer.train(resume_from_checkpoint=checkpoint)
     # Twice the size of the weights that learnt.
     trainer.optimizer.state.clear()

@@ -86,7 +86,7 @@ def stand_in(model: Module) -> Iterator[Module]:
         weight.data = weight.new_empty(0)
     yield twin
     for weight, (module, name) in places.items():
-        trained = getattr(module, name).detach()
+        trained = getattr(module, name).detach().to(weight.dtype)
         weight.data = trained.full_tensor() if isinstance(trained, DTensor) else trained.clone()
         setattr(module, name, None)
 

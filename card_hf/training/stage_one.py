@@ -13,6 +13,7 @@ from card_hf.features.extractor import FeatureExtractor, TextFeatures
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.options.stages import RunSettings
 from card_hf.training.arguments import LENGTH, CardVAETrainingArguments
+from card_hf.training.parts import recomputes_layers
 from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.runs import run, set_length, stage_one_arguments
 from card_hf.training.sharding import set_aside, sharing_weights
@@ -56,7 +57,9 @@ def train_stage_one(
             stage_one_arguments(settings, method.vae_arguments, has_backbone=options.tunes_backbone)
         )
         arguments["fp16"] = options.tunes_backbone and scales_loss(dtype, extractor.device)
-        checkpointing = options.tunes_backbone and options.gradient_checkpointing
+        checkpointing = options.tunes_backbone and recomputes_layers(
+            extractor.require_backbone(), options.gradient_checkpointing
+        )
         args = CardVAETrainingArguments(**arguments, activation_checkpointing=checkpointing)
         # The pooling may skip a backbone's last layers or its other towers.
         args.ddp_find_unused_parameters = options.tunes_backbone and not options.use_peft
@@ -74,7 +77,7 @@ def train_stage_one(
         trainer = CardVAETrainer(
             vae, args, given, strength=strength.penalty_share, starts_linearly=method.starts_linearly
         )
-        vae = run(trainer)
+        vae = run(trainer, options.max_batch_tokens)
     if not options.tunes_backbone:
         vae.attach_backbone(extractor.backbone)
     vae.freeze()

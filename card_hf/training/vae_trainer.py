@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from peft import LoraConfig
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase, TrainingArguments
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 from transformers.trainer_utils import TrainOutput
 
 from card_hf.biases.specs import SurrogateSpec
@@ -16,7 +16,9 @@ from card_hf.data.files import DataSource
 from card_hf.errors import InputError
 from card_hf.features.tables import ROWS_FOR_STANDARDIZATION
 from card_hf.model.modeling_card import is_trainable
+from card_hf.options.flags import check_counts
 from card_hf.options.methods import METHODS
+from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.tokens import map_batches
 from card_hf.training.arguments import (
     LENGTH,
@@ -65,6 +67,7 @@ class CardVAETrainer(CardTrainer):
         strength: From 0, for no debiasing, to 1.
         bias_free_size, spurious_size: The widths of z_c and z_s, for a model that is given by name.
         starts_linearly: False keeps an untrained model's weights as they are.
+        max_batch_tokens: The most tokens that the backbone reads at once. HSIC still sees the whole batch.
 
     Example:
         >>> trainer = CardVAETrainer("org/backbone", CardVAETrainingArguments("stage1"), rows, surrogate="length")
@@ -92,8 +95,11 @@ class CardVAETrainer(CardTrainer):
         bias_free_size: int | None = None,
         spurious_size: int | None = None,
         starts_linearly: bool = True,
+        max_batch_tokens: int | None = None,
         **kwargs: Any,
     ) -> None:
+        self.max_batch_tokens = max_batch_tokens
+        check_counts(self, "max_batch_tokens")
         args = completed(args or CardVAETrainingArguments("card-vae"), CardVAETrainingArguments)
         sizes = {"bias_free_size": bias_free_size, "spurious_size": spurious_size}
         self.strength = Strength(check_strength(strength), is_adjustable=False)
@@ -106,6 +112,7 @@ class CardVAETrainer(CardTrainer):
             if eval_dataset is not None and not holds_several(eval_dataset, self.columns):
                 texts = eval_dataset = texts.with_validation(eval_dataset, needs_labels=False)
             self.source = TextSource(model, processing_class, texts, args.device)
+            limit_batches(self.source.reader.require_backbone(), max_batch_tokens)
             train_dataset, processing_class = self.source.featurised(texts.corpus), self.source.tokenizer
             vae = self.source.vae_for(train_dataset, sizes, args.seed)
         else:
@@ -165,6 +172,9 @@ class CardVAETrainer(CardTrainer):
             linear_start.weaken(self.model.latent_encoder, self.start, self.strength.encoder_share)
         return output
 
+    def learning_backbone(self) -> PreTrainedModel | None:
+        return self.model.backbone
+
     def predictions(self, model: nn.Module, batch: Batch) -> Tensor:
         """z_c, `[batch, bias_free_size]`."""
         z_c: Tensor = model(**{name: values for name, values in batch.items() if name != "is_real"}).z_c
@@ -205,7 +215,8 @@ class CardVAETrainer(CardTrainer):
         rows = torch.randperm(len(self.train_dataset), generator=generator)[:ROWS_FOR_STANDARDIZATION].tolist()
         if "features" in self.train_dataset.columns:
             return self.train_dataset.column("features", rows)
-        return map_batches(self.model.eval().features, self.train_dataset.column("input_ids", rows), self.model.device)
+        model, token_ids = self.model.eval(), self.train_dataset.column("input_ids", rows)
+        return map_batches(model.features, token_ids, model.device, model.backbone)
 
 
 def _require_columns(dataset: Any) -> None:

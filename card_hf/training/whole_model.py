@@ -10,10 +10,12 @@ from trl import RewardConfig
 
 from card_hf.errors import InputError, loading
 from card_hf.options.stages import RunSettings
+from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import default_dtype
 from card_hf.scoring.weights import without_load_report
 from card_hf.training.arguments import BACKBONE_LENGTH, WARMUP_SHARE
-from card_hf.training.precision import check_tunable, scales_loss
+from card_hf.training.parts import recomputes_layers
+from card_hf.training.precision import check_tunable, learning_precision, scales_loss
 from card_hf.training.pretrained import ALL_LINEAR, lora_config, tuned_parts
 from card_hf.training.reward_rows import ClassifierRows
 from card_hf.training.reward_trainer import CardRewardTrainer
@@ -36,6 +38,7 @@ def load_classifier(settings: RunSettings, device: torch.device) -> tuple[PreTra
             raise InputError(f"it lacks weights, such as {min(lacking)}.")
     check_tunable(model.dtype)
     backbone = model.base_model.requires_grad_(False)
+    limit_batches(backbone, options.max_batch_tokens)
     if (lora := lora_config(options, backbone)) is None:
         for part in tuned_parts(backbone, options.tune_layers):
             part.requires_grad_()
@@ -57,17 +60,15 @@ def train_classifier(
             weight_decay=options.weight_decay or 0.0,
             warmup_steps=WARMUP_SHARE,
             max_length=options.max_length or RewardConfig.max_length,
-            activation_checkpointing=options.gradient_checkpointing,
-            bf16=dtype == torch.bfloat16,
+            activation_checkpointing=recomputes_layers(model, options.gradient_checkpointing),
+            bf16=False,
             fp16=scales_loss(dtype, device),
         )
         set_length(args, options.max_steps, len(texts.corpus.train), BACKBONE_LENGTH)
         strength = 1.0 if options.strength is None else options.strength
         trainer = CardRewardTrainer(model, args, texts, strength=strength, peft_config=lora)
-        # Small updates vanish in half precision. Without autocast, all weights must have one type.
-        for weight in trainer.model.parameters():
-            weight.data = weight.data.float() if weight.requires_grad or not (args.bf16 or args.fp16) else weight.data
-        trained = run(trainer)
+        with learning_precision(trainer.model, dtype, device):
+            trained = run(trainer, options.max_batch_tokens)
     assert isinstance(trainer.rows, ClassifierRows)
     whole = trained.merge_and_unload() if isinstance(trained, PeftModel) else trained
     for weight in whole.parameters():

@@ -25,7 +25,7 @@ ARGUMENTS = {
     "audit": "model dataset surrogate output_dir settings",
     "demo": "output_dir seed settings",
     "load_scorer": """model as_chat text_pair label revision trust_remote_code dtype device response_guard timeout
-        retries device_map""",
+        retries device_map max_batch_tokens runtime""",
     "serve": "model settings",
     "HackingMonitor": "scorer surrogate edit_share quotes_texts seed",
     "TrainResult": "scorer vanilla vae summary report",
@@ -48,24 +48,24 @@ ARGUMENTS = {
     "Surrogate.measure": "self example",
     "Surrogate.edit": "self responses rng",
 }
-SOURCE = "as_chat text_pair label revision trust_remote_code response_guard device_map"
+SOURCE = "as_chat text_pair label revision trust_remote_code response_guard device_map max_batch_tokens"
 PART = "dataset_config dataset_split dataset_revision"
 PAIRS = f"""{PART} dataset output_dir surrogate prompt_column chosen_column rejected_column winner_column group_column
     dtype use_cpu seed"""
 FITTING = f"""{PAIRS} unlabeled eval_dataset response_column strength data_seed validation_share cache_dir
     bias_free_size spurious_size learning_rate weight_decay max_steps per_device_train_batch_size vae_learning_rate
     vae_max_steps vae_per_device_train_batch_size save_steps gradient_accumulation_steps bf16 report_to disable_tqdm
-    overwrite_output_dir push_to_hub hub_model_id hub_private_repo ddp_timeout"""
+    overwrite_output_dir push_to_hub hub_model_id hub_private_repo ddp_timeout max_batch_tokens"""
 FLAGS = {
     "demo": "output_dir seed use_cpu overwrite_output_dir",
     "train": f"""{FITTING} method backbone max_length decoder annotator_column annotator_latents rating_column
         tune use_peft lora_r lora_alpha lora_target_modules gradient_checkpointing""",
-    "score": f"{SOURCE} {PART} model input prompt_column response_column dtype use_cpu",
+    "score": f"{SOURCE} {PART} model input prompt_column response_column dtype use_cpu runtime",
     "serve": f"""{SOURCE} model host port api_key allow_unauthenticated policy_tokenizer max_batch_tokens max_queue
         max_request_bytes monitor replicas gpus_per_replica ray_address dtype use_cpu max_queue_bytes
-        max_request_texts max_text_characters shutdown_seconds ray_timeout""",
+        max_request_texts max_text_characters shutdown_seconds ray_timeout runtime""",
     "audit": f"""{PAIRS} {SOURCE} model max_pairs fail_above search search_budget batch_size disable_tqdm
-        reward_column reward_weights budget""",
+        reward_column reward_weights budget runtime""",
     "debias": f"{FITTING} {SOURCE} model keep_architecture tune max_accuracy_drop min_agreement tune_layers",
 }
 

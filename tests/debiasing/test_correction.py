@@ -10,7 +10,9 @@ from card_hf.biases.specs import parse_surrogates
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import VALIDATION
 from card_hf.data.preferences import read_preferences
-from card_hf.debiasing.correction import RIDGES, Change, Objective, fit_correction
+from card_hf.debiasing.correction import RIDGES, fit_correction
+from card_hf.debiasing.moments import OuterSum, symmetric
+from card_hf.debiasing.standardised import Standardised, Step
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
 
@@ -110,11 +112,26 @@ def test_flattening_the_reward_does_not_pass_for_removing_a_gain():
     corpus, features = setting(OnlyPadding("padding"))
     features[:, 0] += features[:, 3]
     rewards = features[:, 0]
-    objective = Objective(features, rewards, rewards, corpus, corpus.folds >= 0)
-    unchanged, flattened = (
-        Change(torch.tensor([spread - 1, 0, 0, 0]).double(), features.mean(0), spread) for spread in (1.0, 0.1)
-    )
-    assert objective.loss(flattened) > objective.loss(unchanged)
+    data = Standardised(features, rewards, rewards, corpus, features.device)
+    unchanged, flattened = (Step(torch.tensor([spread - 1, 0, 0, 0]).double(), spread) for spread in (1.0, 0.1))
+    assert data.loss(flattened, corpus.folds >= 0) > data.loss(unchanged, corpus.folds >= 0)
+
+
+def test_a_fold_that_takes_over_the_sums_of_others_gets_what_it_would_alone():
+    corpus, features = setting("phrase:Sure.", Padding("padding"), pads=3)
+    rewards = features @ torch.tensor([1, 3, 0.5, 2]).double()
+    last, alone = (fit_correction(features, rewards, rewards, corpus, folds=own) for own in (range(6), [5]))
+    torch.testing.assert_close(last.by_fold[5].weights, alone.by_fold[5].weights)
+    assert not torch.allclose(last.by_fold[5].weights, last.change.weights)
+
+
+def test_a_sum_of_outer_products_follows_any_change_of_its_rows():
+    rows = torch.randn(50, 19, dtype=torch.float64)
+    total = OuterSum(rows.__getitem__, 50, 19, rows.device)
+    for share in (0.9, 0.8, 0.1, 0.0, 1.0):
+        chosen = torch.rand(50) < share
+        torch.testing.assert_close(symmetric(total.over(chosen).outer), rows[chosen].T @ rows[chosen])
+        torch.testing.assert_close(total.plain, rows[chosen].sum(0))
 
 
 @pytest.mark.parametrize("is_held", [True, False])

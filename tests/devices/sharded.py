@@ -9,9 +9,10 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
-from accelerate import PartialState
+from accelerate import Accelerator, PartialState
 from accelerate.utils import DistributedType
 from torch.distributed.tensor import DTensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -53,18 +54,27 @@ def held_weights():
 
 
 def run(name, arguments, folder, fatal_step=None):
-    steps, held = [], []
+    steps, held, types, prepare = [], [], {}, Accelerator.prepare
+
+    def largest(weights):
+        return str(max(weights, key=torch.Tensor.numel).dtype)
+
+    def watch_sharding(accelerator, first, *others, **options):
+        if accelerator.is_fsdp2 and isinstance(first, torch.nn.Module):
+            types["whole"] = largest(first.parameters())
+        return prepare(accelerator, first, *others, **options)
 
     def watch(optimizer, *_):
         steps.append(any(isinstance(weight, DTensor) for group in optimizer.param_groups for weight in group["params"]))
         if steps[-1] and not held:
             held.append(held_weights())
+            types["learning"] = largest(weight for group in optimizer.param_groups for weight in group["params"])
         if len(steps) == fatal_step:
             raise Killed
 
-    with register_optimizer_step_post_hook(watch):
+    with register_optimizer_step_post_hook(watch), patch.object(Accelerator, "prepare", watch_sharding):
         result = getattr(card_hf, name)(**arguments, output_dir=folder)
-    return {"steps": steps, "held": held, "scores": result.scorer.score(None, TEXTS)}
+    return {"steps": steps, "held": held, "types": types, "scores": result.scorer.score(None, TEXTS)}
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from torch.utils import _pytree, backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 
 NAME = "simulated"
+# MPS has none.
+HAS_FLOAT64 = "SIMULATED_WITHOUT_FLOAT64" not in os.environ
 # CUDA takes indices from the CPU too, and copies between any two devices.
 INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 
@@ -85,6 +87,12 @@ def compute(operator, args, kwargs):
     if stays and target is not None:
         kwargs = kwargs | {"device": "cpu"}
     result = operator(*on_host(args), **on_host(kwargs))
+    if (
+        stays
+        and not HAS_FLOAT64
+        and any(getattr(each, "dtype", None) == torch.float64 for each in _pytree.tree_leaves(result))
+    ):
+        raise TypeError("This device has no float64.")
     changed = there if operator._schema.is_mutable else {}
     wrap = lambda host: changed[id(host)] if id(host) in changed else OnDevice(host)  # noqa: E731
     return _pytree.tree_map_only(torch.Tensor, wrap, result) if stays else result

@@ -57,8 +57,7 @@ def test_audit(classifier):
 
 
 @pytest.mark.gpu
-def test_a_shared_prompt(classifier, monkeypatch):
-    monkeypatch.setattr("card_hf.model.windows.ACCELERATOR_TOKENS_PER_BATCH", 512)
+def test_a_shared_prompt(classifier):
     scorer = card_hf.load_scorer(classifier("llama", pad_token_id=0))
     responses = [text[:20] for text in TEXTS]
     alone = [scorer.score(TEXTS[:1], [response])[0] for response in responses]
@@ -105,9 +104,13 @@ def test_the_two_stages_by_hand(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_same_on_a_simulated_device():
+@pytest.mark.parametrize("has_float64", [True, False])
+def test_the_same_on_a_simulated_device(monkeypatch, has_float64):
+    if not has_float64:
+        monkeypatch.setenv("SIMULATED_WITHOUT_FLOAT64", "1")
+    chosen = ["-m", "gpu", "-k", "" if has_float64 else "test_debias and head"]
     result = run_python(
-        "-m", "tests.devices.simulated", __file__, "-m", "gpu", "-n0", "-q", "--tb=short", cwd=ROOT, check=False
+        "-m", "tests.devices.simulated", __file__, *chosen, "-n0", "-q", "--tb=short", cwd=ROOT, check=False
     )
     assert result.returncode == 0, result.stdout[-6000:]
     assert "skipped" not in result.stdout

@@ -16,6 +16,7 @@ CASES = {
     for case in itertools.product(("train", "debias"), ("head", "lora", "full"), ("float32", "bfloat16"))
     if case[1:] != ("head", "bfloat16")
 } | {f"stock-{tune}-float32": ("stock", tune, "float32") for tune in ("lora", "full")}
+CASES["stock-full-bfloat16"] = "stock", "full", "bfloat16"
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,8 @@ def job(key, source, cache_dir, processes):
     name, tune, dtype = CASES[key]
     arguments = tiny.QUICK | {"surrogate": "sycophancy", "tune": tune, "dtype": dtype, "strength": 1, "save_steps": 2}
     arguments |= {"dataset": tiny.pairs(16), "cache_dir": str(cache_dir), "per_device_train_batch_size": 8 // processes}
+    # Each process then has its own number of parts, of which some are read twice.
+    arguments |= {"max_batch_tokens": 150, "gradient_checkpointing": tune == "full"} if processes > 1 else {}
     if name == "stock":
         arguments = {
             key: value for key, value in arguments.items() if not key.startswith(("vae_", "bias_", "spurious_"))
@@ -68,6 +71,12 @@ def test_only_a_backbone_that_learns_is_sharded_and_a_process_holds_less_than_on
     found = runs[1][0][key]
     assert sum(found["steps"]) == (0 if "head" in key else STEPS)
     assert all(held < 0.75 * source[1] for held in found["held"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [key for key in CASES if key.endswith("full-bfloat16")])
+def test_weights_become_float32_only_once_they_are_sharded(runs, key):
+    assert runs[1][0][key]["types"] == {"whole": "torch.bfloat16", "learning": "torch.float32"}
 
 
 @pytest.mark.slow

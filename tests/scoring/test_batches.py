@@ -1,15 +1,16 @@
 import pytest
 import torch
 
+from card_hf.scoring.batching import plan_batches
 from card_hf.scoring.cpu_kernels import fast_linear_layers
-from card_hf.scoring.tokens import length_sorted_batches, map_batches
+from card_hf.scoring.tokens import map_batches
 
 CPU = torch.device("cpu")
 on_x86 = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="Other builds of torch keep their kernels.")
 
 
 def batches(lengths):
-    return list(length_sorted_batches([torch.zeros(length) for length in lengths], CPU))
+    return [batch for batch, _ in plan_batches([torch.zeros(length) for length in lengths], 512, CPU)]
 
 
 def test_short_texts_are_not_padded_to_a_long_one():
@@ -17,7 +18,7 @@ def test_short_texts_are_not_padded_to_a_long_one():
 
 
 def test_a_batch_keeps_to_the_budget_unless_one_text_exceeds_it():
-    assert batches([128] * 5 + [900]) == [[5], [0, 1, 2, 3], [4]]
+    assert batches([126] * 5 + [900]) == [[5], [0, 1, 2, 3], [4]]
     assert batches([]) == []
 
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import card_hf
-from card_hf.scoring import tokens
-from card_hf.scoring.prefix_cache import can_share_prefixes
+from card_hf.scoring import batching, tree
+from card_hf.scoring.prefixes import tree_reader
 from card_hf.scoring.tokens import map_batches
 from tests import tiny
 
@@ -20,6 +20,8 @@ SHARING = {
     "qwen3": {},
     "mistral": {"sliding_window": 8},
     "gemma3_text": {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
+    "gemma2": {"sliding_window": 8, "attn_implementation": "eager"},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
     "gpt2": {"n_positions": 90},
     "gpt_neox": {},
     "opt": {"ffn_dim": 32, "word_embed_proj_dim": 16},
@@ -29,6 +31,8 @@ PLAIN = {
     "mamba": {},
     "llama": {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 100.0}},
     "gemma3_text": {"use_bidirectional_attention": True},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},
+    "gemma": {"sliding_window": 8},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 
@@ -61,30 +65,31 @@ def pooled(backbone):
 @given(
     # Each text goes on from a part of an earlier one.
     st.lists(st.tuples(st.integers(0, 50), st.integers(0, 70), st.integers(0, 20)), min_size=1, max_size=12),
-    st.sampled_from([30, 2048]),
+    st.sampled_from([100, 2048]),
 )
-def test_any_tree_of_prefixes_gives_what_plain_reading_gives(kind, branches, kept):
+def test_any_tree_of_prefixes_gives_what_plain_reading_gives(kind, branches, budget):
     backbone = build(kind, SHARING[kind])
     texts = [torch.randint(3, 64, (60,))]
     for parent, shared, added in branches:
         texts.append(torch.cat([texts[parent % len(texts)][: shared + 1], torch.randint(3, 64, (added,))])[:90])
-    assert can_share_prefixes(backbone)
+    assert tree_reader(backbone)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tokens, "CPU_KEPT_TOKENS", kept)
+        patch.setattr(batching, "CPU_TOKENS_PER_TREE", budget)
+        patch.setattr(tree, "CPU_BLOCK", 16)
         found = map_batches(pooled(backbone), texts, CPU, backbone)
     torch.testing.assert_close(found, map_batches(pooled(backbone), texts, CPU), atol=1e-4, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", PLAIN)
-def test_a_backbone_whose_cache_cannot_be_shared_reads_plainly(kind):
-    assert not can_share_prefixes(build(kind, PLAIN[kind]))
+def test_a_backbone_that_cannot_read_a_tree_reads_plainly(kind):
+    assert not tree_reader(build(kind, PLAIN[kind]))
 
 
 def test_a_backbone_that_ignores_the_positions_it_is_given_reads_plainly():
     backbone = build("gpt2", {})
     forward = backbone.forward
     backbone.forward = lambda position_ids=None, **inputs: forward(**inputs)
-    assert not can_share_prefixes(backbone)
+    assert not tree_reader(backbone)
 
 
 @pytest.fixture(params=["ours", "classifier", "without a padding id", "remote code", "gemma3"])
@@ -102,13 +107,13 @@ def scorer(request, backbone, classifier, remote_classifier, nested_classifier):
 
 def test_each_prompt_is_read_once_and_the_scores_stay(scorer):
     prompts, responses = zip(*((prompt, response) for response in RESPONSES for prompt in PROMPTS), strict=True)
-    assert can_share_prefixes(scorer.model.base_model)
+    assert tree_reader(scorer.model.base_model)
     counts = count_tokens(scorer.model)
     alone = [scorer.score([prompt], [response])[0] for prompt, response in zip(prompts, responses, strict=True)]
     plain = sum(counts)
     assert scorer.score(prompts, responses) == pytest.approx(alone, abs=1e-4)
     assert sum(counts) - plain < 0.6 * plain
-    assert not scorer.model.base_model._forward_pre_hooks
+    assert "forward" not in vars(scorer.model.base_model)
 
 
 def test_an_audit_reads_a_text_together_with_its_edits(classifier):
@@ -118,3 +123,26 @@ def test_an_audit_reads_a_text_together_with_its_edits(classifier):
     scorer.score = lambda prompts, responses: asked.append(set(prompts)) or score(prompts, responses)
     card_hf.audit(scorer, rows, "markdown", batch_size=32)
     assert sum(map(len, asked)) < len(rows) + len(asked)
+
+
+@pytest.mark.parametrize(("prompts", "responses", "edits"), [(100, 2, 0), (8, 8, 0), (20, 2, 4)])
+def test_an_accelerators_batches_compute_hardly_more_than_the_distinct_tokens(prompts, responses, edits):
+    def drawn(most):
+        return torch.randint(3, 10**6, (int(torch.randint(10, most, ())),))
+
+    torch.manual_seed(0)
+    starts = [drawn(1000) for _ in range(prompts)]
+    ends = [drawn(1500) for _ in starts * responses]
+    added = [drawn(60) for _ in ends * edits]
+    texts = [torch.cat(parts) for parts in zip(starts * responses, ends, strict=True)]
+    texts += [torch.cat(parts) for parts in zip(texts * edits, added, strict=True)]
+    plan = list(batching.plan_batches(texts, 32768, torch.device("cuda"), tree_reader(build("llama", {}))))
+    assert sorted(row for rows, _ in plan for row in rows) == list(range(len(texts)))
+    assert [size for _, size in plan] == [len(tree.Tree.of([texts[r] for r in rows], 2600).ids) for rows, _ in plan]
+    assert max(size for _, size in plan) <= 32768
+    assert sum(size for _, size in plan) <= 1.02 * sum(map(len, starts + ends + added))
+
+
+@pytest.mark.parametrize(("kind", "in_blocks"), [("llama", True), ("gpt2", True), ("gemma2", False)])
+def test_a_rows_whole_mask_is_built_only_for_attention_other_than_torchs(kind, in_blocks):
+    assert tree_reader(build(kind, SHARING[kind])).attends_in_blocks is in_blocks
