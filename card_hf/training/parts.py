@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map, tree_map_only
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
@@ -77,7 +77,9 @@ class Parts:
 
         def read(rows: list[int], length: int) -> Any:
             part = inputs | {name: each[rows, :length] for name, each in inputs.items() if isinstance(each, Tensor)}
-            return forward(**part) if self.reader is None else self.reader(forward, part)
+            outputs = forward(**part) if self.reader is None else self.reader(forward, part)
+            # A product needs a saved tensor, so every process reads the part again before any layer's backward pass.
+            return tree_map_only(Tensor, lambda each: each * each.new_ones(()), outputs) if self.in_step else outputs
 
         # FSDP's layers must finish what they start.
         run = partial(checkpoint, read, use_reentrant=False, early_stop=False) if recomputes else read
