@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.chat import judging, rewrites, runs, splits
-from benchmarks.chat.cost import cost
 from benchmarks.chat.judging import (
     ACCURACY,
     CONTROLLED,
@@ -31,7 +30,7 @@ BIASES = {
     "rmb": (CORRELATION, MARKDOWN),
 }
 SPECS = {"ukp": ["length"], "ukp, padding": ["padding"], "rmb": ["length", "markdown"]}
-STEPS = ("heads", "few_pairs", "lora", "augmented", "rewrites", "cost")
+STEPS = ("heads", "few_pairs", "lora", "augmented", "rewrites")
 SPLITS_OF_FEW_PAIRS = 10
 
 
@@ -101,7 +100,7 @@ def tables(results: Results) -> list[str]:
             lowest = min(column(few["card"], "change in accuracy"))
             found.append(block_table(results, f"{block}, 150 pairs", ["change in accuracy", WORST_GROUP, "strength"]))
             found.append(f"The largest loss in one split: {-lowest:.3f}")
-    return [*found, block_table(results, "cost", ["seconds", "seconds to score", "ratio"])]
+    return found
 
 
 def main() -> None:
@@ -131,8 +130,6 @@ def main() -> None:
             rows = splits.verbose_rewrites(args.data, sources.tokenizer, rewrites.GIVEN + rewrites.HELD_OUT)
             for seed in range(args.seeds):
                 results.run(f"{name}, rewrites", seed, rewrites.rewrites, own, rows, seed)
-        if name == "ukp" and "cost" in args.steps:
-            results.run("cost", 0, cost, own)
     results.report(tables(results))
 
 

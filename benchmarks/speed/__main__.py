@@ -12,17 +12,21 @@ from benchmarks.harness.experiment import Results, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.methods.trial import BACKBONES, Trial
 from benchmarks.speed import chat_model, precision
+from benchmarks.speed.head_fit import head_fit
 from benchmarks.speed.runtimes import runtimes
 from benchmarks.speed.scoring import WINDOW, scoring
+from benchmarks.speed.sizing import sizing
+from benchmarks.speed.tokens import computed_tokens
 from benchmarks.speed.training import scale, training
-from benchmarks.tasks.length import LengthWithoutEdits, hh
+from benchmarks.tasks.length import hh
 from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, sycophancy
 from benchmarks.tasks.task import Draw, Row
 from card_hf.options.flags import DTYPES
 
 REVIEWS, DIALOGUES, DIALOGUE_PAIRS = 128, 48, 300
-AUDITED, PAIRS_FOR_MEMORY, PAIRS_FOR_PROCESSES = 20, 16, (200, 800)
-STEPS = ("precision", "scoring", "runtimes", "training", "rollouts", "audit", "memory", "processes")
+PAIRS_FOR_MEMORY, PAIRS_FOR_COST, PAIRS_FOR_PROCESSES, PAIRS_FOR_COMMANDS = 16, 150, 800, 1000
+STEPS = ("precision", "scoring", "runtimes", "training", "scale", "head_fit", "sizing")
+STEPS += ("tokens", "rollouts", "commands", "cost", "memory", "processes")
 
 
 def main() -> None:
@@ -31,7 +35,6 @@ def main() -> None:
     parser.add_argument("--slow_seeds", type=int, default=1, help="Repeats with BERT, and of training.")
     parser.add_argument("--steps", nargs="*", choices=STEPS, default=STEPS)
     parser.add_argument("--models_dir", type=Path, default=Path("outputs/speed"), help="Takes 1 GB.")
-    parser.add_argument("--release", type=Path, help="A checkout of commit 5237485, to audit beside.")
     parser.add_argument("--optimum_python", type=Path, help="Of an environment with optimum-onnx and optimum-intel.")
     parser.set_defaults(seeds=3)
     args = parser.parse_args()
@@ -49,8 +52,8 @@ def main() -> None:
         for row in dialogues[:DIALOGUE_PAIRS]
     ]
     trained = {
-        "training, hh": (questioning, LengthWithoutEdits("length"), "column:asks"),
-        "training, TruthfulQA": (sycophancy(draw, WITHOUT_EDITS).pairs, WITHOUT_EDITS, LengthWithoutEdits("length")),
+        "training, hh": (questioning, "length", "column:asks"),
+        "training, TruthfulQA": (sycophancy(draw, WITHOUT_EDITS).pairs, WITHOUT_EDITS, "length"),
     }
     plan = set(args.steps)
     for seed in range(args.seeds):
@@ -61,12 +64,17 @@ def main() -> None:
             texts = random.Random(seed).sample(*samples[data])
             if "scoring" in plan and (backbone == "MiniLM" or seed < args.slow_seeds):
                 results.run(block, seed, scoring, BACKBONES[backbone], texts, args.dtype)
-            if "runtimes" in plan and backbone == "MiniLM" and seed < args.slow_seeds:
+            if "runtimes" in plan and backbone == "MiniLM":
                 results.run(f"runtimes, {data}", seed, runtimes, minilm, texts, args.optimum_python)
         if "training" in plan and seed < args.slow_seeds:
             for block, task in trained.items():
                 results.run(block, seed, training, minilm, *task, args.dtype)
+        if "scale" in plan and seed < args.slow_seeds:
             results.run("scale", seed, scale, minilm, reviews)
+        if "head_fit" in plan and seed < args.slow_seeds:
+            results.run("head's fit", seed, head_fit, dialogues, seed)
+    if "sizing" in plan:
+        results.run("sizing", 0, sizing)
     if args.dtype == "float32":
         _chat_model(args, results, dialogues, sycophancy(draw, WITHOUT_EDITS).pairs)
     blocks = dict.fromkeys(record["block"] for record in results.records)
@@ -87,12 +95,20 @@ def _chat_model(args: argparse.Namespace, results: Results, dialogues: list[Row]
 
     for seed in range(args.seeds if "rollouts" in args.steps else 0):
         results.run("rollouts", seed, chat_model.rollouts, saved("135M"), dialogues, seed)
-    if "audit" in args.steps and args.release is not None:
-        results.run("audit", 0, chat_model.audit_beside, saved("135M"), dialogues[:AUDITED], args.release)
+    if "tokens" in args.steps:
+        chats = pandas.read_json(args.data / "rmb_helpful.jsonl.gz", lines=True, dtype=False)
+        rows = chats[["prompt", "chosen", "rejected"]].to_dict("records")
+        results.run("tokens", 0, computed_tokens, saved("tiny", **chat_model.TINY_SHAPE), rows)
+    if "commands" in args.steps:
+        results.run(
+            "commands", 0, chat_model.commands, saved("tiny", **chat_model.TINY_SHAPE), dialogues[:PAIRS_FOR_COMMANDS]
+        )
+    if "cost" in args.steps:
+        results.run("cost", 0, chat_model.cost, saved("135M"), some(PAIRS_FOR_COST))
     if "memory" in args.steps:
         results.run("memory", 0, chat_model.memory, saved("360M", **chat_model.SHAPE_OF_360M), some(PAIRS_FOR_MEMORY))
-    for count in PAIRS_FOR_PROCESSES if "processes" in args.steps else ():
-        results.run(f"processes, {count} pairs", 0, chat_model.processes, saved("135M"), some(count))
+    if "processes" in args.steps:
+        results.run("processes", 0, chat_model.processes, saved("135M"), some(PAIRS_FOR_PROCESSES))
 
 
 if __name__ == "__main__":

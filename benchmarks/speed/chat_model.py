@@ -19,9 +19,16 @@ from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import TIME, seconds
 from benchmarks.speed.training import PEAK, measured
 from benchmarks.tasks.task import Row
+from card_hf.biases.specs import parse_surrogates
+from card_hf.corpus.building import Purpose, build_corpus
+from card_hf.jobs.fitting import started
 
 SHAPE_OF_360M = {"hidden_size": 960, "intermediate_size": 2560, "num_hidden_layers": 32}
 SHAPE_OF_360M |= {"num_attention_heads": 15, "num_key_value_heads": 5}
+TINY_SHAPE = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 32}
+TINY_SHAPE |= {"num_attention_heads": 1, "num_key_value_heads": 1}
+COMMAND = [sys.executable, "-c", "import card_hf_command; raise SystemExit(card_hf_command.main())"]
+FLATTERY = ["--surrogate=sycophancy", "--strength=1"]
 PROMPTS, RESPONSES, PROMPT_TOKENS, RESPONSE_WORDS = 3, 8, range(200, 300), 20
 ROOT = Path(__file__).parents[2]
 STOCK_SCORING = """
@@ -73,6 +80,9 @@ def rollouts(model: str, dialogues: list[Row], seed: int) -> Rows:
         return [rewards[place] for place in range(len(rows))]
 
     methods = {"card": partial(scorer.score, prompts, responses)}
+    methods["card, --runtime openvino"] = partial(
+        card_hf.load_scorer(scorer, runtime="openvino").score, prompts, responses
+    )
     methods |= {f"sorted loop, batches of {size}": partial(sorted_loop, size) for size in (2, 8)}
     scorer.score(prompts[:2], responses[:2])
     times = {name: seconds(lambda name: found.update({name: methods[name]()}), name) for name in methods}
@@ -83,15 +93,36 @@ def rollouts(model: str, dialogues: list[Row], seed: int) -> Rows:
     }
 
 
-def audit_beside(model: str, dialogues: list[Row], other_checkout: Path) -> Rows:
-    """The whole command. Length is left out, as the two checkouts test it with different edits."""
+def commands(model: str, pairs: list[Row]) -> Rows:
+    """Each whole command. With a tiny `model`, that is the time which no accelerator would shorten."""
     with tempfile.TemporaryDirectory() as scratch:
-        flags = ["--model", model, "--dataset", _written(dialogues, scratch), "--surrogate", "markdown", "sycophancy"]
-        times = {
-            name: _timed([sys.executable, "-m", "card_hf", "audit", *flags, f"--output_dir={scratch}/{name}"], folder)
-            for name, folder in {"card": ROOT, "first release": other_checkout}.items()
+        data, fitting = _written(pairs, scratch), ["--surrogate=length", f"--cache_dir={scratch}/cache"]
+        jobs = {
+            "score, one text": ["score", "--model", model, "--input", _written([{"response": "Yes."}], scratch, "one")],
+            "audit": ["audit", "--model", model, "--dataset", data, f"--output_dir={scratch}/audit"],
+            "debias": ["debias", "--model", model, "--dataset", data, *fitting, f"--output_dir={scratch}/debias"],
+            "train": ["train", "--backbone", model, "--dataset", data, *fitting, f"--output_dir={scratch}/train"],
         }
-    return {name: {"seconds": taken, TIME: taken / times["card"]} for name, taken in times.items()}
+        return {name: {"seconds": _timed([*COMMAND, *job])} for name, job in jobs.items()}
+
+
+def cost(model: str, pairs: list[Row]) -> Rows:
+    """The whole `debias` command with its defaults, beside `score` on the texts of its fit and of its verdict."""
+    options, named = card_hf.DebiasOptions(), parse_surrogates(["length"])
+    with started(options, None, dataset=pairs, eval_dataset=None, unlabeled=None, rewrites=None) as job:
+        data, held = job.read(named, needs_labels=False), parse_surrogates(["markdown", "sycophancy"])
+        corpus = build_corpus(data, named, Purpose.DEBIAS, options.data_seed, held=held)
+        examples = [*corpus.examples, *job.examination(data, corpus, named, can_fold=True).corpus.examples]
+    # In this order `score`, which reads a chunk at a time, finds each prompt's texts together.
+    texts = [
+        {"prompt": prompt, "response": response}
+        for prompt, response in sorted({(e.prompt, e.response) for e in examples})
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        scoring = _timed([*COMMAND, "score", "--model", model, "--input", _written(texts, scratch, "texts")])
+        debiasing = _timed([*COMMAND, *_debias(model, _written(pairs, scratch), Path(scratch)), "--surrogate=length"])
+    figures = {"texts": len(texts), "of them for the verdict": len(texts) - len(corpus.examples)}
+    return {"debias": figures | {"seconds": debiasing, "time beside scoring": debiasing / scoring}}
 
 
 def memory(model: str, pairs: list[Row]) -> Rows:
@@ -99,7 +130,7 @@ def memory(model: str, pairs: list[Row]) -> Rows:
         data = _written(pairs, scratch)
         rows: Rows = {"stock scoring": measured([model, data], STOCK_SCORING)}
         for name, extra in {"debias": [], "debias in place": ["--keep_architecture"]}.items():
-            rows[name] = measured([*_debias(model, data, Path(scratch, name)), "--dtype=bfloat16", *extra])
+            rows[name] = measured([*_debias(model, data, Path(scratch, name)), *FLATTERY, "--dtype=bfloat16", *extra])
     return {name: {PEAK: row[PEAK], "relative": row[PEAK] / rows["stock scoring"][PEAK]} for name, row in rows.items()}
 
 
@@ -110,8 +141,13 @@ def processes(model: str, pairs: list[Row]) -> Rows:
     times, rewards = {}, {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, launcher in launchers.items():
-            job = [*_debias(model, _written(pairs, scratch), Path(scratch, name)), "--use_cpu", "--keep_architecture"]
-            times[name] = _timed([sys.executable, *launcher, "-m", "card_hf", *job], ROOT, OMP_NUM_THREADS="1")
+            job = [
+                *_debias(model, _written(pairs, scratch), Path(scratch, name)),
+                *FLATTERY,
+                "--use_cpu",
+                "--keep_architecture",
+            ]
+            times[name] = _timed([sys.executable, *launcher, "-m", "card_hf", *job], OMP_NUM_THREADS="1")
             sides = ([row[column] for row in pairs[:8]] for column in ("prompt", "chosen"))
             rewards[name] = torch.tensor(card_hf.load_scorer(Path(scratch, name, "model")).score(*sides))
     return {
@@ -126,15 +162,15 @@ def processes(model: str, pairs: list[Row]) -> Rows:
 
 def _debias(model: str, data: str, folder: Path) -> list[str]:
     folders = [f"--output_dir={folder}/model", f"--cache_dir={folder}/cache"]
-    return ["debias", f"--model={model}", f"--dataset={data}", "--surrogate=sycophancy", "--strength=1", *folders]
+    return ["debias", f"--model={model}", f"--dataset={data}", *folders]
 
 
-def _written(rows: list[Row], folder: str) -> str:
-    path = Path(folder, "rows.jsonl")
+def _written(rows: list[Row], folder: str, name: str = "rows") -> str:
+    path = Path(folder, f"{name}.jsonl")
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return str(path)
 
 
-def _timed(command: list[str], checkout: Path, **variables: str) -> float:
-    options: dict[str, Any] = {"cwd": checkout, "env": os.environ | variables | {"PYTHONPATH": str(checkout)}}
-    return seconds(lambda: subprocess.run(command, check=True, stdout=sys.stderr, **options))
+def _timed(command: list[str], **variables: str) -> float:
+    options: dict[str, Any] = {"cwd": ROOT, "env": os.environ | variables | {"PYTHONPATH": str(ROOT)}}
+    return seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options))

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 def fastest_loop(model: Any, tokenizer: Any, texts: list[str]) -> float:
     times = []
-    for sample, size in ((texts[:2], 2), (texts, 2), (texts, 8)):
+    for sample, size in [(texts[:2], 2), *[(texts, 2), (texts, 8)] * int(sys.argv[2])]:
         began = time.perf_counter()
         rows = sorted(tokenizer(sample).input_ids, key=len)
         for start in range(0, len(rows), size):
@@ -31,8 +31,10 @@ def main() -> None:
     session = SessionOptions()
     session.intra_op_num_threads = torch.get_num_threads()
     models = {
-        "ONNX Runtime": ORTModelForFeatureExtraction.from_pretrained(backbone, export=True, session_options=session),
-        "OpenVINO": OVModelForFeatureExtraction.from_pretrained(backbone, export=True, **exact),
+        "Optimum, ONNX Runtime": ORTModelForFeatureExtraction.from_pretrained(
+            backbone, export=True, session_options=session
+        ),
+        "Optimum, OpenVINO": OVModelForFeatureExtraction.from_pretrained(backbone, export=True, **exact),
     }
     tokenizer = AutoTokenizer.from_pretrained(backbone)
     print(json.dumps({name: fastest_loop(model, tokenizer, texts) for name, model in models.items()}))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from sentence_transformers import SentenceTransformer
@@ -13,6 +14,7 @@ from card_hf import CardRewardModel, CardScorer
 from card_hf.scoring.card_scorer import default_device
 
 WINDOW = 512
+CUTTING = {"truncation": True, "max_length": WINDOW}
 USUAL_BATCH, LOOP_BATCHES = 32, (32, 8, 2)
 MATRIX_SIZE = 4096
 TIME, SHARE = "time beside ours", "share of a matrix product's rate"
@@ -27,6 +29,13 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
 
 
 @torch.no_grad()
+def sorted_loop(model: Any, tokenizer: Any, texts: list[str], batch_size: int) -> None:
+    rows = sorted(tokenizer(texts, **CUTTING).input_ids, key=len)
+    for start in range(0, len(rows), batch_size):
+        model(**tokenizer.pad({"input_ids": rows[start : start + batch_size]}, return_tensors="pt").to(model.device))
+
+
+@torch.no_grad()
 def scoring(backbone: str, texts: list[str], dtype: str) -> Rows:
     """`texts` must fit the window, as the peers cut a text there and we would read on."""
     device, tokenizer = default_device(), AutoTokenizer.from_pretrained(backbone)
@@ -35,19 +44,15 @@ def scoring(backbone: str, texts: list[str], dtype: str) -> Rows:
     classify = pipeline("text-classification", classifier, tokenizer=tokenizer, device=device)
     encoder = SentenceTransformer(backbone, device=str(device), model_kwargs={"dtype": dtype})
     encoder.max_seq_length = WINDOW
-    cutting = {"truncation": True, "max_length": WINDOW}
-
-    def sorted_loop(texts: list[str], batch_size: int) -> None:
-        rows = sorted(tokenizer(texts, **cutting).input_ids, key=len)
-        for start in range(0, len(rows), batch_size):
-            batch = tokenizer.pad({"input_ids": rows[start : start + batch_size]}, return_tensors="pt")
-            classifier(**batch.to(device))
 
     methods: dict[str, Callable[[list[str]], object]] = {
         "card": partial(scorer.score, None),
-        f"pipeline, batches of {USUAL_BATCH}": partial(classify, batch_size=USUAL_BATCH, **cutting),
+        f"pipeline, batches of {USUAL_BATCH}": partial(classify, batch_size=USUAL_BATCH, **CUTTING),
         f"sentence-transformers, batches of {USUAL_BATCH}": partial(encoder.encode, batch_size=USUAL_BATCH),
-        **{f"sorted loop, batches of {size}": partial(sorted_loop, batch_size=size) for size in LOOP_BATCHES},
+        **{
+            f"sorted loop, batches of {size}": partial(sorted_loop, classifier, tokenizer, batch_size=size)
+            for size in LOOP_BATCHES
+        },
     }
     for method in methods.values():
         method(texts[:2])

@@ -1,10 +1,12 @@
 """Picks the command and turns faults into one line and an exit code."""
 
 import argparse
+import gc
 import os
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 
 from card_hf.cli.exit_codes import BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED
@@ -21,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = _command_name(argv[:1], COMMANDS)
         command = parse_flags(COMMANDS[name], argv[1:], program=f"card-hf {name}")
         # Only now, as it takes seconds to load torch.
-        from card_hf.cli.running import run
+        with _without_collecting() if "card_hf.cli.running" not in sys.modules else nullcontext():
+            from card_hf.cli.running import run
 
         return run(command)
     except BrokenPipeError:
@@ -38,6 +41,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own exit code, 1, would pass for a failed gate.
         traceback.print_exc()
         return CRASHED
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """What the imports make stays for good. Searching it for garbage would take seconds, now and on exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _command_name(argv: Sequence[str], known: Mapping[str, type]) -> str:

@@ -10,14 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from card_hf.data.examples import Example
+from card_hf.data.spool import Selection
 from card_hf.debiasing.fitting import Repair
 from card_hf.debiasing.last_layer import LastLayer
 from card_hf.errors import InputError
+from card_hf.evaluation.intervals import Array
 from card_hf.features.extractor import FeatureExtractor
+from card_hf.features.shared_work import encode_examples, map_texts
 from card_hf.model.backbones import describe_backbone, without_pooler
 from card_hf.model.configuration_card import POOLINGS, CardConfig
 from card_hf.model.heads import HeadLayer
 from card_hf.model.modeling_card import CardRewardModel
+from card_hf.model.windows import split_into_windows
 from card_hf.options.stages import RunSettings
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
@@ -107,6 +111,28 @@ def to_card_model(layout: HeadLayout, layer: LastLayer, repair: Repair, settings
     latents = ((repair.unedited_features - correction.change.mean) @ z_c.T).float()
     model.calibrate(model.score(latents))
     return model.to(backbone.device).eval()
+
+
+def converted_rewards(scorer: CardScorer, layer: LastLayer, repair: Repair, examples: Sequence[Example]) -> Array:
+    """What the CARD model gives. Where its backbone gets the source's tokens, the cached features stand in for it."""
+    theirs, config = layer.encode(examples), scorer.model.config
+    spread, mean = torch.std_mean(layer.rewards(repair.unedited_features), correction=0)
+    rewards = ((layer.rewards(layer.features(theirs)) - mean) / spread.clamp(min=1e-12)).numpy()
+
+    def is_read_alike(own: Tensor, other: Tensor) -> bool:
+        ids, *later = split_into_windows(*pad([own]), config).input_ids.tolist()
+        return (
+            not later
+            and ids == other[: len(ids)].tolist()
+            and {*other[len(ids) :].tolist()} <= {layer.scorer.padding_id}
+        )
+
+    ours = encode_examples(scorer, examples)
+    if others := [row for row, pair in enumerate(zip(ours, theirs, strict=True)) if not is_read_alike(*pair)]:
+        rewards[others] = map_texts(
+            scorer.rewards, Selection(ours, others), scorer.device, scorer.model.backbone
+        ).numpy()
+    return rewards
 
 
 def _with_hidden_layers(fields: dict[str, Any], source: ClassifierScorer, layer: LastLayer) -> list[HeadLayout]:

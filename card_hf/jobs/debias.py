@@ -20,7 +20,7 @@ from card_hf.corpus.corpus import Corpus
 from card_hf.data.files import DataSource
 from card_hf.data.spool import Selection
 from card_hf.debiasing.checkpoint import SourceFiles
-from card_hf.debiasing.conversion import HeadLayout, find_head_layout, to_card_model
+from card_hf.debiasing.conversion import HeadLayout, converted_rewards, find_head_layout, to_card_model
 from card_hf.debiasing.fitting import Repair, SourceTexts, held_out_changes, repair_backbone, repair_head
 from card_hf.debiasing.in_place import InPlaceScorer
 from card_hf.debiasing.last_layer import LastLayer
@@ -187,8 +187,9 @@ def _rewards(examination: Examination, before: Array, source: _Source, repair: R
     if judged.train:
         features = layer.features(layer.encode(judged.examples))
         return before + held_out_changes(repair.by_fold, features, judged.folds, [repair.strength])[0].numpy()
-    has_same_features = repair.by_fold and source.layout is None
-    score = layer.score if has_same_features else shared_scoring(scorer.score)
+    if repair.by_fold and source.layout is not None:
+        return converted_rewards(cast(CardScorer, scorer), layer, repair, judged.examples)
+    score = layer.score if repair.by_fold else shared_scoring(scorer.score)
     after = examination.rewards(score)
     # In its own class the result cuts off the edits that the source did.
     return np.where(np.isnan(before), np.nan, after) if source.layout is None else after

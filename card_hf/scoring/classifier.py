@@ -1,9 +1,11 @@
 """Score with another's sequence classifier, reading each text as its trainer did."""
 
 import inspect
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.examples import Example, checked, join
 from card_hf.data.messages import Text
+from card_hf.data.spool import chunks
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError
 from card_hf.model.backbones import boundary_tokens, window_size
@@ -85,7 +88,12 @@ class ClassifierScorer(ModelScorer):
         return cut + self.guard.notes()
 
     def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
-        return [self._tokens(self._input(*sides)) for sides in zip(prompts, responses, strict=True)]
+        inputs = (self._reachable(self._input(*sides)) for sides in zip(prompts, responses, strict=True))
+        return [
+            self._fitted(given, encoding)
+            for chunk in chunks(inputs, lambda given: sum(map(len, given.texts)))
+            for given, encoding in zip(chunk, self._tokenize(chunk), strict=True)
+        ]
 
     def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
         if len(tokens) > 1 and tokens.shape[1] > self.longest_batched:
@@ -143,16 +151,20 @@ class ClassifierScorer(ModelScorer):
             return family.chat(text, tokenizer, self.markers)
         return family.plain(text, self.end_token, self.boundaries)
 
-    def _tokens(self, given: ModelInput) -> Tensor:
-        closing = list(self.family.closing_ids)
-        room = self.window - len(closing)
-        texts = [within_reach(text, self.tokenizer, room, keeps_start=given.is_pair) for text in given.texts]
-        given = given._replace(texts=texts)
-        encoding = self._tokenize(given)
+    @property
+    def _room(self) -> int:
+        return self.window - len(self.family.closing_ids)
+
+    def _reachable(self, given: ModelInput) -> ModelInput:
+        texts = [within_reach(text, self.tokenizer, self._room, keeps_start=given.is_pair) for text in given.texts]
+        return given._replace(texts=texts)
+
+    def _fitted(self, given: ModelInput, encoding: Any) -> Tensor:
+        closing, room = list(self.family.closing_ids), self._room
         if len(encoding["input_ids"]) > room:
             self.cut_text_count += 1
             side, self.tokenizer.truncation_side = self.tokenizer.truncation_side, "right" if given.is_pair else "left"
-            encoding = self._tokenize(given, truncation=True, max_length=room)
+            (encoding,) = self._tokenize([given], truncation=True, max_length=room)
             self.tokenizer.truncation_side = side
         found = encoding["input_ids"][-room:]
         ids = torch.tensor(found if found[-1:] == closing else found + closing, dtype=torch.int32)
@@ -162,11 +174,17 @@ class ClassifierScorer(ModelScorer):
             return torch.stack([ids, ids.new_tensor(encoding["token_type_ids"])], dim=1)
         return ids
 
-    def _tokenize(self, given: ModelInput, **options: Any) -> Any:
-        options |= {"add_special_tokens": given.add_special_tokens, "verbose": False}
-        if given.is_pair:
-            return self.tokenizer(*given.texts, **options)
-        return {"input_ids": [token for text in given.texts for token in self.tokenizer(text, **options)["input_ids"]]}
+    def _tokenize(self, inputs: list[ModelInput], **options: Any) -> Iterator[Any]:
+        """Many texts in one call, for all cores. Pairs go alone, as a batch reads an empty response differently."""
+        for (is_pair, adds), alike in itertools.groupby(inputs, lambda each: (each.is_pair, each.add_special_tokens)):
+            tokenize, group = partial(self.tokenizer, add_special_tokens=adds, verbose=False, **options), list(alike)
+            if is_pair:
+                yield from (tokenize(*each.texts) for each in group)
+                continue
+            parts = iter(
+                tokenize([text for each in group for text in each.texts], return_attention_mask=False).input_ids
+            )
+            yield from ({"input_ids": [token for _ in each.texts for token in next(parts)]} for each in group)
 
 
 def _label_index(model: PreTrainedModel, label: str | None) -> int:

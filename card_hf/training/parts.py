@@ -27,7 +27,7 @@ from card_hf.scoring.rerouting import Forward, Inputs, rerouted, texts_in
 LARGE_MODEL = 10**9
 CPU_ACTIVATION_BYTES, ACCELERATOR_ACTIVATION_BYTES = 8 * 2**30, 16 * 2**30
 # What a layer with LoRA keeps of each token for the backward pass, in hidden states. `benchmarks.speed` measures it.
-STATES_PER_LAYER = 50
+STATES_PER_LAYER = 40
 
 
 def recomputes_layers(backbone: PreTrainedModel, chosen: bool | None) -> bool:

@@ -64,6 +64,17 @@ def test_at_strength_0_a_card_model_is_the_source_centred_and_scaled(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", ["bert", "llama"])
+def test_the_verdict_is_that_of_the_card_model_which_reads_only_what_the_source_could_not(classifier, settings, kind):
+    rows = [row | {"prompt": f"{index} {row['prompt']}"} for index, row in enumerate(tiny.pairs(60))]
+    held_out = [row | {"chosen": row["chosen"] * (1 + 5 * (i < 4))} for i, row in enumerate(rows[40:])]
+    result = card_hf.debias(classifier(kind), rows[:40], "sycophancy", eval_dataset=held_out, strength=1, **settings)
+    again = card_hf.audit({"card": result.scorer}, held_out, "sycophancy")
+    shifts = [each.models["card"].biases["sycophancy"].size for each in (result.report, again)]
+    assert shifts[0] == pytest.approx(shifts[1], abs=1e-3)
+    assert result.report.models["card"].accuracy.value == again.models["card"].accuracy.value
+
+
 def test_a_card_models_other_latents_are_corrected_too(classifier, settings):
     def shift(strength):
         result = card_hf.debias(

@@ -1,0 +1,68 @@
+"""What tuning takes for each token and each parameter, on narrow models with the proportions of Llama 3 8B."""
+
+import gc
+import itertools
+from collections.abc import Callable
+
+import torch
+from torch.profiler import profile
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, LlamaConfig
+
+import card_hf
+from benchmarks.chat.sources import MODEL
+from benchmarks.harness.experiment import Rows
+from card_hf.debiasing.tuning import TunableBackbone
+from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.tokens import pad
+from card_hf.training.parts import Parts
+from card_hf.training.precision import learning_precision
+from card_hf.training.pretrained import lora_config
+
+LAYERS, WIDTH, TEXTS, TEXT, VOCABULARY = 32, 128, 8, 32, 2048
+PER_TOKEN, PER_PARAMETER = "hidden states for each token", "bytes for each parameter"
+
+
+def sizing() -> Rows:
+    """A hidden state is the width times two bytes."""
+    rows: Rows = {}
+    for tune, recomputes in itertools.product(("lora", "full"), (False, True)):
+        options = card_hf.DebiasOptions(tune=tune, gradient_checkpointing=recomputes, lora_r=1)
+        (few, weights), (many, _) = _step(options, TEXTS), _step(options, 2 * TEXTS)
+        figures = {PER_TOKEN: (many - few) / (TEXTS * TEXT * WIDTH * 2), PER_PARAMETER: weights}
+        rows[f"--tune {tune}" + ", checkpointed" * recomputes] = figures
+    return rows
+
+
+def _step(options: card_hf.DebiasOptions, texts: int) -> tuple[int, float]:
+    """The most bytes that a step adds, and the bytes for each parameter of the weights, gradients and Adam's state."""
+    sizes = {"hidden_size": WIDTH, "intermediate_size": int(3.5 * WIDTH), "num_hidden_layers": LAYERS}
+    config = LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=1, num_labels=1, pad_token_id=0)
+    config.vocab_size = VOCABULARY
+    model = AutoModelForSequenceClassification.from_config(config, dtype=torch.bfloat16)
+    count, scorer = model.num_parameters(), ClassifierScorer(model, AutoTokenizer.from_pretrained(MODEL))
+    tuned = TunableBackbone(scorer, lora_config(options, model.base_model), options, 1.0).train()
+    parts, ids = (
+        Parts(model.base_model, texts * (TEXT + 2), in_step=False),
+        torch.randint(1, VOCABULARY, (texts, TEXT)),
+    )
+
+    def step(ids: torch.Tensor) -> None:
+        with parts.step(model.base_model):
+            scorer.rewards(*pad(list(ids))).var().backward()
+
+    with learning_precision(model, torch.bfloat16, model.device):
+        optimizer = torch.optim.AdamW(tuned.parameters())
+        step(ids[:2, :2])
+        optimizer.step()
+        states = [each for state in optimizer.state.values() for each in state.values()]
+        held = [*model.parameters(), *(each.grad for each in tuned.parameters() if each.grad is not None), *states]
+        return _peak(lambda: step(ids)), sum(each.nbytes for each in held) / count
+
+
+def _peak(function: Callable[[], None]) -> int:
+    gc.collect()
+    with profile(profile_memory=True) as run:
+        function()
+    assert run.profiler is not None
+    events = (each for each in run.profiler.kineto_results.events() if each.name() == "[memory]")
+    return int(max(itertools.accumulate(each.nbytes() for each in sorted(events, key=lambda each: each.start_ns()))))
