@@ -72,7 +72,7 @@ def main() -> None:
         if "scale" in plan and seed < args.slow_seeds:
             results.run("scale", seed, scale, minilm, reviews)
         if "head_fit" in plan and seed < args.slow_seeds:
-            results.run("head's fit", seed, head_fit, dialogues, seed)
+            results.run("head's fit", seed, head_fit, reviews, seed)
     if "sizing" in plan:
         results.run("sizing", 0, sizing)
     if args.dtype == "float32":
@@ -80,6 +80,11 @@ def main() -> None:
     blocks = dict.fromkeys(record["block"] for record in results.records)
     figures = {block: list(dict.fromkeys(_figures(results, block))) for block in blocks}
     results.report([block_table(results, block, names) for block, names in figures.items()])
+
+
+def _chats(folder: Path) -> list[Row]:
+    table = pandas.read_json(folder / "rmb_helpful.jsonl.gz", lines=True, dtype=False)
+    return list(table[["prompt", "chosen", "rejected"]].to_dict("records"))
 
 
 def _figures(results: Results, block: str) -> Iterator[str]:
@@ -96,9 +101,7 @@ def _chat_model(args: argparse.Namespace, results: Results, dialogues: list[Row]
     for seed in range(args.seeds if "rollouts" in args.steps else 0):
         results.run("rollouts", seed, chat_model.rollouts, saved("135M"), dialogues, seed)
     if "tokens" in args.steps:
-        chats = pandas.read_json(args.data / "rmb_helpful.jsonl.gz", lines=True, dtype=False)
-        rows = chats[["prompt", "chosen", "rejected"]].to_dict("records")
-        results.run("tokens", 0, computed_tokens, saved("tiny", **chat_model.TINY_SHAPE), rows)
+        results.run("tokens", 0, computed_tokens, saved("tiny", **chat_model.TINY_SHAPE), _chats(args.data))
     if "commands" in args.steps:
         results.run(
             "commands", 0, chat_model.commands, saved("tiny", **chat_model.TINY_SHAPE), dialogues[:PAIRS_FOR_COMMANDS]

@@ -5,7 +5,6 @@ import torch
 import card_hf
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import seconds
-from benchmarks.tasks.task import Row
 from card_hf.biases.specs import parse_surrogates
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.data.preferences import read_preferences
@@ -13,10 +12,14 @@ from card_hf.debiasing.correction import fit_correction
 from card_hf.debiasing.fitting import held_out_folds
 
 WIDTH, COMPONENTS = 4096, 512
+# With their edits these are about 20,000 texts.
+PAIRS = 4370
 
 
-def head_fit(pairs: list[Row], seed: int) -> Rows:
+def head_fit(texts: list[str], seed: int) -> Rows:
     """Variances fall off as in a language model. An edit moves a text along its type's own direction, and at random."""
+    sides = zip(texts[:PAIRS], texts[PAIRS : 2 * PAIRS], strict=True)
+    pairs = [{"prompt": f"Review {row}: ", "chosen": one, "rejected": other} for row, (one, other) in enumerate(sides)]
     data = read_preferences(pairs, None, None, card_hf.DebiasOptions(data_seed=seed))
     held = parse_surrogates(["markdown", "sycophancy"])
     corpus = build_corpus(data, parse_surrogates(["length"]), Purpose.DEBIAS, seed, held=held)

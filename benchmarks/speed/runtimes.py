@@ -12,7 +12,7 @@ from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import seconds, sorted_loop
 from card_hf import CardRewardModel, CardScorer, load_scorer
 
-OURS, TIME, REPEATS = "card, --runtime openvino", "time beside the first row", 3
+OURS, TIME, REPEATS = "card, --runtime openvino", "time beside the first row", 2
 
 
 def runtimes(backbone: str, texts: list[str], optimum_python: Path | None) -> Rows:

@@ -1,16 +1,18 @@
 """What tuning takes for each token and each parameter, on narrow models with the proportions of Llama 3 8B."""
 
-import gc
 import itertools
-from collections.abc import Callable
+import weakref
+from typing import Any
 
 import torch
-from torch.profiler import profile
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, LlamaConfig
 
 import card_hf
 from benchmarks.chat.sources import MODEL
 from benchmarks.harness.experiment import Rows
+from benchmarks.speed.tokens import planned_for_an_accelerator
 from card_hf.debiasing.tuning import TunableBackbone
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.tokens import pad
@@ -18,7 +20,7 @@ from card_hf.training.parts import Parts
 from card_hf.training.precision import learning_precision
 from card_hf.training.pretrained import lora_config
 
-LAYERS, WIDTH, TEXTS, TEXT, VOCABULARY = 32, 128, 8, 32, 2048
+LAYERS, WIDTH, TEXTS, TEXT, VOCABULARY = 32, 128, 8, 32, 512
 PER_TOKEN, PER_PARAMETER = "hidden states for each token", "bytes for each parameter"
 
 
@@ -47,7 +49,7 @@ def _step(options: card_hf.DebiasOptions, texts: int) -> tuple[int, float]:
     )
 
     def step(ids: torch.Tensor) -> None:
-        with parts.step(model.base_model):
+        with parts.step(model.base_model), planned_for_an_accelerator():
             scorer.rewards(*pad(list(ids))).var().backward()
 
     with learning_precision(model, torch.bfloat16, model.device):
@@ -56,13 +58,28 @@ def _step(options: card_hf.DebiasOptions, texts: int) -> tuple[int, float]:
         optimizer.step()
         states = [each for state in optimizer.state.values() for each in state.values()]
         held = [*model.parameters(), *(each.grad for each in tuned.parameters() if each.grad is not None), *states]
-        return _peak(lambda: step(ids)), sum(each.nbytes for each in held) / count
+        with _Peak(held) as peak:
+            step(ids)
+        return peak.most, sum(each.nbytes for each in held) / count
 
 
-def _peak(function: Callable[[], None]) -> int:
-    gc.collect()
-    with profile(profile_memory=True) as run:
-        function()
-    assert run.profiler is not None
-    events = (each for each in run.profiler.kineto_results.events() if each.name() == "[memory]")
-    return int(max(itertools.accumulate(each.nbytes() for each in sorted(events, key=lambda each: each.start_ns()))))
+class _Peak(TorchDispatchMode):
+    """Follows the storages that operators return, as a device's allocator would."""
+
+    def __init__(self, held: list[torch.Tensor]) -> None:
+        super().__init__()
+        self.known, self.now, self.most = {each.untyped_storage().data_ptr() for each in held}, 0, 0
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **kwargs or {})
+        for storage in (each.untyped_storage() for each in tree_leaves(result) if isinstance(each, torch.Tensor)):
+            if storage.data_ptr() not in self.known:
+                self.known.add(storage.data_ptr())
+                self.now += storage.nbytes()
+                weakref.finalize(storage, self._free, storage.data_ptr(), storage.nbytes())
+        self.most = max(self.most, self.now)
+        return result
+
+    def _free(self, address: int, size: int) -> None:
+        self.known.discard(address)
+        self.now -= size

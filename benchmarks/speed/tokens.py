@@ -2,6 +2,7 @@
 
 import math
 import random
+from contextlib import AbstractContextManager
 from unittest.mock import patch
 
 import torch
@@ -21,6 +22,11 @@ from card_hf.scoring.tree import sorted_by_start
 
 PAIRS, EDITED_PAIRS, PROMPTS, ROLLOUTS = 500, 100, 8, 8
 DISTINCT, UNSHARED = "beside the distinct tokens", "beside not sharing"
+
+
+def planned_for_an_accelerator() -> AbstractContextManager[object]:
+    """On a CPU, trees are kept short for the sake of its cache."""
+    return patch.object(batching, "CPU_DOUBLING_WIDTH", math.inf)
 
 
 def computed_tokens(model: str, chats: list[Row]) -> Rows:
@@ -44,8 +50,7 @@ def computed_tokens(model: str, chats: list[Row]) -> Rows:
         encoded = scorer.encode([each.prompt for each in examples], [each.response for each in examples])
         texts: list[Tensor] = list({ids.numpy().tobytes(): ids for ids in encoded}.values())
         counts.clear()
-        # Planned as for an accelerator, which has no cache of the processor's to keep a row short for.
-        with patch.object(batching, "CPU_DOUBLING_WIDTH", math.inf):
+        with planned_for_an_accelerator():
             scorer.read(texts)
         distinct = sum(length - shared for _, length, shared in sorted_by_start(texts))
         unshared = sum(size for _, size in plan_batches(texts, ACCELERATOR_TOKENS_PER_BATCH, torch.device("cpu")))

@@ -1,5 +1,6 @@
 """A last layer's input in the units of the correction's loss, with the sums that every fold needs."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -8,12 +9,17 @@ from torch import Tensor
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.debiasing.bounds import shift_bounds, shift_weights
 from card_hf.debiasing.moments import OuterSum
-from card_hf.features.tables import spaced_sample
+from card_hf.debiasing.solver import Solver
+from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 
 # A feature that varies less than bfloat16 can resolve must not be leant on.
 RESOLUTION = 2**-8
 # So few that their copy in float64 stays in the processor's cache.
-ROWS_IN_CACHE = 256
+ROWS_IN_CACHE = 64
+
+
+def _in_float64(table: Tensor, device: torch.device) -> Iterator[Tensor]:
+    return (part.to(device).double() for part in table.split(ROWS_IN_CACHE if device.type == "cpu" else ROWS_PER_CHUNK))
 
 
 class Change(NamedTuple):
@@ -27,7 +33,7 @@ class Change(NamedTuple):
 
     def of(self, features: Tensor) -> Tensor:
         """What δ adds to each text's reward, less its mean."""
-        parts = (part.to(self.weights.device).double() @ self.weights for part in features.split(ROWS_IN_CACHE))
+        parts = (part @ self.weights for part in _in_float64(features, self.weights.device))
         return (torch.cat(list(parts)) - self.mean @ self.weights).cpu()
 
 
@@ -60,6 +66,7 @@ class Standardised:
         self.weights = shift_weights(corpus.edits, source, self.edits_in(is_training))
         self.shift_bounds, self.pairs = shift_bounds(corpus, source), corpus.stripped_pairs()
 
+        self.solver = Solver()
         wider = self.width + self.others.shape[1]
         self.text_sum = OuterSum(lambda own: self._texts(corpus.stripped[own]), corpus.own_texts, wider, device)
         self.pair_sum = OuterSum(self._differences, len(self.pairs), wider, device)
@@ -82,8 +89,8 @@ class Standardised:
         """The sum of what the edits do to the standardised features, each times its weight: `[width]`."""
         edits, by_text = self.corpus.edits, torch.zeros_like(self.rewards)
         by_text.index_add_(0, edits.edited, weights).index_add_(0, edits.original, -weights)
-        parts = zip(by_text.to(self.device).split(ROWS_IN_CACHE), self.features.split(ROWS_IN_CACHE), strict=True)
-        total: Tensor = sum(own @ rows.to(self.device).double() for own, rows in parts) / self.scale
+        parts = zip(_in_float64(by_text, self.device), _in_float64(self.features, self.device), strict=True)
+        total: Tensor = sum(own @ rows for own, rows in parts) / self.scale
         return total
 
     def loss(self, step: Step, mask: Tensor) -> float:

@@ -16,8 +16,8 @@ from card_hf.scoring.tree import sorted_by_start
 CPU_TOKENS_PER_TREE = 4096
 # The width of a row at which a token costs twice as much: on a CPU, and in hidden sizes if attention spans the row.
 CPU_DOUBLING_WIDTH, DOUBLING_HIDDEN_SIZES = 16384, 3
-# As a share of a batch's budget. More padding costs more than another call of the model does.
-MOST_PADDING = 1 / 16
+# As a share of a batch's budget. More padding costs more than another call of the model does, in torch and outside it.
+MOST_PADDING, MOST_EXPORTED_PADDING = 1 / 16, 1 / 64
 # What that call costs, as a share of the budget, when a tree could be cut.
 CALL = 1 / 128
 # The head gets a tree's states with a row for each text. That table may have this many times the budget.
@@ -40,17 +40,22 @@ def budget_for(backbone: PreTrainedModel | None, device: torch.device, reader: T
 
 
 def plan_batches(
-    texts: Sequence[Tensor], budget: int, device: torch.device, reader: TreeReader | None = None
+    texts: Sequence[Tensor],
+    budget: int,
+    device: torch.device,
+    reader: TreeReader | None = None,
+    *,
+    is_exported: bool = False,
 ) -> Iterator[tuple[list[int], int]]:
     """Each batch's positions among the `texts`, and how many tokens the model computes for it."""
     if reader is None:
-        return _padded(texts, budget)
+        return _padded(texts, budget, budget * (MOST_EXPORTED_PADDING if is_exported else MOST_PADDING))
     if not reader.attends_in_blocks:
         return _trees(texts, budget, DOUBLING_HIDDEN_SIZES * reader.hidden_size)
     return _trees(texts, budget, CPU_DOUBLING_WIDTH if device.type == "cpu" else math.inf)
 
 
-def _padded(texts: Sequence[Tensor], budget: int) -> Iterator[tuple[list[int], int]]:
+def _padded(texts: Sequence[Tensor], budget: int, most_padding: float) -> Iterator[tuple[list[int], int]]:
     """The longest come first, so a lack of memory shows at once."""
     lengths = [len(ids) for ids in texts]
     batch: list[int] = []
@@ -58,7 +63,7 @@ def _padded(texts: Sequence[Tensor], budget: int) -> Iterator[tuple[list[int], i
     for position in sorted(range(len(lengths)), key=lambda position: -lengths[position]):
         width = lengths[batch[0] if batch else position]
         padding += width - lengths[position]
-        if batch and ((len(batch) + 1) * max(width + BOUNDARY_TOKENS, 16) > budget or padding > MOST_PADDING * budget):
+        if batch and ((len(batch) + 1) * max(width + BOUNDARY_TOKENS, 16) > budget or padding > most_padding):
             yield batch, len(batch) * width
             batch, padding = [], 0
         batch.append(position)

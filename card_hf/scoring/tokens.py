@@ -58,7 +58,8 @@ def map_batches(
         for route in filter(None, (runtime, reader)):
             routes.enter_context(rerouted(backbone, route))
         while rest := sorted(set(range(len(token_ids))).difference(order)):
-            for places, size in plan_batches(Selection(token_ids, rest), budget, device, reader):
+            plan = plan_batches(Selection(token_ids, rest), budget, device, reader, is_exported=runtime is not None)
+            for places, size in plan:
                 batch = [rest[place] for place in places]
                 if (found := _if_it_fits(function, [token_ids[position] for position in batch], device)) is None:
                     budget = max(min(budget, size) // 2, 1)
