@@ -18,7 +18,7 @@ from torch import Tensor
 
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.debiasing.bounds import Bounds, covariance_bounds
-from card_hf.debiasing.moments import leading_components, symmetric, with_float64
+from card_hf.debiasing.moments import leading_components, solved, symmetric, with_float64
 from card_hf.debiasing.standardised import Change, Standardised, Step
 
 # Some models tell padding from quality only in directions in which texts hardly vary. A small ridge reaches those, but
@@ -44,8 +44,8 @@ class Correction:
 class Solution(NamedTuple):
     step: Step
     ridge: float
+    factor: Tensor  # [width, width]: the Cholesky factor of the loss's Hessian
     constraints: Tensor  # [width, held covariances]
-    directions: Tensor  # the same: the cheapest way to move each
     is_tied: Tensor  # [edits]
 
 
@@ -68,56 +68,45 @@ class Objective:
     def solve(self, ridge: float, start: Solution | None = None) -> Solution:
         """Newton's method: the edits that are out of bounds are tied to them, until those stay the same."""
         data, closeness, edits = self.data, self.covariance[:-1, :-1], self.data.corpus.edits
-        delta, slopes = data.mean * 0 if start is None else start.step.delta, self.with_surrogates[:, : data.width].T
+        delta, hessian = data.mean * 0 if start is None else start.step.delta, closeness.new_empty(closeness.shape)
         for _ in range(MOST_ROUNDS):
             spread, shifts = self._spread(delta), edits.shifts(data.rewards + data.gains(delta))
             bounds = data.shift_bounds.times(spread)
             targets = bounds.nearest(shifts)
             is_tied = ((shifts != targets) | (bounds.low == bounds.high)) & (self.weights > 0)
+            torch.add(closeness, data.edit_sum.over(is_tied).outer, alpha=self.edit_factor, out=hessian)
+            hessian.diagonal().add_(ridge * data.norm)
+            # It reads the lower triangle.
+            factor = torch.linalg.cholesky(hessian.T, out=hessian.T)
             pull = data.weighted_moves(self.weights * is_tied * (edits.shifts(data.rewards) - targets))
-            solved = self.solved(torch.cat([pull[:, None], slopes], dim=1), ridge, is_tied)
-            before, directions = delta, solved[:, 1:]
-            delta, is_held = self._constrained(-solved[:, 0], directions, self.covariance_bounds.times(spread))
+            free = -solved(factor, pull[:, None])[:, 0]
+            before, (delta, constraints) = delta, self._constrained(free, factor, self.covariance_bounds.times(spread))
             if (delta - before) @ closeness @ (delta - before) < (SETTLED * spread) ** 2:
                 break
-        return Solution(Step(delta, self._spread(delta)), ridge, slopes[:, is_held], directions[:, is_held], is_tied)
-
-    def solved(self, columns: Tensor, ridge: float, is_tied: Tensor) -> Tensor:
-        """The inverse of the loss's Hessian times `columns`, `[width, any]`."""
-        closeness, edits, norm = self.covariance[:-1, :-1], self.data.edit_sum.over(is_tied), ridge * self.data.norm
-
-        def times(columns: Tensor) -> Tensor:
-            return closeness @ columns + self.edit_factor * edits.times(columns) + norm[:, None] * columns
-
-        def hessian() -> Tensor:
-            whole = torch.add(closeness, edits.outer, alpha=self.edit_factor)
-            whole.diagonal().add_(norm)
-            return whole
-
-        return self.data.solver.solve(times, hessian, columns)
+        return Solution(Step(delta, self._spread(delta)), ridge, factor, constraints, is_tied)
 
     def removed_from(self, outputs: Tensor, found: Solution) -> Tensor:
         """What the same edits and constraints would take out of other linear outputs, `[width, outputs]` each."""
-        moved = self.edit_factor * self.data.edit_sum.over(found.is_tied).times(outputs)
-        free = self.solved(moved, found.ridge, found.is_tied)
-        return free + _least_change(found.directions, found.constraints, found.constraints.T @ (outputs - free))
+        moved = self.edit_factor * symmetric(self.data.edit_sum.over(found.is_tied).outer) @ outputs
+        free = solved(found.factor, moved)
+        return free + _least_change(found.factor, found.constraints, found.constraints.T @ (outputs - free))
 
     def _spread(self, delta: Tensor) -> float:
         weights = torch.cat([delta, delta.new_ones(1)])
         return max(float(weights @ self.covariance @ weights / self.covariance[-1, -1].clamp(min=1e-12)), 1e-12) ** 0.5
 
-    def _constrained(self, free: Tensor, directions: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        """The δ nearest to `free` whose covariances are within bounds, and which of them are held there."""
+    def _constrained(self, free: Tensor, factor: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+        """The δ nearest to `free` whose covariances are within bounds, and the constraints that hold it there."""
         slopes, own = self.with_surrogates[:, : len(free)], self.with_surrogates[:, len(free)]
         delta, is_held, targets = free, bounds.low == bounds.high, bounds.high.clone()
         for _ in range(len(own) + 1):
             excess = (own + slopes @ free - targets)[is_held]
-            delta = free - _least_change(directions[:, is_held], slopes[is_held].T, excess)
+            delta = free - _least_change(factor, slopes[is_held].T, excess)
             nearest = bounds.nearest(now := own + slopes @ delta)
             if not (is_out := (nearest != now) & ~is_held).any():
                 break
             is_held, targets = is_held | is_out, targets.where(~is_out, nearest)
-        return delta, is_held
+        return delta, slopes[is_held].T
 
 
 def fit_correction(
@@ -143,7 +132,7 @@ def fit_correction(
     if components:
         leading = leading_components(training.covariance[:-1, :-1], min(components, data.width))
         removed = training.removed_from(leading, best)
-    towards_mean = training.solved((data.mean / data.scale)[:, None], best.ridge, best.is_tied)[:, 0] / data.scale
+    towards_mean = solved(best.factor, (data.mean / data.scale)[:, None])[:, 0] / data.scale
     constant = towards_mean / (towards_mean @ data.mean).clamp(min=1e-12)
     by_fold = {VALIDATION: data.change(best.step)}
     for fold in (fold for fold in folds if fold != VALIDATION):
@@ -151,7 +140,8 @@ def fit_correction(
     return Correction(by_fold, best.ridge, *(each.cpu() for each in (data.scale, constant, leading, removed)))
 
 
-def _least_change(directions: Tensor, slopes: Tensor, excess: Tensor) -> Tensor:
+def _least_change(factor: Tensor, slopes: Tensor, excess: Tensor) -> Tensor:
     """The cheapest change whose products with `slopes`, `[width, constraints]`, are `excess`."""
+    directions = solved(factor, slopes)
     # One-hot columns, and surrogates that repeat each other, leave this matrix short of full rank.
     return directions @ (torch.linalg.pinv(slopes.T @ directions, rtol=1e-6, hermitian=True) @ excess)

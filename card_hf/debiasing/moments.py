@@ -1,6 +1,8 @@
-"""Sums of outer products over many wide rows, in float64. Newton's rounds and the folds hand them on."""
+"""Sums of outer products over many wide rows, in float64. Newton's rounds and the folds hand them on.
 
-import itertools
+Each round factors its matrix anew: too many edits change sides for an old factor to guide conjugate gradients.
+"""
+
 from collections.abc import Callable
 
 import torch
@@ -27,7 +29,6 @@ class OuterSum:
         self.rows, self.chosen = rows, torch.zeros(count, dtype=torch.bool)
         self.outer = torch.zeros(width, width, dtype=torch.float64, device=device)  # only its upper triangle is right
         self.plain = self.outer.new_zeros(width)  # Σ x
-        self.bands = list(itertools.pairwise(width * band // BANDS for band in range(BANDS + 1)))
 
     def over(self, chosen: Tensor) -> "OuterSum":
         if chosen.sum() < (chosen != self.chosen).sum():
@@ -41,20 +42,23 @@ class OuterSum:
 
     def _add(self, rows: Tensor, sign: int) -> None:
         self.plain += sign * rows.sum(0)
-        for start, end in self.bands:
-            self.outer[start:end, start:].addmm_(rows[:, start:end].T, rows[:, start:], alpha=sign)
-
-    def times(self, columns: Tensor) -> Tensor:
-        product = torch.zeros_like(columns)
-        for start, end in self.bands:
-            product[start:end] += self.outer[start:end, start:] @ columns[start:]
-            product[end:] += self.outer[start:end, end:].T @ columns[start:end]
-        return product
+        band = -(-len(self.plain) // BANDS)
+        for start in range(0, len(self.plain), band):
+            self.outer[start : start + band, start:].addmm_(
+                rows[:, start : start + band].T, rows[:, start:], alpha=sign
+            )
 
 
 def symmetric(upper: Tensor) -> Tensor:
     strictly = upper.triu(1)
     return upper.triu().add_(strictly.T)
+
+
+def solved(factor: Tensor, columns: Tensor) -> Tensor:
+    """As `torch.cholesky_solve`, which would first copy the factor."""
+    halfway = torch.linalg.solve_triangular(factor, columns, upper=False)
+    solution: Tensor = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+    return solution
 
 
 def leading_components(covariance: Tensor, count: int) -> Tensor:

@@ -9,7 +9,6 @@ from torch import Tensor
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.debiasing.bounds import shift_bounds, shift_weights
 from card_hf.debiasing.moments import OuterSum
-from card_hf.debiasing.solver import Solver
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 
 # A feature that varies less than bfloat16 can resolve must not be leant on.
@@ -66,7 +65,6 @@ class Standardised:
         self.weights = shift_weights(corpus.edits, source, self.edits_in(is_training))
         self.shift_bounds, self.pairs = shift_bounds(corpus, source), corpus.stripped_pairs()
 
-        self.solver = Solver()
         wider = self.width + self.others.shape[1]
         self.text_sum = OuterSum(lambda own: self._texts(corpus.stripped[own]), corpus.own_texts, wider, device)
         self.pair_sum = OuterSum(self._differences, len(self.pairs), wider, device)

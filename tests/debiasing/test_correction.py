@@ -12,7 +12,6 @@ from card_hf.corpus.corpus import VALIDATION
 from card_hf.data.preferences import read_preferences
 from card_hf.debiasing.correction import RIDGES, fit_correction
 from card_hf.debiasing.moments import OuterSum, symmetric
-from card_hf.debiasing.solver import Solver
 from card_hf.debiasing.standardised import Standardised, Step
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
@@ -122,7 +121,7 @@ def test_a_fold_that_takes_over_the_sums_of_others_gets_what_it_would_alone():
     corpus, features = setting("phrase:Sure.", Padding("padding"), pads=3)
     rewards = features @ torch.tensor([1, 3, 0.5, 2]).double()
     last, alone = (fit_correction(features, rewards, rewards, corpus, folds=own) for own in (range(6), [5]))
-    torch.testing.assert_close(last.by_fold[5].weights, alone.by_fold[5].weights, atol=1e-5, rtol=0)
+    torch.testing.assert_close(last.by_fold[5].weights, alone.by_fold[5].weights)
     assert not torch.allclose(last.by_fold[5].weights, last.change.weights)
 
 
@@ -133,19 +132,6 @@ def test_a_sum_of_outer_products_follows_any_change_of_its_rows():
         chosen = torch.rand(50) < share
         torch.testing.assert_close(symmetric(total.over(chosen).outer), rows[chosen].T @ rows[chosen])
         torch.testing.assert_close(total.plain, rows[chosen].sum(0))
-        torch.testing.assert_close(total.times(rows.T), rows[chosen].T @ rows[chosen] @ rows.T)
-
-
-def test_a_factor_serves_similar_matrices_and_is_replaced_for_another():
-    torch.manual_seed(0)
-    rows, columns, solver, factors = torch.randn(600, 100).double(), torch.randn(100, 2).double(), Solver(), []
-    columns[:, 1] = 0
-    for own in (rows[:500], rows[100:], rows * torch.logspace(-2, 2, 100)):
-        matrix = own.T @ own
-        found = solver.solve(matrix.matmul, matrix.triu, columns)
-        torch.testing.assert_close(found, torch.linalg.solve(matrix, columns))
-        factors.append(solver.factor)
-    assert factors[0] is factors[1] is not factors[2]
 
 
 @pytest.mark.parametrize("is_held", [True, False])
