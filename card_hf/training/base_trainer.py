@@ -175,13 +175,7 @@ class CardTrainer(Trainer):
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         whole = self.model
         is_whole = not any(isinstance(weight, DTensor) for weight in whole.parameters())
-        backbone = self.learning_backbone()
-        # FSDP 1 and DeepSpeed wrap a model in ways of their own.
-        is_ours = self.accelerator.is_fsdp2 or not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
-        if is_whole and is_ours and backbone is not None and is_trainable(backbone):
-            recomputes = self.args.activation_checkpointing or backbone.is_activation_checkpointing
-            budget = self.max_batch_tokens or default_budget(backbone, self.args.device, recomputes=recomputes)
-            self._parts = Parts(backbone, budget, in_step=self.is_fsdp_enabled)
+        self._parts = self._new_parts() if is_whole else self._parts
         needs_stand_in = self.ends_unsharded and self.accelerator.is_fsdp2 and is_whole
         with stand_in(whole) if needs_stand_in else nullcontext() as learner:
             if learner is not None:
@@ -241,6 +235,18 @@ class CardTrainer(Trainer):
         last: dict[str, float] = next((logs for logs in reversed(self.state.log_history) if "eval_loss" in logs), {})
         shown = (*self.term_names, "_shift", "_correlation", "_dependence")
         return {name: value for name, value in last.items() if name.endswith(shown)}
+
+    def _new_parts(self) -> Parts | None:
+        backbone, args = self.learning_backbone(), self.args
+        # These take a model over in ways of their own.
+        is_wrapped = (
+            args.torch_compile or self.is_deepspeed_enabled or (self.is_fsdp_enabled and not self.accelerator.is_fsdp2)
+        )
+        if backbone is None or is_wrapped or not is_trainable(backbone):
+            return None
+        recomputes = args.activation_checkpointing or backbone.is_activation_checkpointing
+        budget = self.max_batch_tokens or default_budget(backbone, args.device, recomputes=recomputes)
+        return Parts(backbone, budget, in_step=self.is_fsdp_enabled)
 
     def _require_finite_weights(self) -> None:
         """The loss is checked only when it is logged, which spares a device sync on every step."""
