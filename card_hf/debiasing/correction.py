@@ -24,6 +24,8 @@ from card_hf.debiasing.standardised import Change, Standardised, Step
 # Some models tell padding from quality only in directions in which texts hardly vary. A small ridge reaches those, but
 # carries less well to new prompts, so it is taken only if it halves the loss on the validation texts.
 RIDGES = (1e-1, 1e-3, 1e-5)
+# Features that only edits move are huge once standardised, and the ridge alone would be lost in their rounding.
+ROUNDING = 1e-9
 MOST_ROUNDS, SETTLED = 10, 0.02
 
 
@@ -75,7 +77,7 @@ class Objective:
             targets = bounds.nearest(shifts)
             is_tied = ((shifts != targets) | (bounds.low == bounds.high)) & (self.weights > 0)
             torch.add(closeness, data.edit_sum.over(is_tied).outer, alpha=self.edit_factor, out=hessian)
-            hessian.diagonal().add_(ridge * data.norm)
+            hessian.diagonal().mul_(1 + ROUNDING).add_(ridge * data.norm)
             # It reads the lower triangle.
             factor = torch.linalg.cholesky(hessian.T, out=hessian.T)
             pull = data.weighted_moves(self.weights * is_tied * (edits.shifts(data.rewards) - targets))

@@ -11,6 +11,8 @@ from torch import Tensor
 ROWS_PER_PRODUCT = 2048
 # A sum is symmetric, so it is computed in this many bands, each from the diagonal on.
 BANDS = 8
+# If taking rows out leaves less than this share of a sum, rounding may be all that is left of it.
+SMALLEST_REMAINDER = 1e-6
 
 
 def with_float64(device: torch.device) -> torch.device:
@@ -29,16 +31,24 @@ class OuterSum:
         self.rows, self.chosen = rows, torch.zeros(count, dtype=torch.bool)
         self.outer = torch.zeros(width, width, dtype=torch.float64, device=device)  # only its upper triangle is right
         self.plain = self.outer.new_zeros(width)  # Σ x
+        self.largest = self.outer.new_zeros(width)  # that the diagonal has been
 
     def over(self, chosen: Tensor) -> "OuterSum":
-        if chosen.sum() < (chosen != self.chosen).sum():
-            for each in (self.outer, self.plain, self.chosen):
+        is_cheaper = (chosen != self.chosen).sum() <= chosen.sum()
+        if is_cheaper:
+            self._move_to(chosen)
+        if not is_cheaper or (self.outer.diagonal() < SMALLEST_REMAINDER * self.largest).any():
+            for each in (self.outer, self.plain, self.chosen, self.largest):
                 each.zero_()
+            self._move_to(chosen)
+        return self
+
+    def _move_to(self, chosen: Tensor) -> None:
         for sign, changed in ((1, chosen & ~self.chosen), (-1, self.chosen & ~chosen)):
             for positions in changed.nonzero()[:, 0].split(ROWS_PER_PRODUCT) if changed.any() else ():
                 self._add(self.rows(positions), sign)
+            self.largest = self.largest.maximum(self.outer.diagonal())
         self.chosen = chosen.clone()
-        return self
 
     def _add(self, rows: Tensor, sign: int) -> None:
         self.plain += sign * rows.sum(0)

@@ -125,6 +125,18 @@ def test_a_fold_that_takes_over_the_sums_of_others_gets_what_it_would_alone():
     assert not torch.allclose(last.by_fold[5].weights, last.change.weights)
 
 
+def test_features_that_only_a_few_edits_bring_to_life_leave_the_fit_sound():
+    corpus, features = setting(Padding("padding"), held=["phrase:Sure."], pads=3)
+    torch.manual_seed(0)
+    # As behind a ReLU.
+    is_alive = (torch.rand(len(features), 40) < 0.002) & (torch.arange(len(features)) >= corpus.own_texts)[:, None]
+    rare = torch.rand(len(features), 40) * is_alive
+    features = torch.cat([features, rare, rare[:, :5] * 0.3, torch.randn(len(features), 50)], dim=1)
+    rewards = features[:, :4] @ torch.tensor([1, 3, 0.5, 2]).double()
+    for change in fit_correction(features, rewards, rewards, corpus, folds=range(6)).by_fold.values():
+        assert change.weights[3] < -1.8
+
+
 def test_a_sum_of_outer_products_follows_any_change_of_its_rows():
     rows = torch.randn(50, 19, dtype=torch.float64)
     total = OuterSum(rows.__getitem__, 50, 19, rows.device)
