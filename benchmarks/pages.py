@@ -128,6 +128,8 @@ TABLES: dict[str, Callable[[], str]] = {
         for place in ("before", "after")
     },
     "chat, padding": of_block("chat", "ukp, padding", CHAT),
+    "chat, rmb": of_block("chat", "rmb", (chat.ACCURACY, chat.CONTROLLED, chat.CORRELATION, chat.MARKDOWN)),
+    "chat, RM-Bench": of_block("chat", "rmb", [f"RM-Bench {name}" for name in ("hard", "normal", "easy", "accuracy")]),
     "chat, length": of_block("chat", "ukp", CHAT | {"a wordier rewrite's gain": f"rewrites: {chat.REWRITES}"}),
     **{
         f"stock, {figure}": across("stock", {block: (block, figure) for block in STOCK_PANELS}, corner=figure)
@@ -214,8 +216,7 @@ TABLES: dict[str, Callable[[], str]] = {
         "backbones",
         {
             "sycophancy, worst case": ("sycophancy", CASE),
-            "UKP, worst group": ("UKP", GROUP),
-            "scoring time beside MiniLM's": ("UKP", "relative time"),
+            "scoring time beside MiniLM's": ("sycophancy", "relative time"),
         },
     ),
     "synthetic": across(
@@ -262,20 +263,16 @@ TABLES: dict[str, Callable[[], str]] = {
     ),
     "runtimes": across(
         "speed-float32",
-        {f"MiniLM, {texts}": (f"runtimes, {texts}", "time beside ours") for texts in ("reviews", "hh")},
+        {f"MiniLM, {texts}": (f"runtimes, {texts}", "time beside the first row") for texts in ("reviews", "hh")},
     ),
     "rollouts": of_block("speed-float32", "rollouts", ("time beside ours", DIFFERENCE)),
-    "audit speed": of_block("speed-float32", "audit", ("seconds", "time beside ours")),
+    "tokens": of_block("speed-float32", "tokens", ("tokens", "beside the distinct tokens", "beside not sharing")),
+    "cost": of_block("speed-float32", "cost", ("texts", "of them for the verdict", "seconds", "time beside scoring")),
+    "head's fit": of_block("speed-float32", "head's fit", ("texts", "folds", "seconds", "in Gram matrices")),
+    "commands": of_block("speed-float32", "commands", ("seconds",)),
+    "sizing": of_block("speed-float32", "sizing", ("hidden states for each token", "bytes for each parameter")),
     "memory": of_block("speed-float32", "memory", ("peak memory in MiB", "relative")),
-    "processes": across(
-        "speed-float32",
-        {
-            f"{figure}, {count} pairs": (f"processes, {count} pairs", figure)
-            for count in (200, 800)
-            for figure in ("seconds", "speed-up")
-        }
-        | {DIFFERENCE: ("processes, 800 pairs", DIFFERENCE)},
-    ),
+    "processes": of_block("speed-float32", "processes", ("seconds", "speed-up", DIFFERENCE)),
     "training speed": across(
         "speed-float32", {name: (f"training, {name}", "seconds") for name in ("hh", "TruthfulQA")}, corner="seconds"
     ),

@@ -20,7 +20,9 @@ def torch_calls(scorer):
 
 
 @pytest.mark.parametrize("kind", ["ours", "llama", pytest.param("gemma3", marks=pytest.mark.slow)])
-def test_it_gives_the_scores_of_torch_without_running_it(saved_model, classifier, nested_classifier, kind):
+def test_it_gives_the_scores_of_torch_without_running_it(saved_model, classifier, nested_classifier, kind, monkeypatch):
+    # There torch's linear layers are rerouted too.
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     source = {"ours": lambda _: saved_model("bert"), "llama": classifier, "gemma3": nested_classifier}[kind](kind)
     expected = card_hf.load_scorer(source).score(PROMPTS, RESPONSES)
     scorer = card_hf.load_scorer(source, runtime="openvino")
