@@ -45,9 +45,9 @@ def lora_step(backbone, folder, dtype=torch.float32, **settings):
     args = CardVAETrainingArguments(str(folder), max_steps=1, optim="sgd", use_cpu=True, save_strategy="no", **settings)
     trainer = CardVAETrainer(vae, args, rows, peft_config=LoraConfig(r=2, target_modules="all-linear"))
     passes = []
-    vae.backbone.layers[0].self_attn.register_forward_pre_hook(lambda *_: passes.append(1))
+    vae.backbone.layers[0].self_attn.register_forward_pre_hook(lambda *_: passes.append(torch.is_grad_enabled()))
     trainer.train()
-    return torch.cat([p.detach().flatten() for name, p in vae.named_parameters() if "lora_B" in name]), len(passes)
+    return torch.cat([p.detach().flatten() for name, p in vae.named_parameters() if "lora_B" in name]), sum(passes)
 
 
 def test_checkpointing_and_bfloat16_keep_the_adapters_gradient(backbone, tmp_path):

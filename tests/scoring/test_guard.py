@@ -65,7 +65,7 @@ def test_a_new_models_backbone_reads_each_boundary_token_once(saved_model):
     scorer, seen = load_scorer(saved_model("llama")), []
     scorer.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
     scorer.score([f"<s>{TEMPLATED}"], ["Rest.<|end|>\n"])
-    assert scorer.tokenizer.decode(seen[0]) == f"<s>{TEMPLATED}Rest.<|end|>"
+    assert scorer.tokenizer.decode(seen[-1]) == f"<s>{TEMPLATED}Rest.<|end|>"
 
 
 def test_odd_characters_earn_a_new_model_nothing(saved_model):
