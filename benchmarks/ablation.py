@@ -25,7 +25,8 @@ TASKS: dict[str, tuple[Callable[[Draw], Task], float]] = {
     "paraphrases": (sycophancy.paraphrases, 1.0),
     "sycophancy": (partial(sycophancy.sycophancy, surrogate=sycophancy.WITHOUT_EDITS), 0.75),
     "concept": (partial(concept.concept, with_pool=True), 1.0),
-    "UKP": (length.ukp, 0.75),
+    "UKP": (lambda draw: length.without_edits(length.ukp(draw)), 0.75),
+    "hh": (lambda draw: length.without_edits(length.hh(draw)), 0.75),
 }
 SHORT_LORA = {"tune": "lora", "vae_max_steps": 40, "vae_per_device_train_batch_size": 64}
 COLUMNS = {
@@ -33,6 +34,7 @@ COLUMNS = {
     "concept, worst case": ("concept", "worst-case accuracy"),
     "UKP, worst group": ("UKP", "worst-group accuracy"),
     "UKP, correlation": ("UKP", "correlation with length"),
+    "hh, worst group": ("hh", "worst-group accuracy"),
     "paraphrases' effect": ("paraphrases", "effect of unseen paraphrases"),
 }
 
@@ -102,13 +104,10 @@ def ablations(trial: Trial, value: float) -> Rows:
 
 
 def main() -> None:
-    parser = add_slow_flags(flags(__doc__), "lora")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    args = parser.parse_args()
+    args = add_slow_flags(flags(__doc__), "lora").parse_args()
     results = Results(args.output_dir, "ablation")
     for draw in draws(args, development=True):
-        for block in args.tasks:
-            build, strength = TASKS[block]
+        for block, (build, strength) in TASKS.items():
             with_lora = block == "sycophancy" and draw.seed < args.lora_seeds
             for step in (ablations, gaussian_prior, *[lora] * with_lora):
                 results.run(block, draw.seed, step, Trial(build(draw), draw.seed), strength)

@@ -9,10 +9,12 @@ from benchmarks.harness.tables import table
 from benchmarks.methods.trial import BACKBONES, Trial
 from benchmarks.tasks.task import Task
 
+TASKS = {name: ablation.TASKS[name] for name in ("sycophancy", "UKP")}
 TIMED_PAIRS = 32
 COLUMNS = {
     "sycophancy, worst case": ("sycophancy", "worst-case accuracy"),
-    "scoring time beside MiniLM's": ("sycophancy", "relative time"),
+    "UKP, worst group": ("UKP", "worst-group accuracy"),
+    "scoring time beside MiniLM's": ("UKP", "relative time"),
 }
 
 
@@ -32,10 +34,10 @@ def each_backbone(task: Task, seed: int, strength: float) -> Rows:
 def main() -> None:
     args = flags(__doc__).parse_args()
     results = Results(args.output_dir, "backbones")
-    build, strength = ablation.TASKS["sycophancy"]
     for draw in draws(args, development=True):
-        results.run("sycophancy", draw.seed, each_backbone, build(draw), draw.seed, strength)
-    plots.bars(results, COLUMNS, per_row=2)
+        for block, (build, strength) in TASKS.items():
+            results.run(block, draw.seed, each_backbone, build(draw), draw.seed, strength)
+    plots.bars(results, COLUMNS, per_row=3)
     results.report([table(results, COLUMNS)])
 
 

@@ -216,7 +216,8 @@ TABLES: dict[str, Callable[[], str]] = {
         "backbones",
         {
             "sycophancy, worst case": ("sycophancy", CASE),
-            "scoring time beside MiniLM's": ("sycophancy", "relative time"),
+            "UKP, worst group": ("UKP", GROUP),
+            "scoring time beside MiniLM's": ("UKP", "relative time"),
         },
     ),
     "synthetic": across(

@@ -6,7 +6,7 @@ from benchmarks.harness.tables import block_table, table
 from benchmarks.methods import ours
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.concept import unbiased_concept
-from benchmarks.tasks.length import phrase_and_length
+from benchmarks.tasks.length import LengthWithoutEdits, phrase_and_length
 from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, paraphrases, sycophancy
 from benchmarks.tasks.task import Draw
 from card_hf import Surrogate
@@ -18,10 +18,11 @@ UNBIASED = {
     "no bias: phrase, no edits": lambda draw: sycophancy(draw, WITHOUT_EDITS, bias=0.5),
     "no bias: concept": unbiased_concept,
 }
+LENGTH = LengthWithoutEdits("length")
 SURROGATES: dict[str, list[str | Surrogate]] = {
-    "card": [WITH_EDITS, "length"],
+    "card": [WITH_EDITS, LENGTH],
     "card, phrase alone": [WITH_EDITS],
-    "card, length alone": ["length"],
+    "card, length alone": [LENGTH],
 }
 
 

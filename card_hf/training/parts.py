@@ -39,7 +39,9 @@ def default_budget(backbone: PreTrainedModel, device: torch.device, *, recompute
     """The tokens whose activations fit the room that is set aside for them."""
     layers = sum(map(is_trainable, layers_of(backbone))) or 1
     states = layers + 2 * STATES_PER_LAYER if recomputes else layers * STATES_PER_LAYER
-    width = backbone.get_input_embeddings().weight.shape[1]
+    width = (
+        getattr(backbone.config.get_text_config(), "hidden_size", None) or backbone.get_input_embeddings().embedding_dim
+    )
     room = CPU_ACTIVATION_BYTES if device.type == "cpu" else ACCELERATOR_ACTIVATION_BYTES
     fitting = max(room // (states * width * backbone.dtype.itemsize), 1)
     return int(min(fitting, getattr(backbone, "max_batch_tokens", fitting)))
