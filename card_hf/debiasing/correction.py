@@ -83,7 +83,7 @@ class Objective:
             pull = data.weighted_moves(self.weights * is_tied * (edits.shifts(data.rewards) - targets))
             free = -solved(factor, pull[:, None])[:, 0]
             before, (delta, constraints) = delta, self._constrained(free, factor, self.covariance_bounds.times(spread))
-            if (delta - before) @ closeness @ (delta - before) < (SETTLED * spread) ** 2:
+            if closeness @ (delta - before) @ (delta - before) < (SETTLED * spread) ** 2:
                 break
         return Solution(Step(delta, self._spread(delta)), ridge, factor, constraints, is_tied)
 
@@ -95,7 +95,7 @@ class Objective:
 
     def _spread(self, delta: Tensor) -> float:
         weights = torch.cat([delta, delta.new_ones(1)])
-        return max(float(weights @ self.covariance @ weights / self.covariance[-1, -1].clamp(min=1e-12)), 1e-12) ** 0.5
+        return max(float(self.covariance @ weights @ weights / self.covariance[-1, -1].clamp(min=1e-12)), 1e-12) ** 0.5
 
     def _constrained(self, free: Tensor, factor: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
         """The δ nearest to `free` whose covariances are within bounds, and the constraints that hold it there."""

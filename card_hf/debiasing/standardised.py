@@ -88,7 +88,7 @@ class Standardised:
         edits, by_text = self.corpus.edits, torch.zeros_like(self.rewards)
         by_text.index_add_(0, edits.edited, weights).index_add_(0, edits.original, -weights)
         parts = zip(_in_float64(by_text, self.device), _in_float64(self.features, self.device), strict=True)
-        total: Tensor = sum(own @ rows for own, rows in parts) / self.scale
+        total: Tensor = sum(rows.T @ own for own, rows in parts) / self.scale
         return total
 
     def loss(self, step: Step, mask: Tensor) -> float:
