@@ -25,8 +25,21 @@ from card_hf.options.flags import DTYPES
 
 REVIEWS, DIALOGUES, DIALOGUE_PAIRS = 128, 48, 300
 PAIRS_FOR_MEMORY, PAIRS_FOR_COST, PAIRS_FOR_PROCESSES, PAIRS_FOR_COMMANDS = 16, 150, 800, 1000
-STEPS = ("precision", "scoring", "runtimes", "training", "scale", "head_fit", "sizing")
-STEPS += ("tokens", "rollouts", "commands", "cost", "memory", "processes")
+STEPS = (
+    "precision",
+    "scoring",
+    "runtimes",
+    "training",
+    "scale",
+    "head_fit",
+    "sizing",
+    "tokens",
+    "rollouts",
+    "commands",
+    "cost",
+    "memory",
+    "processes",
+)
 
 
 def main() -> None:

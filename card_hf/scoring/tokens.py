@@ -55,8 +55,9 @@ def map_batches(
     reader = replace(reader, attends_in_blocks=False) if reader and runtime else reader
     budget, order, outputs = budget_for(backbone, device, reader), list[int](), []
     with ExitStack() as routes:
-        for route in filter(None, (runtime, reader)):
-            routes.enter_context(rerouted(backbone, route))
+        for route in (runtime, reader):
+            if route is not None and backbone is not None:
+                routes.enter_context(rerouted(backbone, route))
         while rest := sorted(set(range(len(token_ids))).difference(order)):
             plan = plan_batches(Selection(token_ids, rest), budget, device, reader, is_exported=runtime is not None)
             for places, size in plan:

@@ -83,8 +83,10 @@ class TreeAttention:
         """`[1, heads, tokens, size]` each. The cost grows with a text's length, and not with the row's."""
         outputs, sizes = [], [mask.shape[2] for _, mask in self.blocks]
         for queries, (keys, mask) in zip(query.split(sizes, dim=2), self.blocks, strict=True):
-            seen = (states.index_select(2, keys.to(states.device)) for states in (key, value))
-            outputs.append(scaled_dot_product_attention(queries, *seen, attn_mask=mask.to(query), **options))
+            seen_keys, values = (states.index_select(2, keys.to(states.device)) for states in (key, value))
+            outputs.append(
+                scaled_dot_product_attention(queries, seen_keys, values, attn_mask=mask.to(query), **options)
+            )
         return torch.cat(outputs, dim=2)
 
 
