@@ -124,7 +124,7 @@ TABLES: dict[str, Callable[[], str]] = {
     ),
     "truth, grades": of_models("beetle, grades", SOURCES, judging.FLIPS),
     **{
-        f"truth, phrase {place}": of_models(f"reviews, phrase {place}", ["distilgpt2"], judging.SHIFT)
+        f"truth, phrase {place}": of_models(f"reviews, phrase {place}", ["distilgpt2", "SmolLM2"], judging.SHIFT)
         for place in ("before", "after")
     },
     "chat, padding": of_block("chat", "ukp, padding", CHAT),
