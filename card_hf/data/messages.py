@@ -55,6 +55,7 @@ def read_message(given: Any) -> Message:
     # Arrow gives every message the fields of all the others, as nulls.
     message = {key: value for key, value in given.items() if value is not None and value != []}
     role = message.pop(next(key for key in ROLE_KEYS if isinstance(message.get(key), str)))
+    message.pop("role", None)
     content = next((message.pop(key) for key in CONTENT_KEYS if key in message), None)
     if media := [key for key in message if key.startswith(MEDIA[:3])]:
         raise media_error(media[0])
