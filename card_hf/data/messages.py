@@ -54,8 +54,9 @@ def read_message(given: Any) -> Message:
         raise InputError(f"a message must have a role, but this is {given!r:.60}.")
     # Arrow gives every message the fields of all the others, as nulls.
     message = {key: value for key, value in given.items() if value is not None and value != []}
-    role = message.pop(next(key for key in ROLE_KEYS if isinstance(message.get(key), str)))
-    message.pop("role", None)
+    role = message.pop(next(key for key in ROLE_KEYS if key in message))
+    if not isinstance(role, str):
+        raise InputError(f"a message's role must be text, but this is {role!r:.60}.")
     content = next((message.pop(key) for key in CONTENT_KEYS if key in message), None)
     if media := [key for key in message if key.startswith(MEDIA[:3])]:
         raise media_error(media[0])

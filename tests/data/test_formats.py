@@ -102,6 +102,6 @@ def test_rows_without_a_prompt_split_one_by_one_and_a_single_group_cannot():
         split_by_group(read_pairs(load_rows(rows), "topic"), 0.2, 0)
 
 
-def test_a_role_that_is_a_list_gives_way_to_one_that_is_text():
-    (example,) = read_responses(load_rows([{"response": [{"role": ["x"], "from": "gpt", "value": "A"}]}]))
-    assert example.response[0]["role"] == "assistant"
+def test_a_role_that_is_a_list_is_refused():
+    with pytest.raises(InputError, match="role must be text"):
+        list(read_responses(load_rows([{"response": [{"role": ["x"], "from": "gpt", "value": "A"}]}])))
