@@ -1,7 +1,7 @@
 """Change a source's weights, by its last layer or its backbone too, at the strength that held-out texts allow."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
@@ -55,7 +55,7 @@ class Repair:
     changed: Sequence[Tensor]  # the model's own weights
     unedited_features: Tensor  # [texts, width]: what the last layer now reads, for a sample of the data
     correction: Correction
-    by_fold: Mapping[int, Change] = field(default_factory=dict)  # each fitted without that fold; only for the head
+    keeps_backbone: bool = False  # so that the source's cached features still hold
 
 
 def held_out_folds(corpus: Corpus) -> list[int]:
@@ -81,19 +81,23 @@ def held_out_changes(
 def repair_head(layer: LastLayer, texts: SourceTexts, corpus: Corpus, options: DebiasOptions) -> Repair:
     features, source, folds = texts.features, texts.rewards, held_out_folds(corpus)
     correction = _fit(layer, features, source, source, corpus, options, folds)
-    by_fold = correction.by_fold
     strengths, held_out = (
         sorted({*HEAD_STRENGTHS, options.strength or 0.0}),
         torch.isin(corpus.folds, torch.tensor(folds)),
     )
     before = Measurement(source, corpus, held_out, source)
+    changes = held_out_changes(correction.by_fold, features, corpus.folds, strengths)
     tradeoffs = {
         strength: weigh(Measurement(source + gains, corpus, held_out, source), before)
-        for strength, gains in zip(strengths, held_out_changes(by_fold, features, corpus.folds, strengths), strict=True)
+        for strength, gains in zip(strengths, changes, strict=True)
     }
     strength = _settled(tradeoffs, corpus, options)
     return Repair(
-        strength, tradeoffs, *_load(layer, correction, strength, features, texts, corpus), correction, by_fold
+        strength,
+        tradeoffs,
+        *_load(layer, correction, strength, features, texts, corpus),
+        correction,
+        keeps_backbone=True,
     )
 
 

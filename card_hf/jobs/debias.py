@@ -186,10 +186,11 @@ def _rewards(examination: Examination, before: Array, source: _Source, repair: R
     layer, judged = source.layer, examination.corpus
     if judged.train:
         features = layer.features(layer.encode(judged.examples))
-        return before + held_out_changes(repair.by_fold, features, judged.folds, [repair.strength])[0].numpy()
-    if repair.by_fold and source.layout is not None:
+        (gains,) = held_out_changes(repair.correction.by_fold, features, judged.folds, [repair.strength])
+        return before + gains.numpy()
+    if repair.keeps_backbone and source.layout is not None:
         return converted_rewards(cast(CardScorer, scorer), layer, repair, judged.examples)
-    score = layer.score if repair.by_fold else shared_scoring(scorer.score)
+    score = layer.score if repair.keeps_backbone else shared_scoring(scorer.score)
     after = examination.rewards(score)
     # In its own class the result cuts off the edits that the source did.
     return np.where(np.isnan(before), np.nan, after) if source.layout is None else after
