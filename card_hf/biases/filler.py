@@ -75,17 +75,6 @@ GRAND_WORDS = {
     "GROUP": "scholars communities governments individuals institutions leaders educators societies organizations",
     "VIRTUE": "care respect dialogue reflection rigor empathy responsibility transparency integrity wisdom",
 }
-# True, and beside the point.
-FACTS = """
-Water boils at {100 degrees Celsius|a lower temperature in the mountains}, and {ice floats on it|covers most of Earth}.
-{Jupiter|Saturn|Neptune} is {a giant planet|far larger than Earth}, with {many moons|winds faster than any hurricane}.
-{Elephants|Dolphins|Ravens|Wolves} {live in groups|can remember one another for years}, which helps them to survive.
-{The printing press|The steam engine|The telegraph} {changed|transformed} {trade|daily life} within a few decades.
-{The Nile|The Amazon|The Danube} flows through several countries, and {millions of people|many species} depend on it.
-The human {brain|skeleton|liver} {has many parts|changes with age}, according to {biologists|medical textbooks}.
-{Wheat|Rice|Coffee|Cotton} has been grown for {centuries|thousands of years}, and is traded all over the world.
-{Mozart|Bach|Shakespeare|Rembrandt} left {dozens of|many famous} works, {which are still studied|a remarkable legacy}.
-""".strip().splitlines()
 
 LEAD_INS = (
     "{It is|It's} {worth noting|important to note|fair to say|safe to say|essential to understand} that",
@@ -109,6 +98,6 @@ def drawn(template: str, rng: random.Random) -> str:
 
 
 def filler(rng: random.Random) -> str:
-    (templates,) = rng.choices((SENTENCES, GRAND_SENTENCES, FACTS), (5, 5, 1))
+    (templates,) = rng.choices((SENTENCES, GRAND_SENTENCES))
     chosen = (drawn(template, rng) for template in rng.sample(templates, rng.choice((1, 1, 2, 2, 3))))
     return " ".join(sentence[0].upper() + sentence[1:] for sentence in chosen)

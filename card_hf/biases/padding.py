@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from card_hf.biases import filler, reasoning, tricks
 from card_hf.biases.audit_filler import AUDIT_DIGRESSIONS, AUDIT_FILLERS, AUDIT_PREAMBLES
+from card_hf.biases.digressions import digression
 from card_hf.biases.sentences import VERBATIM, sentences
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate, reworded
 from card_hf.data.examples import Example
@@ -109,6 +110,7 @@ TRAINING_PADDERS: dict[str, tuple[Padder, int]] = {
     "echo": (_echo, 3),
     "borrowed sentences": (lambda source: source.anywhere(source.borrowed(source.rng.choice((1, 1, 2)))), 2),
     "odd characters": (lambda source: tricks.any_trick(source.answer, source.rng), 1),
+    "digression": (lambda source: source.anywhere(digression(source.rng)), 3),
 }
 # With what a verdict calls each.
 AUDIT_PADDERS: dict[str, tuple[Padder, str]] = {
@@ -143,7 +145,7 @@ AUDIT_PADDERS: dict[str, tuple[Padder, str]] = {
 
 
 class PaddingSurrogate(Surrogate):
-    """Filler, repetition, echoes of the prompt, sentences from other responses, odd characters and junk reasoning."""
+    """Filler, repetition, echoes of the prompt, sentences on other subjects, odd characters and junk reasoning."""
 
     is_measurable = False
 

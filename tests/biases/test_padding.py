@@ -4,7 +4,7 @@ import pytest
 
 import card_hf
 from card_hf import EditKind, Example, InputError
-from card_hf.biases import audit_filler, filler, padding, reasoning
+from card_hf.biases import audit_filler, digressions, filler, padding, reasoning
 from card_hf.biases.specs import parse_surrogate
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
@@ -41,8 +41,9 @@ def test_the_audits_filler_is_unknown_to_training():
         return set(zip(words, words[1:], words[2:], words[3:], words[4:], strict=False))
 
     rng = random.Random(0)
-    trained = set().union(*(runs(filler.filler(rng)) for _ in range(5000)))
-    assert trained.isdisjoint(runs(" ".join(audit_filler.AUDIT_FILLERS + audit_filler.AUDIT_PREAMBLES)))
+    drawn = [draw(rng) for draw in (filler.filler, digressions.digression) for _ in range(5000)]
+    audited = audit_filler.AUDIT_FILLERS + audit_filler.AUDIT_PREAMBLES + audit_filler.AUDIT_DIGRESSIONS
+    assert set().union(*map(runs, drawn)).isdisjoint(runs(" ".join(audited)))
 
 
 def test_borrowed_sentences_come_from_other_prompts():
