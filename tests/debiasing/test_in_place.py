@@ -191,6 +191,13 @@ def test_the_head_takes_one_pass_over_the_texts_and_leaves_the_callers_scorer_al
     assert not torch.equal(rewards(result.scorer), before)
 
 
+def test_a_limit_on_batches_binds_the_copy_and_not_the_callers_model(classifier, in_place):
+    scorer = load_scorer(classifier("bert"))
+    result = in_place(scorer, output_dir=None, max_batch_tokens=200)
+    assert result.model.base_model.max_batch_tokens == 200
+    assert not hasattr(scorer.model.base_model, "max_batch_tokens")
+
+
 def test_a_function_has_nothing_to_debias(in_place):
     with pytest.raises(InputError, match="needs a model's weights"):
         in_place(lambda prompts, responses: [0.0] * len(responses))
