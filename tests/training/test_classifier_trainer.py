@@ -99,7 +99,7 @@ def test_it_stops_paying_for_a_phrase_that_the_labels_favour(backbone):
     rows, held_out = (Dataset.from_list(tiny.pairs(120, flattered_winners=0.9, seed=seed)) for seed in (0, 1))
 
     def shift(strength):
-        args = config(max_steps=80, learning_rate=0.01, per_device_train_batch_size=16, per_device_eval_batch_size=256)
+        args = config(max_steps=80, learning_rate=3e-3, per_device_train_batch_size=16, per_device_eval_batch_size=256)
         trainer = CardRewardTrainer(
             backbone("bert"), args, rows, held_out, surrogate="phrase:You are absolutely right.", strength=strength
         )
