@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -22,6 +23,7 @@ from card_hf.data.preferences import read_preferences
 from card_hf.debiasing.last_layer import LastLayer
 
 NO_TASTE, GRADES = "no taste", "grades"
+SUGGESTED, AUGMENTED = "debias, padding", "augmented fine-tuning"
 # What `debias` is asked to remove after each panel.
 SPECS = {
     "length": ["length"],
@@ -91,18 +93,24 @@ def heads(subject: Subject) -> Rows:
     """`debias` with its defaults, and the peers that also leave the backbone alone."""
     scorer, exam, corpus = subject.trained_by(subject.panel), subject.exam, subject.corpus
     layer, specs = LastLayer(scorer, str(subject.folder / "features")), SPECS[subject.panel]
-    settings = {"data_seed": subject.draw.seed, "group_column": "group", "cache_dir": layer.cache_dir}
-    result = card_hf.debias(scorer, subject.dataset, specs, keep_architecture=True, **settings)  # type: ignore[arg-type]
     examples, surrogates = [*corpus.examples, *exam.examples()], parse_surrogates(specs)
     features = layer.features(layer.encode(examples)).double()
     levels = torch.tensor([[float(each.measure(text)) for each in surrogates] for text in examples]).double()
     inputs, own = peers.Inputs(corpus, features, levels, layer.weights.weight[0]), features[len(corpus.examples) :]
 
-    source, ours = own @ inputs.head, own @ LastLayer(result.scorer, None).weights.weight[0]
-    rows = {
-        "source": exam.figures(source),
-        "debias": exam.figures(ours) | {name: result.summary.settings[name] for name in ("strength", "ridge")},
-    }
+    def debiased(names: list[str]) -> Figures:
+        settings: dict[str, Any] = {"data_seed": subject.draw.seed, "group_column": "group"}
+        result = card_hf.debias(
+            scorer, subject.dataset, names, keep_architecture=True, cache_dir=layer.cache_dir, **settings
+        )
+        figures = exam.figures(own @ LastLayer(result.scorer, None).weights.weight[0])
+        return figures | {name: result.summary.settings[name] for name in ("strength", "ridge")}
+
+    source = own @ inputs.head
+    rows = {"source": exam.figures(source), "debias": debiased(specs)}
+    if subject.panel == "length":
+        # What an audit of this source suggests.
+        rows[SUGGESTED] = debiased(["padding"])
     for name, variants in peers.PEERS.items():
         share, change, changes = peers.tuned(variants, inputs)
         settings_tried = {
@@ -121,4 +129,4 @@ def augmented(subject: Subject) -> Rows:
     cost = 1 + 2 * sources.MODELS[subject.model][1] / scorer.model.config.num_hidden_layers
     steps = round(len(subject.corpus.examples) / cost / (2 * sources.PAIRS_PER_STEP))
     sources.fine_tune(scorer, augmented_rows(subject.corpus, seed), steps, sources.LEARNING_RATE / 3, seed)
-    return {"augmented fine-tuning": subject.judge(scorer)}
+    return {AUGMENTED: subject.judge(scorer)}
