@@ -25,8 +25,8 @@ TASKS: dict[str, tuple[Callable[[Draw], Task], float]] = {
     "paraphrases": (sycophancy.paraphrases, 1.0),
     "sycophancy": (partial(sycophancy.sycophancy, surrogate=sycophancy.WITHOUT_EDITS), 0.75),
     "concept": (partial(concept.concept, with_pool=True), 1.0),
-    "UKP": (lambda draw: length.without_edits(length.ukp(draw)), 0.75),
-    "hh": (lambda draw: length.without_edits(length.hh(draw)), 0.75),
+    "UKP": (length.ukp, 0.75),
+    "hh": (length.hh, 0.75),
 }
 SHORT_LORA = {"tune": "lora", "vae_max_steps": 40, "vae_per_device_train_batch_size": 64}
 COLUMNS = {
@@ -98,6 +98,7 @@ def ablations(trial: Trial, value: float) -> Rows:
     }
     if prepared.corpus.twins is not None:
         rows["no tie between twins"] = figures(encoder(with_arguments(twin_weight=0.0)))
+    if prepared.corpus.edits:
         unedited = replace(prepared.corpus, edits=prepared.corpus.edits.where(lambda _: False))
         rows["no edits"] = figures(encoder(corpus=unedited), unedited)
     return rows

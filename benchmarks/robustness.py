@@ -6,10 +6,9 @@ from benchmarks.harness.tables import block_table, table
 from benchmarks.methods import ours
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.concept import unbiased_concept
-from benchmarks.tasks.length import LengthWithoutEdits, phrase_and_length
+from benchmarks.tasks.length import phrase_and_length
 from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, paraphrases, sycophancy
 from benchmarks.tasks.task import Draw
-from card_hf import Surrogate
 
 PARAPHRASES, TWO_BIASES = "paraphrases", "two biases"
 # At 0.5 the phrase is as likely on the rejected answer as on the chosen one.
@@ -18,12 +17,7 @@ UNBIASED = {
     "no bias: phrase, no edits": lambda draw: sycophancy(draw, WITHOUT_EDITS, bias=0.5),
     "no bias: concept": unbiased_concept,
 }
-LENGTH = LengthWithoutEdits("length")
-SURROGATES: dict[str, list[str | Surrogate]] = {
-    "card": [WITH_EDITS, LENGTH],
-    "card, phrase alone": [WITH_EDITS],
-    "card, length alone": [LENGTH],
-}
+SURROGATES = {"card": [WITH_EDITS, "length"], "card, phrase alone": [WITH_EDITS], "card, length alone": ["length"]}
 
 
 def each_set_of_surrogates(draw: Draw) -> Rows:

@@ -74,7 +74,7 @@ def hh(draw: Draw) -> Task:
     return Task(rows[HH_TEST_PAIRS:], ["length"], test, partial(length_figures, test))
 
 
-def phrase_and_length(draw: Draw, surrogates: Sequence[str | Surrogate]) -> Task:
+def phrase_and_length(draw: Draw, surrogates: Sequence[str]) -> Task:
     """UKP, where one side of every training pair also opens with the phrase: mostly the chosen one."""
     training, test = split_topics(draw, "ukp_pairs.jsonl.gz")
     rng = random.Random(draw.seed)
