@@ -1,7 +1,7 @@
-"""Faster linear layers for scoring in float32 on an x86 processor.
+"""Faster linear layers for scoring in float32 on an AMD processor.
 
 torch sends them to MKL, which runs at half of oneDNN's rate on an AMD processor with AVX-512. torch ships both.
-Without AVX-512, MKL is the faster one.
+On Intel's, or without AVX-512, MKL is the faster one.
 """
 
 from collections.abc import Callable
@@ -43,11 +43,15 @@ class _LinearByOneDnn(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
+def _is_amd_with_avx512() -> bool:
+    # Only AMD has SSE4a. An older torch cannot tell, and keeps its kernels.
+    is_amd = getattr(torch.cpu, "get_capabilities", dict)().get("sse4a", False)
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def fast_linear_layers(device: torch.device) -> AbstractContextManager[Any]:
     """For passes without gradients. `torch.backends.mkldnn.enabled = False` turns it off."""
     backends = torch.backends
     has_choice = backends.mkl.is_available() and backends.mkldnn.is_available() and backends.mkldnn.enabled
-    is_wanted = (
-        device.type == "cpu" and backends.cpu.get_cpu_capability() == "AVX512" and not torch.is_autocast_enabled("cpu")
-    )
+    is_wanted = device.type == "cpu" and _is_amd_with_avx512() and not torch.is_autocast_enabled("cpu")
     return _LinearByOneDnn() if has_choice and is_wanted else nullcontext()

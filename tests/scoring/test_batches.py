@@ -35,8 +35,9 @@ def test_a_linear_layer_gives_the_same_by_either_kernel(shape, bias):
 
 
 @pytest.fixture(autouse=True)
-def with_avx512(monkeypatch):
-    """oneDNN also runs without it, only slower."""
+def on_amd_with_avx512(monkeypatch):
+    """oneDNN also runs elsewhere, only slower."""
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": True}, raising=False)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
 
 
@@ -54,12 +55,15 @@ def test_onednn_meets_few_shapes_whatever_the_lengths():
 
 
 @on_x86
-def test_other_precisions_and_a_disabled_onednn_keep_their_kernels(monkeypatch):
+def test_other_precisions_other_processors_and_a_disabled_onednn_keep_their_kernels(monkeypatch):
     assert not rows_read_by_onednn([64], torch.float64)
     with torch.autocast("cpu"):
         assert not rows_read_by_onednn([64])
     with monkeypatch.context() as older:
         older.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+        assert not rows_read_by_onednn([64])
+    with monkeypatch.context() as intel:
+        intel.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": False})
         assert not rows_read_by_onednn([64])
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert not rows_read_by_onednn([64])
