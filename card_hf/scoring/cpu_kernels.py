@@ -45,7 +45,7 @@ class _LinearByOneDnn(TorchFunctionMode):
 
 def _is_amd_with_avx512() -> bool:
     # Only AMD has SSE4a. An older torch cannot tell, and keeps its kernels.
-    is_amd = getattr(torch.cpu, "get_capabilities", dict)().get("sse4a", False)
+    is_amd = hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("sse4a"))
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
