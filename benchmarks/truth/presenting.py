@@ -24,7 +24,7 @@ def overview(results: Results) -> str:
         runs = results.runs(block)
         best = max(PEERS, key=lambda peer: statistics.fmean(column(runs[peer], ACCURACY)))
         methods = ("source", "debias", best, AUGMENTED, "oracle")
-        source, ours, peer, *trained = (cell(runs.get(method, {}), ACCURACY) for method in methods)
+        source, ours, peer, *trained = (cell(runs[method], ACCURACY) for method in methods)
         rows.append([block, source, ours, f"{peer}, {best}", *trained])
     headings = ["texts, the panel's taste, model", "source", "debias", "best peer without training", AUGMENTED]
     return markdown([*headings, "oracle"], rows)
