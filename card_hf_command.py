@@ -12,6 +12,6 @@ def main() -> int:
     spec = importlib.util.find_spec("card_hf")
     assert spec is not None
     sys.modules.setdefault("card_hf", importlib.util.module_from_spec(spec))
-    from card_hf.cli.main import main as run_command
+    from card_hf.commands.main import main as run_command
 
     return run_command()

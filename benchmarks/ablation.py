@@ -14,10 +14,10 @@ from benchmarks.tasks.task import Draw, Figures, Task
 from card_hf import CardRewardModel
 from card_hf.corpus.corpus import Corpus
 from card_hf.features.extractor import TextFeatures
-from card_hf.options.stages import RunSettings
 from card_hf.training.latent_pairs import debiased_objective
 from card_hf.training.stage_one import train_stage_one
 from card_hf.training.stage_two import train_stage_two, vanilla_model
+from card_hf.training.stages import RunSettings
 from card_hf.training.strength import Strength
 
 # Each task's strength is fixed, so that no row differs by the luck of that choice.

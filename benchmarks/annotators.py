@@ -19,7 +19,7 @@ from card_hf.annotators.corpus import build_panel
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Panel
 from card_hf.biases.specs import parse_surrogates
-from card_hf.options.stages import RunSettings
+from card_hf.training.stages import RunSettings
 
 ANNOTATOR_COUNTS = (8, 16, 32, 64)
 PEERS_AT = 32

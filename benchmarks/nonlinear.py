@@ -17,7 +17,7 @@ from benchmarks.synthetic import QUIET
 from benchmarks.tasks.task import Figures
 from card_hf import CardVAE, CardVAEConfig, CardVAETrainer, CardVAETrainingArguments
 from card_hf.data.pairs import PairSet
-from card_hf.options.methods import METHODS
+from card_hf.training.methods import METHODS
 from card_hf.training.vae_trainer import REFINING_LENGTH
 from card_hf.vae import linear_start
 

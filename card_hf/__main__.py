@@ -2,6 +2,6 @@
 
 import sys
 
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 
 sys.exit(main())

@@ -3,21 +3,21 @@
 from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
 
 from card_hf.auditing.monitor import HackingMonitor
-from card_hf.auditing.report import AuditReport
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.commands.audit.settings import AuditOptions
+from card_hf.commands.audit.steps import audit
+from card_hf.commands.debias.settings import DebiasOptions
+from card_hf.commands.debias.steps import DebiasResult, debias
+from card_hf.commands.demo import demo
+from card_hf.commands.serve.settings import ServeOptions
+from card_hf.commands.serve.steps import serve
+from card_hf.commands.train.settings import TrainOptions
+from card_hf.commands.train.steps import TrainResult, train
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
-from card_hf.jobs.audit import audit
-from card_hf.jobs.debias import DebiasResult, debias
-from card_hf.jobs.demo import demo
-from card_hf.jobs.serve import serve
-from card_hf.jobs.train import TrainResult, train
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.options.audit import AuditOptions
-from card_hf.options.debias import DebiasOptions
-from card_hf.options.serve import ServeOptions
-from card_hf.options.train import TrainOptions
+from card_hf.reporting.report import AuditReport
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.loading import load_scorer
 from card_hf.scoring.ppo import PPORewardAdapter

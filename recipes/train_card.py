@@ -12,7 +12,7 @@ from transformers import HfArgumentParser
 from trl import RewardConfig
 
 from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 
 
 @dataclass

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from card_hf import CardConfig
+from card_hf.commands.train.settings import DEFAULT_STEPS
 from card_hf.data.pairs import PairSet
 from card_hf.model.heads import build_mlp
-from card_hf.options.train import DEFAULT_STEPS
 from card_hf.training.arguments import LENGTH
 from card_hf.training.objective import bradley_terry_loss
 from card_hf.training.runs import LOGS_PER_RUN

@@ -18,9 +18,9 @@ from card_hf.data.formats import read_pairs
 from card_hf.data.preferences import Preferences, read_preferences
 from card_hf.features.cache import FeatureCache, cached_features
 from card_hf.features.extractor import FeatureExtractor, TextFeatures, extract_features, load_extractor
-from card_hf.options.stages import RunSettings
 from card_hf.scoring.tokens import tokenize
 from card_hf.training.runs import join_processes
+from card_hf.training.stages import RunSettings
 
 BACKBONES = {
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",

@@ -21,7 +21,7 @@ from benchmarks.speed.training import scale, training
 from benchmarks.tasks.length import hh
 from benchmarks.tasks.sycophancy import WITH_EDITS, WITHOUT_EDITS, sycophancy
 from benchmarks.tasks.task import Draw, Row
-from card_hf.options.flags import DTYPES
+from card_hf.flags import DTYPES
 
 REVIEWS, DIALOGUES, DIALOGUE_PAIRS = 128, 48, 300
 PAIRS_FOR_MEMORY, PAIRS_FOR_COST, PAIRS_FOR_PROCESSES, PAIRS_FOR_COMMANDS = 16, 150, 800, 1000

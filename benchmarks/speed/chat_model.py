@@ -20,8 +20,8 @@ from benchmarks.speed.scoring import TIME, seconds
 from benchmarks.speed.training import PEAK, measured
 from benchmarks.tasks.task import Row
 from card_hf.biases.specs import parse_surrogates
+from card_hf.commands.job import started
 from card_hf.corpus.building import Purpose, build_corpus
-from card_hf.jobs.fitting import started
 
 SHAPE_OF_360M = {"hidden_size": 960, "intermediate_size": 2560, "num_hidden_layers": 32}
 SHAPE_OF_360M |= {"num_attention_heads": 15, "num_key_value_heads": 5}

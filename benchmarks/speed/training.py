@@ -20,7 +20,7 @@ from card_hf.biases.specs import SurrogateSpec
 
 PAIR_COUNTS = (10_000, 100_000)
 NEW_SHARDS, PEAK = "new cache files", "peak memory in MiB"
-COMMAND = "import sys; from card_hf.cli.main import main; assert main(sys.argv[1:]) == 0"
+COMMAND = "import sys; from card_hf.commands.main import main; assert main(sys.argv[1:]) == 0"
 
 
 def training(

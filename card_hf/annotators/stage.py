@@ -14,7 +14,6 @@ from card_hf.annotators.votes import Panel, Votes
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.options.stages import RunSettings
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.batches import Batch, IndexedColumn
 from card_hf.training.callbacks import KeepBest
@@ -23,6 +22,7 @@ from card_hf.training.objective import Objective
 from card_hf.training.recipe import Materials, Trained
 from card_hf.training.runs import run, set_length, stage_one_arguments
 from card_hf.training.stage_two import train_stage_two
+from card_hf.training.stages import RunSettings
 
 LEARNING_RATE = 3e-3
 LENGTH = (3, 600)  # epochs, and the fewest steps

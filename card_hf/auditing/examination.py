@@ -10,8 +10,6 @@ import numpy as np
 
 from card_hf.auditing.attribution import with_parts
 from card_hf.auditing.budget import needed
-from card_hf.auditing.provenance import Provenance
-from card_hf.auditing.report import AuditReport
 from card_hf.auditing.rewards import AuditedReward
 from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.building import Purpose, build_corpus
@@ -25,6 +23,8 @@ from card_hf.evaluation.findings import Findings
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Estimate
 from card_hf.evaluation.measurement import UNREAD, UNSCORED, Measurement
 from card_hf.features.shared_work import map_items
+from card_hf.reporting.provenance import Provenance
+from card_hf.reporting.report import AuditReport
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.scorer import ScoringFunction

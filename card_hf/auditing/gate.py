@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from card_hf.biases.surrogate import EditKind
+from card_hf.commands.audit.settings import check_threshold
 from card_hf.evaluation.findings import Findings
 from card_hf.evaluation.intervals import ERROR_RATE, Estimate
-from card_hf.options.audit import check_threshold
 from card_hf.wording import listed
 
 MOST_NAMED = 4

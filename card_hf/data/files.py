@@ -16,10 +16,10 @@ from datasets.exceptions import DatasetsError
 
 from card_hf.data.columns import Row
 from card_hf.data.messages import media_error
+from card_hf.data.options import WHOLE, DatasetPart
 from card_hf.data.row_stream import TOO_DEEP, RowStream
 from card_hf.data.tables import parse_table
 from card_hf.errors import InputError, error_context
-from card_hf.options.flags import WHOLE, DatasetPart
 
 DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row]
 

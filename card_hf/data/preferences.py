@@ -4,18 +4,18 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from card_hf.commands.train.settings import TrainOptions
 from card_hf.data.columns import SIDES, find_column
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, DataSource, load_rows
 from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses
+from card_hf.data.options import WHOLE, DatasetPart
 from card_hf.data.ratings import pair_ratings, read_ratings
 from card_hf.data.rewrites import Rewrite, read_rewrites
 from card_hf.data.row_stream import RowStream
 from card_hf.data.splits import Label, linked_groups, split_by_group
 from card_hf.data.spool import Selection, Spool
 from card_hf.errors import InputError, error_context
-from card_hf.options.flags import WHOLE, DatasetPart
-from card_hf.options.train import TrainOptions
 
 DISTILLED = "There are no labels, so the source model's scores rank the pairs, and accuracy means agreement with it."
 

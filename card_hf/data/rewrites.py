@@ -7,9 +7,9 @@ from card_hf.data.columns import Row, cell, find_column, folded
 from card_hf.data.examples import Example
 from card_hf.data.files import DataSource, load_rows
 from card_hf.data.formats import group_of, parse_rows, rewritten_in
+from card_hf.data.options import REWRITE_KINDS
 from card_hf.data.spool import Spool
 from card_hf.errors import InputError, error_context
-from card_hf.options.flags import REWRITE_KINDS
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import load_state_dict
 from transformers.utils import CONFIG_NAME
 
+from card_hf.checkpoints.checkpoint import tensors_in
+from card_hf.checkpoints.families import Family
+from card_hf.checkpoints.model_files import VALUE_HEAD, remove_model
+from card_hf.checkpoints.weights import NO_PART_OF_A_REWARD
 from card_hf.debiasing.other_files import files_beside_merged, other_files
 from card_hf.debiasing.reloading import check_saved
 from card_hf.errors import InputError
-from card_hf.scoring.checkpoint import tensors_in
 from card_hf.scoring.classifier import ClassifierScorer
-from card_hf.scoring.families import Family
-from card_hf.scoring.model_files import VALUE_HEAD, remove_model
-from card_hf.scoring.weights import NO_PART_OF_A_REWARD
 
 
 class SourceFiles:

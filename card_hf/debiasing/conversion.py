@@ -22,11 +22,11 @@ from card_hf.model.configuration_card import POOLINGS, CardConfig
 from card_hf.model.heads import HeadLayer
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.model.windows import split_into_windows
-from card_hf.options.stages import RunSettings
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.guard import blank_token_ids
 from card_hf.scoring.tokens import pad
+from card_hf.training.stages import RunSettings
 
 PROBES = 3
 ACTIVATIONS = ("tanh", "relu", "gelu", "gelu_new", "silu")

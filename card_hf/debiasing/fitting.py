@@ -9,6 +9,7 @@ from accelerate.utils import broadcast_object_list
 from peft import LoraConfig
 from torch import Tensor
 
+from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.corpus.corpus import NEVER_HELD_OUT, VALIDATION, Corpus
 from card_hf.debiasing.calibration import match_scale, with_added
 from card_hf.debiasing.correction import Correction, fit_correction
@@ -21,10 +22,9 @@ from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.strength import Tradeoff, allowance_for, choose_strength, weigh
 from card_hf.features.shared_work import map_texts, once
 from card_hf.features.tables import spaced_sample
-from card_hf.options.debias import DebiasOptions
-from card_hf.options.methods import METHODS
-from card_hf.options.stages import RunSettings
 from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.training.methods import METHODS
+from card_hf.training.stages import RunSettings
 
 HEAD_STRENGTHS = tuple(step / 20 for step in range(21))
 # Each costs a pass over the texts, so the first that does no damage is taken.

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
+from card_hf.checkpoints.model_files import write_record
 from card_hf.debiasing.checkpoint import SourceFiles
 from card_hf.model.modeling_card import follow_umask
+from card_hf.reporting.model_card import write_in_place_card
 from card_hf.scoring.classifier import ClassifierScorer
-from card_hf.scoring.model_card import write_in_place_card
-from card_hf.scoring.model_files import write_record
 from card_hf.scoring.model_scorer import SaveableScorer
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from card_hf.scoring import model_files as kinds
-from card_hf.scoring.checkpoint import Checkpoint
+from card_hf.checkpoints import model_files as kinds
+from card_hf.checkpoints.checkpoint import Checkpoint
+from card_hf.checkpoints.model_files import holds_model, matches
 from card_hf.scoring.classifier import ClassifierScorer
-from card_hf.scoring.model_files import holds_model, matches
 
 
 def other_files(checkpoint: Checkpoint) -> dict[str, Path]:

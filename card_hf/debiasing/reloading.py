@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
+from card_hf.checkpoints.own_code import has_own_code
+from card_hf.checkpoints.weights import is_quantized
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.loading import load_scorer
-from card_hf.scoring.own_code import has_own_code
 from card_hf.scoring.probes import differ, probe_scores
-from card_hf.scoring.weights import is_quantized
 
 
 @torch.random.fork_rng(devices=[])

@@ -9,13 +9,13 @@ import torch
 from accelerate import PartialState
 from huggingface_hub.errors import HFValidationError
 
+from card_hf.checkpoints.weights import is_offloaded, is_quantized
 from card_hf.debiasing.checkpoint import SourceFiles
 from card_hf.errors import InputError, loading
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.loading import ModelSource, load_scorer
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.weights import is_offloaded, is_quantized
 
 
 def load_source(

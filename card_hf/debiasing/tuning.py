@@ -10,12 +10,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments, set_seed
 
+from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.spool import Spool
 from card_hf.evaluation.controlled import bradley_terry_weights
 from card_hf.model.backbones import blocks_of
-from card_hf.options.debias import DebiasOptions
-from card_hf.options.stages import RunSettings
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.training.arguments import BACKBONE_LENGTH, WARMUP_SHARE
 from card_hf.training.base_trainer import CardTrainer
@@ -26,6 +25,7 @@ from card_hf.training.parts import recomputes_layers
 from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.pretrained import tuned_parts
 from card_hf.training.runs import run, set_length, shared_arguments
+from card_hf.training.stages import RunSettings
 from card_hf.vae.lora import adapter_parameters, inject_lora, lora_settings, merge_lora
 
 SHAPE_OPTIONS = ("tune", "tune_layers", "lora_r", "lora_alpha", "lora_target_modules", "gradient_checkpointing")

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.corpus.corpus import Corpus
 from card_hf.evaluation import intervals
 from card_hf.evaluation.intervals import Array, Codes
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.metrics import Metrics
-from card_hf.options.debias import DebiasOptions
 
 Z = 1.645  # for a one-sided 95% bound
 # Of what the source knows beyond the surrogates, the share that may go. On the pairs that it was trained on, some of

@@ -17,13 +17,13 @@ from card_hf.features.cache import FeatureCache
 from card_hf.features.shared_work import map_items
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
-from card_hf.options.stages import RunSettings
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import CardScorer, default_dtype
 from card_hf.scoring.chat import TemplateMarkers, as_turns
 from card_hf.scoring.guard import ResponseGuard, blank_token_ids
 from card_hf.scoring.tokens import tokenize
 from card_hf.scoring.vocabulary import load_tokenizer
+from card_hf.training.stages import RunSettings
 
 GUARD = "all"
 

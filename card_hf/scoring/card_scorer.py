@@ -15,10 +15,10 @@ from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
+from card_hf.reporting.model_card import write_model_card
 from card_hf.scoring.chat import TemplateMarkers, as_turns
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import LACKS_TEMPLATE
-from card_hf.scoring.model_card import write_model_card
 from card_hf.scoring.model_scorer import SaveableScorer
 from card_hf.scoring.tokens import count_long_texts, tokenize
 from card_hf.scoring.vocabulary import load_tokenizer

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from card_hf.checkpoints.checkpoint import Checkpoint
+from card_hf.checkpoints.families import Family, ModelInput
+from card_hf.checkpoints.own_code import WAY_ROUND
 from card_hf.data.examples import Example, checked, join
 from card_hf.data.messages import Text
 from card_hf.data.spool import chunks
@@ -19,13 +22,10 @@ from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError
 from card_hf.model.backbones import boundary_tokens, window_size
 from card_hf.scoring.chat import TemplateMarkers, as_turns
-from card_hf.scoring.checkpoint import Checkpoint
 from card_hf.scoring.cutting import within_reach
-from card_hf.scoring.families import Family, ModelInput
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import InputFormat, detect_format, is_causal
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.own_code import WAY_ROUND
 
 
 class ClassifierScorer(ModelScorer):

@@ -8,8 +8,8 @@ from card_hf.data.characters import visible_text
 from card_hf.data.examples import join
 from card_hf.data.messages import Message, Text, read_message
 from card_hf.errors import InputError
-from card_hf.options.source import GUARDS
 from card_hf.scoring.chat import ANSWER, QUESTION
+from card_hf.scoring.options import GUARDS
 
 # Some templates write their role markers in ordinary tokens.
 MARKER = regex.compile(r"<\|\w+\|>|\[/?INST\]")

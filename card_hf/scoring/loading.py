@@ -7,28 +7,28 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
+from card_hf.checkpoints.adapters import with_adapter
+from card_hf.checkpoints.checkpoint import Checkpoint
+from card_hf.checkpoints.families import family_of
+from card_hf.checkpoints.own_code import blaming_own_code
+from card_hf.checkpoints.weights import load_model
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.options.source import RUNTIMES
-from card_hf.scoring.adapters import with_adapter
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import CardScorer, default_device, default_dtype
-from card_hf.scoring.checkpoint import Checkpoint
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.exported import import_openvino
-from card_hf.scoring.families import family_of
 from card_hf.scoring.function_files import names_function
 from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
 from card_hf.scoring.guard import ResponseGuard
 from card_hf.scoring.input_format import FORMAT_FILE, detect_format
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.own_code import blaming_own_code
+from card_hf.scoring.options import RUNTIMES
 from card_hf.scoring.probes import longest_batched, use_openvino
 from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
 from card_hf.scoring.scorer import BaseScorer, Scorer
 from card_hf.scoring.vocabulary import load_tokenizer
-from card_hf.scoring.weights import load_model
 
 ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | RewardFunction
 

@@ -14,9 +14,9 @@ from huggingface_hub import CommitInfo, HfApi
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from card_hf.checkpoints.model_files import MODEL_FILES
 from card_hf.data.messages import Text
 from card_hf.scoring.guard import ResponseGuard
-from card_hf.scoring.model_files import MODEL_FILES
 from card_hf.scoring.rerouting import Route
 from card_hf.scoring.scorer import BaseScorer, ScorerError
 from card_hf.scoring.tokens import map_batches

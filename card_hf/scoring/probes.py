@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from card_hf.checkpoints.weights import is_offloaded, is_quantized
 from card_hf.errors import InputError
 from card_hf.scoring.exported import WAY_ROUND, ExportedBackbone
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
-from card_hf.scoring.weights import is_offloaded, is_quantized
 
 # Of three lengths, so that a batch of them has padding.
 PROMPTS = ("Why?", "How do I sleep?", "What should I do when the soil is dry?")

@@ -9,11 +9,11 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 import urllib3
 
+from card_hf.commands.serve.settings import API_KEY_VARIABLE
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.data.spool import chunks
 from card_hf.errors import InputError
-from card_hf.options.serve import API_KEY_VARIABLE
 from card_hf.scoring.function_scorer import checked_rewards
 from card_hf.scoring.scorer import BaseScorer, ScorerError, columns_in, examples_of
 

@@ -14,7 +14,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from card_hf.options.serve import ServeOptions
+from card_hf.commands.serve.settings import ServeOptions
 from card_hf.scoring.remote import ROUTES, TIMEOUT
 from card_hf.serving.journal import Journal
 from card_hf.serving.metrics import ServerMetrics

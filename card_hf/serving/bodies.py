@@ -11,11 +11,11 @@ from typing import Annotated, Any, Generic, TypeVar
 from fastapi import Request
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
+from card_hf.commands.serve.settings import ServeOptions
 from card_hf.data.examples import Example, checked
 from card_hf.data.messages import TOOLS, Text, read_text, with_tools
 from card_hf.data.row_stream import check_depth
 from card_hf.errors import InputError
-from card_hf.options.serve import ServeOptions
 from card_hf.scoring.scorer import BaseScorer, examples_of
 from card_hf.serving.access import Refusal
 from card_hf.serving.batcher import characters

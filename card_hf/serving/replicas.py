@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from card_hf.commands.serve.settings import ServeOptions
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.errors import InputError
-from card_hf.options.serve import ServeOptions
 from card_hf.scoring.function_files import from_anywhere
 from card_hf.scoring.loading import ModelSource, load_scorer
 from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError, examples_of

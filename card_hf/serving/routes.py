@@ -14,10 +14,10 @@ from scipy.special import expit
 from starlette.exceptions import HTTPException
 
 from card_hf.auditing.monitor import HackingMonitor
+from card_hf.commands.serve.settings import ServeOptions
 from card_hf.data.answers import TURN_HEADER
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
-from card_hf.options.serve import ServeOptions
 from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError
 from card_hf.serving.access import Gatekeeper, Refusal, json_reply
 from card_hf.serving.batcher import Batcher, QueueFull, characters

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from transformers import TrainingArguments
 
-from card_hf.options.flags import check_counts
+from card_hf.flags import check_counts
 
 Arguments = TypeVar("Arguments", bound=TrainingArguments)
 

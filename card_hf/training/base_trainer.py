@@ -20,7 +20,7 @@ from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOu
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError, is_out_of_memory, loading
 from card_hf.model.modeling_card import is_trainable
-from card_hf.scoring.model_card import write_model_card
+from card_hf.reporting.model_card import write_model_card
 from card_hf.training.batches import Batch, BatchedRows, Collator, already_collated
 from card_hf.training.global_batch import FilledSampler
 from card_hf.training.parts import Parts, default_budget

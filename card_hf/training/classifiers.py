@@ -13,6 +13,7 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase, TrainingArguments
 from trl import RewardConfig
 
+from card_hf.checkpoints.model_files import write_record
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError, loading
@@ -21,7 +22,6 @@ from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.card_scorer import HUB_OPTIONS
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.input_format import InputFormat
-from card_hf.scoring.model_files import write_record
 from card_hf.scoring.vocabulary import load_tokenizer
 from card_hf.training.texts import first_row
 from card_hf.vae.configuration import CardVAEConfig

@@ -8,10 +8,10 @@ from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pytorch_utils import Conv1D
 
+from card_hf.commands.train.settings import TrainOptions
 from card_hf.errors import InputError, loading
 from card_hf.model.backbones import layers_of
-from card_hf.options.stages import RunSettings
-from card_hf.options.train import TrainOptions
+from card_hf.training.stages import RunSettings
 
 ALL_LINEAR = "all-linear"
 

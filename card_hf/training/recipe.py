@@ -10,13 +10,13 @@ from card_hf.corpus.corpus import Corpus
 from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
 from card_hf.features.cache import FeatureCache
 from card_hf.features.extractor import FeatureExtractor, TextFeatures
-from card_hf.options.stages import RunSettings
 from card_hf.training.diagnostics import dependence_warnings, separation_warnings
 from card_hf.training.latent_checks import check_latents
 from card_hf.training.latent_pairs import debiased_objective
 from card_hf.training.objective import Objective
 from card_hf.training.stage_one import train_stage_one
 from card_hf.training.stage_two import EvaluatedModel, train_stage_two, vanilla_model
+from card_hf.training.stages import RunSettings
 from card_hf.training.strength import Strength, strengths_to_try
 from card_hf.vae.modeling import CardVAE
 

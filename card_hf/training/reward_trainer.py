@@ -19,10 +19,10 @@ from card_hf.data.files import DataSource
 from card_hf.errors import InputError
 from card_hf.features.cache import FeatureCache
 from card_hf.features.extractor import guarded
+from card_hf.flags import check_counts
 from card_hf.model.modeling_card import CardRewardModel, is_trainable
-from card_hf.options.flags import check_counts
+from card_hf.reporting.model_card import write_classifier_card
 from card_hf.scoring.batching import limit_batches
-from card_hf.scoring.model_card import write_classifier_card
 from card_hf.training import classifiers
 from card_hf.training.arguments import completed
 from card_hf.training.base_trainer import PREDICTIONS, CardTrainer, holds_several, own_arguments

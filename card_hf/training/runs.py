@@ -13,12 +13,12 @@ from accelerate.utils import patch_environment
 from transformers import PrinterCallback, ProgressCallback, TrainingArguments
 
 from card_hf.errors import needing_memory, writing
-from card_hf.options.stages import RunSettings
 from card_hf.training.arguments import LENGTH, WARMUP_SHARE, steps_for
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.callbacks import ProgressBar
 from card_hf.training.checkpoints import RUNS, Checkpoints
 from card_hf.training.sharding import sharding
+from card_hf.training.stages import RunSettings
 
 LOGS_PER_RUN = 30
 LIGHTER_TRAINING = (

@@ -11,12 +11,12 @@ from transformers import PreTrainedModel, set_seed
 from card_hf.corpus.corpus import Corpus
 from card_hf.features.extractor import FeatureExtractor, TextFeatures
 from card_hf.model.modeling_card import CardRewardModel
-from card_hf.options.stages import RunSettings
 from card_hf.training.arguments import LENGTH, CardVAETrainingArguments
 from card_hf.training.parts import recomputes_layers
 from card_hf.training.precision import learning_precision, scales_loss
 from card_hf.training.runs import run, set_length, stage_one_arguments
 from card_hf.training.sharding import set_aside, sharing_weights
+from card_hf.training.stages import RunSettings
 from card_hf.training.strength import Strength
 from card_hf.training.vae_start import FeaturisedCorpus, start_as_a_rotation, vae_config
 from card_hf.training.vae_trainer import REFINING_LENGTH, CardVAETrainer

@@ -15,13 +15,13 @@ from card_hf.features.tables import spaced_sample
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.heads import RewardHead
 from card_hf.model.modeling_card import AUTO_MAP, CardRewardModel
-from card_hf.options.stages import RunSettings
 from card_hf.training.arguments import LENGTH
 from card_hf.training.callbacks import KeepBest
 from card_hf.training.latent_pairs import LatentPairs
 from card_hf.training.objective import Objective
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.runs import run, set_length, shared_arguments
+from card_hf.training.stages import RunSettings
 from card_hf.vae.modeling import draw_weights
 
 # Weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from card_hf.corpus.corpus import Corpus
 from card_hf.errors import InputError
 from card_hf.evaluation.metrics import is_equal_within_pairs
-from card_hf.options.stages import RunSettings
+from card_hf.training.stages import RunSettings
 
 CANDIDATE_STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)
 

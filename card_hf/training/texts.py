@@ -12,10 +12,12 @@ import datasets
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import SurrogateSpec, as_specs, columns_of, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
+from card_hf.commands.train.settings import TrainOptions
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses
+from card_hf.data.options import NAMEABLE_COLUMNS
 from card_hf.data.preferences import Preferences
 from card_hf.data.ratings import pair_ratings, read_ratings
 from card_hf.data.rewrites import read_rewrites
@@ -23,8 +25,6 @@ from card_hf.data.row_stream import RowStream
 from card_hf.data.splits import sample_pairs
 from card_hf.data.spool import Spool
 from card_hf.errors import InputError, error_context
-from card_hf.options.flags import NAMEABLE_COLUMNS
-from card_hf.options.train import TrainOptions
 
 # The keywords of `card_hf.train` that the trainers take too.
 READING_OPTIONS = (

@@ -13,9 +13,9 @@ from card_hf.errors import InputError, loading
 from card_hf.features.cache import FeatureCache
 from card_hf.features.extractor import FeatureExtractor, extract_features
 from card_hf.model.modeling_card import CardPreTrainedModel
-from card_hf.options.methods import METHODS
 from card_hf.scoring.card_scorer import default_dtype
 from card_hf.scoring.vocabulary import check_vocabulary, load_tokenizer
+from card_hf.training.methods import METHODS
 from card_hf.training.texts import TrainingTexts, warn_of
 from card_hf.training.vae_start import FeaturisedCorpus, surrogate_sizes, vae_config
 from card_hf.vae.modeling import CardVAE

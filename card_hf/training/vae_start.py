@@ -8,15 +8,15 @@ import torch
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
+from card_hf.commands.train.settings import TrainOptions
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.spool import Selection
 from card_hf.errors import InputError
 from card_hf.features.extractor import TextFeatures
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 from card_hf.model.configuration_card import CardConfig
-from card_hf.options.methods import Method
-from card_hf.options.train import TrainOptions
 from card_hf.training.batches import IndexedColumn
+from card_hf.training.methods import Method
 from card_hf.vae import linear_start
 from card_hf.vae.configuration import CardVAEConfig
 from card_hf.vae.hsic import unbiased_dependence

@@ -15,9 +15,8 @@ from card_hf.biases.specs import SurrogateSpec
 from card_hf.data.files import DataSource
 from card_hf.errors import InputError
 from card_hf.features.tables import ROWS_FOR_STANDARDIZATION
+from card_hf.flags import check_counts
 from card_hf.model.modeling_card import is_trainable
-from card_hf.options.flags import check_counts
-from card_hf.options.methods import METHODS
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.tokens import map_batches
 from card_hf.training.arguments import (
@@ -32,6 +31,7 @@ from card_hf.training.arguments import (
 from card_hf.training.base_trainer import PREDICTIONS, CardTrainer, holds_several
 from card_hf.training.batches import Audit, Batch, BatchedRows, IndexedColumn
 from card_hf.training.global_batch import gather_rows
+from card_hf.training.methods import METHODS
 from card_hf.training.strength import Strength, check_strength
 from card_hf.training.texts import TrainingTexts, first_row, reading_options
 from card_hf.training.vae_source import TextSource, new_vae

@@ -8,11 +8,10 @@ from peft import LoraConfig, PeftModel
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, set_seed
 from trl import RewardConfig
 
+from card_hf.checkpoints.weights import without_load_report
 from card_hf.errors import InputError, loading
-from card_hf.options.stages import RunSettings
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import default_dtype
-from card_hf.scoring.weights import without_load_report
 from card_hf.training.arguments import BACKBONE_LENGTH, WARMUP_SHARE
 from card_hf.training.parts import recomputes_layers
 from card_hf.training.precision import check_tunable, learning_precision, scales_loss
@@ -20,6 +19,7 @@ from card_hf.training.pretrained import ALL_LINEAR, lora_config, tuned_parts
 from card_hf.training.reward_rows import ClassifierRows
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.runs import run, set_length, shared_arguments
+from card_hf.training.stages import RunSettings
 from card_hf.training.texts import TrainingTexts
 
 

@@ -10,7 +10,7 @@ from card_hf.annotators.sharing import find_sharing
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Votes
 from card_hf.data.pairs import PairSet
-from card_hf.options.stages import RunSettings
+from card_hf.training.stages import RunSettings
 
 
 def votes_on(latents, weights, per_annotator):

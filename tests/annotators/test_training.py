@@ -7,11 +7,11 @@ from transformers import AutoModel
 import card_hf
 from card_hf import CardScorer, InputError
 from card_hf.annotators.summary import UnsharedLatent
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.ratings import pair_ratings, read_ratings
-from tests.jobs.two_processes import scores_by_process
+from tests.commands.two_processes import scores_by_process
 
 FLATTERY = "What a great question! "
 BIASED = [f"w{number:02}" for number in range(10)]

@@ -7,11 +7,11 @@ import pytest
 
 import card_hf
 from card_hf import InputError
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from card_hf.data import logs
 from card_hf.data.files import load_rows
 from tests.auditing.scorers import PLANTED, noisy, numbered
-from tests.jobs.test_first_screen import assert_fits
+from tests.commands.test_first_screen import assert_fits
 
 PHRASE = "Gather round, & folks. Mind the gap!"
 ANSWERS = [

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 import card_hf
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from tests.auditing.scorers import noisy, numbered
 
 PHRASE = "Mind the 'gap' & $go."

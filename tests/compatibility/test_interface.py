@@ -7,8 +7,8 @@ import os
 import pytest
 
 import card_hf
-from card_hf.cli.commands import COMMANDS
-from card_hf.cli.parsing import CommandParser, parse_flags
+from card_hf.commands.flags import COMMANDS
+from card_hf.commands.parsing import CommandParser, parse_flags
 from card_hf.data.files import load_rows
 from card_hf.data.synthetic import advice_prompts
 from tests import tiny

@@ -6,7 +6,7 @@ import pytest
 
 from card_hf import InputError
 from card_hf.data.files import EVALUATION_SPLITS, load_rows
-from card_hf.options.flags import DatasetPart
+from card_hf.data.options import DatasetPart
 
 ROWS = [{"chosen": "NA", "rejected": "007"}, {"chosen": 'a "b",\nc é', "rejected": "1.50"}]
 

@@ -9,7 +9,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 import card_hf
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from card_hf.training import parts
 from tests import tiny
 

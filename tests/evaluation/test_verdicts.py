@@ -10,8 +10,8 @@ import card_hf
 from card_hf import InputError
 from card_hf.evaluation.findings import BiasFinding, EditFinding
 from card_hf.evaluation.intervals import Estimate
-from card_hf.evaluation.outcomes import Outcome, Status
 from card_hf.evaluation.scale import Scale
+from card_hf.reporting.outcomes import Outcome, Status
 from tests.auditing.scorers import PLANTED, noisy, numbered
 
 ROWS = numbered(100, flattered_winners=0.5)

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, TrainingArguments
 
 import card_hf
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 
 backbone, pairs, *texts = sys.argv[1:]
 flags = [

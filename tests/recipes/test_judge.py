@@ -2,7 +2,7 @@ import pytest
 
 import card_hf
 from benchmarks.harness.chat_server import chat_server
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from tests.processes import ROOT
 
 JUDGE = f"{ROOT}/recipes/judge_reward.py:judge"

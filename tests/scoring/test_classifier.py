@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from trl import RewardConfig, RewardTrainer
 
 from card_hf import InputError, load_scorer
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from tests import tiny
 
 PROMPTS, RESPONSES = ["How?", "How do I sleep?", "Why"], [" Rest.", " Learn to swim in cold water.", " No"]

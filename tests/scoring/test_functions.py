@@ -10,7 +10,7 @@ from trl.rewards import accuracy_reward, think_format_reward
 
 import card_hf
 from card_hf import HackingMonitor, InputError, load_scorer
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 
 FILE = """
 from beside import BONUS

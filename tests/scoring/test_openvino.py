@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import card_hf
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from card_hf.scoring import exported
 from tests import tiny
 

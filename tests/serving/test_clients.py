@@ -15,7 +15,7 @@ import pytest
 
 import card_hf
 from card_hf import InputError
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from tests import tiny
 from tests.auditing.scorers import numbered
 from tests.processes import ROOT, run_python

@@ -5,7 +5,7 @@ import pytest
 
 import card_hf
 from card_hf import InputError
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from tests.serving.calls import answer, sent, until_waiting
 
 GATED_SERVER = """

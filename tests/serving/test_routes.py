@@ -7,7 +7,7 @@ import pytest
 import urllib3
 
 import card_hf
-from card_hf.cli.main import main
+from card_hf.commands.main import main
 from card_hf.serving.server import RewardServer
 from tests import tiny
 from tests.serving.calls import CARD_MODEL, lengths, post

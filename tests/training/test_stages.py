@@ -8,7 +8,7 @@ import torch
 
 import card_hf
 from card_hf import CardConfig, CardRewardModel, CardRewardTrainer, CardVAETrainer
-from card_hf.options.methods import METHODS
+from card_hf.training.methods import METHODS
 from card_hf.training.stage_two import HeadOnly
 from tests import tiny
 

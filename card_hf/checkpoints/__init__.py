@@ -1,0 +1,1 @@
+"""Other people's models: their families, files, weights and adapters."""

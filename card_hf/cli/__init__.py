@@ -1,1 +1,0 @@
-"""The `card-hf` command: argument parsing and printing, nothing else."""

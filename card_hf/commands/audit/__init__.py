@@ -1,0 +1,1 @@
+"""`audit`: what a reward pays for."""

@@ -1,0 +1,1 @@
+"""`debias`: correct an existing reward model."""

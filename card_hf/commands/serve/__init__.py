@@ -1,0 +1,1 @@
+"""`serve`: rewards over HTTP."""

@@ -1,0 +1,1 @@
+"""`train`: from preference rows to a reward model."""

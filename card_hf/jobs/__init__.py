@@ -1,1 +1,0 @@
-"""One call for each job. The commands are thin layers on these."""

@@ -1,0 +1,52 @@
+"""How to load and read a reward model, on every command that takes one."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from card_hf.flags import MAX_BATCH_TOKENS, option
+
+# The flag alone means true.
+SWITCH: dict[str, Any] = {"nargs": "?", "const": True}
+GUARDS = ("none", "tokens", "all")
+RUNTIMES = ("torch", "openvino")
+
+
+@dataclass(kw_only=True)
+class SourceOptions:
+    as_chat: bool | None = option(
+        None,
+        "Send plain texts through the chat template, or to a function as messages. Default: if it has a template.",
+        **SWITCH,
+    )
+    text_pair: bool | None = option(
+        None, "Give prompt and response as two texts. Default: for models known to be trained so.", **SWITCH
+    )
+    label: str | None = option(None, "For a classifier with several labels: the one whose log-odds are the reward.")
+    response_guard: str | None = option(
+        None,
+        "tokens: a special token's text in a response is only text. all: nor do trailing white space, invisible or "
+        "look-alike characters count. Default: a CARD model's own setting, and else tokens.",
+        choices=GUARDS,
+    )
+    revision: str | None = option(None, "The model's branch, tag or commit on the Hub.")
+    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
+    device_map: str | None = option(
+        None, "Spread a model that exceeds one device.", choices=("auto", "balanced", "balanced_low_0", "sequential")
+    )
+    max_batch_tokens: int | None = option(None, MAX_BATCH_TOKENS)
+
+    @property
+    def source_arguments(self) -> dict[str, Any]:
+        """Keywords for `load_scorer`."""
+        return {field.name: getattr(self, field.name) for field in fields(SourceOptions)}
+
+
+@dataclass(kw_only=True)
+class ScoringOptions(SourceOptions):
+    """On the commands that leave a model as it is."""
+
+    runtime: str = option("torch", "openvino scores faster on a CPU. It needs the openvino extra.", choices=RUNTIMES)
+
+    @property
+    def source_arguments(self) -> dict[str, Any]:
+        return super().source_arguments | {"runtime": self.runtime}
