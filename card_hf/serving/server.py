@@ -37,7 +37,8 @@ class RewardServer(uvicorn.Server):
     def __init__(
         self, gatekeeper: Gatekeeper, listener: socket.socket, most_connections: int = MOST_CONNECTIONS
     ) -> None:
-        settings: dict[str, Any] = {"log_level": "warning", "access_log": False, "ws": "none", "lifespan": "on"}
+        # With a log_config, uvicorn would close every logging handler of the process.
+        settings: dict[str, Any] = {"log_config": None, "ws": "none", "lifespan": "on"}
         settings["timeout_graceful_shutdown"] = gatekeeper.options.shutdown_seconds
         super().__init__(uvicorn.Config(gatekeeper, proxy_headers=False, **settings))
         self.gatekeeper, self.listener, self.most_connections = gatekeeper, listener, most_connections
