@@ -1,4 +1,4 @@
-"""The error for faults that the user can mend."""
+"""The error for faults that the user can mend, and the exit codes."""
 
 import errno
 import os
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+GATE_FAILED, BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 OUT_OF_MEMORY = r"(?i)out of memory|not enough memory|(can't|cannot|failed to) allocate|ALLOC_FAILED"
 SMALLER_WEIGHTS = "Pass --dtype bfloat16, or --device_map auto to spread the model over several devices."

@@ -11,7 +11,7 @@ import card_hf
 from card_hf import InputError
 from card_hf.commands.folders import claimed
 from card_hf.commands.main import main
-from card_hf.commands.score import score_rows
+from card_hf.commands.score.steps import score_rows
 from card_hf.data import spool
 from card_hf.data.files import load_rows
 from tests import tiny
@@ -148,6 +148,6 @@ def test_long_rows_are_scored_a_few_at_a_time():
 
 
 def test_a_crash_is_not_taken_for_a_failed_gate(monkeypatch, capsys):
-    monkeypatch.setattr("card_hf.commands.running.run", lambda command: 1 / 0)
-    assert main(["demo"]) == 3
+    monkeypatch.setattr("card_hf.commands.score.steps.run", lambda options: 1 / 0)
+    assert main(["score", "--model", "m", "--input", "i"]) == 3
     assert "ZeroDivisionError" in capsys.readouterr().err

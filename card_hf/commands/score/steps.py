@@ -1,13 +1,33 @@
 """Rewards for a stream of rows."""
 
+import json
 from collections.abc import Iterator
 
+from tqdm.auto import tqdm
+
+from card_hf.commands.score.settings import ScoreOptions
 from card_hf.data.columns import Row
+from card_hf.data.files import load_rows
 from card_hf.data.formats import response_in
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import chunks
 from card_hf.errors import error_context
+from card_hf.flags import note
+from card_hf.scoring.loading import load_scorer, name_of
 from card_hf.scoring.scorer import BaseScorer, Reward
+
+
+def run(options: ScoreOptions) -> int:
+    rows = load_rows(options.input, columns=options.columns, part=options.dataset_part)
+    device = "cpu" if options.use_cpu else None
+    scorer = load_scorer(options.model, dtype=options.dtype, device=device, **options.source_arguments)
+    note(f"{name_of(options.model)} reads {scorer.describe()}.")
+    count = 0
+    for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
+        print(json.dumps({**row, "reward": reward}, default=str))
+        count += 1
+    note(", ".join([f"{count} rows scored", *scorer.notes()]) + ".", rows.layout, *rows.notes())
+    return 0
 
 
 def score_rows(scorer: BaseScorer, rows: RowStream) -> Iterator[tuple[Row, Reward]]:

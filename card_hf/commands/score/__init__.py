@@ -1,0 +1,1 @@
+"""`card-hf score`."""
