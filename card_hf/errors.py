@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 GATE_FAILED, BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-OUT_OF_MEMORY = r"(?i)out of memory|not enough memory|(can't|cannot|failed to) allocate|ALLOC_FAILED"
 SMALLER_WEIGHTS = "Pass --dtype bfloat16, or --device_map auto to spread the model over several devices."
 
 
@@ -17,9 +16,10 @@ class InputError(ValueError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for it on CUDA, and elsewhere only words."""
-    is_worded = isinstance(error, RuntimeError | OSError) and re.search(OUT_OF_MEMORY, str(error))
-    return isinstance(error, MemoryError) or bool(is_worded)
+    # Imported here, as --help must not load torch.
+    from accelerate.utils.memory import should_reduce_batch_size
+
+    return isinstance(error, MemoryError) or should_reduce_batch_size(error)
 
 
 @contextmanager

@@ -1,59 +1,54 @@
 """Where the files of another's model are, in a folder or on the Hub."""
 
-import json
 import os
+import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from peft import PeftConfig
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedConfig
-from transformers.modeling_utils import load_state_dict
-from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, cached_file
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
-from card_hf.checkpoints.model_files import ADAPTER_WEIGHTS, WEIGHTS, shards_of
+from card_hf.checkpoints.model_files import ADAPTER_WEIGHTS, TOKENIZER_CONFIG, WEIGHTS, read_json, shards_of
 
-ModelId = str | os.PathLike[str]
 # PEFT puts this before the name of each tensor in an adapter's file.
 ADAPTER_PREFIX = "base_model.model."
 
 
-@dataclass(frozen=True)
-class StoredTensor:
-    path: Path
-    key: str
-    meta: Tensor  # its shape and type
-
-    def read(self) -> Tensor:
-        tensor: Tensor = load_state_dict(self.path)[self.key]
-        return tensor
-
-
-def tensors_in(*paths: Path) -> dict[str, StoredTensor]:
-    """By their names in the model. Only the files' headers are read."""
-    return {
-        key.removeprefix(ADAPTER_PREFIX): StoredTensor(path, key, meta)
-        for path in paths
-        for key, meta in load_state_dict(path, "meta").items()
-    }
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """The file is mapped, so a tensor takes memory only once it is used."""
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    return dict(torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path)))
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """A whole model, or an adapter with its `base`."""
 
-    model_id: ModelId
+    model_id: str | os.PathLike[str]
     revision: str | None = None
 
     def own_file(self, *names: str) -> Path | None:
         """Where the first of these files that it has is on disk."""
+        if os.path.isdir(self.model_id):
+            return next((path for name in names if (path := Path(self.model_id, name)).is_file()), None)
         for name in names:
-            if path := cached_file(
-                self.model_id, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
-            ):
-                return Path(path)
+            try:
+                return Path(hf_hub_download(os.fspath(self.model_id), name, revision=self.revision))
+            except EntryNotFoundError:
+                continue
+            except (RepositoryNotFoundError, HFValidationError) as error:
+                raise FileNotFoundError(f"{self.model_id} is no folder, and no Hub model in reach.") from error
+            except RevisionNotFoundError as error:
+                raise FileNotFoundError(f"it has no revision {self.revision}.") from error
         return None
 
     def file(self, *names: str) -> Path | None:
@@ -63,7 +58,7 @@ class Checkpoint:
     def json(self, name: str) -> Any:
         """The content of such a file, which is empty if there is none."""
         path = self.file(name)
-        return json.loads(path.read_text(encoding="utf-8")) if path else {}
+        return read_json(path) if path else {}
 
     @cached_property
     def adapter(self) -> PeftConfig | None:
@@ -88,7 +83,7 @@ class Checkpoint:
 
     @property
     def tokenizer_owner(self) -> "Checkpoint":
-        return self if self.own_file("tokenizer_config.json") else self.base
+        return self if self.own_file(TOKENIZER_CONFIG) else self.base
 
     @cached_property
     def weights_file(self) -> Path:
@@ -98,10 +93,10 @@ class Checkpoint:
             raise FileNotFoundError(f"it lacks its weights' file, such as {names[0]}.")
         return path
 
-    @cached_property
-    def tensors(self) -> dict[str, StoredTensor]:
-        """Its own. A Hub model's shards are on disk once it has been loaded."""
-        return tensors_in(*shards_of(self.weights_file))
+    def tensors(self) -> dict[str, Tensor]:
+        """Its own, by their names in the model. A Hub model's shards are on disk once it has been loaded."""
+        shards = map(read_tensors, shards_of(self.weights_file))
+        return {key.removeprefix(ADAPTER_PREFIX): tensor for shard in shards for key, tensor in shard.items()}
 
     @property
     def commit(self) -> str | None:

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import transformers
-from torch import nn
+from torch import Tensor, nn
 from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoConfig, PreTrainedModel, logging
 from transformers.modeling_layers import GenericForSequenceClassification
 
-from card_hf.checkpoints.checkpoint import Checkpoint, StoredTensor, tensors_in
+from card_hf.checkpoints.checkpoint import Checkpoint, read_tensors
 from card_hf.checkpoints.families import Family
 from card_hf.checkpoints.own_code import WAY_ROUND, has_own_code, restore_buffers
 from card_hf.errors import InputError
@@ -27,8 +27,8 @@ def load_model(
     checkpoint: Checkpoint, family: Family, *, has_label: bool, dequantize: bool, **options: Any
 ) -> PreTrainedModel:
     """Of an adapter, its base with a head of the right size. `options` are for `from_pretrained`."""
-    in_adapter = checkpoint.tensors if checkpoint.adapter else {}
-    adapter_heads = [len(in_adapter[name].meta) for name in HEAD_WEIGHTS if name in in_adapter]
+    in_adapter = checkpoint.tensors() if checkpoint.adapter else {}
+    adapter_heads = [len(in_adapter[name]) for name in HEAD_WEIGHTS if name in in_adapter]
     # Where the config is silent, transformers assumes two labels. The head's shape then decides.
     assumes_one = not has_label and not {"id2label", "num_labels"} & checkpoint.base.config.keys()
     labels = adapter_heads or ([1] if family.head_name or assumes_one else [])
@@ -38,7 +38,7 @@ def load_model(
     if adapter_heads:
         # Its trainer left the same weights of the base unused.
         unused = set()
-    if family.head_name and (head := stored_head(checkpoint, family)):
+    if family.head_name and (head := _stored_head(checkpoint, family)):
         _set_head(model, head)
         missing, unused = missing - {"score.weight"}, unused - {f"{family.head_name}.{name}" for name in head}
 
@@ -61,9 +61,9 @@ def load_model(
     return model
 
 
-def stored_head(checkpoint: Checkpoint, family: Family) -> dict[str, StoredTensor]:
+def _stored_head(checkpoint: Checkpoint, family: Family) -> dict[str, Tensor]:
     """The `weight` and any `bias` of a head that its trainer has named."""
-    stored = tensors_in(family.head_file) if family.head_file else checkpoint.base.tensors | checkpoint.tensors
+    stored = read_tensors(family.head_file) if family.head_file else checkpoint.base.tensors() | checkpoint.tensors()
     names = {part: f"{family.head_name}.{part}" for part in ("weight", "bias")}
     if family.head_file and (others := sorted(stored.keys() - names.values())):
         raise InputError(f"{family.head_file.name} holds {others[0]}, which a plain value head lacks. {WAY_ROUND}")
@@ -116,15 +116,15 @@ def _class_for(base: Checkpoint, family: Family, trust_remote_code: bool) -> Any
     return type("ValueHeadModel", (GenericForSequenceClassification, parent), fields)
 
 
-def _set_head(model: PreTrainedModel, head: dict[str, StoredTensor]) -> None:
+def _set_head(model: PreTrainedModel, head: dict[str, Tensor]) -> None:
     layer = getattr(model, "score", None)
-    if not isinstance(layer, nn.Linear) or layer.weight.shape != head["weight"].meta.shape:
-        raise InputError(f"{head['weight'].key} is not one output on a causal model's last state. {WAY_ROUND}")
+    if not isinstance(layer, nn.Linear) or layer.weight.shape != head["weight"].shape:
+        raise InputError(f"its head is not one output on a causal model's last state. {WAY_ROUND}")
     if layer.weight.is_meta:
         raise InputError("device_map has offloaded its head, into which its value head cannot be loaded.")
     like = layer.weight
     for name, stored in head.items():
-        setattr(layer, name, nn.Parameter(stored.read().to(like, copy=True)))
+        setattr(layer, name, nn.Parameter(stored.to(like, copy=True)))
 
 
 def _require_all_used(model: PreTrainedModel, missing: Collection[str], unused: list[str]) -> None:

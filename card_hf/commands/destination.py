@@ -1,88 +1,70 @@
-"""Where a finished model goes: checked before the work starts, written by the main process after it."""
+"""Where a result goes: checked before the work starts, written by the main process after it."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 from accelerate import PartialState
-from huggingface_hub import create_repo
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub import HfApi
 from transformers.integrations import get_available_reporting_integrations
 
-from card_hf.checkpoints.model_files import CONFIGS, holds_model, remove_model
+from card_hf.checkpoints.model_files import files_in, holds_model
+from card_hf.checkpoints.publishing import STAGING, open_repository, replacing_model, upload_model
 from card_hf.commands.folders import claimed
 from card_hf.errors import InputError, writing
 from card_hf.reporting.report import AuditReport
-from card_hf.scoring.model_scorer import SaveableScorer
-from card_hf.training.checkpoints import remove_checkpoints
-from card_hf.training.stages import OutputSettings
-
-STAGING = ".saving"
+from card_hf.scoring.model_scorer import ModelScorer
 
 
 class Destination:
-    def __init__(self, settings: OutputSettings) -> None:
-        self.directory = directory = settings.directory
-        self.settings = settings
+    """`options` are those of `train` or `debias`."""
+
+    def __init__(self, options: Any, output_dir: str | os.PathLike[str] | None = None) -> None:
+        output_dir = getattr(options, "directory", output_dir)  # until its caller has moved
+        self.options, self.directory = options, None if output_dir is None else Path(output_dir)
         self.repo_id: str | None = None
-        if missing := set(settings.report_to) - set(get_available_reporting_integrations()):
+        if missing := set(options.report_to or ()) - set(get_available_reporting_integrations()):
             raise InputError(f"report_to names {', '.join(sorted(missing))}, which is unknown or not installed.")
-        if directory is None:
-            if settings.report_to:
+        if (directory := self.directory) is None:
+            if options.report_to:
                 raise InputError("report_to needs an output_dir.")
-            if settings.push_to_hub and not settings.hub_model_id:
+            if options.push_to_hub and not options.hub_model_id:
                 raise InputError("push_to_hub needs a hub_model_id or an output_dir.")
-        elif not settings.overwrite:
+        elif not (options.overwrite if hasattr(options, "overwrite") else options.overwrite_output_dir):
             if holds_model(directory):
                 raise InputError(f"{directory} already holds a model. Pass overwrite_output_dir to replace it.")
             # Beside the staging folder it is our own card, from a run that was killed while saving.
             if (directory / "README.md").exists() and not (directory / STAGING).exists():
                 raise InputError(f"{directory} already holds a README.md. Pass overwrite_output_dir to replace it.")
+        if options.hub_private_repo:
+            self.create_repository()
 
-    @property
-    def keeps_the_model(self) -> bool:
-        return self.directory is not None or self.settings.push_to_hub
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self) -> AbstractContextManager[None]:
         """Hold the folder from the start of a run, so that a missing permission or another run costs no work."""
-        with claimed(self.directory if PartialState().is_main_process else None):
-            yield
+        return claimed(self.directory if PartialState().is_main_process else None)
 
     def create_repository(self) -> None:
-        if self.settings.push_to_hub and PartialState().is_main_process:
-            name = self.settings.hub_model_id or Path(self.directory or "").resolve().name
-            try:
-                self.repo_id = create_repo(name, private=self.settings.hub_private_repo, exist_ok=True).repo_id
-            except HFValidationError as error:
-                raise InputError(f"{name!r} is no valid hub_model_id: {error}") from error
+        """To be called once the input is accepted, so that a refused run leaves no empty public repository."""
+        if self.options.push_to_hub and PartialState().is_main_process:
+            name = self.options.hub_model_id or Path(self.directory or "").resolve().name
+            self.repo_id = open_repository(HfApi(), name, self.options.hub_private_repo)
 
-    def publish(self, scorer: SaveableScorer, report: AuditReport | None) -> None:
-        state = PartialState()
-        if state.is_main_process and self.directory is not None:
-            self._save(scorer, report, self.directory)
-        state.wait_for_everyone()
-        # After the last meeting, as an upload can outlast any timeout.
-        if self.repo_id is not None:
-            scorer.push_to_hub(self.repo_id)
-
-    def _save(self, scorer: SaveableScorer, report: AuditReport | None, directory: Path) -> None:
-        # An earlier model stays whole until the new one is on disk, and the config, which marks a model, moves last.
-        staging = directory / STAGING
-        shutil.rmtree(staging, ignore_errors=True)
-        try:
-            with writing(directory):
-                scorer.save_pretrained(staging, repo_id=self.repo_id)
+    def publish(self, scorer: ModelScorer, report: AuditReport | None) -> None:
+        """Save the model with its report, and push it without."""
+        if PartialState().is_main_process and self.directory is not None:
+            with writing(self.directory), replacing_model(self.directory) as folder:
+                scorer.save_pretrained(folder, repo_id=self.repo_id)
+                names = files_in(folder)
                 if report is not None:
-                    report.save(staging)
-        except Exception:
-            shutil.rmtree(staging, ignore_errors=True)
-            raise
-        remove_model(directory)
-        for path in sorted(filter(Path.is_file, staging.rglob("*")), key=lambda path: path.name in CONFIGS):
-            target = directory / path.relative_to(staging)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
-        shutil.rmtree(staging)
-        remove_checkpoints(directory)
+                    report.save(folder)
+            if hasattr(self.options, "directory"):  # until its caller has moved
+                from card_hf.training.checkpoints import remove_checkpoints
+
+                remove_checkpoints(self.directory)
+        PartialState().wait_for_everyone()
+        # After the last meeting, as an upload can outlast any timeout.
+        if self.repo_id is not None and self.directory is None:
+            scorer.push_to_hub(self.repo_id)
+        elif self.repo_id is not None and self.directory is not None:
+            upload_model(HfApi(), self.repo_id, self.directory, names, commit_message="Upload reward model")

@@ -1,49 +1,140 @@
-"""A debiased model that kept its source's architecture, with its model card."""
+"""Load the model that `debias` is to change, and save it or a newly trained one in its own class."""
 
+import copy
 import os
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+from accelerate import PartialState
 from torch import Tensor
 
 from card_hf.checkpoints.model_files import write_record
-from card_hf.debiasing.checkpoint import SourceFiles
-from card_hf.model.modeling_card import follow_umask
+from card_hf.checkpoints.own_code import has_own_code
+from card_hf.checkpoints.publishing import replacing_model
+from card_hf.checkpoints.source_files import SourceFiles
+from card_hf.checkpoints.weights import is_offloaded, is_quantized
+from card_hf.errors import InputError, loading
 from card_hf.reporting.model_card import write_in_place_card
+from card_hf.scoring.batching import limit_batches
+from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
-from card_hf.scoring.model_scorer import SaveableScorer
+from card_hf.scoring.loading import ModelSource, load_scorer
+from card_hf.scoring.model_scorer import ModelScorer, SaveableScorer
+from card_hf.scoring.probes import differ, probe_scores
+from card_hf.wording import counted
 
 
-class InPlaceScorer(ClassifierScorer, SaveableScorer):
-    """Reads texts as `source` does, whose model it takes over."""
+@dataclass
+class StockSaver:
+    """What a scorer's `save_pretrained` calls, for a model that is no CARD model."""
 
-    def __init__(self, source: ClassifierScorer, files: SourceFiles | None, changed: Iterable[Tensor]) -> None:
-        vars(self).update(vars(source), cut_text_count=0)
-        self.files, weights = files, set(changed)
-        self.changed = {name: weight for name, weight in self.model.named_parameters() if weight in weights}
-        if files is not None:
-            files.round(self.changed)
-        self.training_summary: dict[str, Any] = {}
+    files: SourceFiles | None = None
+    changed: list[str] = field(default_factory=list)  # the names of the tensors that `debias` has changed
+    saves_tokenizer: bool = True  # or else the source's files are copied
+
+    def __call__(self, scorer: Any, folder: Path, repo_id: str | None) -> None:
+        if self.files is None:
+            scorer.model.save_pretrained(folder)
+        else:
+            self.files.save(scorer.model, {name: scorer.model.get_parameter(name) for name in self.changed}, folder)
+        if self.saves_tokenizer:
+            scorer.tokenizer.save_pretrained(folder)
+        scorer.format.save(folder)
+        if self.files is not None:
+            _check_saved(scorer, folder)
+        write_record(folder, scorer.summary.get("settings", {}))
+        scorer.write_card(folder, repo_id)
+
+
+def load_source(
+    model: ModelSource, device: torch.device, max_batch_tokens: int | None = None, **options: Any
+) -> ModelScorer:
+    """A scorer whose weights may be changed. `options` are for `load_scorer`."""
+    if options.get("device_map") is not None and PartialState().num_processes > 1:
+        raise InputError("device_map spreads one process over the devices. Run it without accelerate launch.")
+    source = load_scorer(model, device=device, dequantize=True, **options)
+    if not isinstance(source, ModelScorer):
+        raise InputError("debias needs a model's weights. Pass its id or folder.")
+    if is_offloaded(source.model):
+        raise InputError("debias cannot change weights that device_map has offloaded. Use more devices, or bfloat16.")
+    if not isinstance(model, str | os.PathLike):
+        if is_quantized(source.model):
+            raise InputError("debias cannot copy a quantised model that is already loaded. Pass its id or folder.")
+        # The caller's own must stay as it is.
+        source = copy.copy(source)
+        source.model, source.runtime = copy.deepcopy(source.model), None
+    limit_batches(source.model.base_model, max_batch_tokens)
+    if not isinstance(source, CardScorer):
+        source.saver = _saver_for(source, model)
+    return source
+
+
+def keep_architecture(source: ModelScorer, changed: Iterable[Tensor]) -> list[str]:
+    """From now on `source` is saved in its own layout, with these parameters new. Gives notes for the screen."""
+    if not isinstance(saver := source.saver, StockSaver):
+        return []
+    weights = set(changed)
+    named = {name: weight for name, weight in source.model.named_parameters() if weight in weights}
+    saver.changed = list(named)
+    if saver.files is None:
+        return []
+    saver.files.prepare(source.model, named)
+    count = saver.files.left_behind
+    return [f"Left behind: {counted(count, 'file')} of the source that loading does not need."] if count else []
+
+
+def save_as_trained(scorer: ModelScorer) -> None:
+    """From now on a newly trained classifier is saved with its record and its card."""
+    scorer.saver = StockSaver()
+
+
+def _saver_for(source: Any, given: ModelSource) -> StockSaver:
+    checkpoint = source.checkpoint
+    if isinstance(given, str | os.PathLike):
+        with loading(given):
+            files = SourceFiles(checkpoint, source.family, source.tokenizer)
+        # Merged, an adapter beside a value head or on a quantised base would not load where its source did.
+        if checkpoint.adapter and not (source.family.head_file or files.is_quantized):
+            files.save_whole_from_now(source.model)
+        return StockSaver(files, saves_tokenizer=False)
+    # The caller may have changed a loaded model or its tokenizer, and its folder may be gone.
+    with suppress(OSError):
+        if checkpoint is not None:
+            files = SourceFiles(checkpoint, source.family, source.tokenizer)
+            files.save_whole_from_now(source.model)
+            return StockSaver(files)
+    return StockSaver()
+
+
+@torch.random.fork_rng(devices=[])
+def _check_saved(scorer: Any, folder: Path) -> None:
+    """Load the saved model, to show that it scores as the one in memory does."""
+    # A second copy may not fit the accelerator, but other people's code and kernels may run nowhere else.
+    device = scorer.device if has_own_code(scorer.model) or is_quantized(scorer.model) else "cpu"
+    saved = load_scorer(folder, device=device, dtype=scorer.model.dtype, trust_remote_code=scorer.trusts_remote_code)
+    assert isinstance(saved, ModelScorer)
+    expected, found = probe_scores(scorer), probe_scores(saved)
+    if differ(expected, found, scorer, saved):
+        raise RuntimeError(f"The saved model scores {found.tolist()}, and the debiased one {expected.tolist()}.")
+
+
+class InPlaceScorer(ClassifierScorer, SaveableScorer):  # until its callers have moved
+    def __init__(self, source: Any, files: Any, changed: Iterable[Tensor]) -> None:
+        vars(self).update({"saver": StockSaver()} | vars(source), cut_text_count=0)
+        self.saver = self.saver or StockSaver()
+        keep_architecture(self, changed)
+        self.training_summary = self.summary = {}
 
     def record(self, summary: dict[str, Any]) -> None:
-        self.training_summary = summary
+        self.training_summary = self.summary = summary
 
     def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
-        """Write the source's own files with the new weights, how they read a text, and a model card."""
-        folder = Path(directory)
-        folder.mkdir(parents=True, exist_ok=True)
-        if self.files is None:
-            self.model.save_pretrained(folder)
-            self.tokenizer.save_pretrained(folder)
-        else:
-            self.files.save(self.model, self.tokenizer, self.changed, folder)
-        self.format.save(folder)
-        write_record(folder, self.training_summary.get("settings", {}))
-        follow_umask(folder)
-        self.write_card(folder, repo_id)
+        with replacing_model(directory) as folder:
+            self.saver(self, folder, repo_id)
 
     def write_card(self, folder: Path, repo_id: str | None) -> None:
-        write_in_place_card(
-            self.model, self.family, self.describe(), list(self.changed), self.training_summary, folder, repo_id
-        )
+        write_in_place_card(self.model, self.family, self.describe(), self.saver.changed, self.summary, folder, repo_id)

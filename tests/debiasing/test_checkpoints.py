@@ -10,7 +10,7 @@ from transformers import AutoModelForSequenceClassification
 
 import card_hf
 from card_hf import InputError, load_scorer
-from card_hf.debiasing import checkpoint
+from card_hf.checkpoints import source_files
 from tests import tiny
 from tests.debiasing.test_in_place import changed, layout
 from tests.scoring import checkpoints as built
@@ -138,7 +138,7 @@ def test_a_quantised_model_whose_head_alone_changes_stays_quantised(classifier, 
 def test_a_model_that_reloads_with_other_scores_is_not_published(classifier, debiased, tmp_path, monkeypatch):
     new = shutil.copytree(classifier("gpt2"), tmp_path / "new")
     before = names(new), layout(new)
-    monkeypatch.setattr(checkpoint, "_overwrite", lambda path, tensors: None)
+    monkeypatch.setattr(source_files, "_copy_with", lambda changes, source, target: shutil.copyfile(source, target))
     with pytest.raises(RuntimeError, match="The saved model scores"):
         debiased(classifier("llama", pad_token_id=0), overwrite_output_dir=True)
     assert (names(new), layout(new)) == before
