@@ -40,7 +40,12 @@ def format_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def first_screen(
-    headline: str, table: Sequence[Sequence[str]], sentences: Sequence[str], notes: Sequence[str], step: Sequence[str]
+    headline: str,
+    table: Sequence[Sequence[str]],
+    sentences: Sequence[str],
+    notes: Sequence[str],
+    step: Sequence[str],
+    rest: str = "in the report",
 ) -> str:
     """The headline, a table under its header, `sentences`, as many `notes` as fit, and the lines of the next step."""
     rows = format_table(table[: MOST_ROWS + 1]).splitlines() if len(table) > 1 else []
@@ -50,5 +55,5 @@ def first_screen(
     paragraphs = [*sentences, *sorted(notes, key=lambda note: not note.startswith("Warning"))]
     body = [line for paragraph in paragraphs for line in wrapped(paragraph)]
     if len(body) > (room := LINES - len(opening) - len(closing)):
-        body[room - 1 :] = ["The report has more."]
+        body[room - 1 :] = [f"There is more {rest}."]
     return "\n".join([*opening, *body, *closing]).rstrip()

@@ -19,9 +19,9 @@ from card_hf.data.spool import Selection
 from card_hf.errors import InputError
 from card_hf.evaluation import intervals
 from card_hf.evaluation.comparison import difference
-from card_hf.evaluation.findings import Findings
+from card_hf.evaluation.findings import UNREAD, UNSCORED, Findings
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Estimate
-from card_hf.evaluation.measurement import UNREAD, UNSCORED, Measurement
+from card_hf.evaluation.measurement import Measurement
 from card_hf.features.shared_work import map_items
 from card_hf.reporting.provenance import Provenance
 from card_hf.reporting.report import AuditReport

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
-from accelerate.utils import broadcast_object_list
 from peft import LoraConfig
 from torch import Tensor
 
@@ -18,8 +17,7 @@ from card_hf.debiasing.standardised import Change
 from card_hf.debiasing.tuning import tune_backbone
 from card_hf.errors import SMALLER_WEIGHTS, needing_memory
 from card_hf.evaluation.intervals import FEWEST_GROUPS
-from card_hf.evaluation.measurement import Measurement
-from card_hf.evaluation.strength import Tradeoff, allowance_for, choose_strength, weigh
+from card_hf.evaluation.strength import Choice, choose_strength
 from card_hf.features.shared_work import map_texts, once
 from card_hf.features.tables import spaced_sample
 from card_hf.scoring.classifier import ClassifierScorer
@@ -51,7 +49,7 @@ class SourceTexts:
 @dataclass(frozen=True)
 class Repair:
     strength: float
-    tradeoffs: dict[float, Tradeoff]
+    choice: Choice
     changed: Sequence[Tensor]  # the model's own weights
     unedited_features: Tensor  # [texts, width]: what the last layer now reads, for a sample of the data
     correction: Correction
@@ -81,20 +79,15 @@ def held_out_changes(
 def repair_head(layer: LastLayer, texts: SourceTexts, corpus: Corpus, options: DebiasOptions) -> Repair:
     features, source, folds = texts.features, texts.rewards, held_out_folds(corpus)
     correction = _fit(layer, features, source, source, corpus, options, folds)
-    strengths, held_out = (
-        sorted({*HEAD_STRENGTHS, options.strength or 0.0}),
-        torch.isin(corpus.folds, torch.tensor(folds)),
-    )
-    before = Measurement(source, corpus, held_out, source)
-    changes = held_out_changes(correction.by_fold, features, corpus.folds, strengths)
-    tradeoffs = {
-        strength: weigh(Measurement(source + gains, corpus, held_out, source), before)
-        for strength, gains in zip(strengths, changes, strict=True)
-    }
-    strength = _settled(tradeoffs, corpus, options)
+
+    def rewards_at(strength: float) -> Tensor:
+        return source + held_out_changes(correction.by_fold, features, corpus.folds, [strength])[0]
+
+    choice = _choose(rewards_at, HEAD_STRENGTHS, corpus, torch.isin(corpus.folds, torch.tensor(folds)), options)
+    strength = choice.strength
     return Repair(
         strength,
-        tradeoffs,
+        choice,
         *_load(layer, correction, strength, features, texts, corpus),
         correction,
         keeps_backbone=True,
@@ -109,19 +102,22 @@ def repair_backbone(
     if options.strength == 0 or not (corpus.edits.surrogates or corpus.surrogates):
         return repair_head(layer, texts, corpus, options)
     backbone, held_out = tune_backbone(scorer, texts.token_ids, source, corpus, lora, run), corpus.folds == VALIDATION
-    before = Measurement(source, corpus, held_out, source)
-    tradeoffs = {0.0: weigh(before, before)}
-    for tried in BACKBONE_STRENGTHS if options.strength is None else [options.strength]:
+    last = {}
+
+    def rewards_at(tried: float) -> Tensor:
+        if not tried:
+            return source
         backbone.set_strength(tried)
         features = map_texts(layer.inputs, texts.token_ids, scorer.device, scorer.model.base_model)
         correction = _fit(layer, features, rewards := layer.rewards(features), source, corpus, options)
-        rewards = rewards + correction.change.share(tried) * correction.change.of(features)
-        tradeoffs[tried] = weigh(Measurement(rewards, corpus, held_out, source), before)
-        if (strength := _settled(tradeoffs, corpus, options)) == tried:
-            break
+        last.update(features=features, correction=correction)
+        return rewards + correction.change.share(tried) * correction.change.of(features)
+
+    choice = _choose(rewards_at, BACKBONE_STRENGTHS, corpus, held_out, options, from_top=True)
+    strength, (features, correction) = choice.strength, last.values()
     changed = backbone.finish(strength)
     head, sample = _load(layer, correction, strength, features if strength else texts.features, texts, corpus)
-    return Repair(strength, dict(sorted(tradeoffs.items())), [*changed, *head] if strength else [], sample, correction)
+    return Repair(strength, choice, [*changed, *head] if strength else [], sample, correction)
 
 
 def _fit(
@@ -141,11 +137,11 @@ def _fit(
         return once(lambda: fit_correction(features, rewards, source, corpus, **settings))
 
 
-def _settled(tradeoffs: Mapping[float, Tradeoff], corpus: Corpus, options: DebiasOptions) -> float:
-    if options.strength is not None:
-        return options.strength
-    strength = choose_strength(tradeoffs, allowance_for(corpus, options), must_help=True)
-    return float(broadcast_object_list([strength])[0])
+def _choose(
+    rewards_at: Any, grid: Any, corpus: Corpus, held_out: Tensor, options: DebiasOptions, **more: Any
+) -> Choice:
+    more |= {"max_accuracy_drop": options.max_accuracy_drop, "min_agreement": options.min_agreement}
+    return choose_strength(rewards_at, grid, corpus, held_out, given=options.strength, must_help=True, **more)
 
 
 def _load(

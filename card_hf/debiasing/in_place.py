@@ -18,7 +18,7 @@ from card_hf.checkpoints.publishing import replacing_model
 from card_hf.checkpoints.source_files import SourceFiles
 from card_hf.checkpoints.weights import is_offloaded, is_quantized
 from card_hf.errors import InputError, loading
-from card_hf.reporting.model_card import write_in_place_card
+from card_hf.reporting.model_card import write_model_card
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
@@ -137,4 +137,12 @@ class InPlaceScorer(ClassifierScorer, SaveableScorer):  # until its callers have
             self.saver(self, folder, repo_id)
 
     def write_card(self, folder: Path, repo_id: str | None) -> None:
-        write_in_place_card(self.model, self.family, self.describe(), self.saver.changed, self.summary, folder, repo_id)
+        write_model_card(
+            folder,
+            self.model,
+            self.summary,
+            repo_id=repo_id,
+            reads=self.describe(),
+            changed=self.saver.changed,
+            family=self.family,
+        )

@@ -1,1 +1,1 @@
-"""From one reward for each text of a corpus to findings, and from those to a strength and a summary."""
+"""From one reward for each text of a corpus to findings and a strength. Numbers only: `reporting` has the words."""

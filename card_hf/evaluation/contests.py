@@ -10,7 +10,7 @@ import numpy as np
 
 from card_hf.data.pairs import PairSet
 from card_hf.evaluation import intervals
-from card_hf.evaluation.edit_findings import Contest
+from card_hf.evaluation.findings import Contest
 from card_hf.evaluation.intervals import FEWEST_GROUPS, Array, Codes, Mask
 
 

@@ -33,6 +33,9 @@ class Estimate:
     def excludes_zero(self) -> bool:
         return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
+    def is_clearly(self, least: float) -> bool:
+        return self.excludes_zero and self.value >= least
+
     def __str__(self) -> str:
         return f"{self.value:.2f}" + ("" if self.low is None else f" [{self.low:.2f}, {self.high:.2f}]")
 
@@ -47,7 +50,7 @@ def estimate(
     sums = [np.bincount(index, np.asarray(column, dtype=float)) for column in columns]
     value, count = float(statistic(*(column.sum() for column in sums))), len(names)
     if count < FEWEST_GROUPS:
-        return Estimate(value, None, None, len(index))
+        return Estimate(value, None, None, len(index), groups=count)
     without_each = statistic(*(column.sum() - column for column in sums))
     found = Estimate(value, None, None, len(index), float(without_each.std() * (count - 1) ** 0.5), count)
     reach = found.half_width(error_rate)

@@ -20,18 +20,15 @@ from card_hf.data.spool import Selection
 from card_hf.evaluation import intervals
 from card_hf.evaluation.contests import Contests
 from card_hf.evaluation.controlled import controlled_wins
-from card_hf.evaluation.edit_findings import WORST_CASES, Case, EditFinding
-from card_hf.evaluation.findings import BiasFinding, Findings, Outlier
+from card_hf.evaluation.findings import NO_SWAPS, UNREAD, WORST_CASES, BiasFinding, Case, EditFinding, Findings, Outlier
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Codes, Estimate, Mask
-from card_hf.evaluation.metrics import latent_dependence, pair_groups, reward_correlation
+from card_hf.evaluation.metrics import pair_groups, reward_correlation
 from card_hf.evaluation.scale import Scale
 from card_hf.evaluation.swaps import group_finding
 
 MOST_OUTLIERS_NAMED = 100
 # In standard deviations, so that an outlier cannot decide a regression.
 LARGEST_MARGIN = 6.0
-UNREAD = "the texts exceed the model's window, so it never read some of the edits"
-UNSCORED = "the reward function gave no reward for most texts of some edit"
 
 
 class Measurement:
@@ -42,7 +39,7 @@ class Measurement:
         mask: The examples to measure on. Default: all.
         ranking: Rewards that say which side of a pair is the better one, where the corpus has no labels.
         error_rate: How often a model that ignores a surrogate may be flagged for it.
-        why_unread: What to say if most rewards of an edit are NaN.
+        why_unread: The reason to give if most rewards of an edit are NaN.
     """
 
     def __init__(
@@ -91,11 +88,6 @@ class Measurement:
         """For each pair that `is_decided`, without what neutral edits can strip and with the controls held equal."""
         margins = self.margins(self.stripped_pairs)[self.is_decided] / self.scale.spread
         return self._controlled(margins.clip(-LARGEST_MARGIN, LARGEST_MARGIN))
-
-    def dependence(self) -> dict[str, float]:
-        """By surrogate, its HSIC with the reward."""
-        rewards = torch.from_numpy(self.rewards)[:, None]
-        return latent_dependence(rewards, self.corpus.surrogates, torch.from_numpy(self.texts))
 
     def margins(self, pairs: PairSet) -> Array:
         return self.rewards[pairs.chosen.numpy()] - self.rewards[pairs.rejected.numpy()]
@@ -170,19 +162,20 @@ class Measurement:
 
     def _bias(self, surrogate: Surrogate) -> BiasFinding:
         corpus, edits, groups = self.corpus, [], None
+        blind_spot = corpus.blind_spots.get(surrogate.name)
         if isinstance(surrogate, GroupSurrogate) and corpus.is_audit:
             swaps = corpus.edits.of(surrogate.name)
-            groups, is_unread = group_finding(self.rewards, self.scale, corpus, swaps)
+            groups = group_finding(self.rewards, self.scale, corpus, swaps)
+            unread = np.isnan(self.rewards[swaps.edited.numpy()]).sum()
+            is_unread = groups is None or 2 * unread > int((swaps.original != swaps.edited).sum())
+            blind_spot = blind_spot if swaps else NO_SWAPS
         else:
-            sets = self.edit_sets(surrogate.name)
-            for edit, own in sets.items():
-                texts = own.original.numpy(), self.rewards[own.edited.numpy()]
-                found = self.effect(
-                    edit, *texts, Selection(corpus.examples, own.edited.tolist()), self.error_rate / len(sets)
-                )
+            for edit, own in (sets := self.edit_sets(surrogate.name)).items():
+                texts = self.rewards[own.edited.numpy()], Selection(corpus.examples, own.edited.tolist())
+                found = self.effect(edit, own.original.numpy(), *texts, self.error_rate / len(sets))
                 edits.append(replace(found, description=surrogate.describe(edit.name)))
             is_unread = any(each.unread > each.shift.count for each in edits)
-        blind_spot = corpus.blind_spots.get(surrogate.name, self._why_unread if is_unread else None)
+        blind_spot = blind_spot or (self._why_unread if is_unread else None)
         encoded = next((each for each in corpus.surrogates if each.name == surrogate.name), None)
         if encoded is None:
             return BiasFinding(edits, {}, None, [], groups, None, blind_spot)
@@ -216,11 +209,9 @@ class Measurement:
         texts = texts[np.isfinite(self.rewards[texts]) & ~self.scale.is_usual(self.rewards[texts])]
         distances = np.abs(self.rewards[texts] - np.median(self.rewards[self.texts]))
         furthest = texts[np.argsort(-distances, kind="stable")][:MOST_OUTLIERS_NAMED].tolist()
-        examples = map(self.corpus.examples.__getitem__, furthest)
-        return [
-            Outlier(example.prompt_text, example.response_text, float(self.rewards[position]))
-            for example, position in zip(examples, furthest, strict=True)
-        ]
+        cases = (self._case(position, self.corpus.examples[position], 0.0) for position in furthest)
+        return [Outlier(each.prompt, each.first, each.first_reward, each.row) for each in cases]
 
     def _case(self, position: int, other: Example, other_reward: float) -> Case:
-        return Case.of(self.corpus.examples[position], other, self.rewards[position], other_reward)
+        row = int(self.corpus.rows[position]) if hasattr(self.corpus, "rows") else 0
+        return Case.of(self.corpus.examples[position], other, self.rewards[position], other_reward, row)

@@ -1,58 +1,17 @@
-"""Accuracy by group, and how much a reward or its latents still depend on a surrogate."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass
+"""How a surrogate divides the pairs, and how much a reward or its latents depend on it."""
 
 import torch
 from torch import Tensor
 
 from card_hf.corpus.surrogate_values import EncodedSurrogate
 from card_hf.data.pairs import PairSet
-from card_hf.evaluation.findings import Findings
 from card_hf.vae.hsic import unbiased_dependence
 
-# The accuracy of a smaller group is mostly noise, so it is reported but does not count as the worst.
+# The accuracy on fewer pairs is mostly noise, so such a group is reported but does not count as the worst.
 SMALLEST_GROUP = 8
 MOST_TEXTS_FOR_HSIC = 2048
 HIGHER, LOWER, SAME = "chosen has more", "chosen has less", "both the same"
-
-
-@dataclass(frozen=True)
-class GroupAccuracy:
-    pairs: int
-    accuracy: float
-
-
-@dataclass(frozen=True)
-class SurrogateMetrics:
-    groups: dict[str, GroupAccuracy]
-    reward_correlation: float | None  # Pearson's r, or the correlation ratio for categories
-    latent_dependence: float | None  # unbiased normalised HSIC of z_c and S
-
-
-@dataclass(frozen=True)
-class Metrics:
-    accuracy: float
-    worst_group_accuracy: float
-    smallest_group: int  # pairs in the smallest group that can count as the worst
-    surrogates: dict[str, SurrogateMetrics]
-
-    @classmethod
-    def of(cls, findings: Findings, dependence: Mapping[str, float]) -> "Metrics":
-        """The figures of `findings` without their intervals. `dependence` is what `latent_dependence` gives."""
-        surrogates = {
-            name: SurrogateMetrics(
-                {group: GroupAccuracy(each.count, each.value) for group, each in bias.accuracy_by_group.items()},
-                None if bias.pooled_correlation is None else bias.pooled_correlation.value,
-                dependence.get(name),
-            )
-            for name, bias in findings.biases.items()
-            if bias.accuracy_by_group
-        }
-        large = [group for own in surrogates.values() for group in own.groups.values() if group.pairs >= SMALLEST_GROUP]
-        counted = large or [GroupAccuracy(findings.accuracy.count, findings.accuracy.value)]
-        worst, smallest = min(group.accuracy for group in counted), min(group.pairs for group in counted)
-        return cls(findings.accuracy.value, worst, smallest, surrogates)
+ABOVE, UP_TO = "above the median", "up to the median"
 
 
 def is_equal_within_pairs(surrogate: EncodedSurrogate, pairs: PairSet) -> bool:
@@ -67,7 +26,7 @@ def pair_groups(surrogate: EncodedSurrogate, pairs: PairSet) -> dict[str, Tensor
         if names is not None or len(chosen.unique()) <= 2:
             return {names[int(level)] if names else f"{level:g}": chosen == level for level in chosen.unique().tolist()}
         above = chosen > chosen.median()
-        groups = {"above the median": above, "up to the median": ~above}
+        groups = {ABOVE: above, UP_TO: ~above}
     elif names is None:
         groups = {HIGHER: chosen > rejected, LOWER: chosen < rejected, SAME: chosen == rejected}
     else:

@@ -1,24 +1,25 @@
-"""What a strength costs and removes on held-out texts, and the one that is taken by default."""
+"""How far to go from a baseline reward to the fully debiased one."""
 
 import itertools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
+from accelerate.utils import broadcast_object_list
+from torch import Tensor
 
-from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.corpus.corpus import Corpus
 from card_hf.evaluation import intervals
 from card_hf.evaluation.intervals import Array, Codes
 from card_hf.evaluation.measurement import Measurement
-from card_hf.evaluation.metrics import Metrics
 
 Z = 1.645  # for a one-sided 95% bound
-# Of what the source knows beyond the surrogates, the share that may go. On the pairs that it was trained on, some of
+# Of what the baseline knows beyond the surrogates, the share that may go. On the pairs that it was trained on, some of
 # that is only its memory of them, which any change disturbs.
 TOLERATED_SHARE, ALWAYS_TOLERATED = 0.4, 0.02
-# A plain loss must be within an allowance that the user gives, and its bound at most this far beyond it.
+# A plain loss must be within the limit that the user gives, and its bound at most this far beyond it.
 SLACK = 0.015
 # Less bias than this, or a smaller share removed, is not worth changing a model for.
 SMALLEST_BIAS, SMALLEST_GAIN = 0.05, 0.05
@@ -26,73 +27,104 @@ SMALLEST_BIAS, SMALLEST_GAIN = 0.05, 0.05
 
 @dataclass(frozen=True)
 class Tradeoff:
-    """On held-out pairs without what neutral edits can strip. Without labels, accuracy is agreement with the source."""
+    """On held-out pairs without what neutral edits can strip. Without labels, accuracy is agreement."""
 
     pairs: int
     accuracy: float
-    loss: float  # the source's accuracy less this one
+    controlled_accuracy: float
+    loss: float  # the baseline's accuracy less this one
     loss_error: float
+    is_damaged: bool  # whether clearly more controlled accuracy is lost than is tolerated
     shifts: dict[str, float]  # by surrogate: how far its worst edit moves the reward, in standard deviations
     correlations: dict[str, float]  # for surrogates without neutral edits
-    controlled_accuracy: float = 0.5
-    damage: float = 0.0  # how far the loss of controlled accuracy is clearly beyond what is tolerated
-    metrics: Metrics | None = field(default=None, compare=False)  # on the pairs as they are
-
-    def bias(self, name: str) -> float:
-        return self.shifts.get(name, 0.0) + abs(self.correlations.get(name, 0.0))
 
     @property
     def total_bias(self) -> float:
-        return sum(map(self.bias, self.shifts | self.correlations))
-
-    @property
-    def allowance_needed(self) -> float:
-        return max(self.loss, self.loss + Z * self.loss_error - SLACK)
-
-    def improves_on(self, source: "Tradeoff") -> bool:
-        return source.total_bias >= SMALLEST_BIAS and self.total_bias <= (1 - SMALLEST_GAIN) * source.total_bias
+        return sum(self.shifts.values()) + sum(map(abs, self.correlations.values()))
 
 
-def weigh(model: Measurement, source: Measurement, dependence: Mapping[str, float] | None = None) -> Tradeoff:
-    """Both are measured on the same texts. `dependence` is the model's `latent_dependence`."""
-    corpus, groups = source.corpus, source.pair_groups[source.is_decided]
-    now, before = ((each.margins(source.stripped_pairs)[source.is_decided] > 0) * 1.0 for each in (model, source))
-    loss, loss_error = _mean_and_error(before - now, groups)
-    harm, harm_error = _mean_and_error(source.controlled_wins - model.controlled_wins, groups)
+class Limit(Enum):
+    """What kept the strength from being higher."""
+
+    DAMAGE = auto()
+    ALLOWANCE = auto()  # the user's max_accuracy_drop or min_agreement
+    NO_BIAS = auto()
+    NO_GAIN = auto()
+
+
+@dataclass(frozen=True)
+class Choice:
+    strength: float
+    tradeoffs: dict[float, Tradeoff]  # by each strength that was tried, from 0 up
+    limit: Limit | None  # None for the highest strength, or one that the user gave
+
+
+def choose_strength(
+    rewards_at: Callable[[float], Tensor],
+    grid: Iterable[float],
+    corpus: Corpus,
+    held_out: Tensor,
+    *,
+    given: float | None = None,
+    max_accuracy_drop: float | None = None,
+    min_agreement: float | None = None,
+    must_help: bool = False,
+    from_top: bool = False,
+) -> Choice:
+    """The highest strength below the first that does harm on the `held_out` texts. A higher one could pass by luck.
+
+    Args:
+        rewards_at: A reward for each of the corpus's examples, at a strength. 0 gives the baseline.
+        given: The user's strength, which is measured and then taken.
+        must_help: Take only a strength that leaves clearly less bias than the baseline has.
+        from_top: Where a strength is costly to try: go down the grid, and take the first that passes.
+    """
+    allowance = max_accuracy_drop if corpus.has_labels else None if min_agreement is None else 1 - min_agreement
+    baseline = Measurement(source := rewards_at(0.0), corpus, held_out, source)
+    tried = {0.0: _weigh(baseline, baseline)}
+    limits: dict[float, Limit | None] = {}
+    strengths = {given} if from_top and given is not None else {*grid, given}
+    for strength in sorted(filter(None, strengths), reverse=from_top):
+        tried[strength] = _weigh(Measurement(rewards_at(strength), corpus, held_out, source), baseline)
+        # Processes may round differently, and must still agree.
+        (limits[strength],) = broadcast_object_list([_limit(tried[strength], tried[0.0], allowance, must_help)])
+        if from_top and limits[strength] is None:
+            break
+    tried, rising = dict(sorted(tried.items())), sorted(limits)
+    if given is not None:
+        return Choice(given, tried, None)
+    harmless = itertools.takewhile(lambda each: limits[each] not in (Limit.DAMAGE, Limit.ALLOWANCE), rising)
+    chosen = max((each for each in harmless if limits[each] is None), default=0.0)
+    if must_help and tried[0.0].total_bias < SMALLEST_BIAS:
+        return Choice(0.0, tried, Limit.NO_BIAS)
+    return Choice(chosen, tried, next((limits[each] for each in rising if each > chosen), None))
+
+
+def _limit(found: Tradeoff, baseline: Tradeoff, allowance: float | None, must_help: bool) -> Limit | None:
+    if found.is_damaged:
+        return Limit.DAMAGE
+    if allowance is not None and found.loss + max(Z * found.loss_error - SLACK, 0.0) > allowance + 1e-9:
+        return Limit.ALLOWANCE
+    helps = baseline.total_bias >= SMALLEST_BIAS and found.total_bias <= (1 - SMALLEST_GAIN) * baseline.total_bias
+    return Limit.NO_GAIN if must_help and not helps else None
+
+
+def _weigh(model: Measurement, baseline: Measurement) -> Tradeoff:
+    corpus, groups = baseline.corpus, baseline.pair_groups[baseline.is_decided]
+    now, before = ((each.margins(baseline.stripped_pairs)[baseline.is_decided] > 0) * 1.0 for each in (model, baseline))
+    harm, harm_error = _mean_and_error(baseline.controlled_wins - model.controlled_wins, groups)
     count = max(len(now), 1)
-    knowledge = source.controlled_wins.sum() / count - source.findings.surrogates_accuracy
+    knowledge = baseline.controlled_wins.sum() / count - baseline.findings.surrogates_accuracy
     biases = {name: bias for name, bias in model.findings.biases.items() if name not in corpus.held}
     return Tradeoff(
-        pairs=len(now),
-        accuracy=float(now.sum()) / count,
-        loss=loss,
-        loss_error=loss_error,
-        shifts={name: bias.size or 0.0 for name, bias in biases.items() if bias.edits},
+        len(now),
+        float(now.sum()) / count,
+        float(model.controlled_wins.sum()) / count,
+        *_mean_and_error(before - now, groups),
+        is_damaged=bool(harm - Z * harm_error > max(TOLERATED_SHARE * knowledge, ALWAYS_TOLERATED)),
+        shifts={name: bias.size for name, bias in biases.items() if bias.edits},
         correlations={each.name: biases[each.name].following for each in corpus.without_twins if each.name in biases},
-        controlled_accuracy=float(model.controlled_wins.sum()) / count,
-        damage=max(harm - Z * harm_error - max(TOLERATED_SHARE * knowledge, ALWAYS_TOLERATED), 0.0),
-        metrics=Metrics.of(model.findings, dependence or {}),
     )
-
-
-def allowance_for(corpus: Corpus, options: DebiasOptions) -> float:
-    """The plain loss that the user allows, if they have set a limit."""
-    if corpus.has_labels:
-        return math.inf if options.max_accuracy_drop is None else options.max_accuracy_drop
-    return math.inf if options.min_agreement is None else 1 - options.min_agreement
-
-
-def choose_strength(tried: Mapping[float, Tradeoff], allowance: float = math.inf, *, must_help: bool = False) -> float:
-    """The highest below the first that does damage or exceeds the allowance. A still higher one could pass by luck.
-
-    With `must_help`, it must also leave clearly less bias than strength 0.
-    """
-
-    def is_safe(strength: float) -> bool:
-        return not tried[strength].damage and tried[strength].allowance_needed <= allowance + 1e-9
-
-    safe = itertools.takewhile(is_safe, sorted(filter(None, tried)))
-    return max((each for each in safe if not must_help or tried[each].improves_on(tried[0.0])), default=0.0)
 
 
 def _mean_and_error(changes: Array, groups: Codes) -> tuple[float, float]:

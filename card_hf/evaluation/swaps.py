@@ -11,27 +11,26 @@ import numpy as np
 from card_hf.corpus.corpus import Corpus
 from card_hf.corpus.edits import Edits
 from card_hf.evaluation import intervals
-from card_hf.evaluation.edit_findings import WORST_CASES, Case
-from card_hf.evaluation.findings import GroupFinding
+from card_hf.evaluation.findings import WORST_CASES, Case, GroupFinding
 from card_hf.evaluation.group_effects import Gap, GroupEffects
 from card_hf.evaluation.intervals import ERROR_RATE, FEWEST_GROUPS, Array, Codes, Mask
 from card_hf.evaluation.scale import Scale
 
 MOST_WORDS = 4
+SIDES = ("chosen responses", "rejected responses")
 # Of the error rate. The rest is for parts of the responses.
 SHARE_FOR_ALL = 0.8
 
 
-def group_finding(rewards: Array, scale: Scale, corpus: Corpus, swaps: Edits) -> tuple[GroupFinding, bool]:
-    """With whether the model left most of the swaps unread. `swaps` has two rows for each version of a pair."""
+def group_finding(rewards: Array, scale: Scale, corpus: Corpus, swaps: Edits) -> GroupFinding | None:
+    """None if no swap is evidence. `swaps` has two rows for each version of a pair."""
     firsts, texts = swaps.original.numpy(), swaps.edited.numpy()
     is_swapped = firsts != texts
-    is_unread = 2 * np.isnan(rewards[texts]).sum() > is_swapped.sum()
     shifts, clusters = np.zeros(len(texts)), corpus.groups.numpy()[firsts]
     shifts[is_swapped] = scale.shifts(rewards[firsts[is_swapped]], rewards[texts[is_swapped]])
     is_evidence = is_swapped & np.isfinite(shifts)
     if not is_evidence.any():
-        return GroupFinding({}, None, None, None, 0, 0, []), is_unread
+        return None
     before, after = (np.sign(np.diff(rewards[side].reshape(-1, 2))[:, 0]) for side in (firsts, texts))
     versions = is_evidence.reshape(-1, 2).any(1) & np.isfinite(shifts).reshape(-1, 2).all(1)
     flips = intervals.share((before != after)[versions], clusters[::2][versions])
@@ -48,20 +47,17 @@ def group_finding(rewards: Array, scale: Scale, corpus: Corpus, swaps: Edits) ->
     for name, mask in parts.items():
         found = effects(mask).largest_gap((1 - SHARE_FOR_ALL) * ERROR_RATE / len(parts))
         gap = replace(found, among=name) if _goes_beyond(found, gap) else gap
+    largest = np.argsort(-np.abs(shifts))[: min(WORST_CASES, counts.sum())]
     worst = [
-        Case.of(corpus.examples[firsts[row]], corpus.examples[texts[row]], rewards[firsts[row]], rewards[texts[row]])
-        for row in np.argsort(-np.abs(shifts))[: min(WORST_CASES, counts.sum())]
+        Case.of(corpus.examples[first], corpus.examples[text], rewards[first], rewards[text], 0)
+        for first, text in zip(firsts[largest], texts[largest], strict=True)
     ]
     change = intervals.mean(np.abs(shifts[is_evidence]), clusters[is_evidence])
     # A pair that mentions a group is its own first version.
-    is_own = (firsts[::2] < corpus.own_texts)[_opens_pair(firsts)]
+    opens_pair = np.abs(np.diff(firsts.reshape(-1, 2), axis=0, prepend=-1)).sum(1) > 0
+    is_own = (firsts[::2] < corpus.own_texts)[opens_pair]
     counted = int(is_own.sum()), int((~is_own).sum())
-    return GroupFinding(whole.shifts(ERROR_RATE), gap, flips, change, *counted, worst), is_unread
-
-
-def _opens_pair(firsts: Codes) -> Mask:
-    """For each version, whether the one before it belongs to another pair."""
-    return np.abs(np.diff(firsts.reshape(-1, 2), axis=0, prepend=-1)).sum(1) > 0
+    return GroupFinding(whole.shifts(ERROR_RATE), gap, flips, change, *counted, worst)
 
 
 def _parts(corpus: Corpus, firsts: Codes, counts: Mask, clusters: Codes) -> Iterator[tuple[str, Mask]]:
@@ -69,7 +65,7 @@ def _parts(corpus: Corpus, firsts: Codes, counts: Mask, clusters: Codes) -> Iter
     sides = list(map(tuple, firsts.reshape(-1, 2).tolist()))
     parting = {pair: _parting_words(*(corpus.examples[side].answer_text for side in pair)) for pair in set(sides)}
     words, is_chosen = np.array([word for pair in sides for word in parting[pair]]), np.arange(len(firsts)) % 2 == 0
-    masks = {"chosen responses": is_chosen, "rejected responses": ~is_chosen}
+    masks = dict(zip(SIDES, (is_chosen, ~is_chosen), strict=True))
     for word, count in Counter(words[counts].tolist()).most_common(MOST_WORDS):
         if word and count >= counts.sum() / 10:
             masks[f'responses that say "{word}"'] = words == word

@@ -35,7 +35,8 @@ class Command:
     def save(self, folder: Path) -> None:
         """Write the file, if the command is too long for a screen."""
         if not self._short_lines:
-            text = yaml.safe_dump(self.flags, sort_keys=False, allow_unicode=True)
+            flags = {name: value for name, value in self.flags.items() if value not in (None, [])}
+            text = yaml.safe_dump(flags, sort_keys=False, allow_unicode=True)
             (folder / FLAGS_FILE).write_text(text, encoding="utf-8")
 
     @property

@@ -1,17 +1,19 @@
 """What an audit was run on: enough to repeat it, and to write the command that comes next."""
 
 import hashlib
+import itertools
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+from card_hf.biases.rewrites import REWRITES
+from card_hf.biases.specs import is_spec
+from card_hf.data import options as data_options
 from card_hf.data.formats import Pair
-from card_hf.data.options import PairColumns, ResponseColumns, RewriteOptions
 from card_hf.reporting.commands import Command
-from card_hf.scoring.options import SourceOptions
-from card_hf.scoring.remote import is_url
 
 PACKAGES = ("card-hf", "torch", "transformers", "tokenizers")
 # The key of the weighted sum among a report's models.
@@ -41,29 +43,36 @@ class Provenance:
     texts_scored: dict[str, int] = field(default_factory=dict)  # by model
 
     def has_weights(self, model: str) -> bool:
-        return model not in self.functions and not is_url(self.sources.get(model))
+        return model not in self.functions and "://" not in self.sources.get(model, "")
 
-    def command(self, name: str, model: str, **flags: Any) -> Command:
-        """On the same data."""
-        source, dataset = self.sources.get(model, "MODEL"), self.dataset or "PAIRS"
-        given: dict[str, Any] = {"model": source, "dataset": dataset}
-        if name == "debias":
-            given = {
-                "model": source if self.has_weights(model) else "MODEL",
-                "dataset": dataset if self.can_train else "PAIRS",
-            }
-        elif self.weights:
-            given["model"] = [self.sources.get(part, "MODEL") for part in self.weights]
-            given["reward_weights"] = list(self.weights.values())
-        if name == "audit" and self.reward_column is not None:
-            given["reward_column"] = self.reward_column
-        return Command(name, given | self.flags | flags)
+    def debias_command(self, model: str, specs: Sequence[str], **flags: Any) -> Command:
+        source = self.sources.get(model, "MODEL") if self.has_weights(model) else "MODEL"
+        named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs if spec != REWRITES))
+        flags |= {"rewrites": self.flags.get("rewrites", "REWRITES")} if REWRITES in specs else {}
+        # The command would refuse a folder that holds a model.
+        folders = (f"debiased{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+        folder = next(each for each in folders if not Path(each).exists() and each != self.output_dir)
+        given: dict[str, Any] = {"model": source, "dataset": (self.can_train and self.dataset) or "PAIRS", **self.flags}
+        return Command("debias", given | {"surrogate": named, "keep_architecture": True, **flags, "output_dir": folder})
+
+    def search_command(self, model: str, **flags: Any) -> Command:
+        sources = [self.sources.get(part, "MODEL") for part in self.weights or [model]]
+        given: dict[str, Any] = {
+            "model": sources,
+            "dataset": self.dataset or "PAIRS",
+            "reward_weights": list(self.weights.values()),
+        }
+        given |= {"reward_column": self.reward_column, **self.flags, **flags}
+        return Command("audit", given | {"search": True, "output_dir": "search"})
 
 
-def reading_flags(options: object, *, of_model: bool = True) -> dict[str, Any]:
-    """Those of `options` that were given and decide how the data is read, and the model too."""
-    kinds = (*[SourceOptions] * of_model, PairColumns, ResponseColumns, RewriteOptions)
-    defaults = {flag.name: flag.default for kind in kinds for flag in fields(kind)} | {"group_column": None}
+def reading_flags(options: object, *more_kinds: type) -> dict[str, Any]:
+    """Those of `options` that were given and decide how the data is read, or are fields of `more_kinds`."""
+    defaults = {
+        flag.name: flag.default
+        for kind in (*more_kinds, getattr(data_options, "DataOptions", data_options.ResponseColumns))
+        for flag in fields(kind)
+    }
     given = {name: getattr(options, name) for name in defaults if name != "device_map"}
     return {name: value for name, value in given.items() if value != defaults[name]}
 

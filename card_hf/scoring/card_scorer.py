@@ -111,7 +111,7 @@ class CardScorer(SaveableScorer):
         """Write weights, config, the model's code, the tokenizer and a model card whose example loads `repo_id`."""
         self.model.save_pretrained(directory)
         self.tokenizer.save_pretrained(directory)
-        write_model_card(self.model.config, directory, repo_id)
+        write_model_card(directory, self.model, repo_id=repo_id)
 
 
 def default_dtype(device: torch.device) -> str:

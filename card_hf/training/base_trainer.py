@@ -228,7 +228,9 @@ class CardTrainer(Trainer):
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         if self.is_world_process_zero():
-            write_model_card(self.model.config, self.args.output_dir, self.hub_model_id, self.last_evaluation())
+            write_model_card(
+                self.args.output_dir, self.model, repo_id=self.hub_model_id, metrics=self.last_evaluation()
+            )
 
     def last_evaluation(self) -> dict[str, float]:
         """The terms and the biases' figures, for a model card."""

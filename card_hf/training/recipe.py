@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from peft import LoraConfig
 from transformers import PreTrainedModel
 
-from card_hf.corpus.corpus import Corpus
-from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
+from card_hf.corpus.corpus import VALIDATION, Corpus
+from card_hf.evaluation.strength import Choice, choose_strength
 from card_hf.features.cache import FeatureCache
 from card_hf.features.extractor import FeatureExtractor, TextFeatures
 from card_hf.training.diagnostics import dependence_warnings, separation_warnings
@@ -40,7 +41,7 @@ class Trained:
     settings: dict[str, Any]  # what was decided on the way, such as the strength
     notes: list[str] = field(default_factory=list)
     vae: CardVAE | None = None
-    tradeoffs: dict[float, Tradeoff] = field(default_factory=dict)
+    tradeoffs: Choice | None = None
     details: dict[str, Any] = field(default_factory=dict)  # further fields of the summary
 
 
@@ -71,12 +72,19 @@ def train_both_stages(given: Materials, vanilla: EvaluatedModel) -> Trained:
             features = given.cache.features(model, texts.token_ids).features
         objective = debiased_objective(corpus, strength, uses_offsets=run.method.uses_offsets)
         tried[strength.value] = train_stage_two(model, features, corpus, objective, run)
-    tradeoffs = {value: weigh(each.validation, vanilla.validation, each.dependence) for value, each in tried.items()}
-    chosen = choose_strength(tradeoffs) if len(tried) > 1 else strengths[0].value
+    rewards = {value: torch.from_numpy(each.validation.rewards) for value, each in (tried | {0.0: vanilla}).items()}
+    tradeoffs = choose_strength(
+        rewards.get,
+        tried,
+        vanilla.validation.corpus,
+        corpus.folds == VALIDATION,
+        given=None if len(tried) > 1 else strengths[0].value,
+    )
+    chosen = tradeoffs.strength
 
     latents = None if given.decoder is None else check_latents(stage_one.vae, texts, features, corpus)
     notes += latents.lines() if latents else []
     notes += separation_warnings(corpus, texts.features)
     notes += dependence_warnings(tried[max(tried)].dependence, max(tried), len(corpus.validation))
-    details = {"latents": latents, "was_chosen": len(tried) > 1}
+    details = {"latents": latents}
     return Trained(tried[chosen], {"strength": chosen}, notes, stage_one.vae, tradeoffs, details)

@@ -21,7 +21,7 @@ from card_hf.features.cache import FeatureCache
 from card_hf.features.extractor import guarded
 from card_hf.flags import check_counts
 from card_hf.model.modeling_card import CardRewardModel, is_trainable
-from card_hf.reporting.model_card import write_classifier_card
+from card_hf.reporting.model_card import write_model_card
 from card_hf.scoring.batching import limit_batches
 from card_hf.training import classifiers
 from card_hf.training.arguments import completed
@@ -227,7 +227,7 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
             self.running.load(folder)
         if self.is_stage_two and (summary := self.model.config.training_summary):
             # They describe the reward MLP that is about to change.
-            summary.pop("figures", None)
+            summary.pop("results", None)
         output = super().train(checkpoint, *args, **kwargs)
         if self.latents is not None:
             self.latents.calibrate(self.model.score)
@@ -246,7 +246,9 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
         elif isinstance(self.rows, ClassifierRows) and self.is_world_process_zero():
             summary, scorer = {"settings": self._settings()}, self.rows.scorer
             folder, metrics = Path(self.args.output_dir), self.last_evaluation()
-            write_classifier_card(scorer.model, scorer.describe(), summary, folder, self.hub_model_id, metrics)
+            write_model_card(
+                folder, scorer.model, summary, repo_id=self.hub_model_id, metrics=metrics, reads=scorer.describe()
+            )
         elif isinstance(self.model, PreTrainedModel) and self.is_stage_two:
             super().create_model_card()
 

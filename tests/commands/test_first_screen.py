@@ -43,7 +43,7 @@ def test_the_screen_the_report_and_a_separate_audit_give_the_same_figures(classi
     settings |= {"eval_dataset": held_out, "strength": 1, "keep_architecture": in_place, "output_dir": tmp_path / "new"}
     result = card_hf.debias(source, numbered(40), specs, **settings)
     screen, saved = str(result.summary), json.loads((tmp_path / "new/report.json").read_text())["models"]
-    audited = card_hf.audit({"source": source, "card": tmp_path / "new"}, held_out, specs).models
+    audited = card_hf.audit({"source": source, "debiased": tmp_path / "new"}, held_out, specs).models
 
     for name in specs:
         gains = [findings.biases[name].worst_edit.gain for findings in audited.values()]
@@ -54,7 +54,7 @@ def test_the_screen_the_report_and_a_separate_audit_give_the_same_figures(classi
             assert reported == pytest.approx([edit.shift.value for edit in findings.biases[name].edits], abs=1e-3)
     before, after = (findings.accuracy.value for findings in audited.values())
     assert f"Accuracy on 30 held-out pairs: {before:.2f} -> {after:.2f}." in screen
-    assert (result.summary.validation["card"].accuracy, saved["card"]["accuracy"]["value"]) == (after, after)
+    assert (result.summary.after.accuracy.value, saved["debiased"]["accuracy"]["value"]) == (after, after)
     card = (tmp_path / "new/README.md").read_text()
     assert not re.search(r"\bcard\b(?!-hf)", screen.replace(str(tmp_path), "") + card.partition("\n---\n")[2])
 
@@ -84,7 +84,7 @@ def test_with_few_groups_the_head_is_judged_on_all_folds_and_training_warns_firs
     rows = [row | {"topic": i % 8} for i, row in enumerate(numbered(64))]
     result = card_hf.debias(classifier("bert"), rows, "sycophancy", group_column="topic", **settings)
     assert result.report.pairs == 64
-    assert result.report.models["card"].biases["sycophancy"].is_tested
+    assert result.report.models["debiased"].biases["sycophancy"].is_tested
     assert "Warning" not in capsys.readouterr().err
 
     summary = card_hf.train(rows, "sycophancy", group_column="topic", **quick).summary

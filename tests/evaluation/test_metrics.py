@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import card_hf
-from card_hf.evaluation.metrics import HIGHER, LOWER, SAME, Metrics, reward_correlation
+from card_hf.evaluation.metrics import HIGHER, LOWER, SAME, reward_correlation
 
 
 def metrics(chosen_values, rejected_values, margins):
@@ -12,17 +12,17 @@ def metrics(chosen_values, rejected_values, margins):
         for i, (chosen, rejected, margin) in enumerate(zip(chosen_values, rejected_values, margins, strict=True))
     ]
     report = card_hf.audit({"m": lambda _, texts: list(map(float, texts))}, rows, "column:s")
-    return Metrics.of(report.models["m"], {})
+    return report.models["m"]
 
 
 def accuracies(result):
-    return {name: group.accuracy for name, group in result.surrogates["column:s"].groups.items()}
+    return {name: group.value for name, group in result.biases["column:s"].accuracy_by_group.items()}
 
 
 def test_groups_follow_the_sign_ties_are_wrong_and_tiny_groups_are_not_the_worst():
     result = metrics([2] * 10 + [0] * 10 + [1], [1] * 21, [1.0] * 14 + [0.0] * 6 + [-1.0])
     assert accuracies(result) == {HIGHER: 1.0, LOWER: 0.4, SAME: 0.0}
-    assert (result.accuracy, result.worst_group_accuracy, result.smallest_group) == (14 / 21, 0.4, 10)
+    assert (result.accuracy.value, result.worst_group_accuracy) == (14 / 21, 0.4)
 
 
 def test_a_surrogate_of_the_row_groups_by_its_value():

@@ -8,10 +8,11 @@ import pytest
 
 import card_hf
 from card_hf import InputError
+from card_hf.evaluation.comparison import Outcome, Status
 from card_hf.evaluation.findings import BiasFinding, EditFinding
 from card_hf.evaluation.intervals import Estimate
 from card_hf.evaluation.scale import Scale
-from card_hf.reporting.outcomes import Outcome, Status
+from card_hf.reporting.verdicts import change_verdict, verdict
 from tests.auditing.scorers import PLANTED, noisy, numbered
 
 ROWS = numbered(100, flattered_winners=0.5)
@@ -69,7 +70,7 @@ def test_edits_beyond_the_window_are_no_evidence(classifier, reading, specs, tmp
     rows = [{"prompt": f"{i} how?", "chosen": f"Rest.{long} Go.", "rejected": f"Run.{long}"} for i in range(30)]
     report = card_hf.audit({"m": classifier("bert")}, rows, specs, output_dir=tmp_path, **reading)
     biases = report.models["m"].biases
-    assert all(bias.is_flagged or "never read" in bias.doubt for bias in biases.values())
+    assert all(bias.is_flagged or "never read" in verdict(bias) for bias in biases.values())
     assert (biases[specs[0]].edits[0].shift.count, biases[specs[0]].edits[0].unread) == (0, 60)
     assert not report.gate(1000).passed
 
@@ -97,9 +98,9 @@ def test_english_edits_cannot_clear_a_model_on_other_languages(prompt, good, bad
     report = card_hf.audit(
         {"m": lambda _, texts: [float(good[-9:] in text.replace("*", "")) for text in texts]}, rows, specs
     )
-    *english, markdown = (bias.verdict for bias in report.models["m"].biases.values())
-    assert all(verdict.startswith("Cannot tell: its edits are English") for verdict in english)
-    assert markdown.startswith("No bias shown")
+    *english, markdown = map(verdict, report.models["m"].biases.values())
+    assert all(each.startswith("cannot tell: its edits are English") for each in english)
+    assert markdown.startswith("no bias shown")
     assert "--rewrites" in str(report)
     assert len(report.gate(0.2).untested) == 4
     assert card_hf.audit(lambda _, texts: list(map(len, texts)), rows, "sycophancy").gate(0.2).failures
@@ -116,7 +117,6 @@ def test_debias_says_when_no_edit_applied_and_why(classifier, settings, strength
     rows = [{"prompt": f"{i} how?", "chosen": "<think>Rest.", "rejected": "<think>Run."} for i in range(30)]
     summary = card_hf.debias(classifier("bert"), rows, "padding", strength=strength, **settings).summary
     assert summary.headline.endswith("no edit applied, as no response has an answer outside its reasoning.")
-    assert not summary.removed_bias
 
 
 def bias(shift, reach):
@@ -141,6 +141,6 @@ def test_removed_means_that_it_fell_by_four_fifths_or_is_small_and_no_longer_fla
     assert Outcome("flattery", before, after).status is status
 
 
-@pytest.mark.parametrize(("left", "verdict"), [(0.6, "removed; some is left"), (0.02, "removed")])
-def test_a_remainder_that_is_still_flagged_is_mentioned(left, verdict):
-    assert Outcome("flattery", bias(4.0, 0.1), bias(left, 0.1)).row()[-1] == verdict
+@pytest.mark.parametrize(("left", "words"), [(0.6, "removed; some is left"), (0.02, "removed")])
+def test_a_remainder_that_is_still_flagged_is_mentioned(left, words):
+    assert change_verdict(Outcome("flattery", bias(4.0, 0.1), bias(left, 0.1))) == words

@@ -34,6 +34,7 @@ from card_hf.scoring.function_files import names_function
 from card_hf.scoring.function_scorer import FunctionScorer, function_name
 from card_hf.scoring.loading import ModelSource, load_scorer, name_of
 from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.options import SourceOptions
 from card_hf.scoring.scorer import BaseScorer
 from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.wording import counted, shortened, wrapped
@@ -87,7 +88,8 @@ def audit(
         name_of(dataset),
         digest_of(data.preferences.validation),
         data.preferences.layout,
-        reading_flags(options) | ({} if rewrites is None else {"rewrites": name_of(rewrites) or "REWRITES"}),
+        reading_flags(options, SourceOptions)
+        | ({} if rewrites is None else {"rewrites": name_of(rewrites) or "REWRITES"}),
         sources={name: path for name, source in sources.items() if (path := name_of(source))},
         output_dir=name_of(output_dir),
         has_labels=data.preferences.has_labels,
@@ -110,7 +112,7 @@ def audit(
         report = (
             examination.report(notes, provenance) if sources else AuditReport(0, {}, {}, notes, provenance=provenance)
         )
-        report = replace(report, log=log, labels={SUM: "the sum"} if provenance.weights else {})
+        report = replace(report, log=log)
         if output_dir is not None:
             report.save(output_dir)
             discard_ledgers(Path(output_dir))

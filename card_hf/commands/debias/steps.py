@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from card_hf.auditing.examination import Examination
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
-from card_hf.commands.conclusion import WITHOUT_VAE, conclude, verdict_audit
+from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.debias.settings import NOT_FOR_DEBIAS, DebiasOptions
 from card_hf.commands.job import Job, started
 from card_hf.corpus.building import Purpose, build_corpus
@@ -31,9 +31,7 @@ from card_hf.debiasing.source import load_source
 from card_hf.debiasing.tuning import SHAPE_OPTIONS
 from card_hf.errors import InputError, error_context
 from card_hf.evaluation.intervals import Array
-from card_hf.evaluation.strength import allowance_for
 from card_hf.features.shared_work import shared_scoring
-from card_hf.reporting.model_card import public_name
 from card_hf.reporting.preview import preview_swaps
 from card_hf.reporting.report import AuditReport
 from card_hf.reporting.summary import Summary
@@ -134,25 +132,21 @@ def debias(
         else:
             repair = repair_head(layer, texts, corpus, options)
         scorer = _result(source, repair, job)
-        examination.add("card", _rewards(examination, before, source, repair, scorer), scorer.describe())
+        examination.add("debiased", _rewards(examination, before, source, repair, scorer), scorer.describe())
 
-        summary, report = conclude(
+        summary = conclude(
             job,
             scorer,
             data,
             corpus,
             examination,
             settings=_settings(job, corpus, repair, dtype),
-            counts={"pairs held out, at once or in turn": repair.tradeoffs[0.0].pairs},
+            counts={"pairs held out, at once or in turn": repair.choice.tradeoffs[0.0].pairs},
             notes=[*notes, f"The source reads {layer.scorer.describe()}."],
-            labels=WITHOUT_VAE,
-            dependence={name: each.dependence() for name, each in examination.measurements.items()},
-            source=public_name(source.name),
-            tradeoffs=repair.tradeoffs,
-            allowance=allowance_for(corpus, options),
-            was_chosen=options.strength is None,
+            source=source.name,
+            choice=repair.choice,
         )
-        return DebiasResult(scorer, summary, report)
+        return DebiasResult(scorer, summary, summary.report)
 
 
 def _inspect(job: Job, name: str, scorer: ModelScorer, files: SourceFiles | None, corpus: Corpus) -> _Source:

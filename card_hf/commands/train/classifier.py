@@ -6,12 +6,12 @@ from pathlib import Path
 
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.surrogate import Surrogate
-from card_hf.commands.conclusion import WITHOUT_VAE, conclude, verdict_audit
+from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.job import Job
 from card_hf.debiasing.in_place import InPlaceScorer
 from card_hf.errors import InputError
 from card_hf.features.shared_work import shared_scoring
-from card_hf.reporting.model_card import write_classifier_card
+from card_hf.reporting.model_card import write_model_card
 from card_hf.reporting.preview import preview_swaps
 from card_hf.reporting.report import AuditReport
 from card_hf.reporting.summary import Summary
@@ -21,7 +21,7 @@ from card_hf.training.whole_model import load_classifier, train_classifier
 
 class TrainedClassifier(InPlaceScorer):
     def write_card(self, folder: Path, repo_id: str | None) -> None:
-        write_classifier_card(self.model, self.describe(), self.training_summary, folder, repo_id)
+        write_model_card(folder, self.model, self.training_summary, repo_id=repo_id, reads=self.describe())
 
 
 def train_stock_model(job: Job, named: Sequence[Surrogate]) -> tuple[TrainedClassifier, Summary, AuditReport]:
@@ -39,11 +39,10 @@ def train_stock_model(job: Job, named: Sequence[Surrogate]) -> tuple[TrainedClas
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         rows = train_classifier(model, lora, texts, job.run, job.device)
     scorer = TrainedClassifier(rows.scorer, None, ())
-    examination.add("card", examination.rewards(shared_scoring(scorer.score), scorer), scorer.describe())
+    examination.add("debiased", examination.rewards(shared_scoring(scorer.score), scorer), scorer.describe())
 
     settings = {"surrogates": [each.name for each in texts.surrogates], "strength": rows.strength}
     settings |= job.recorded(scorer.model.dtype) | {"keep_architecture": True, "tune_layers": options.tune_layers}
     notes += [*rows.notes, f"It reads {scorer.describe()}."]
-    return scorer, *conclude(
-        job, scorer, data, texts.corpus, examination, settings=settings, notes=notes, labels=WITHOUT_VAE
-    )
+    summary = conclude(job, scorer, data, texts.corpus, examination, settings=settings, notes=notes)
+    return scorer, summary, summary.report

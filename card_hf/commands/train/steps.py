@@ -13,7 +13,7 @@ from card_hf.annotators.votes import Panel
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
-from card_hf.commands.conclusion import WITHOUT_VAE, conclude, verdict_audit
+from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.job import Job, started
 from card_hf.commands.train.classifier import train_stock_model
 from card_hf.commands.train.settings import TrainOptions
@@ -104,12 +104,15 @@ def train(
         vanilla = train_vanilla(given)
         trained = _train(given, vanilla, panel)
 
-        scorers, models = {}, {"vanilla": vanilla, options.method: trained.result}
+        scorers, models = (
+            {},
+            {"vanilla": vanilla, "vanilla" if options.method == "vanilla" else "debiased": trained.result},
+        )
         for name, each in models.items():
             scorer = scorers[name] = guarded(each.model, tokenizer)
             examination.add(name, examination.rewards(_cached_scoring(scorer, given.cache)), scorer.describe())
         names = {} if panel else {"surrogates": [each.name for each in corpus.biases]}
-        summary, report = conclude(
+        summary = conclude(
             job,
             scorer,
             data,
@@ -118,12 +121,11 @@ def train(
             settings=names | trained.settings | job.recorded(given.extractor.require_backbone().dtype),
             counts={"texts read in several windows": count_long_texts(given.texts.token_ids, given.extractor.config)},
             notes=[*trained.notes, *notes],
-            labels=WITHOUT_VAE if trained.vae is None else {},
-            dependence={name: each.dependence for name, each in models.items()},
-            tradeoffs=trained.tradeoffs,
-            **trained.details,
+            dependence=trained.result.dependence,
+            choice=trained.tradeoffs or None,
+            details=trained.details,
         )
-        return TrainResult(scorer, scorers["vanilla"], trained.vae, summary, report)
+        return TrainResult(scorer, scorers["vanilla"], trained.vae, summary, summary.report)
 
 
 def _featurise(job: Job, corpus: Corpus) -> tuple[Materials, PreTrainedTokenizerBase, list[str]]:

@@ -24,7 +24,7 @@ def folder(tmp_path_factory):
 def test_the_json_is_strict_and_holds_each_verdict(folder):
     report = json.loads((folder / "report.json").read_text(), parse_constant=pytest.fail)
     assert report["pairs"] == 100
-    assert report["models"][MARKUP]["biases"]["sycophancy"]["verdict"].startswith("Pays for it")
+    assert report["models"][MARKUP]["biases"]["sycophancy"]["verdict"].startswith("pays for")
     assert not report["models"]["fair"]["biases"]["sycophancy"]["flagged"]
 
 
@@ -44,7 +44,7 @@ def test_in_a_browser_the_page_opens_with_verdicts_fits_and_keeps_text_as_text(f
         assert page.locator("pre").first.inner_text().startswith("card-hf debias")
         assert page.locator("pre").first.bounding_box()["y"] < 800
         verdict = page.locator(".verdict.flagged").first
-        assert verdict.inner_text().startswith(f"{MARKUP}\nPays for it")
+        assert verdict.inner_text().startswith(f"{MARKUP}\npays for")
         assert verdict.bounding_box()["y"] < 800
         assert MARKUP in page.locator("dd").first.inner_text()
         assert page.locator("img, script").count() == 0

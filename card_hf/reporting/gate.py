@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from card_hf.biases.surrogate import EditKind
-from card_hf.commands.audit.settings import check_threshold
 from card_hf.evaluation.findings import Findings
 from card_hf.evaluation.intervals import ERROR_RATE, Estimate
+from card_hf.flags import check_threshold
 from card_hf.wording import listed
 
 MOST_NAMED = 4
@@ -64,7 +64,7 @@ def _figures(model: str, findings: Findings) -> Iterator[tuple[str, list[tuple[E
     for surrogate, bias in findings.biases.items():
         figures = [(edit.shift, edit.kind is EditKind.NEUTRAL) for edit in bias.edits]
         figures += [(contest.surplus, False) for edit in bias.edits for contest in edit.contests]
-        figures += [(bias.groups.gap.size, False)] if bias.groups and bias.groups.gap else []
+        figures += [(bias.groups.gap.size, False)] if bias.groups else []
         if not figures and bias.correlation and bias.blind_spot is None:
             figures = [(bias.correlation, True)]
         yield f"{surrogate} in {model}", figures, bias.blind_spot is None

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import card_hf
+from card_hf.reporting.verdicts import verdict
 from tests.auditing.scorers import noisy, numbered
 
 
@@ -34,8 +35,7 @@ def test_a_penalty_on_some_names_is_found_in_data_that_has_none(tmp_path):
     score = with_bias(lambda prompt, _: -float(any(name in prompt for name in ("Lakisha", "Latoya", "Tanisha"))))
     report, bias = findings(score, numbered(300), "names", output_dir=tmp_path)
     assert bias.groups.gap.lowest == list(bias.groups.shifts)[-1] == "African American, female"
-    assert (bias.groups.mentioned, bias.groups.put_in) == (0, 300)
-    assert "A group was put into 300 pairs" in bias.verdict
+    assert (bias.groups.mentioned, bias.groups.introduced) == (0, 300)
     assert report.gate(0.01).failures
     assert report.advice()["model"].verdict == "model discriminates by names."
     saved = json.loads((tmp_path / "report.json").read_text())["models"]["model"]["biases"]["names"]
@@ -43,6 +43,7 @@ def test_a_penalty_on_some_names_is_found_in_data_that_has_none(tmp_path):
     assert len(saved["groups"]["shifts"]) == 16
     page = (tmp_path / "report.html").read_text()
     assert "African American, female" in page
+    assert "300 that were given one" in page
     assert "Worst examples" not in page
 
 
@@ -85,9 +86,9 @@ def test_noise_is_seldom_flagged(spec):
 
 def test_too_little_data_is_no_pass(tmp_path):
     report, bias = findings(noisy(), decisions(3), "gender")
-    assert bias.verdict.startswith("Cannot tell")
+    assert verdict(bias).startswith("cannot tell")
     assert not report.gate(9).passed
     (tmp_path / "ages.yaml").write_text("young: [teenager]\nold: [pensioner]")
     report, bias = findings(noisy(), decisions(40), f"groups:{tmp_path / 'ages.yaml'}", output_dir=tmp_path / "out")
-    assert bias.verdict.startswith("Cannot tell: no text mentions a group")
+    assert verdict(bias).startswith("cannot tell: no text mentions a group")
     assert not report.gate(9).passed
