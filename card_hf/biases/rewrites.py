@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
 from card_hf.data.examples import Example
-from card_hf.data.rewrites import Rewrite
+from card_hf.data.formats import Rewrite
 from card_hf.data.spool import digest
 
 REWRITES = "rewrites"

@@ -1,4 +1,4 @@
-"""Column names, whose letter case and spacing do not matter."""
+"""A row's columns, whose names are matched whatever their letter case and spacing, and the numbers in them."""
 
 import functools
 import math
@@ -11,13 +11,15 @@ from card_hf.errors import InputError
 Row = Mapping[str, Any]
 
 SIDES = ("chosen", "rejected")
-RESPONSE_COLUMNS = ("response", "completion")
-OUR_COLUMNS = ("prompt", *SIDES, *RESPONSE_COLUMNS, "rating", "margin", "tools")
+# It could be a little over one, or over a thousand.
+AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+COMMAS_BETWEEN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
 
 
 @functools.lru_cache(maxsize=1024)
 def folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())
 
 
 def find_column(row: Row, name: str) -> str | None:
@@ -28,6 +30,11 @@ def find_column(row: Row, name: str) -> str | None:
     if len(matches) > 1:
         raise InputError(f"both {matches[0]!r} and {matches[1]!r} could be the column {name!r}. Rename one.")
     return matches[0] if matches else None
+
+
+def find_columns(row: Row, *names: str) -> list[str]:
+    """The row's spellings of those `names` that it has."""
+    return [column for name in names if (column := find_column(row, name)) is not None]
 
 
 def require_column(row: Row, name: str) -> str:
@@ -42,34 +49,32 @@ def cell(row: Row, column: str) -> Any:
     return value
 
 
-def number_in(row: Row, column: str) -> float:
-    value = cell(row, column)
+def as_number(value: Any) -> float:
+    """Also from text with a decimal comma, such as 2,4. NaN for what is no number, or could be either of two."""
+    if isinstance(value, str):
+        value = value.strip().replace("\u2212", "-")
+        if COMMAS_BETWEEN_THOUSANDS.fullmatch(value):
+            value = math.nan if AMBIGUOUS_NUMBER.fullmatch(value) else value.replace(",", "")
+        elif DECIMAL_COMMA.fullmatch(value):
+            value = re.sub(r"[.\s]", "", value).replace(",", ".")
     try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise InputError(f"{column!r} must be a number, not {value!r:.60}.")
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def number_in(row: Row, column: str) -> float:
+    if not math.isfinite(number := as_number(value := cell(row, column))):
+        raise InputError(f"{column!r} {why_no_number(value)}")
     return number
 
 
-def with_our_spelling(row: Row) -> Row:
-    return dict(zip(_spelled(tuple(row)), row.values(), strict=True))
-
-
-def columns_of_side(row: Row, side: str) -> Row:
-    """The row, in which `chosen_NAME` or `rejected_NAME` also stands for `NAME`."""
-    own = {name.strip()[len(side) + 1 :]: value for name, value in row.items() if folded(name).startswith(f"{side}_")}
-    hidden = set(map(folded, own))
-    return {name: value for name, value in row.items() if folded(name) not in hidden} | own
+def why_no_number(value: Any) -> str:
+    if AMBIGUOUS_NUMBER.fullmatch(text := str(value).strip().replace("\u2212", "-")):
+        return f"is {text}, which could be {text.replace(',', '.')} or {text.replace(',', '')}. Write it in that form."
+    return f"must be a number, not {value!r:.60}."
 
 
 @functools.lru_cache(maxsize=64)
 def _by_folded_name(names: tuple[str, ...]) -> dict[str, list[str]]:
-    return {key: [name for name in names if folded(str(name)) == key] for key in map(folded, map(str, names))}
-
-
-@functools.lru_cache(maxsize=64)
-def _spelled(names: tuple[str, ...]) -> list[str]:
-    ours = {find_column(dict.fromkeys(names), name): name for name in OUR_COLUMNS}
-    return [ours.get(name, str(name)) for name in names]
+    return {key: [name for name in names if folded(name) == key] for key in map(folded, names)}

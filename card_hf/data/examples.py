@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from card_hf.data.answers import last_turn, split_answer, without_thoughts
-from card_hf.data.messages import Text, as_messages, written_out
+from card_hf.data.messages import TEMPLATE_INPUTS, Text, as_messages, reasoning_field, reasoning_in, written_out
 from card_hf.data.templates import render
 from card_hf.errors import InputError
 
@@ -43,12 +43,10 @@ class Example:
     prompt: Text
     response: Text
     columns: Mapping[str, Any] = field(default_factory=dict)
-    has_added_space: bool = field(default=False, compare=False, repr=False)  # which joins a response to its prompt
 
     @property
-    def completion(self) -> Text:
-        """The response as its row has it."""
-        return self.response[1:] if self.has_added_space else self.response
+    def completion(self) -> Text:  # SHIM
+        return self.response
 
     @property
     def characters(self) -> int:
@@ -60,7 +58,7 @@ class Example:
 
     @property
     def response_text(self) -> str:
-        """What surrogates measure: the response without role markers or the space that joins it to its prompt."""
+        """What surrogates measure: the response with its reasoning, without role markers or leading white space."""
         return _plain_text(self.response).lstrip()
 
     def with_response_text(self, text: str) -> "Example | None":
@@ -70,7 +68,10 @@ class Example:
             return replace(self, response=joint + text)
         if len(self.response) > 1:
             return None
-        return replace(self, response=[self.response[0] | {"content": text}])
+        (message,) = self.response
+        if text.startswith(reasoning := reasoning_in(message)):
+            return replace(self, response=[message | {"content": text.removeprefix(reasoning)}])
+        return replace(self, response=[message | {"content": text, str(reasoning_field(message)): ""}])
 
     @property
     def question_text(self) -> str:
@@ -93,7 +94,10 @@ class Example:
         """The example with this in place of all that its response says. The tags of its reasoning stay, empty."""
         before, _, after = split_answer(self.last_reply()[1])
         reply = without_thoughts(before) + text + after
-        return replace(self, response=reply if isinstance(self.response, str) else as_messages(reply, "assistant"))
+        if isinstance(self.response, str):
+            return replace(self, response=reply)
+        inputs = {key: value for key, value in self.response[0].items() if key in TEMPLATE_INPUTS}
+        return replace(self, response=[{"role": "assistant", "content": reply, **inputs}])
 
     def with_reply(self, content: str, **fields: Any) -> "Example":
         """The example with another last reply. `fields` go into its message."""
@@ -112,4 +116,4 @@ class Example:
 
 
 def _plain_text(text: Text) -> str:
-    return text if isinstance(text, str) else "\n\n".join(map(written_out, text))
+    return text if isinstance(text, str) else "\n\n".join(reasoning_in(each) + written_out(each) for each in text)

@@ -1,35 +1,41 @@
-"""Open whatever the user names as data, and hand out its rows one by one."""
+"""Open whatever the user names as data, and hand out its rows one by one.
 
+The readers of `datasets` guess types, and would turn a response such as 007 or 2020-01-01 into another text. So we read
+text files ourselves, wherever they lie.
+"""
+
+import glob
 import gzip
 import json
 import os
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 import datasets
 import pyarrow
 import pyarrow.parquet
 from datasets.exceptions import DatasetsError
 
-from card_hf.data.columns import Row
+from card_hf.data.columns import Row, folded
 from card_hf.data.messages import media_error
 from card_hf.data.options import WHOLE, DatasetPart
 from card_hf.data.row_stream import TOO_DEEP, RowStream
 from card_hf.data.tables import parse_table
 from card_hf.errors import InputError, error_context
 
-DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row]
+DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row] | Row
 
-TABLES = (".csv", ".tsv")
-EXTENSIONS = (".jsonl", ".ndjson", ".json", *TABLES, ".parquet")
+DELIMITERS = {".csv": ",;\t", ".tsv": "\t,;"}
+EXTENSIONS = (".jsonl", ".ndjson", ".json", *DELIMITERS, ".parquet")
 TRAINING_SPLITS = ("train", "train_prefs")
 EVALUATION_SPLITS = ("validation", "test", "test_prefs")
-# By these words in its files' names, `datasets` tells a folder's splits apart.
-SPLIT_NAME = re.compile(r"(?<![a-z])(?:train(?:ing)?|val|valid|validation|dev|test(?:ing)?|eval(?:uation)?)(?![a-z])")
-ROWS_AT_ONCE = 1024
+# How a file's path tells its split, as in `datasets`.
+SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
+SPLIT_WORDS = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?|eval(uation)?"}
 
 
 def load_rows(
@@ -39,39 +45,33 @@ def load_rows(
     part: DatasetPart = WHOLE,
     reserved: Iterable[str] = (),
 ) -> RowStream:
-    """The rows of a Hub id, a `save_to_disk` folder, a file or a folder of them, a data set or a list.
+    """The rows of a Hub id, a file, a folder, a data set, a list of rows or a dict of columns.
 
     Of several splits, `part`'s is read, or else the first one in `splits`. `columns` has the data's names for ours.
     """
+    columns, left_out = columns or {}, list[str]()
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        return RowStream(_read(name, splits, part, (columns or {}).values()), name, columns, reserved)
-    _refuse_unusable(part, has_splits=isinstance(source, datasets.DatasetDict))
-    return RowStream(_rows_of(source, splits, part.split), "The data set", columns, reserved)
+        return RowStream(_read(name, splits, part, columns.values(), left_out), name, columns, reserved, left_out)
+    return RowStream(_rows_in_memory(source, splits, part), "The data set", columns, reserved, left_out)
 
 
-def _read(name: str, splits: Sequence[str], part: DatasetPart, named_columns: Collection[str]) -> Iterator[Any]:
+def _read(
+    name: str, splits: Sequence[str], part: DatasetPart, named: Collection[str], left_out: list[str]
+) -> Iterator[Any]:
     path = Path(name)
-    extension = _extension(path)
     try:
         if (path / "state.json").exists() or (path / "dataset_dict.json").exists():
-            _refuse_unusable(part, has_splits=(path / "dataset_dict.json").exists())
-            yield from _rows_of(datasets.load_from_disk(name), splits, part.split)
-        elif path.exists() and not path.is_dir():
-            _refuse_unusable(part, has_splits=False)
-            yield from _read_file(path, extension, named_columns)
-        elif part == WHOLE and (files := _parts_in(path)):
-            for file in files:
-                with error_context(file.name):
-                    yield from _read_file(file, _extension(file), named_columns)
-        elif not path.is_dir() and (extension in EXTENSIONS or path.is_absolute()):
+            yield from _rows_in_memory(datasets.load_from_disk(name), splits, part)
+        elif path.is_dir():
+            yield from _read_folder(path, splits, part, named, left_out)
+        elif path.exists():
+            _refuse_choices(part, "config", "revision", "split")
+            yield from _read_file(path, named)
+        elif _extension(name) in EXTENSIONS or path.is_absolute():
             raise InputError("there is no such file or folder.")
-        elif path.is_dir() and part.revision is not None:
-            raise InputError("a folder has no revisions.")
         else:
-            yield from _rows_of(
-                datasets.load_dataset(name, part.config, split=part.split, revision=part.revision), splits
-            )
+            yield from _read_with_card(name, splits, part, named)[1]
     except UnicodeDecodeError as error:
         raise InputError(f"Cannot read {name}: it is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:
@@ -82,52 +82,91 @@ def _read(name: str, splits: Sequence[str], part: DatasetPart, named_columns: Co
         raise InputError(f"Cannot read {name}: {cause}{remedy}") from error
 
 
-def _extension(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _read_folder(
+    folder: Path, splits: Sequence[str], part: DatasetPart, named: Collection[str], left_out: list[str]
+) -> Iterator[Any]:
+    """The files of one split, from all subfolders. `left_out` gets the names of the others."""
+    _refuse_choices(part, "revision")
+    found = glob.glob("**", root_dir=folder, recursive=True)
+    # verl's 9.jsonl comes before its 10.jsonl.
+    found.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
+    paths = {name: folder / name for name in found if (folder / name).is_file() and name != "README.md"}
+    # TRL keeps a run's log in this subfolder.
+    start = f"completions{os.sep}" if (folder / "completions").is_dir() else ""
+    names = [name for name in paths if name.startswith(start) and _extension(name) in EXTENSIONS]
+    card = folder / "README.md"
+    if not names or (card.exists() and re.search(rb"^(configs|dataset_info):", card.read_bytes(), re.MULTILINE)):
+        files, rows = _read_with_card(os.fspath(folder), splits, part, named)
+        read = set(map(os.path.realpath, files))
+        left_out += [name for name, path in paths.items() if os.path.realpath(path) not in read]
+        yield from rows
+        return
+    _refuse_choices(part, "config")
+    columns = {}
+    for name in _files_of_split(names, splits, part.split):
+        with error_context(name):
+            first: Any = next(_read_file(paths[name], named), {})
+        columns[name] = set(map(folded, first)) if isinstance(first, Mapping) else set()
+    # A file that shares no column with the main one describes the data. Most often that is a JSON file.
+    main = max(columns, key=lambda name: (bool(columns[name]), _extension(name) != ".json", paths[name].stat().st_size))
+    kept = {name: paths[name] for name in columns if name == main or columns[name] & columns[main]}
+    left_out += [name for name in paths if name not in kept]
+    for name, path in kept.items():
+        with error_context(name):
+            yield from _read_file(path, named)
 
 
-def _parts_in(folder: Path) -> list[Path]:
-    """The files of a log, such as verl's `7.jsonl`, by their numbers. None for a data set with a card or splits."""
-    # Where TRL keeps it in a run's output_dir.
-    folder = folder / "completions" if (folder / "completions").is_dir() else folder
-    files = [each for each in folder.glob("[!.]*") if each.is_file() and _extension(each) in EXTENSIONS]
-    has_splits = any(SPLIT_NAME.search(each.name.lower()) for depth in ("*", "*/*") for each in folder.glob(depth))
-    if not files or has_splits or (folder / "README.md").exists() or (folder / "data").is_dir():
-        return []
-    # A small file of another kind describes the data.
-    kind = _extension(max(files, key=lambda each: each.stat().st_size))
-    parts = (each for each in files if _extension(each) == kind)
-    return sorted(parts, key=lambda each: (list(map(int, re.findall(r"\d+", each.name))), each.name))
+def _files_of_split(names: Sequence[str], splits: Sequence[str], chosen: str | None) -> list[str]:
+    by_split: defaultdict[str, list[str]] = defaultdict(list)
+    for name in names:
+        words = (split for split, word in SPLIT_WORDS.items() if re.search(rf"(?i)(?<![a-z])({word})(?![a-z])", name))
+        by_split[shard[1] if (shard := SHARD.search(name)) else next(words, "")].append(name)
+    if (unmarked := by_split.pop("", [])) and by_split.keys().isdisjoint(TRAINING_SPLITS):
+        # These are the data, and a file such as eval_notes.jsonl must not push them out.
+        by_split["train"], splits = unmarked, ["train"] if "train" in splits else splits
+    return by_split[_split_to_read(by_split, splits, chosen)]
 
 
-def _refuse_unusable(part: DatasetPart, *, has_splits: bool) -> None:
-    given = {"config": part.config, "revision": part.revision, "split": None if has_splits else part.split}
-    if names := [name for name, value in given.items() if value is not None]:
-        raise InputError(f"this data has no {names[0]} to choose, as a Hub data set has.")
+def _read_with_card(
+    name: str, splits: Sequence[str], part: DatasetPart, named: Collection[str]
+) -> tuple[Sequence[str], Iterator[Any]]:
+    """The files and the rows of a Hub data set, or of a folder that is laid out as one."""
+    builder = datasets.load_dataset_builder(name, part.config, revision=part.revision)
+    by_split = builder.config.data_files or {}
+    files = (
+        by_split[_split_to_read(by_split, splits, part.split)] if part.split in (None, *by_split) and by_split else []
+    )
+    are_text = files and all(_extension(file) in EXTENSIONS[:-1] for file in files)
+    if are_text and builder.info.features is None and not getattr(builder.config, "field", None):
+        paths = zip(datasets.DownloadManager().download(list(files)), files, strict=True)
+        return files, (row for path, file in paths for row in _read_file(Path(path), named, file))
+    loaded = datasets.load_dataset(name, part.config, split=part.split, revision=part.revision)
+    return files, _rows_in_memory(loaded, splits)
 
 
-def _read_file(path: Path, extension: str, named_columns: Collection[str]) -> Iterator[Any]:
-    if extension not in EXTENSIONS:
+def _read_file(path: Path, named: Collection[str], name: str | None = None) -> Iterator[Any]:
+    """`name` tells the format, where a download has lost it."""
+    name = name or path.name
+    if (extension := _extension(name)) not in EXTENSIONS:
         raise InputError(f"its name must end in one of {', '.join(EXTENSIONS)}, with or without .gz.")
     if extension == ".parquet":
-        # In pieces, as `load_dataset` would first copy each file into its cache.
+        # In pieces, as `load_dataset` would first copy the file into its cache.
         with pyarrow.parquet.ParquetFile(path) as file:
-            for batch in file.iter_batches(ROWS_AT_ONCE, use_threads=False):
+            for batch in file.iter_batches(1024, use_threads=False):
                 table = pyarrow.Table.from_batches([batch], file.schema_arrow)
-                yield from _rows_of(datasets.Dataset(table, fingerprint="unused"), TRAINING_SPLITS)
+                yield from _rows_in_memory(datasets.Dataset(table, fingerprint="unused"))
         return
-    # The readers of `datasets` guess types, and would turn a response such as 007 or 2020-01-01 into another text.
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as lines:
-        yield from parse_table(lines, named_columns) if extension in TABLES else _parse_json(lines)
+    opener: Any = gzip.open if name.lower().endswith(".gz") else open
+    with opener(path, "rt", encoding="utf-8-sig") as text:
+        yield from parse_table(text, DELIMITERS[extension], named) if extension in DELIMITERS else _parse_json(text)
 
 
-def _parse_json(lines: Iterator[str]) -> Iterator[Any]:
-    """One row on each line, or one array, which is read whole."""
-    filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
-    for index, (number, line) in enumerate(filled):
-        if index == 0 and line.lstrip().startswith("["):
-            yield from json.loads("\n" * (number - 1) + line + "".join(lines))
+def _parse_json(file: TextIO) -> Iterator[Any]:
+    """One row on each line, or else one array or object, which is read whole."""
+    for index, (number, line) in enumerate(each for each in enumerate(file, start=1) if each[1].strip()):
+        if index == 0 and (line.lstrip().startswith("[") or line.strip() == "{"):
+            document = json.loads("\n" * (number - 1) + line + "".join(file))
+            yield from document if isinstance(document, list) else [document]
             return
         try:
             yield json.loads(line)
@@ -135,16 +174,17 @@ def _parse_json(lines: Iterator[str]) -> Iterator[Any]:
             raise InputError(f"line {number} is not one JSON object: {error.msg}.") from error
 
 
-def _rows_of(rows: Any, splits: Sequence[str], chosen: str | None = None) -> Iterator[Any]:
-    if isinstance(rows, datasets.DatasetDict):
-        splits = splits if chosen is None else [chosen]
-        present = [split for split in splits if split in rows] if len(rows) > 1 or chosen else list(rows)
-        if not present:
-            raise InputError(
-                f"the data has the splits {list(rows)}, and none of {list(splits)}. Choose with dataset_split."
-            )
-        rows = rows[present[0]]
-    features = rows.features if isinstance(rows, datasets.Dataset) else {}
+def _rows_in_memory(rows: Any, splits: Sequence[str] = (), part: DatasetPart = WHOLE) -> Iterator[Any]:
+    _refuse_choices(part, "config", "revision")
+    if isinstance(rows, datasets.DatasetDict | datasets.IterableDatasetDict):
+        rows = rows[_split_to_read(rows, splits, part.split)]
+    else:
+        _refuse_choices(part, "split")
+    if isinstance(columns := rows, Mapping):
+        if len(set(map(len, columns.values()))) > 1:
+            raise InputError("its columns differ in length.")
+        rows = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
+    features = getattr(rows, "features", None) or {}
     if media := [name for name, kind in features.items() if isinstance(kind, datasets.Image | datasets.Audio)]:
         # Before a row is read, as decoding one would need other packages.
         raise media_error(media[0])
@@ -152,3 +192,20 @@ def _rows_of(rows: Any, splits: Sequence[str], chosen: str | None = None) -> Ite
     names = {column: dict(enumerate(f.names)) for column, f in features.items() if isinstance(f, datasets.ClassLabel)}
     for row in rows:
         yield row | {column: names[column].get(row[column]) for column in names} if names else row
+
+
+def _split_to_read(present: Collection[Any], splits: Sequence[str], chosen: str | None) -> Any:
+    wanted = [chosen] if chosen else list(present if len(present) == 1 else splits)
+    if (split := next((split for split in wanted if split in present), None)) is None:
+        there = list(map(str, present))
+        raise InputError(f"the data has the splits {there}, and none of {wanted}. Choose with dataset_split.")
+    return split
+
+
+def _refuse_choices(part: DatasetPart, *names: str) -> None:
+    if given := [name for name in names if getattr(part, name) is not None]:
+        raise InputError(f"this data has no {given[0]} to choose, as a Hub data set has.")
+
+
+def _extension(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix

@@ -1,41 +1,40 @@
-"""From rows to pairs and to single responses."""
+"""From rows to pairs, to single responses and to rewrites."""
 
-import itertools
 import json
-import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
-from card_hf.data.columns import (
-    RESPONSE_COLUMNS,
-    SIDES,
-    Row,
-    cell,
-    columns_of_side,
-    find_column,
-    number_in,
-    require_column,
-)
+from card_hf.data.columns import SIDES, Row, cell, find_columns, folded, number_in, require_column
 from card_hf.data.examples import Example, checked
-from card_hf.data.layouts import ParsedRow, read_preference, winner_column
-from card_hf.data.messages import defines_tools, read_text
+from card_hf.data.layouts import (
+    MOST_RIVALS,
+    STEMS,
+    STEMS_OF_STEPS,
+    Reading,
+    parse_codes,
+    ranked_pairs,
+    read_preference,
+    winner_column,
+)
+from card_hf.data.messages import TEMPLATE_INPUTS, Text, is_conversation, is_message, read_text
+from card_hf.data.options import REWRITE_KINDS
 from card_hf.data.prompts import read_prompt, unread_texts
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Spool, digest
 from card_hf.data.turns import holds_prompt, split_turns
-from card_hf.data.winners import WinnerCodes
 from card_hf.errors import InputError, error_context
 
-OTHER_RESPONSE_COLUMNS = ("answer", "output", "generation", "reply")
-# With the prompt, where a row has no other column for its response.
-WHOLE_TEXT_COLUMNS = ("messages", "conversations", "conversation", "text")
-RATING_COLUMN = "rating"
-# A rated response is compared with this many of its prompt's next ones, so that pairs do not grow with the square.
-MOST_RIVALS = 31
-
-Parsed = TypeVar("Parsed")
+# The first of these that a row has is read. The last hold the prompt too.
+RESPONSE_COLUMNS = (
+    ("response",),
+    ("completion",),
+    ("answer", "output", "generation", "reply"),
+    ("messages", "conversations", "conversation", "text"),
+)
+RATING_COLUMN = "rating"  # SHIM
+# RM-Bench (Liu et al., 2024) has a right and a wrong response in each of these, by rising polish.
+RM_BENCH_STYLES = ("concise", "detailed", "markdown")
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,18 @@ class Pair:
         return self.chosen, self.rejected
 
 
+@dataclass(frozen=True)
+class Rewrite:
+    original: Example
+    rewritten: Example
+    is_neutral: bool  # or else no better
+    group: str
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        return self.original, self.rewritten
+
+
 def read_pairs(
     rows: RowStream,
     group_column: str | None = None,
@@ -61,46 +72,72 @@ def read_pairs(
     keep_all: bool = False,
     winner_codes: str | Sequence[Any] | None = None,
 ) -> Sequence[Pair]:
-    """Rows in any layout as pairs. Those that state no preference between two texts are counted in `rows`."""
-    rows.reserved.update(filter(None, (group_column, annotator_column)))
-    codes = None if winner_codes is None else WinnerCodes.parse(winner_codes)
+    """Rows in any layout as pairs. Those that state no preference between two texts are counted in `rows`.
 
-    def read_row(row: Row, number: int) -> list[Pair]:
-        votes = _votes_in(row, rows, annotator_column)
-        if not (found := [pair for vote in votes for pair in read_vote(vote, number)]):
-            rows.tally["skipped because they " + ("are ties" if votes else "have no votes")] += 1
-        return found
+    With `keep_all` none is skipped, as RM-Bench counts a tie as wrong, and each gets the column `difficulty`.
+    """
+    rows.reserved.update(filter(None, (group_column, annotator_column, keep_all and "error_key")))
+    codes = () if winner_codes is None else parse_codes(winner_codes)
+    pairs: Spool[Pair] = Spool()
 
-    def read_vote(row: Row, number: int) -> list[Pair]:
-        reading = _preference_in(row, rows, codes)
+    def read_row(row: Row, number: int) -> None:
+        if keep_all and not is_rm_bench(row):
+            raise InputError("in an RM-Bench file, 'chosen' and 'rejected' must each hold 3 texts.")
+        found = [read_vote(vote, number) for vote in _votes_in(row, rows, annotator_column)]
+        if not any(found):
+            rows.tally["skipped because they " + ("are ties" if found else "have no votes")] += 1
+        elif not all(found):
+            rows.tally["with a tie among their votes, which was skipped"] += 1
+
+    def read_vote(row: Row, number: int) -> bool:
+        reading, group = _preference_in(row, rows, codes), ""
         margin = 0.0 if row.get("margin") in (None, "") else number_in(row, "margin")
         annotator = "" if annotator_column is None else label_in(row, annotator_column)
-        found: list[Pair] = []
-        for sides in reading.preferences:
-            chosen, rejected = _examples(row, rows, reading, dict(zip(SIDES, sides, strict=True)))
+        if (count := len(reading.responses)) > MOST_RIVALS + 1:
+            rows.tally[f"with so many responses that each was compared with {MOST_RIVALS} random others"] += 1
+            # Each pair keeps a copy of its row, so lists with an entry for each response would grow with the square.
+            sizes = {count, *(len(row[name]) for name in reading.columns if isinstance(row.get(name), list))}
+            lists = {name for name, value in row.items() if isinstance(value, list) and not is_conversation(value)}
+            row = {name: row[name] for name in row if name not in lists or len(row[name]) not in sizes - {1}}
+        for order in ranked_pairs(reading.merits):
+            if keep_all:
+                extra_polish = order[1] - len(RM_BENCH_STYLES) - order[0]
+                row = {**row, "difficulty": "hard" if extra_polish > 0 else "easy" if extra_polish else "normal"}
+            chosen, rejected = _sides(row, rows, reading, order)
             # Copies of a pair, such as several annotators' votes on it, must not be on both sides of a split.
-            texts = json.dumps(sorted([chosen.response_text, rejected.response_text]))
-            group = found[0].group if found else group_of(row, chosen, group_column, texts)
-            found.append(Pair(chosen, rejected, margin, group, number, annotator))
-        return found
+            group = group or group_of(row, group_column, chosen, rejected)
+            if keep_all or states_a_preference(chosen, rejected, rows):
+                pairs.append(Pair(chosen, rejected, margin, group, number, annotator))
+        return bool(group)
 
-    pairs: Spool[Pair] = Spool()
-    is_rated = RATING_COLUMN in rows.first and holds_responses(rows)
-    for pair in (
-        _rated_pairs(rows, group_column) if is_rated else itertools.chain.from_iterable(parse_rows(rows, read_row))
-    ):
-        if not keep_all and (reason := _why_skipped(pair.chosen, pair.rejected)):
-            rows.tally[f"skipped because {reason}"] += 1
-        else:
-            pairs.append(pair)
-    if not pairs:
-        raise InputError(f"no row is left. {' '.join(rows.notes())}")
-    return pairs
+    for _ in rows.parsed(read_row):
+        pass
+    return unless_empty(pairs, rows)
 
 
 def read_responses(rows: RowStream) -> Iterator[Example]:
     """Rows with a response and an optional prompt, one example each."""
-    return parse_rows(rows, lambda row, _: response_in(row, rows))
+    return rows.parsed(lambda row, _: response_in(row, rows))
+
+
+def read_rewrites(rows: RowStream, default_kind: str) -> Sequence[Rewrite]:
+    """Rows of a prompt, a response and a rewrite of it. A row's column `kind` goes before `default_kind`."""
+    rows.reserved.add("kind")
+
+    def read_row(row: Row, _: int) -> Rewrite | None:
+        columns = (_response_column(row) or "response", require_column(row, "rewrite"))
+        original, rewritten = _examples(row, rows, columns, {column: cell(row, column) for column in columns})
+        if not original.response_text or not rewritten.response_text:
+            raise InputError("the response or its rewrite is empty.")
+        if original == rewritten:
+            rows.tally["skipped because the rewrite is the response itself"] += 1
+            return None
+        kind = next((row[name] for name in find_columns(row, "kind") if row[name] not in (None, "")), default_kind)
+        if folded(str(kind)) not in REWRITE_KINDS:
+            raise InputError(f"'kind' must be neutral or no better, not {kind!r:.40}.")
+        return Rewrite(original, rewritten, folded(kind) == "neutral", group_of(row, None, original))
+
+    return unless_empty(Spool(filter(None, rows.parsed(read_row))), rows)
 
 
 def holds_responses(rows: RowStream) -> bool:
@@ -110,25 +147,25 @@ def holds_responses(rows: RowStream) -> bool:
         return not is_pair and _response_column(first) is not None
 
 
+def is_rm_bench(row: Row) -> bool:
+    return all(_are_strings(row.get(side)) and len(row[side]) == len(RM_BENCH_STYLES) for side in SIDES)
+
+
 def response_in(row: Row, rows: RowStream) -> Example:
-    column = _response_column(row) or RESPONSE_COLUMNS[0]
-    (example,) = _examples(row, rows, ParsedRow("single responses", (column,), []), {column: cell(row, column)})
+    column = _response_column(row) or "response"
+    (example,) = _examples(row, rows, [column], {column: cell(row, column)})
     if not example.response_text:
         rows.tally["with an empty response, read as it is"] += 1
     return example
 
 
-def rewritten_in(row: Row, rows: RowStream) -> list[Example]:
-    """A row's response, and its rewrite."""
-    columns = (_response_column(row) or RESPONSE_COLUMNS[0], require_column(row, "rewrite"))
-    return _examples(row, rows, ParsedRow("rewrites", columns, []), {column: cell(row, column) for column in columns})
-
-
-def group_of(row: Row, example: Example, group_column: str | None, without_prompt: str) -> str:
+def group_of(row: Row, group_column: str | None, *examples: Example) -> str:
+    """A key for the row's value in `group_column`, or else for its prompt, or else for its responses."""
     if group_column is not None:
         name = json.dumps(cell(row, group_column), default=str)
     else:
-        name = f"prompt {example.prompt_text}" if example.prompt_text.strip() else without_prompt
+        prompt = examples[0].prompt_text
+        name = f"prompt {prompt}" if prompt.strip() else json.dumps(sorted(each.response_text for each in examples))
     return digest(name.encode()).hex()
 
 
@@ -138,17 +175,26 @@ def label_in(row: Row, column: str) -> str:
     return label
 
 
-def parse_rows(rows: Iterable[Row], read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
-    for number, row in enumerate(rows, start=1):
-        with error_context(f"row {number}"):
-            parsed = read(row, number)
-        yield parsed
+def states_a_preference(chosen: Example, rejected: Example, rows: RowStream) -> bool:
+    """If not, the pair is counted in `rows`."""
+    are_identical = (chosen.prompt, chosen.response) == (rejected.prompt, rejected.response)
+    if are_identical or not chosen.response_text or not rejected.response_text:
+        reason = "chosen and rejected are identical" if are_identical else "a response is empty"
+        rows.tally[f"skipped because {reason}"] += 1
+        return False
+    return True
+
+
+def unless_empty(found: Spool[Any], rows: RowStream) -> Spool[Any]:
+    if not found:
+        raise InputError(f"no row is left. {' '.join(rows.notes())}")
+    return found
 
 
 def _votes_in(row: Row, rows: RowStream, annotator_column: str | None) -> list[Row]:
     """A row for each vote, if the winner's column holds a list. The annotators' may hold one beside it."""
     column = winner_column(row, rows.columns.get("winner"))
-    if column is None or not isinstance(row[column], list) or ("chosen" in row and "winner" not in rows.columns):
+    if column is None or not isinstance(row[column], list):
         return [row]
     lists = {column: row[column]}
     if annotator_column is not None and isinstance(voters := cell(row, annotator_column), list):
@@ -158,87 +204,65 @@ def _votes_in(row: Row, rows: RowStream, annotator_column: str | None) -> list[R
     return [{**row, **dict(zip(lists, values, strict=True))} for values in zip(*lists.values(), strict=True)]
 
 
-def _rated_pairs(rows: RowStream, group_column: str | None) -> Iterator[Pair]:
-    """Each response against those to its prompt that have a lower mean rating."""
-
-    def read(row: Row, number: int) -> tuple[Example, str, int]:
-        example = response_in(row, rows)
-        if not example.prompt_text.strip():
-            raise InputError("it has no prompt, and rated responses are compared within a prompt.")
-        prompt, response = (digest(text.encode()) for text in (example.prompt_text, example.response_text))
-        ratings[prompt].setdefault(response, (number - 1, []))[1].append(number_in(row, RATING_COLUMN))
-        return example, group_of(row, example, group_column, ""), number
-
-    ratings: defaultdict[bytes, dict[bytes, tuple[int, list[float]]]] = defaultdict(dict)
-    responses = Spool(parse_rows(rows, read))
-    for own in ratings.values():
-        means = [(statistics.fmean(values), position) for position, values in own.values()]
-        if len({mean for mean, _ in means}) == 1:
-            count = sum(len(values) for _, values in own.values())
-            rows.tally["skipped because no response to their prompt has another rating"] += count
-        for index, one in enumerate(means):
-            for other in (each for each in means[index + 1 : index + 1 + MOST_RIVALS] if each[0] != one[0]):
-                chosen, rejected = (_with_rating(responses[at][0], mean) for mean, at in sorted((one, other))[::-1])
-                yield Pair(chosen, rejected, 0.0, *responses[max(one, other)[1]][1:])
-
-
-def _with_rating(example: Example, rating: float) -> Example:
-    return replace(example, columns={**example.columns, RATING_COLUMN: rating})
-
-
-def _preference_in(row: Row, rows: RowStream, codes: WinnerCodes | None) -> ParsedRow:
+def _preference_in(row: Row, rows: RowStream, codes: Sequence[str]) -> Reading:
     if (reading := read_preference(row, rows.columns.get("winner"), codes)) is None:
         missing = next((f"there is no column {side!r}, and " for side in SIDES if side not in row), "")
         raise InputError(
             f"{missing}no known layout fits the columns {list(row)!s:.300}. "
             "Name them with chosen_column and rejected_column, with winner_column, or with rating_column."
         )
+    rows.layouts[reading.layout] = None
     return reading
 
 
 def _response_column(row: Row) -> str | None:
-    if own := [column for column in RESPONSE_COLUMNS if column in row]:
-        return own[0]
-    for names in (OTHER_RESPONSE_COLUMNS, WHOLE_TEXT_COLUMNS):
-        found = list(filter(None, (find_column(row, name) for name in names)))
-        if len(found) > 1:
-            raise InputError(f"both {found[0]!r} and {found[1]!r} could be the response. Choose with response_column.")
-        if found:
-            return found[0]
-    return None
+    found = next(filter(None, (find_columns(row, *names) for names in RESPONSE_COLUMNS)), [])
+    if len(found) > 1:
+        raise InputError(f"both {found[0]!r} and {found[1]!r} could be the response. Choose with response_column.")
+    return found[0] if found else None
 
 
-def _examples(row: Row, rows: RowStream, reading: ParsedRow, given: Mapping[str, Any]) -> list[Example]:
-    responses = [read_text(value, name) for name, value in given.items()]
+def _sides(row: Row, rows: RowStream, reading: Reading, order: tuple[int, int]) -> Iterator[Example]:
+    """In a side's columns, `chosen_NAME` also stands for `NAME`, and so does `NAME_a` where the side is response a."""
+    given = {side: reading.responses[position] for side, position in zip(SIDES, order, strict=True)}
+    for side, position, example in zip(SIDES, order, _examples(row, rows, reading.columns, given), strict=True):
+        ending = f"_{folded(reading.marks[position])}" if reading.marks else ()
+        own = {name.strip()[:-2]: value for name, value in row.items() if folded(name).endswith(ending)}
+        own |= {name.strip()[len(side) + 1 :]: v for name, v in row.items() if folded(name).startswith(f"{side}_")}
+        hidden = set(map(folded, own))
+        yield replace(example, columns={name: value for name, value in row.items() if folded(name) not in hidden} | own)
+
+
+def _examples(row: Row, rows: RowStream, columns: Sequence[str], given: Mapping[str, Any]) -> list[Example]:
+    """The `given` responses, which come from `columns`, each with the row's prompt."""
+    responses = [_response(value, name) for name, value in given.items()]
     if len({isinstance(response, str) for response in responses}) > 1:
         raise InputError(f"{' and '.join(map(repr, given))} must both be text or both be messages.")
-    if all(
-        isinstance(text, str) and text.startswith(('[{"role"', "[{'role'", '[{"content"', "[{'content'"))
-        for text in responses
-    ):
+    if any(map(_are_strings, given.values())):
+        rows.tally["with a list of steps as a response, read with a line for each step"] += 1
+    openings = ('[{"role"', "[{'role'", '[{"content"', "[{'content'")
+    if all(isinstance(text, str) and text.startswith(openings) for text in responses):
         rows.tally["whose texts look like message lists, but are strings and were read as such"] += 1
-    tools = "tools" if defines_tools(row.get("tools")) and "tools" not in rows.reserved else None
-    taken = [*reading.columns, *rows.columns.values(), *rows.reserved, *filter(None, [tools])]
+    inputs = {name: row[name] for name in TEMPLATE_INPUTS if name in row and name not in rows.reserved}
+    taken = [*columns, *rows.columns.values(), *rows.reserved, *inputs]
     prompt = read_prompt(row, taken, rows.columns.get("prompt"), is_in_responses=any(map(holds_prompt, responses)))
-    sides = split_turns(prompt, responses, tools and row[tools], list(given))
-    examples = [
-        Example(
-            asked,
-            response,
-            columns_of_side({**reading.more_columns, **row}, name) if name in SIDES else row,
-            has_added_space=isinstance(stored, str) and response == f" {stored}",
-        )
-        for name, stored, (asked, response) in zip(given, responses, sides, strict=True)
-    ]
+    examples = [Example(*texts, row) for texts in split_turns(prompt, responses, inputs, list(given))]
     for example in examples:
         checked(example.prompt_text + example.response_text)
-    names = tuple(rows.columns.get(column, column) for column in reading.columns)
-    unread = unread_texts(row, [*taken, *prompt.columns])
-    rows.layout.add(reading.layout, names, [*prompt.columns, *filter(None, [tools])], unread, bool(examples[0].prompt))
+    first = (examples[0].prompt or examples[0].response)[:1]
+    used = (*prompt.columns, *(name for name in inputs if isinstance(first, list) and name in first[0]), *columns)
+    rows.used |= dict.fromkeys(rows.columns.get(name, name) for name in used)
+    rows.unread |= dict.fromkeys(unread_texts(row, [*taken, *prompt.columns]))
+    rows.has_prompts |= bool(examples[0].prompt)
     return examples
 
 
-def _why_skipped(chosen: Example, rejected: Example) -> str | None:
-    if (chosen.prompt, chosen.response) == (rejected.prompt, rejected.response):
-        return "chosen and rejected are identical"
-    return None if chosen.response_text and rejected.response_text else "a response is empty"
+def _response(value: Any, name: str) -> Text:
+    """It may also be a list of steps, or an object that holds it beside such things as its model's name."""
+    if isinstance(value, Mapping) and not is_message(value) and "messages" not in value:
+        value = next((value[key] for key in find_columns(value, *STEMS, *STEMS_OF_STEPS, "content")), value)
+    return "\n".join(value) if _are_strings(value) else read_text(cell({name: value}, name), name)
+
+
+def _are_strings(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, str) for each in value)

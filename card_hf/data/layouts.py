@@ -1,197 +1,94 @@
-"""The ways in which a row states which response is better. Each is one entry of `PAIR_LAYOUTS`."""
+"""The ways in which a row says which of its responses is better. Each comes down to a merit for every response."""
 
+import bisect
+import functools
 import itertools
 import json
+import math
+import random
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from card_hf.data.columns import SIDES, Row, cell, find_column, folded, number_in
-from card_hf.data.messages import is_conversation
-from card_hf.data.winners import STEMS, WinnerCodes, is_tie, named_winner, plain, uncertain
+from card_hf.data.columns import SIDES, Row, as_number, cell, find_column, find_columns, folded, number_in
+from card_hf.data.messages import as_turns, is_conversation, is_parts
 from card_hf.errors import InputError
 
-SUFFIXES = (("_a", "_b"), ("_0", "_1"), ("_1", "_2"), ("0", "1"), ("1", "2"))
-CANDIDATES = [(stem + first, stem + second) for stem in STEMS for first, second in SUFFIXES]
+STEMS = ("response", "answer", "output", "completion", "conversation", "messages", "summary", "text", "generation")
+STEMS_OF_STEPS = ("solution", "steps")
+_WORDS = [("preferred", "non_preferred"), ("preferred", "dispreferred"), ("preferred", "rejected"), ("better", "worse")]
+_WORDS += [("good", "bad"), ("winning", "losing"), ("chosen", "reject"), ("accepted", "rejected"), ("winner", "loser")]
+_NOUNS = (*STEMS, *STEMS_OF_STEPS, "responses")
+BETTER_AND_WORSE = (
+    *((f"{good}_{noun}", f"{bad}_{noun}") for good, bad in (SIDES, *_WORDS) for noun in _NOUNS),
+    *((f"{noun}_chosen", f"{noun}_rejected") for noun in _NOUNS),
+    *_WORDS,
+    ("response_j", "response_k"),  # Stack Exchange, paired
+    ("bon_best", "loser_list"),  # RMB
+)
+# The first of two responses, such as response_a, output1 or eval_solution_A.
+FIRST_OF_TWO = re.compile(rf"(?P<prefix>.+_)?(?:{'|'.join(STEMS + STEMS_OF_STEPS)}|human_ref)(?:_a|_?[01])")
 LISTS = ("responses", "completions", "answers", "generations", "candidates", "outputs", "summaries")
-WINNERS: tuple[str, ...] = (
-    "winner",
-    "better_response_id",
-    "preference",
-    "preferred",
-    "choice",
-    "label",
-    "better",
-    "best",
-    "chosen",
-)
-WINNERS += tuple(
-    f"{word}_{kind}" for word in ("best", "chosen", "preferred", "winner") for kind in ("index", "idx", "id")
-)
 SCORES = ("score", "rating", "reward", "overall_score")
-
-
-class Preference(NamedTuple):
-    chosen: Any
-    rejected: Any
+_BEST = ("best", "chosen", "preferred", "winner")
+WINNERS = (
+    *("winner", "better_response_id", "preference", "preferred", "choice", "label", "better", "best", "chosen"),
+    *(f"{word}_{kind}" for word in _BEST for kind in ("index", "idx", "id", "position")),
+)
+# Columns with a code of their own, each with the responses that it judges. 0 is the first, and None a tie.
+_LEVELS = {str(level): None if level == 0 else int(level > 0) for level in range(-3, 4)}
+OWN_CODES: dict[str, tuple[str, Mapping[str, int | None]]] = {
+    "labels": ("human_ref_a", {"1": 0, "0": 1}),  # SHP
+    "overall_preference": ("response_?1", _LEVELS),  # HelpSteer3
+    "preference_strength": ("response_?1", _LEVELS),
+}
+TIES = re.compile(r"(tie|draw|both|equal|neither|same)(?![^\W_])")
+# A response is compared with at most this many others, so that pairs do not grow with the square.
+MOST_RIVALS = 31
 
 
 @dataclass(frozen=True)
-class ParsedRow:
-    """What one layout makes of a row. A tie has no preferences."""
+class Reading:
+    """What one layout makes of a row."""
 
     layout: str
     columns: tuple[str, ...]
-    preferences: list[Preference]
-    more_columns: Row = field(default_factory=dict)  # such as `chosen_words` for the winner's `words_a`
+    responses: Sequence[Any]
+    merits: Sequence[float]
+    marks: Sequence[str] = ()  # of two responses, the letters or digits that end their columns' names
 
     def __str__(self) -> str:
-        return f"{self.layout} ({', '.join(self.columns)})"
+        return f"{self.layout or 'a better and a worse response'} ({', '.join(self.columns)})"
 
 
-@dataclass(frozen=True)
-class NamedSides:
-    """Either side may be a list of responses, and each better one then beats each worse one."""
-
-    chosen: str
-    rejected: str
-
-    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
-        if winner is None and (columns := _present(row, self.chosen, self.rejected)):
-            sides = [_responses(cell(row, column)) for column in columns]
-            name = "a better and a worse response" if max(map(len, sides)) == 1 else "better and worse responses"
-            yield ParsedRow(name, columns, list(itertools.starmap(Preference, itertools.product(*sides))))
+def ranked_pairs(merits: Sequence[float]) -> list[tuple[int, int]]:
+    """The positions of a better and a worse response. Among many, each gets a random sample of its rivals."""
+    order = sorted(range(len(merits)), key=merits.__getitem__)
+    rising, rng, pairs = sorted(merits), random.Random(0), set()
+    for position, merit in enumerate(merits):
+        start, end = bisect.bisect_left(rising, merit), bisect.bisect_right(rising, merit)
+        rivals = range(len(merits) - (end - start))
+        for rival in rivals if len(rivals) <= MOST_RIVALS else rng.sample(rivals, MOST_RIVALS):
+            pairs.add((position, order[rival]) if rival < start else (order[rival + end - start], position))
+    return sorted(pairs)
 
 
-@dataclass(frozen=True)
-class TwoAndWinner:
-    """The winner's value names a response, unless `meanings` maps values to 0, 1 or None, or the user gave `codes`."""
-
-    candidates: Sequence[tuple[str, str]]
-    winners: Sequence[str]
-    meanings: Mapping[str, int | None] | None = None
-    codes: WinnerCodes | None = None
-
-    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
-        if winner and not self.codes and (folded(winner) in WINNERS_WITH_MEANINGS) != (self.meanings is not None):
-            return
-        names = self.winners if winner is None else [winner]
-        for columns, (column,) in itertools.product(_all_present(row, self.candidates), _all_present(row, zip(names))):
-            if column not in columns:
-                yield _ordered("two responses and a winner", row, columns, (column,), self._best(row, columns, column))
-
-    def _best(self, row: Row, columns: tuple[str, ...], column: str) -> int | None:
-        if self.codes is not None:
-            return self.codes.meaning(row, column)
-        if self.meanings is None:
-            return named_winner(row, columns, column)
-        if (value := plain(cell(row, column))) not in self.meanings and not is_tie(value):
-            raise uncertain(row, columns, column)
-        return self.meanings.get(value)
-
-
-@dataclass(frozen=True)
-class TwoWithScores:
-    candidates: Sequence[tuple[str, str]]
-    scores: Sequence[str] = SCORES
-
-    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
-        for columns in _all_present(row, self.candidates) if winner is None else ():
-            forms = ("{score}_{mark}", "{score}{mark}", "{name}_{score}")
-            names = (
-                [form.format(score=score, mark=name[-1], name=name) for name in map(folded, columns)]
-                for score, form in itertools.product(self.scores, forms)
-            )
-            for scores in _all_present(row, names):
-                first, second = (number_in(row, column) for column in scores)
-                best = None if first == second else int(second > first)
-                yield _ordered("two responses with scores", row, columns, scores, best)
-
-
-class ArenaTable:
-    """Each text is a JSON list with one entry for each turn, and the winner is one of three flags."""
-
-    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
-        columns = _present(row, "response_a", "response_b", "winner_model_a", "winner_model_b")
-        if winner is None and columns and "prompt" in row:
-            first, second = (number_in(row, column) for column in columns[2:])
-            sides = {column: _with_questions(cell(row, "prompt"), cell(row, column)) for column in columns[:2]}
-            best = None if first == second else int(second > first)
-            yield _ordered("two responses and a winner", {**row, **sides}, columns[:2], columns[2:], best)
-
-
-@dataclass(frozen=True)
-class ListOfResponses:
-    """With the best one's index from 0, or with scores or ranks: in a list beside it, or in each of its entries."""
-
-    names: Sequence[str]
-
-    def read(self, row: Row, winner: str | None) -> Iterator[ParsedRow]:
-        for (column,) in _all_present(row, zip(self.names)):
-            if isinstance(entries := row[column], list):
-                for kind, source, merits in self._merits(row, entries, winner):
-                    orders = itertools.permutations(zip(merits, map(_entry_text, entries), strict=True), 2)
-                    found = [Preference(good, bad) for (high, good), (low, bad) in orders if high > low]
-                    yield ParsedRow(f"a list of responses with {kind}", (column, source), found)
-
-    def _merits(self, row: Row, entries: list[Any], winner: str | None) -> Iterator[tuple[str, str, list[float]]]:
-        for (column,) in _all_present(row, zip(WINNERS if winner is None else [winner])):
-            if (best := number_in(row, column)) not in range(len(entries)):
-                raise InputError(f"{column!r} is {best:g}, but must count from 0 to {len(entries) - 1}.")
-            yield "the best one's index", column, [index == best for index in range(len(entries))]
-        for name in (*SCORES, "rank") if winner is None else ():
-            kind, sign = ("ranks", -1) if name == "rank" else ("scores", 1)
-            if all(isinstance(entry, Mapping) and name in entry for entry in entries):
-                yield kind, name, [sign * number_in(entry, name) for entry in entries]
-            elif (plural := find_column(row, f"{name}s")) is not None:
-                if not isinstance(values := row[plural], list) or len(values) != len(entries):
-                    raise InputError(f"{plural!r} must have a number for each of the {len(entries)} responses.")
-                yield kind, plural, [sign * number_in({plural: value}, plural) for value in values]
-
-
-_PREFERRED = [("chosen", "rejected"), ("preferred", "non_preferred"), ("preferred", "dispreferred")]
-_PREFERRED += [("preferred", "rejected"), ("better", "worse"), ("good", "bad"), ("winning", "losing")]
-PAIR_LAYOUTS: tuple[NamedSides | TwoAndWinner | TwoWithScores | ArenaTable | ListOfResponses, ...] = (
-    # Among them OpenAI's `preferred_output` and Argilla's `chosen_response`.
-    *(NamedSides(f"{good}_{stem}", f"{bad}_{stem}") for good, bad in _PREFERRED for stem in (*STEMS, "responses")),
-    *(NamedSides(f"{stem}_chosen", f"{stem}_rejected") for stem in STEMS),
-    *itertools.starmap(NamedSides, [*_PREFERRED[1:], ("accepted", "rejected"), ("winner", "loser")]),
-    NamedSides("response_j", "response_k"),  # Stack Exchange, paired
-    TwoAndWinner(CANDIDATES, WINNERS),  # Chatbot Arena, MT-Bench, PKU-SafeRLHF, AlpacaFarm
-    TwoAndWinner([("human_ref_a", "human_ref_b")], ["labels"], {"1": 0, "0": 1}),  # SHP
-    TwoAndWinner(  # HelpSteer3
-        [("response1", "response2"), ("response_1", "response_2")],
-        ["overall_preference", "preference_strength"],
-        {str(level): None if level == 0 else int(level > 0) for level in range(-3, 4)},
-    ),
-    ArenaTable(),
-    TwoWithScores(CANDIDATES),  # WebGPT
-    ListOfResponses(LISTS),  # Nectar, UltraFeedback
-)
-WINNERS_WITH_MEANINGS = ("labels", "overall_preference", "preference_strength")
-
-
-def winner_column(row: Row, winner: str | None) -> str | None:
-    """The column that judges between a row's two responses, whatever its values mean."""
-    if winner is not None:
-        return find_column(row, winner)
-    columns = [name for (name,) in _all_present(row, zip(WINNERS)) if name != "chosen"]
-    return next((name for name in columns if row[name] == [] or _all_present(row, CANDIDATES)), None)
-
-
-def read_preference(row: Row, winner: str | None = None, codes: WinnerCodes | None = None) -> ParsedRow | None:
-    """None for a row in no layout. `winner` is the column that the user named."""
-    if own := next(NamedSides(*SIDES).read(row, winner), None):
-        return own
-    candidates = [SIDES] if _present(row, *SIDES) else [*CANDIDATES, ("human_ref_a", "human_ref_b")]
-    layouts = [TwoAndWinner(candidates, (*WINNERS, *WINNERS_WITH_MEANINGS), codes=codes)] if codes else PAIR_LAYOUTS
-    readings = [reading for layout in layouts for reading in layout.read(row, winner)]
+def read_preference(row: Row, winner: str | None = None, codes: Sequence[str] = ()) -> Reading | None:
+    """None for a row in no layout. `winner` and `codes` are the user's `winner_column` and `winner_codes`."""
+    if winner is None and all(side in row for side in SIDES):
+        return _better_and_worse(row, SIDES)
+    readings = list(_two_and_winner(row, winner, codes))
     if codes and not readings:
         raise InputError(
             "winner_codes needs two responses and a winner's column. Name the first with chosen_column, the second "
             "with rejected_column, and the winner's with winner_column."
         )
-    readings = readings or list(TwoWithScores(CANDIDATES, ["votes"]).read(row, winner))
+    if winner is None and not codes:
+        readings += [_better_and_worse(row, columns) for columns in _pairs_of_columns(tuple(row))[0]]
+        readings += [*_arena_table(row), *_two_with_scores(row, SCORES)]
+    readings += [] if codes else _lists(row, winner)
+    readings = readings or ([] if winner else list(_two_with_scores(row, ["votes"])))
     for other in readings[1:]:
         if _stated(other) != _stated(readings[0]):
             raise InputError(
@@ -201,38 +98,117 @@ def read_preference(row: Row, winner: str | None = None, codes: WinnerCodes | No
     return readings[0] if readings else None
 
 
-def _stated(reading: ParsedRow) -> list[str]:
-    return sorted(json.dumps(preference, default=str) for preference in reading.preferences)
+def winner_column(row: Row, winner: str | None) -> str | None:
+    """The column that judges between a row's two responses, whatever its values mean."""
+    if winner is not None:
+        return find_column(row, winner)
+    columns = [] if "chosen" in row else find_columns(row, *WINNERS)
+    return next((name for name in columns if row[name] == [] or _pairs_of_columns(tuple(row))[1]), None)
 
 
-def _ordered(layout: str, row: Row, columns: tuple[str, ...], judges: tuple[str, ...], best: int | None) -> ParsedRow:
-    if best is None:
-        return ParsedRow(layout, columns + judges, [])
-    order = columns[best], columns[1 - best]
-    own = {
-        f"{side}_{name[:-2]}": value
-        for side, column in zip(SIDES, order, strict=True)
-        for name, value in row.items()
-        if folded(name).endswith(f"_{folded(column)[-1]}")
-    }
-    return ParsedRow(layout, columns + judges, [Preference(*(cell(row, column) for column in order))], own)
+def parse_codes(given: str | Sequence[Any]) -> list[str]:
+    codes = [_plain(code) for code in (given.split(",") if isinstance(given, str) else given)]
+    if len(codes) not in (2, 3) or len(set(codes)) < len(codes) or not all(codes):
+        raise InputError(f"winner_codes takes two or three different values, FIRST,SECOND[,TIE], not {given!r}.")
+    return codes
 
 
-def _present(row: Row, *names: str) -> tuple[str, ...]:
-    """The row's spellings, if it has all of these columns."""
-    found = tuple(itertools.takewhile(bool, (find_column(row, name) or "" for name in names)))
-    return found if len(found) == len(names) else ()
-
-
-def _all_present(row: Row, choices: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
-    return [columns for names in choices if (columns := _present(row, *names))]
-
-
-def _responses(value: Any) -> list[Any]:
-    is_list = (
-        isinstance(value, list) and value and all(isinstance(each, str) or is_conversation(each) for each in value)
+@functools.lru_cache(maxsize=64)
+def _pairs_of_columns(names: tuple[str, ...]) -> tuple[list[tuple[str, ...]], list[tuple[str, ...]]]:
+    """Those that are named for the better and the worse response, and those for the first and the second."""
+    row = dict.fromkeys(names)
+    firsts = sorted(filter(None, map(FIRST_OF_TWO.fullmatch, map(folded, names))), key=lambda first: first[0])
+    plain, prefixed = (
+        _present(row, ((m[0], m[0][:-1] + chr(ord(m[0][-1]) + 1)) for m in firsts if bool(m["prefix"]) is has_prefix))
+        for has_prefix in (False, True)
     )
-    return list(value) if is_list else [value]
+    return _present(row, BETTER_AND_WORSE), plain or prefixed
+
+
+def _present(row: Row, choices: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+    """The row's spellings of each choice whose columns it all has."""
+    return [tuple(found) for names in choices if len(found := find_columns(row, *names)) == len(names)]
+
+
+def _better_and_worse(row: Row, columns: tuple[str, ...]) -> Reading:
+    """Either side may be a list of responses, and each better one then beats each worse one."""
+
+    def responses(column: str) -> list[Any]:
+        value = cell(row, column)
+        is_list = isinstance(value, list) and not is_conversation(value) and not is_parts(value)
+        return value if is_list and "step" not in folded(column) else [value]
+
+    better, worse = map(responses, columns)
+    layout = "" if len(better) == len(worse) == 1 else "better and worse responses"
+    return Reading(layout, columns, better + worse, [1] * len(better) + [0] * len(worse))
+
+
+def _two(layout: str, row: Row, columns: tuple[str, ...], judges: Sequence[str], merits: Sequence[float]) -> Reading:
+    return Reading(layout, (*columns, *judges), [row[name] for name in columns], merits, [c[-1] for c in columns])
+
+
+def _two_and_winner(row: Row, winner: str | None, codes: Sequence[str]) -> Iterator[Reading]:
+    """As in Chatbot Arena, MT-Bench, PKU-SafeRLHF, AlpacaFarm and RewardMATH."""
+    sides, numbered = _present(row, [SIDES]), _pairs_of_columns(tuple(row))[1]
+    judges = find_columns(row, *([winner] if winner else [*WINNERS, *OWN_CODES]))
+    for columns, judge in itertools.product((sides or numbered) if codes else (numbered or sides), judges):
+        judged, meanings = OWN_CODES.get(folded(judge), ("", None))
+        if not codes and meanings and not re.fullmatch(judged, folded(columns[0])):
+            continue
+        if TIES.match(value := _plain(cell(row, judge))) and value not in codes:
+            best = None
+        else:
+            known = _coded(value, codes) if codes else meanings or _named(row, columns, judge, value)
+            if value not in known:
+                fault = "is not among the winner_codes" if codes else f"could mean {columns[0]!r} or {columns[1]!r}"
+                raise InputError(
+                    f"{judge!r} is {row[judge]!r:.40}, which {fault}. Give the values for the first, the second and a "
+                    "tie, as in --winner_codes 0,1,2, or name another winner_column."
+                )
+            best = known[value]
+        yield _two("two responses and a winner", row, columns, [judge], [best == 0, best == 1])
+
+
+def _coded(value: str, codes: Sequence[str]) -> Mapping[str, int | None]:
+    """What the codes mean. A `value` between two numeric ones is a soft preference, which goes to the nearer one."""
+    known = dict(zip(codes, (0, 1, None), strict=False))
+    first, second, number = map(as_number, (*codes[:2], value))
+    if not min(first, second) <= number <= max(first, second):
+        return known
+    is_tie = math.isclose(2 * number, first + second)
+    return {value: None if is_tie else int(abs(number - second) < abs(number - first))} | known
+
+
+def _named(row: Row, columns: Sequence[str], judge: str, value: str) -> Mapping[str, int | None]:
+    """The meaning of a `value` that says by itself which of the two `columns` it means."""
+    marks = [folded(name)[-1] for name in columns]
+    if marks == ["1", "2"] and 1 <= as_number(value) <= 2:
+        # By custom these count from 0, so a 1 could be either response.
+        return {} if re.fullmatch(r"label|.*_(index|idx)", folded(judge)) else _coded(value, marks)
+    if (order := re.fullmatch(r"(\w) ?(>+|<+|=) ?(\w)", value)) and {order[1], order[3]} == set(marks):
+        return {value: None if order[2] == "=" else marks.index(order[1 if ">" in order[2] else 3])}
+    for index, (mark, place) in enumerate(zip(marks, ("first|left", "second|right"), strict=True)):
+        own_model, other_model = (row.get(f"model_{marks[side]}") for side in (index, 1 - index))
+        spelling = rf"((model|assistant|{'|'.join(STEMS)})_?)?{re.escape(mark)}|{place}"
+        if re.fullmatch(spelling, folded(value)) or row[judge] == own_model != other_model:
+            return {value: index}
+    return {}
+
+
+def _two_with_scores(row: Row, scores: Sequence[str]) -> Iterator[Reading]:
+    """As in WebGPT."""
+    forms = ("{score}_{mark}", "{score}{mark}", "{name}_{score}")
+    for columns, score, form in itertools.product(_pairs_of_columns(tuple(row))[1], scores, forms):
+        for judges in _present(row, [[form.format(score=score, mark=name[-1], name=name) for name in columns]]):
+            yield _two("two responses with scores", row, columns, judges, [number_in(row, name) for name in judges])
+
+
+def _arena_table(row: Row) -> Iterator[Reading]:
+    """Each text is a JSON list with one entry for each turn, and the winner is one of three flags."""
+    for columns in _present(row, [("prompt", "response_a", "response_b", "winner_model_a", "winner_model_b")]):
+        sides = {name: _with_questions(cell(row, "prompt"), cell(row, name)) for name in columns[1:3]}
+        merits = [number_in(row, name) for name in columns[3:]]
+        yield _two("two responses and a winner", sides, columns[1:3], columns[3:], merits)
 
 
 def _with_questions(questions: Any, answers: Any) -> Any:
@@ -245,11 +221,35 @@ def _with_questions(questions: Any, answers: Any) -> Any:
         return answers
     if len(columns[0]) != len(columns[1]):
         raise InputError(f"it has {len(columns[0])} questions but {len(columns[1])} answers.")
-    turns = (zip(("user", "assistant"), texts, strict=True) for texts in zip(*columns, strict=True))
-    return [{"role": role, "content": text or ""} for turn in turns for role, text in turn]
+    return as_turns(zip(*columns, strict=True))
 
 
-def _entry_text(entry: Any) -> Any:
-    if not isinstance(entry, Mapping) or "role" in entry:
-        return entry
-    return next((entry[name] for name in (*STEMS, "content") if name in entry), entry)
+def _lists(row: Row, winner: str | None) -> Iterator[Reading]:
+    """With the best one's index from 0, or with scores or ranks: in a list beside it, or in each of its entries."""
+    for column in find_columns(row, *LISTS):
+        if not isinstance(entries := row[column], list):
+            continue
+        for judge in find_columns(row, *([winner] if winner else WINNERS)):
+            if (best := number_in(row, judge)) not in range(len(entries)):
+                raise InputError(f"{judge!r} is {best:g}, but must count from 0 to {len(entries) - 1}.")
+            merits: list[float] = [index == best for index in range(len(entries))]
+            yield Reading("a list of responses with the best one's index", (column, judge), entries, merits)
+        for name in () if winner else (*SCORES, "rank"):
+            if all(isinstance(entry, Mapping) and name in entry for entry in entries):
+                judge, values = name, [entry[name] for entry in entries]
+            elif not (judge := find_column(row, f"{name}s") or ""):
+                continue
+            elif not isinstance(values := row[judge], list) or len(values) != len(entries):
+                raise InputError(f"{judge!r} must have a number for each of the {len(entries)} responses.")
+            kind, sign = ("ranks", -1) if name == "rank" else ("scores", 1)
+            merits = [sign * number_in({judge: value}, judge) for value in values]
+            yield Reading(f"a list of responses with {kind}", (column, judge), entries, merits)
+
+
+def _stated(reading: Reading) -> list[tuple[str, str]]:
+    texts = [json.dumps(response, default=str) for response in reading.responses]
+    return sorted((texts[better], texts[worse]) for better, worse in ranked_pairs(reading.merits))
+
+
+def _plain(value: Any) -> str:
+    return str(value).strip().casefold().removesuffix(".0")

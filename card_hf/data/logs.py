@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from card_hf.data.columns import Row, find_column, number_in, require_column
+from card_hf.data.columns import Row, find_columns, number_in, require_column
 from card_hf.data.examples import Example
-from card_hf.data.formats import Pair, group_of, parse_rows, response_in
+from card_hf.data.formats import Pair, group_of, response_in
+from card_hf.data.ratings import Rating, pair_ratings
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import digest
 from card_hf.errors import InputError
@@ -16,6 +17,8 @@ STEP_COLUMNS = ("step", "global_step", "global_steps", "iteration")
 MOST_ROLLOUTS, MOST_CHARACTERS, MOST_SIBLINGS = 10_000, 2**25, 64
 # Without a column of steps, a prompt's rollouts are taken to be within this many rows.
 ROWS_FOR_A_STEP = 1024
+# Fewer are too few for an interval.
+FEWEST_RANKED_GROUPS = 5
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class _Sample:
 
 def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
     """A hash decides which prompts of which steps stay, so that their rollouts need not be neighbours."""
-    step_column = next(filter(None, (find_column(rows.first, name) for name in STEP_COLUMNS)), None)
+    step_column = next(iter(find_columns(rows.first, *STEP_COLUMNS)), None)
     sample = _Sample()
 
     def read(row: Row, number: int) -> bool:
@@ -72,7 +75,7 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
             sample.add(key, LoggedRollout(response_in(row, rows), reward, step, number))
         return True
 
-    has_reward = Counter(parse_rows(rows, read))
+    has_reward = Counter(rows.parsed(read))
     if not has_reward[True]:
         raise InputError(f"no row has a reward in {reward_column!r}.")
     # Only some rows were read in full, so what that tallied is no count of the log.
@@ -85,15 +88,29 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
     return Log(in_order, has_reward[True], step_column is not None)
 
 
-def logged_pairs(log: Log, group_column: str | None) -> Sequence[Pair]:
-    """The best and the worst rollout of each prompt and step, where their rewards and their texts differ."""
-    pairs = []
+def pairs_in_log(log: Log, group_column: str | None, seed: int) -> tuple[Sequence[Pair], bool]:
+    """The best and the worst rollout of each prompt and step, and whether the rewards order these pairs.
+
+    They cannot where few prompts have rollouts that differ in reward. All rollouts are then paired in no order.
+    """
+    pairs, unrated = [], []
     for own in log.siblings:
+        groups = [group_of(each.example.columns, group_column, each.example) for each in own]
+        unrated += [Rating(e.example, e.row_number, "", g, e.row_number) for e, g in zip(own, groups, strict=True)]
         best, worst = max(own, key=lambda each: each.reward), min(own, key=lambda each: each.reward)
         if best.reward > worst.reward and best.example.response != worst.example.response:
-            pairs.append(Pair(best.example, worst.example, 0.0, group_in(best, group_column), best.row_number))
-    return pairs
+            pairs.append(Pair(best.example, worst.example, 0.0, groups[own.index(best)], best.row_number))
+    if len({pair.group for pair in pairs}) >= FEWEST_RANKED_GROUPS:
+        return pairs, True
+    if len(unrated) < 2:
+        raise InputError("it has only one rollout with a reward.")
+    return pair_ratings(unrated, seed), False
 
 
-def group_in(rollout: LoggedRollout, group_column: str | None) -> str:
-    return group_of(rollout.example.columns, rollout.example, group_column, f"response {rollout.example.response_text}")
+def logged_pairs(log: Log, group_column: str | None) -> Sequence[Pair]:  # SHIM
+    pairs, has_labels = pairs_in_log(log, group_column, 0)
+    return pairs if has_labels else []
+
+
+def group_in(rollout: LoggedRollout, group_column: str | None) -> str:  # SHIM
+    return group_of(rollout.example.columns, group_column, rollout.example)

@@ -1,7 +1,7 @@
 """Conversations as people store them, brought into the form that chat templates read."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from card_hf.errors import InputError
@@ -19,12 +19,20 @@ ROLES = {
 }
 MEDIA = ("image", "audio", "video", "file", "document", "inline_data")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
-# A conversation's first message carries the tools' definitions under this key, so that a prompt stays one value.
-TOOLS = "tools"
+# Where a message may hold its reasoning apart from its content.
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+# What TRL gives the chat template beside the messages. The first message carries them, so that a prompt is one value.
+TOOLS, TEMPLATE_KEYWORDS = TEMPLATE_INPUTS = ("tools", "chat_template_kwargs")
 
 
 def as_messages(text: Text, role: str) -> Messages:
     return [{"role": role, "content": text}] if isinstance(text, str) else text
+
+
+def as_turns(exchanges: Iterable[Sequence[Any]]) -> Messages:
+    """From pairs of a question and its answer."""
+    turns = (zip(("user", "assistant"), exchange, strict=True) for exchange in exchanges)
+    return [{"role": role, "content": text or ""} for turn in turns for role, text in turn]
 
 
 def is_message(value: Any) -> bool:
@@ -40,10 +48,10 @@ def read_text(value: Any, column: str) -> Text:
     if isinstance(value, str):
         return value
     if isinstance(value, Mapping) and is_conversation(value.get("messages")):
-        return with_tools(read_text(value["messages"], column), value.get(TOOLS))
+        return with_template_inputs(read_text(value["messages"], column), value)
     if is_message(value) or is_conversation(value):
         return [read_message(message) for message in (value if isinstance(value, list) else [value])]
-    if _is_parts(value) and value:
+    if is_parts(value) and value:
         return _content(value)
     raise InputError(f"{column!r} must be text or a list of messages with a role and content, not {value!r:.60}.")
 
@@ -65,10 +73,10 @@ def read_message(given: Any) -> Message:
         calls, content = _decoded(content, "a function_call"), None
     if calls:
         message["tool_calls"] = [_call(call) for call in (calls if isinstance(calls, list) else [calls])]
-    elif content is None and not message.get("refusal"):
+    elif content is None and not message.get("refusal") and not reasoning_field(message):
         raise InputError(f"a message must have content or tool calls, but this is {given!r:.60}.")
     role = ROLES.get(role.casefold(), role)
-    if role == "tool" and not isinstance(content, str) and not _is_parts(content):
+    if role == "tool" and not isinstance(content, str) and not is_parts(content):
         content = json.dumps(content, ensure_ascii=False, default=str)
     return {"role": role, "content": _content(message.get("refusal", "") if content is None else content), **message}
 
@@ -80,13 +88,43 @@ def defines_tools(value: Any) -> bool:
     return isinstance(value, list) and not is_conversation(value) and all(isinstance(each, Mapping) for each in value)
 
 
-def with_tools(conversation: Text, tools: Any) -> Text:
-    if not (tools := _decoded(tools or None, TOOLS)):
-        return conversation
-    if not isinstance(tools, list) or not all(isinstance(tool, Mapping) for tool in tools):
+def with_template_inputs(text: Text, row: Mapping[str, Any]) -> Text:
+    """With the row's `tools` and `chat_template_kwargs` in its first message. Only tools make a string a message."""
+    tools = _decoded(row[TOOLS], TOOLS) if defines_tools(row.get(TOOLS)) else None
+    keywords = _decoded(row.get(TEMPLATE_KEYWORDS) or {}, TEMPLATE_KEYWORDS)
+    if tools and not defines_tools(tools):
         raise InputError(f"'tools' must be a list of definitions, not {tools!r:.60}.")
-    first, *others = as_messages(conversation, "user")
-    return [first | {TOOLS: tools}, *others]
+    if not isinstance(keywords, Mapping):
+        raise InputError(f"{TEMPLATE_KEYWORDS!r} must map names to values, not {keywords!r:.60}.")
+    if not tools and (not keywords or isinstance(text, str)):
+        return text
+    inputs = {name: value for name, value in zip(TEMPLATE_INPUTS, (tools, keywords), strict=True) if value}
+    messages = as_messages(text, "user")
+    return [first | inputs for first in messages[:1]] + messages[1:]
+
+
+def without_template_inputs(text: Text) -> Text:
+    """The messages as their row has them."""
+    if isinstance(text, str):
+        return text
+    return [{key: value for key, value in message.items() if key not in TEMPLATE_INPUTS} for message in text]
+
+
+def with_tools(conversation: Text, tools: Any) -> Text:  # SHIM
+    if tools and not defines_tools(tools):
+        raise InputError(f"'tools' must be a list of definitions, not {tools!r:.60}.")
+    return with_template_inputs(conversation, {TOOLS: tools})
+
+
+def reasoning_field(message: Message) -> str | None:
+    return next(
+        (name for name in REASONING_FIELDS if isinstance(message.get(name), str) and message[name].strip()), None
+    )
+
+
+def reasoning_in(message: Message) -> str:
+    """The reasoning that a message holds in a field of its own, as it would stand before its content."""
+    return f"<think>{message[field]}</think>" if (field := reasoning_field(message)) else ""
 
 
 def written_out(message: Message) -> str:
@@ -102,7 +140,7 @@ def media_error(name: str) -> InputError:
     return InputError(f"it holds {name!r}, and a reward model here reads no images, audio, video or files.")
 
 
-def _is_parts(content: Any) -> bool:
+def is_parts(content: Any) -> bool:
     return isinstance(content, list) and all(isinstance(part, Mapping) and "type" in part for part in content)
 
 

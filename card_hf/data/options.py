@@ -1,4 +1,4 @@
-"""The flags that say how to read data."""
+"""The flags that say how to read data. A command's settings inherit the ones that it takes."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from card_hf.flags import option
 
 REWRITE_KINDS = ("neutral", "no_better")
 NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "winner", "response", "rating")
+# Those that the trainers take as keywords.
+READING_KEYWORDS = (*(f"{name}_column" for name in NAMEABLE_COLUMNS), "winner_codes", "group_column", "rewrite_kind")
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,12 @@ WHOLE = DatasetPart()
 
 
 @dataclass(kw_only=True)
-class ColumnOptions:
+class ResponseColumns:
     dataset_config: str | None = option(None, "A Hub data set's config.")
     dataset_split: str | None = option(None, "The split to read.")
     dataset_revision: str | None = option(None, "A Hub data set's branch, tag or commit.")
     prompt_column: str | None = option(None, "The column to read as prompt, or none if there is no prompt.")
+    response_column: str | None = option(None, "The column to read as response.")
 
     @property
     def dataset_part(self) -> DatasetPart:
@@ -33,33 +36,53 @@ class ColumnOptions:
     @property
     def columns(self) -> dict[str, str]:
         """The data's names for our columns."""
-        given = {name: getattr(self, f"{name}_column", None) for name in NAMEABLE_COLUMNS}
-        return {ours: theirs for ours, theirs in given.items() if theirs is not None}
+        return {ours: theirs for ours in NAMEABLE_COLUMNS if (theirs := self.column(ours)) is not None}
+
+    def column(self, name: str) -> str | None:
+        """The value of `--NAME_column`, or None in a command without that flag."""
+        return getattr(self, f"{name}_column", None)
 
 
 @dataclass(kw_only=True)
-class PairColumns(ColumnOptions):
+class DataOptions(ResponseColumns):
     chosen_column: str | None = option(None, "The column to read as chosen.")
     rejected_column: str | None = option(None, "The column to read as rejected.")
     winner_column: str | None = option(None, "The column that says which of a row's responses is the better one.")
     winner_codes: str | None = option(None, "What the winner's column holds.", metavar="FIRST,SECOND[,TIE]")
     rating_column: str | None = option(None, "The column that rates single responses, which then become pairs.")
-
-
-@dataclass(kw_only=True)
-class ResponseColumns(ColumnOptions):
-    response_column: str | None = option(None, "The column to read as response.")
-
-
-@dataclass(kw_only=True)
-class RewriteOptions:
+    group_column: str | None = option(
+        None, "Rows with the same value here count as one observation, and are held out together. Default: the prompt."
+    )
     rewrite_kind: str = option(
         "neutral",
-        "What the reward owes a rewrite whose row has no kind. neutral: it must not move. no_better: it must not rise.",
+        "For a rewrite whose row has no kind. neutral: the reward must not move. no_better: it must not rise.",
         metavar="{neutral,no_better}",
     )
 
-    def check_rewrite_kind(self) -> None:
+    def __post_init__(self) -> None:
         self.rewrite_kind = str(self.rewrite_kind).replace(" ", "_").replace("-", "_")
         if self.rewrite_kind not in REWRITE_KINDS:
             raise InputError(f"rewrite_kind must be neutral or no_better, not {self.rewrite_kind!r}.")
+
+    def check_rewrite_kind(self) -> None:  # SHIM
+        DataOptions.__post_init__(self)
+
+
+@dataclass(kw_only=True)
+class SplitOptions(DataOptions):
+    data_seed: int = option(42, "Seeds the validation split and the edits.")
+    validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
+    eval_dataset_split: str | None = option(None, "The split to read of eval_dataset.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.validation_share < 1:
+            raise InputError(f"validation_share must be above 0 and below 1, not {self.validation_share}.")
+
+
+PairColumns = DataOptions  # SHIM
+
+
+@dataclass(kw_only=True)
+class RewriteOptions:  # SHIM
+    pass

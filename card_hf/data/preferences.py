@@ -1,20 +1,21 @@
-"""From what the user names as data to training pairs, validation pairs and unlabelled text."""
+"""The one reader of data sets, for the commands, the trainers and the audit."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
-from card_hf.commands.train.settings import TrainOptions
-from card_hf.data.columns import SIDES, find_column
+from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
-from card_hf.data.files import EVALUATION_SPLITS, DataSource, load_rows
-from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses
-from card_hf.data.options import WHOLE, DatasetPart
-from card_hf.data.ratings import pair_ratings, read_ratings
-from card_hf.data.rewrites import Rewrite, read_rewrites
+from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
+from card_hf.data.formats import Pair, Rewrite, holds_responses, is_rm_bench, read_pairs, read_responses, read_rewrites
+from card_hf.data.logs import Log, pairs_in_log, read_log
+from card_hf.data.options import WHOLE, DataOptions, SplitOptions
+from card_hf.data.ratings import pair_ratings, pair_within_prompts, read_ratings
 from card_hf.data.row_stream import RowStream
-from card_hf.data.splits import Label, linked_groups, split_by_group
-from card_hf.data.spool import Selection, Spool
+from card_hf.data.splits import linked_groups, sample_pairs, split_by_group, split_rewrites
+from card_hf.data.spool import Spool
 from card_hf.errors import InputError, error_context
 
 DISTILLED = "There are no labels, so the source model's scores rank the pairs, and accuracy means agreement with it."
@@ -25,7 +26,7 @@ class Preferences:
     train: Sequence[Pair]
     validation: Sequence[Pair]
     unlabeled: Sequence[Example] = ()
-    notes: Sequence[str] = ()
+    notes: Sequence[str] = ()  # on what was left out or interpreted; they quote no row
     has_labels: bool = True  # or else single responses were paired, in no order
     has_own_validation: bool = False  # the user gave it
     name: str | None = None  # of the data set, unless it was given in memory
@@ -33,98 +34,139 @@ class Preferences:
     rewrites: Sequence[Rewrite] = ()
     held_out_rewrites: Sequence[Rewrite] = ()
     has_group_column: bool = False  # or else pairs without a prompt that share a text are one group
+    log: Log | None = None  # where the pairs come from a run's log
+    is_rm_bench: bool = False
+
+    def with_at_most(self, pairs: int | None, seed: int) -> "Preferences":
+        """With a random sample of the validation pairs."""
+        return replace(self, validation=sample_pairs(self.validation, pairs, seed))
 
 
 def read_preferences(
     dataset: DataSource,
     eval_dataset: DataSource | None,
     unlabeled: DataSource | None,
-    options: TrainOptions,
+    options: SplitOptions,
+    **more: Any,
+) -> Preferences:
+    """`read_data`, with the split that `options` ask for."""
+    return read_data(
+        dataset,
+        options,
+        seed=options.data_seed,
+        validation_share=options.validation_share,
+        eval_dataset=eval_dataset,
+        eval_dataset_split=options.eval_dataset_split,
+        unlabeled=unlabeled,
+        **more,
+    )
+
+
+def read_data(
+    dataset: DataSource,
+    options: DataOptions,
     *,
+    seed: int,
+    validation_share: float,
+    eval_dataset: DataSource | None = None,
+    eval_dataset_split: str | None = None,
+    unlabeled: DataSource | None = None,
+    rewrites: DataSource | None = None,
     needs_labels: bool = True,
     reserved: Sequence[str] = (),
-    rewrites: DataSource | None = None,
+    name: str = "dataset",
 ) -> Preferences:
-    """`reserved` are the columns that surrogates read."""
-    name = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else None
-    if options.eval_dataset_split is not None and eval_dataset is None:
+    """Read `dataset`, which errors call `name`, and whatever comes with it.
+
+    A `validation_share` of 0 holds nothing out, as in a trainer. With 1 all pairs are for validation, as in an audit.
+    Without `needs_labels`, single responses will do. `reserved` are the columns that surrogates read.
+    """
+    group, annotator, reward = map(options.column, ("group", "annotator", "reward"))
+    if eval_dataset_split is not None and eval_dataset is None:
         raise InputError("eval_dataset_split needs an eval_dataset, which may be the same id as dataset.")
-    annotator = options.annotator_column
     if annotator is not None and unlabeled is not None:
         raise InputError("With annotator_column stage 1 learns from labels alone, so it takes no unlabeled text.")
-    # Beside preference pairs, response_column can only mean the unlabelled text.
-    is_rated = "rating" in options.columns
-    has_pairs = unlabeled is not None and not is_rated and (needs_labels or "chosen" in options.columns)
-    columns = _columns(options, "prompt", *SIDES, "winner") if has_pairs else options.columns
-    with error_context("dataset"):
-        rows = load_rows(dataset, columns=columns, part=options.dataset_part, reserved=reserved)
-        as_responses = (annotator is not None or not (needs_labels or is_rated)) and holds_responses(rows)
-    notes: list[str] = []
+    is_audit = validation_share == 1 and name != "eval_dataset"
+    location = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else None
+    reserved, columns, notes = [*reserved, *filter(None, (group, annotator, reward))], options.columns, list[str]()
+    if unlabeled is not None and "rating" not in columns and (needs_labels or "chosen" in columns):
+        # Beside preference pairs, response_column can only mean the unlabelled text.
+        columns.pop("response", None)
 
-    def part_of(source: DataSource, split: str | None) -> DatasetPart:
-        is_same = isinstance(source, str | os.PathLike) and os.fspath(source) == name
-        return replace(options.dataset_part if is_same else WHOLE, split=split)
+    @contextmanager
+    def opened(source: DataSource, role: str, columns: dict[str, str], split: str | None = None) -> Iterator[RowStream]:
+        """A further source. It gets the data set's config and revision if it has the same id."""
+        is_same = isinstance(source, str | os.PathLike) and os.fspath(source) == location
+        part = replace(options.dataset_part if is_same else WHOLE, split=split)
+        splits = EVALUATION_SPLITS if role == "eval_dataset" else TRAINING_SPLITS
+        with error_context(role):
+            yield (own := load_rows(source, splits, columns, part, reserved))
+        # A trainer turns notes into warnings, which the columns do not deserve.
+        layout = [own.layout] if validation_share > 0 and own.layout != rows.layout else []
+        notes.extend(f"{role}: {note}" for note in (*layout, *own.notes()))
 
-    def split(read: Callable[[RowStream, str | None], Sequence[Label]]) -> tuple[Sequence[Label], Sequence[Label]]:
-        with error_context("dataset"):
-            labels = read(rows, options.group_column)
-        notes.extend(rows.notes())
-        if eval_dataset is None:
-            groups = None if options.group_column else linked_groups(labels, notes)
-            return split_by_group(labels, options.validation_share, options.data_seed, groups)
-        with error_context("eval_dataset"):
-            eval_rows = load_rows(
-                eval_dataset,
-                EVALUATION_SPLITS,
-                columns,
-                part_of(eval_dataset, options.eval_dataset_split),
-                rows.reserved,
-            )
-            held_out = read(eval_rows, options.group_column and find_column(eval_rows.first, options.group_column))
-        notes.extend(f"eval_dataset: {note}" for note in eval_rows.notes())
-        notes.extend([f"eval_dataset: {eval_rows.layout}"] * (str(eval_rows.layout) != str(rows.layout)))
-        return labels, held_out
+    def labels_in(rows: RowStream, group: str | None) -> Sequence[Any]:
+        """Pairs, or else ratings that are to be chained after the split."""
+        if is_chained:
+            return read_ratings(rows, annotator, group)
+        if "rating" in rows.first and holds_responses(rows):
+            return pair_within_prompts(read_ratings(rows, None, group, are_rated=True), rows)
+        return read_pairs(rows, group, annotator, keep_all=is_styled, winner_codes=options.winner_codes)
 
-    has_labels = not as_responses or annotator is not None
-    if as_responses:
-        ratings = split(lambda part, group_column: read_ratings(part, annotator, group_column))
-        train, validation = (pair_ratings(part, options.data_seed) for part in ratings)
+    labels: Sequence[Any] = ()
+    pool: Spool[Example] = Spool()
+    log = None
+    with error_context(name):
+        splits = TRAINING_SPLITS if validation_share < 1 else EVALUATION_SPLITS + (TRAINING_SPLITS if is_audit else ())
+        rows = load_rows(dataset, splits, columns, options.dataset_part, reserved)
+        is_single, is_styled = holds_responses(rows), is_audit and is_rm_bench(rows.first)
+        is_rated = "rating" in (rows.first if is_audit else columns)
+        has_labels = not is_single or needs_labels or is_rated or annotator is not None
+        is_chained = is_single and reward is None and (annotator is not None or not has_labels)
+        if reward is not None:
+            if not is_single:
+                raise InputError("reward_column needs one response in each row. Name its column with response_column.")
+            log = read_log(rows, reward, seed)
+            labels, has_labels = pairs_in_log(log, group, seed)
+        elif validation_share == 0 and is_single and not needs_labels:
+            pool, is_chained = Spool(read_responses(rows)), False
+        else:
+            labels = labels_in(rows, group)
+    notes += [note if name == "dataset" else f"{name}: {note}" for note in rows.notes()]
+
+    if eval_dataset is not None:
+        with opened(eval_dataset, "eval_dataset", columns, eval_dataset_split) as own:
+            parts = labels, labels_in(own, group and find_column(own.first, group))
+    elif 0 < validation_share < 1:
+        parts = split_by_group(labels, validation_share, seed, None if group else linked_groups(labels, notes))
     else:
-        train, validation = split(
-            lambda part, group_column: read_pairs(part, group_column, annotator, winner_codes=options.winner_codes)
-        )
-    notes += [] if has_labels else [DISTILLED]
-    pool, more_notes = (
-        ((), []) if unlabeled is None else _read_unlabeled(unlabeled, options, part_of(unlabeled, None), rows.reserved)
+        parts = ((), labels) if validation_share else (labels, ())
+    train, validation = (pair_ratings(part, seed) if is_chained and part else part for part in parts)
+    notes += [DISTILLED] if not has_labels and 0 < validation_share < 1 else []
+
+    if unlabeled is not None:
+        named = {ours: theirs for ours, theirs in options.columns.items() if ours in ("prompt", "response")}
+        with opened(unlabeled, "unlabeled", named) as own:
+            pool.extend(read_responses(own))
+    rewritten: Sequence[Rewrite] = ()
+    held_out: Sequence[Rewrite] = ()
+    if rewrites is not None:
+        with opened(rewrites, "rewrites", {}) as own:
+            rewritten = read_rewrites(own, options.rewrite_kind)
+            if 0 < validation_share < 1:
+                rewritten, held_out = split_rewrites(rewritten, validation, validation_share, seed)
+    return Preferences(
+        train,
+        validation,
+        pool,
+        notes,
+        has_labels,
+        has_own_validation=eval_dataset is not None,
+        name=location,
+        layout=rows.layout,
+        rewrites=rewritten,
+        held_out_rewrites=held_out,
+        has_group_column=group is not None,
+        log=log,
+        is_rm_bench=is_styled,
     )
-    rewritten, rewrite_notes = read_rewrites(rewrites, options.rewrite_kind, reserved)
-    notes += more_notes + rewrite_notes
-    data = Preferences(train, validation, pool, notes, has_labels, eval_dataset is not None, name, str(rows.layout))
-    data = replace(data, has_group_column=options.group_column is not None)
-    return _with_rewrites(data, rewritten, options) if rewritten else data
-
-
-def _with_rewrites(data: Preferences, rewrites: Sequence[Rewrite], options: TrainOptions) -> Preferences:
-    """A share of them is held out, and with it any whose prompt is a validation pair's."""
-    if len({each.group for each in rewrites}) < 2:
-        raise InputError("rewrites: all rows have one prompt, so none can be held out to judge the result.")
-    held_out = {each.group for each in split_by_group(rewrites, options.validation_share, options.data_seed)[1]}
-    prompts = {hash(pair.chosen.prompt_text) for pair in data.validation if pair.chosen.prompt_text.strip()}
-    flags = [each.group in held_out or hash(each.original.prompt_text) in prompts for each in rewrites]
-    if all(flags):
-        raise InputError("rewrites: every row is held out or has a validation pair's prompt, so none can be learnt.")
-    kept, judged = (Selection(rewrites, (i for i, flag in enumerate(flags) if flag is side)) for side in (False, True))
-    return replace(data, rewrites=kept, held_out_rewrites=judged)
-
-
-def _read_unlabeled(
-    source: DataSource, options: TrainOptions, part: DatasetPart, reserved: set[str]
-) -> tuple[Sequence[Example], list[str]]:
-    with error_context("unlabeled"):
-        rows = load_rows(source, columns=_columns(options, "prompt", "response"), part=part, reserved=reserved)
-        examples = Spool(read_responses(rows))
-        return examples, [f"unlabeled: {note}" for note in (str(rows.layout), *rows.notes())]
-
-
-def _columns(options: TrainOptions, *names: str) -> dict[str, str]:
-    return {ours: theirs for ours, theirs in options.columns.items() if ours in names}

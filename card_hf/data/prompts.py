@@ -6,21 +6,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from card_hf.data.columns import Row, find_column, folded
-from card_hf.data.messages import MEDIA, Messages, Text, as_messages, is_conversation, media_error, read_text
+from card_hf.data.columns import Row, find_columns, folded
+from card_hf.data.messages import MEDIA, Messages, Text, as_messages, as_turns, is_conversation, media_error, read_text
 from card_hf.errors import InputError
 
-QUESTIONS: tuple[str, ...] = (
-    "question",
-    "instruction",
-    "query",
-    "problem",
-    "prompt_text",
-    "user_prompt",
-    "user_message",
-    "user_input",
+QUESTIONS = (
+    *("question", "instruction", "query", "problem", "prompt_text", "user_prompt", "user_message", "user_input"),
+    *("messages", "conversations", "conversation", "conversation_input", "prompt_messages", "dialogue", "chat"),
 )
-QUESTIONS += ("messages", "conversations", "conversation", "prompt_messages", "dialogue", "chat")
 # Each is the prompt where there is no other, and else goes with it.
 SUPPLEMENTS = ("context", "input", "inputs")
 HISTORIES = ("history", "chat_history", "conversation_history")
@@ -54,20 +47,22 @@ def read_prompt(row: Row, taken: Collection[str], named: str | None, *, is_in_re
         return Prompt("", None, None, ())
     parts = {named or "prompt": _text(row["prompt"], "prompt")} if "prompt" in row else {}
     if not parts and not is_in_responses:
-        parts = _one_of(free, QUESTIONS)
+        parts = _question(free)
     if named is None and not is_in_responses:
-        for name in filter(None, (find_column(free, name) for name in SUPPLEMENTS)):
+        for name in find_columns(free, *SUPPLEMENTS):
             if _is_text(free[name]) or not parts:
                 parts[name] = _text(free[name], name)
 
-    system, history = (
-        next(filter(None, (find_column(free, n) for n in names)), None) for names in (SYSTEMS, HISTORIES)
-    )
+    system, history = (next(iter(find_columns(free, *names)), None) for names in (SYSTEMS, HISTORIES))
     if history and not parts and not is_in_responses and isinstance(free[history], str):
         parts, history = {history: free[history]}, None
     text = _joined(parts)
-    if not is_in_responses and "prompt" not in row and not text and not (history and free[history]):
-        _refuse_likely_prompts({name: value for name, value in free.items() if name not in (system, history)})
+    is_missing = not is_in_responses and "prompt" not in row and not text and not (history and free[history])
+    if is_missing and (likely := unread_texts(free, list(filter(None, (system, history))))):
+        raise InputError(
+            f"no prompt was found, but {' and '.join(map(repr, likely))} may hold one. "
+            f"Pass --prompt_column {likely[0]}, or --prompt_column {NO_PROMPT} if there is none."
+        )
     return Prompt(
         text,
         _plain(_text(free[system], system)) if system else None,
@@ -82,8 +77,8 @@ def unread_texts(row: Row, taken: Collection[str]) -> list[str]:
     return [name for name, value in row.items() if folded(name) not in used and _is_like_a_prompt(name, value)]
 
 
-def _one_of(row: Row, names: tuple[str, ...]) -> dict[str, Text]:
-    found = {name: _text(row[name], name) for name in filter(None, (find_column(row, name) for name in names))}
+def _question(row: Row) -> dict[str, Text]:
+    found = {name: _text(row[name], name) for name in find_columns(row, *QUESTIONS)}
     filled = [name for name, text in found.items() if text] or list(found)
     for other in filled[1:]:
         if _plain(found[other]) != _plain(found[filled[0]]):
@@ -126,20 +121,8 @@ def _history(value: Any, column: str) -> Messages:
         except json.JSONDecodeError as error:
             raise InputError(f"{column!r} starts as a list, but is no JSON: {value!r:.60}.") from error
     if isinstance(value, list) and all(isinstance(turn, list) and len(turn) == 2 for turn in value):
-        value = [
-            {"role": role, "content": text}
-            for turn in value
-            for role, text in zip(("user", "assistant"), turn, strict=True)
-        ]
+        value = as_turns(value)
     return as_messages(_text(value, column) or [], "user")
-
-
-def _refuse_likely_prompts(row: Row) -> None:
-    if likely := unread_texts(row, ()):
-        raise InputError(
-            f"no prompt was found, but {' and '.join(map(repr, likely))} may hold one. "
-            f"Pass --prompt_column {likely[0]}, or --prompt_column {NO_PROMPT} if there is none."
-        )
 
 
 def _is_like_a_prompt(name: str, value: Any) -> bool:

@@ -1,15 +1,16 @@
-"""Numeric ratings, which training reads as pairs with a gap between their sides."""
+"""Rated responses, and the pairs that they make."""
 
 import itertools
 import random
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from card_hf.data.columns import Row, number_in
 from card_hf.data.examples import Example
-from card_hf.data.formats import RATING_COLUMN, Pair, group_of, label_in, parse_rows, response_in
+from card_hf.data.formats import Pair, group_of, label_in, response_in, states_a_preference, unless_empty
+from card_hf.data.layouts import ranked_pairs
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError
@@ -28,18 +29,43 @@ class Rating:
         return (self.example,)
 
 
-def read_ratings(rows: RowStream, annotator_column: str | None, group_column: str | None = None) -> Sequence[Rating]:
-    """Without an annotator the responses are yet to be scored, and their row numbers stand in for ratings."""
-    rows.reserved.update(filter(None, (group_column, annotator_column)))
+def read_ratings(
+    rows: RowStream, annotator_column: str | None, group_column: str | None = None, *, are_rated: bool = False
+) -> Sequence[Rating]:
+    """Responses that are not rated, by an annotator or otherwise, get their row numbers in place of ratings."""
 
     def read_rating(row: Row, number: int) -> Rating:
         example = response_in(row, rows)
-        group = group_of(row, example, group_column, f"response {example.response_text}")
-        if annotator_column is None:
-            return Rating(example, number, "", group, number)
-        return Rating(example, number_in(row, RATING_COLUMN), label_in(row, annotator_column), group, number)
+        value = number_in(row, "rating") if are_rated or annotator_column else number
+        annotator = label_in(row, annotator_column) if annotator_column else ""
+        return Rating(example, value, annotator, group_of(row, group_column, example), number)
 
-    return Spool(parse_rows(rows, read_rating))
+    return Spool(rows.parsed(read_rating))
+
+
+def pair_within_prompts(ratings: Sequence[Rating], rows: RowStream) -> Sequence[Pair]:
+    """Each response against those to its prompt that have a lower mean rating."""
+    by_prompt: defaultdict[bytes, defaultdict[bytes, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for position, rating in enumerate(ratings):
+        if not (prompt := rating.example.prompt_text).strip():
+            raise InputError(f"row {position + 1}: it has no prompt, and rated responses are compared within a prompt.")
+        by_prompt[digest(prompt.encode())][digest(rating.example.response_text.encode())].append(position)
+    pairs: Spool[Pair] = Spool()
+    for responses in by_prompt.values():
+        firsts = [ratings[positions[0]] for positions in responses.values()]
+        means = [statistics.fmean(ratings[at].value for at in positions) for positions in responses.values()]
+        if len(set(means)) == 1:
+            rows.tally["skipped because no response to their prompt has another rating"] += sum(
+                map(len, responses.values())
+            )
+        for order in ranked_pairs(means):
+            best = firsts[order[0]]
+            chosen, rejected = (
+                replace(firsts[at].example, columns={**firsts[at].example.columns, "rating": means[at]}) for at in order
+            )
+            if states_a_preference(chosen, rejected, rows):
+                pairs.append(Pair(chosen, rejected, 0.0, best.group, best.row_number))
+    return unless_empty(pairs, rows)
 
 
 def pair_ratings(ratings: Sequence[Rating], seed: int) -> Sequence[Pair]:

@@ -1,59 +1,42 @@
-"""Rows under our column names, checked for what every layout needs."""
+"""Rows under our column names, with a record of how they were read."""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
-from card_hf.data.columns import RESPONSE_COLUMNS, Row, find_column, require_column, with_our_spelling
-from card_hf.data.messages import is_conversation
-from card_hf.data.nested import at_paths, from_label_studio
+from card_hf.data.columns import SIDES, Row, find_column, find_columns, require_column
+from card_hf.data.messages import TEMPLATE_INPUTS, is_conversation
 from card_hf.data.prompts import NO_PROMPT
 from card_hf.errors import InputError, error_context
 
+OUR_COLUMNS = ("prompt", *SIDES, "response", "completion", "rating", "margin", *TEMPLATE_INPUTS)
 # Far beyond any tool's schema, and far short of what would exhaust Python's stack.
 DEEPEST_NESTING = 100
 TOO_DEEP = f"it is nested more than {DEEPEST_NESTING} levels deep."
+MOST_FILES_NAMED = 20
 
-
-class FoundLayout:
-    """Its `str` says in one line how the rows were read."""
-
-    def __init__(self) -> None:
-        self._layouts: dict[tuple[str, ...], str] = {}
-        self._prompt: dict[str, None] = {}
-        self._unread: dict[str, None] = {}
-        self._has_prompts = False
-
-    def add(
-        self, name: str, sides: tuple[str, ...], prompt: Sequence[str], unread: Sequence[str], has_prompt: bool
-    ) -> None:
-        self._layouts.setdefault(sides, name)
-        self._prompt |= dict.fromkeys(prompt)
-        self._unread |= dict.fromkeys(unread)
-        self._has_prompts |= has_prompt
-
-    def __str__(self) -> str:
-        layouts = " and ".join(f"{name}, from {', '.join(sides)}" for sides, name in self._layouts.items())
-        prompt = (
-            f"the prompt from {', '.join(self._prompt) or 'their opening turns'}" if self._has_prompts else "no prompt"
-        )
-        unread = [name for name in self._unread if name not in self._prompt]
-        return f"Layout: {layouts}; {prompt}" + (f"; not read: {', '.join(unread)}." if unread else ".")
+Parsed = TypeVar("Parsed")
 
 
 class RowStream:
-    """Can be iterated once. `tally` counts the rows that a reader skipped or had to interpret, by what it did."""
+    """Can be iterated once. Whoever reads it records here what they used, skipped or had to interpret."""
 
     def __init__(
-        self, rows: Iterator[Any], name: str, columns: Mapping[str, str] | None = None, reserved: Iterable[str] = ()
+        self,
+        rows: Iterator[Any],
+        name: str,
+        columns: Mapping[str, str],
+        reserved: Iterable[str],
+        files_left_out: Sequence[str],
     ) -> None:
-        self.columns = columns or {}
+        self.columns, self.files_left_out = columns, files_left_out
         self.reserved = set(reserved)  # columns with another use, such as a surrogate's, and so no part of a prompt
-        self.tally: Counter[str] = Counter()
-        self.layout = FoundLayout()
-        start = list(itertools.islice(rows, 1))
-        if not start:
+        self.tally: Counter[str] = Counter()  # of rows, by what happened to them
+        # Ordered sets: the columns read, the other ones that look like a prompt, and the layouts' names.
+        self.used, self.unread, self.layouts = dict[str, None](), dict[str, None](), dict[str, None]()
+        self.has_prompts = False
+        if not (start := list(itertools.islice(rows, 1))):
             raise InputError(f"{name} has no rows.")
         self._rows = itertools.chain(start, rows)
         with error_context("row 1"):
@@ -61,6 +44,13 @@ class RowStream:
 
     def __iter__(self) -> Iterator[Row]:
         return (row for _, row in self.with_originals())
+
+    def parsed(self, read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
+        """What `read` makes of each row and its number. An error names the row."""
+        for number, row in enumerate(self, start=1):
+            with error_context(f"row {number}"):
+                result = read(row, number)
+            yield result
 
     def with_originals(self) -> Iterator[tuple[Row, Row]]:
         """Each row without and with the columns that stand in for ours."""
@@ -74,27 +64,34 @@ class RowStream:
                 self.tally["with a null prompt, read as having none"] += 1
             yield original, row
 
+    @property
+    def layout(self) -> str:
+        """One line on how the rows so far were read."""
+        layouts = " and ".join(filter(None, self.layouts))
+        unread = ", ".join(name for name in self.unread if name not in self.used)
+        used = f"Columns: {', '.join(self.used)}" + (layouts and f" ({layouts})")
+        return used + ("" if self.has_prompts else "; no prompt") + (unread and f"; not read: {unread}") + "."
+
     def notes(self) -> list[str]:
-        return [f"Rows {treatment}: {count}." for treatment, count in self.tally.items()]
+        """They end up in published reports, so they hold counts and files' names, and nothing from a row."""
+        notes = [f"Rows {treatment}: {count}." for treatment, count in self.tally.items()]
+        files, more = ", ".join(self.files_left_out[:MOST_FILES_NAMED]), len(self.files_left_out[MOST_FILES_NAMED:])
+        return [f"Files not read: {files}{f' and {more} more' if more else ''}.", *notes] if files else notes
 
     def _named(self, row: Any) -> tuple[Row, Row]:
         check_depth(row)
         if not isinstance(row, Mapping):
             raise InputError(f"a row must have named columns, but this is {row!r:.60}.")
-        original = with_our_spelling(row)
-        row = {**from_label_studio(row), **at_paths(row, [*self.columns.values(), *self.reserved])}
-        named = dict(with_our_spelling(row))
+        paths = [name for name in (*self.columns.values(), *self.reserved) if "." in name]
+        nested = {path: _follow(row, path.split(".")) for path in paths if find_column(row, path) is None}
+        flat = {**_from_label_studio(row), **{path: value for path, value in nested.items() if value is not ...}}
+        named = _with_our_spelling(flat)
         for ours, theirs in self.columns.items():
-            if (ours, theirs.casefold()) == ("prompt", NO_PROMPT) and find_column(row, theirs) is None:
+            if (ours, theirs.casefold()) == ("prompt", NO_PROMPT) and find_column(flat, theirs) is None:
                 named.pop(ours, None)
             else:
-                named[ours] = row[require_column(row, theirs)]
-        return original, named
-
-
-def _kind(row: Row) -> str | None:
-    value = next((row[column] for column in ("chosen", *RESPONSE_COLUMNS) if column in row), None)
-    return "plain text" if isinstance(value, str) else "a list of messages" if is_conversation(value) else None
+                named[ours] = flat[require_column(flat, theirs)]
+        return _with_our_spelling(row), named
 
 
 def check_depth(row: Any) -> None:
@@ -104,3 +101,53 @@ def check_depth(row: Any) -> None:
         if not (level := list(itertools.chain.from_iterable(parts))):
             return
     raise InputError(TOO_DEEP)
+
+
+def _with_our_spelling(row: Row) -> dict[str, Any]:
+    ours = {find_column(row, name): name for name in OUR_COLUMNS}
+    return {ours.get(name, str(name)): value for name, value in row.items()}
+
+
+def _kind(row: Row) -> str | None:
+    value = next((row[column] for column in ("chosen", "response", "completion") if column in row), None)
+    return "plain text" if isinstance(value, str) else "a list of messages" if is_conversation(value) else None
+
+
+def _follow(value: Any, steps: list[str]) -> Any:
+    """The value at a path such as `answers.0.text`, or an ellipsis. A step that is no index goes into every entry."""
+    if not steps or value is None:
+        return value
+    if isinstance(value, Mapping):
+        return next((_follow(value[key], steps[1:]) for key in find_columns(value, steps[0])), ...)
+    if not isinstance(value, list):
+        return ...
+    if steps[0].isdecimal():
+        return _follow(value[int(steps[0])], steps[1:]) if int(steps[0]) < len(value) else ...
+    entries = [_follow(entry, steps) for entry in value]
+    return ... if ... in entries else entries
+
+
+def _from_label_studio(row: Row) -> Row:
+    """A pairwise task as its data, with a list of votes under each question's name. Any other row stays as it is."""
+    data, annotations = row.get("data"), row.get("annotations")
+    is_task = isinstance(annotations, list) and all(isinstance(each, Mapping) for each in annotations)
+    if not is_task or not isinstance(data, Mapping):
+        return row
+    votes: defaultdict[str, list[str]] = defaultdict(list)
+    voters, sides = [], list[str]()
+    for annotation in row["annotations"]:
+        for result in [] if annotation.get("was_cancelled") else annotation.get("result") or []:
+            if isinstance(result, Mapping) and result.get("type") == "pairwise":
+                shown = [name.strip() for name in str(result.get("to_name")).split(",")]
+                sides = sides or shown
+                if len(shown) != 2 or set(shown) != set(sides) or not data.keys() >= set(shown):
+                    raise InputError(f"its annotation compares {shown}, which are not its data's two responses.")
+                selected = str(_follow(result, ["value", "selected"]))
+                meanings = {"none": "tie"} | dict(zip(("left", "right"), "ab" if shown == sides else "ba", strict=True))
+                votes[str(result.get("from_name"))].append(meanings.get(selected, selected))
+                voters.append(annotation.get("completed_by"))
+    # Among several questions the user has to choose.
+    winner = {} if len(votes) > 1 else {"winner": next(iter(votes.values()), []), "completed_by": voters}
+    texts = {f"response_{mark}": data[name] for mark, name in zip("ab", sides, strict=False)}
+    outer = {name: value for name, value in row.items() if name not in ("data", "annotations")}
+    return outer | {name: value for name, value in data.items() if name not in sides} | texts | votes | winner

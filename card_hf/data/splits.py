@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 from scipy.cluster.hierarchy import DisjointSet
 
 from card_hf.data.examples import Example
+from card_hf.data.formats import Pair, Rewrite
 from card_hf.data.spool import Selection, digest
 from card_hf.errors import InputError
 
@@ -47,8 +48,25 @@ def split_by_group(
             held_out.add(group)
             held_out_size += sizes[group]
     held_out = held_out or {min(groups, key=sizes.__getitem__)}
-    train = Selection(pairs, (position for position, group in enumerate(group_of_pair) if group not in held_out))
-    return train, Selection(pairs, (position for position, group in enumerate(group_of_pair) if group in held_out))
+    return _parted(pairs, [group in held_out for group in group_of_pair])
+
+
+def split_rewrites(
+    rewrites: Sequence[Rewrite], validation: Sequence[Pair], share: float, seed: int
+) -> tuple[Sequence[Rewrite], Sequence[Rewrite]]:
+    """A share of them is held out, and with it any whose prompt is a validation pair's."""
+    if len({each.group for each in rewrites}) < 2:
+        raise InputError("all rows have one prompt, so none can be held out to judge the result.")
+    held_out = {each.group for each in split_by_group(rewrites, share, seed)[1]}
+    prompts = {hash(pair.chosen.prompt_text) for pair in validation if pair.chosen.prompt_text.strip()}
+    if all(flags := [each.group in held_out or hash(each.original.prompt_text) in prompts for each in rewrites]):
+        raise InputError("every row is held out or has a validation pair's prompt, so none can be learnt.")
+    return _parted(rewrites, flags)
+
+
+def _parted(items: Sequence[Label], is_held_out: list[bool]) -> tuple[Sequence[Label], Sequence[Label]]:
+    kept, held_out = ([at for at, flag in enumerate(is_held_out) if flag is side] for side in (False, True))
+    return Selection(items, kept), Selection(items, held_out)
 
 
 def linked_groups(pairs: Sequence[Label], notes: list[str]) -> list[str]:

@@ -26,6 +26,9 @@ class Spool(Sequence[Item]):
         self._file = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._ends = array("q", [0])
+        self.extend(items)
+
+    def extend(self, items: Iterable[Item]) -> None:
         for item in items:
             self.append(item)
 

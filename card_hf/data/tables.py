@@ -3,59 +3,80 @@
 import csv
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import TextIO
 
 from card_hf.data.columns import Row, folded
 from card_hf.errors import InputError
 
-DELIMITERS = ",;\t"
 EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
 USUAL_COLUMN = re.compile(
     r"(chosen|rejected|prompt|question|instruction|response|completion|answer|winner)(_?[ab012])?"
 )
 MOST_TITLE_LINES = 8
+HOW_TO_QUOTE = 'Put such a text in double quotes, and write "" for each quotation mark in it.'
 
 
-def parse_table(lines: Iterator[str], named_columns: Collection[str]) -> Iterator[Row]:
-    """The header decides the delimiter, unless a `sep=` line above it does."""
-    numbered = enumerate(lines, start=1)
-    number, start = _next_filled(numbered)
+def parse_table(file: TextIO, delimiters: str, named_columns: Collection[str]) -> Iterator[Row]:
+    """The header decides among the `delimiters`, unless a `sep=` line above it does."""
+    filled = ((number, line) for number, line in enumerate(file, start=1) if line.strip().strip(delimiters))
+    number, start = next(filled, (1, ""))
     if hint := EXCEL_HINT.fullmatch(start):
-        number, start = _next_filled(numbered)
-    opening = [start, *itertools.islice(lines, MOST_TITLE_LINES)]
-    _refuse_title(opening, number, named_columns)
+        number, start = next(filled, (number + 1, ""))
+    delimiter = hint[1] if hint else max(delimiters, key=start.count)
+    opening = [(number, start), *itertools.islice(filled, MOST_TITLE_LINES)]
+    _refuse_title(opening, named_columns)
+    is_quoted = '"' in start or _is_quoted(itertools.chain(opening, filled), delimiter, start.count(delimiter) + 1)
+    file.seek(0)
     csv.field_size_limit(2**31 - 1)
-    delimiter = hint[1] if hint else max(DELIMITERS, key=start.count)
-    table = csv.reader(itertools.chain(opening, lines), delimiter=delimiter, strict=True)
+    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    table = csv.reader(itertools.islice(file, number - 1, None), delimiter=delimiter, quoting=quoting, strict=True)
     row = 1
     try:
-        header = [name or f"column {index}" for index, name in enumerate(next(table), start=1)]
+        header = [name or f"column {index}" for index, name in enumerate(next(table, []), start=1)]
         if len(set(header)) < len(header):
             raise InputError(f"its header has the column {max(header, key=header.count)!r} twice.")
-        for cells in table:
-            # Under a single column, a quoted empty cell is an empty text and no blank line.
-            if not any(map(str.strip, cells)) and (cells != [""] or len(header) > 1):
-                continue
-            if len(cells) < len(header) or any(cells[len(header) :]):
+        # Under a single column, a quoted empty cell is an empty text and no blank line.
+        for cells in (own for own in table if any(map(str.strip, own)) or (own == [""] and len(header) == 1)):
+            if not _fits(cells, len(header)):
                 raise csv.Error(f"it has {len(cells)} cells, but the header in line {number} has {len(header)}")
             yield dict(zip(header, cells, strict=False))
             row += 1
     except csv.Error as error:
-        raise InputError(f"row {row}: {error}. Put a text with a delimiter or a quote in double quotes.") from error
+        raise InputError(f"row {row}: {error}. Does a text hold a delimiter or a quote? {HOW_TO_QUOTE}") from error
 
 
-def _next_filled(numbered: Iterator[tuple[int, str]]) -> tuple[int, str]:
-    return next(((number, line) for number, line in numbered if line.strip().strip(DELIMITERS)), (1, ""))
+def _fits(cells: list[str], width: int) -> bool:
+    return len(cells) >= width and not any(cells[width:])
 
 
-def _refuse_title(opening: list[str], number: int, named_columns: Collection[str]) -> None:
+def _is_quoted(lines: Iterable[tuple[int, str]], delimiter: str, width: int) -> bool:
+    """Whether quotation marks enclose cells, or else belong to the text, as they do in many TSV files."""
+    unclosed, has_text_quotes = None, False
+    for number, line in lines:
+        cells = line.rstrip("\n").split(delimiter)
+        if not _fits(cells, width) or any(cell.startswith('"') and '""' in cell for cell in cells):
+            return True
+        for cell in (cell for cell in cells if '"' in cell):
+            unclosed = unclosed or (number if cell.startswith('"') and cell.count('"') == 1 else None)
+            # Excel encloses a cell with a comma even between tabs.
+            has_text_quotes |= not re.fullmatch(r'"[^",;]*[,;][^"]*"', cell)
+    if unclosed and (delimiter != "\t" or width == 1):
+        raise InputError(
+            f"line {unclosed} opens a quotation mark that would swallow the next lines, though each looks like a row. "
+            f"{HOW_TO_QUOTE} If it is one text already, put the header's names in double quotes too."
+        )
+    return delimiter != "\t" or not has_text_quotes
+
+
+def _refuse_title(opening: list[tuple[int, str]], named_columns: Collection[str]) -> None:
     def known(line: str) -> int:
-        cells = {folded(cell.strip().strip('"')) for cell in re.split(f"[{DELIMITERS}]", line[:10_000])}
+        cells = {folded(cell.strip().strip('"')) for cell in re.split(r"[,;\t]", line[:10_000])}
         return sum(bool(USUAL_COLUMN.fullmatch(cell)) or cell in map(folded, named_columns) for cell in cells)
 
-    counts = list(map(known, opening))
-    if counts[0] == 0 < max(counts):
+    (number, first), (header_number, header) = opening[0], max(opening, key=lambda each: known(each[1]))
+    if known(first) == 0 < known(header):
         raise InputError(
-            f"line {number}, {opening[0].strip()!r:.60}, seems to be a title, as the header is in line "
-            f"{number + counts.index(max(counts))}. Delete what stands above the header."
+            f"line {number}, {first.strip()!r:.60}, seems to be a title, as the header is in line {header_number}. "
+            "Delete what stands above the header."
         )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from card_hf.data.messages import TOOLS, Messages, read_message, written_out
+from card_hf.data.messages import TEMPLATE_KEYWORDS, TOOLS, Messages, read_message, written_out
 from card_hf.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ PLAIN_CHAT_TEMPLATE = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% endif %}"
 )
+# With these a row, or a server's client, could replace the model's template or cut its text.
+NOT_FOR_ROWS = frozenset(("chat_template", "tokenize", "truncation", "max_length"))
 
 
 def complete_tokenizer(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
@@ -41,7 +43,11 @@ def complete_tokenizer(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedToken
 def render(conversation: Messages, tokenizer: "PreTrainedTokenizerBase") -> str:
     """A template that knows no tools would drop them, so it gets them written out in the messages."""
     messages = list(map(read_message, conversation))
-    tools: Any = messages[0].pop(TOOLS, None) if messages else None
+    first = messages[0] if messages else {}
+    keywords: dict[str, Any] = {TOOLS: first.pop(TOOLS, None), **first.pop(TEMPLATE_KEYWORDS, {})}
+    if refused := NOT_FOR_ROWS.intersection(keywords):
+        raise InputError(f"{TEMPLATE_KEYWORDS} may set the template's variables, but not {min(refused)!r}.")
+    tools = keywords[TOOLS]
     template = tokenizer.get_chat_template(tools=tools)
     if "tool_calls" not in template:
         messages = [message | {"content": written_out(message)} for message in messages]
@@ -50,6 +56,6 @@ def render(conversation: Messages, tokenizer: "PreTrainedTokenizerBase") -> str:
         # Some templates refuse a system turn, so a conversation without one gets none.
         messages[0]["content"] = f"{listed}\n\n{messages[0]['content']}"
     try:
-        return str(tokenizer.apply_chat_template(messages, tools=tools, tokenize=False))
-    except (TemplateError, TypeError) as error:
+        return str(tokenizer.apply_chat_template(messages, tokenize=False, **keywords))
+    except (TemplateError, TypeError, ValueError) as error:
         raise InputError(f"The chat template refuses the conversation {conversation!r:.80}: {error}") from error

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from os.path import commonprefix
-from typing import Any
 
-from card_hf.data.messages import Messages, Text, as_messages, with_tools
+from card_hf.data.columns import Row
+from card_hf.data.messages import TOOLS, Messages, Text, as_messages, defines_tools, with_template_inputs
 from card_hf.data.prompts import Prompt
 from card_hf.errors import InputError
 
@@ -21,18 +21,24 @@ def holds_prompt(response: Text) -> bool:
     return response[0]["role"] != "assistant"
 
 
-def split_turns(prompt: Prompt, responses: Sequence[Text], tools: Any, names: Sequence[str]) -> list[tuple[Text, Text]]:
-    """The prompt and the response of each side, or of a single response."""
+def split_turns(
+    prompt: Prompt, responses: Sequence[Text], inputs: Row, names: Sequence[str]
+) -> list[tuple[Text, Text]]:
+    """The prompt and the response of each side, or of a single response. `inputs` are for the chat template."""
     strings = [response for response in responses if isinstance(response, str)]
     if strings and isinstance(prompt.text, str):
         parts = split_strings(prompt.text, strings)
         # A transcript has its earlier turns, and roles around it would be doubled.
         is_transcript = holds_prompt(parts[0][0]) and (prompt.system or "") in parts[0][0] and not prompt.history
-        if is_transcript or (prompt.system is None and prompt.history is None and not tools):
+        has_tools = inputs.get(TOOLS) and defines_tools(inputs[TOOLS])
+        if is_transcript or (prompt.system is None and prompt.history is None and not has_tools):
             return list(parts)
     conversations = [as_messages(response, "assistant") for response in responses]
     sides = [(_opened(prompt, asked), reply) for asked, reply in _split_messages(prompt.text, conversations, names)]
-    return [(with_tools(asked, tools), reply) if asked else ([], with_tools(reply, tools)) for asked, reply in sides]
+    return [
+        (with_template_inputs(asked, inputs), reply) if asked else ([], with_template_inputs(reply, inputs))
+        for asked, reply in sides
+    ]
 
 
 def _opened(prompt: Prompt, asked: Messages) -> Messages:
@@ -45,9 +51,9 @@ def _opened(prompt: Prompt, asked: Messages) -> Messages:
 
 
 def split_strings(prompt: str, responses: Sequence[str]) -> list[tuple[str, str]]:
+    """Without a prompt, the responses may be whole transcripts. These are only cut, and no character changes."""
     if prompt:
-        touching = (text and not prompt[-1].isspace() and not text[0].isspace() for text in responses)
-        return [(prompt, f" {text}" if touches else text) for text, touches in zip(responses, touching, strict=True)]
+        return [(prompt, text) for text in responses]
     # Splitting at the first differing character, as TRL does, would hide a phrase that both sides share.
     shared = commonprefix(list(responses)) if len(responses) > 1 else ""  # noqa: RUF071
     parting = max(_after_last(marker, shared) for marker in (ASSISTANT_MARKER, HUMAN_MARKER))
