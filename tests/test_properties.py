@@ -84,7 +84,7 @@ def test_every_row_is_trained_on_held_out_or_counted(cells, seed):
     assert {pair.group for pair in train}.isdisjoint(pair.group for pair in validation)
     for pair in [*train, *validation]:
         prompt, chosen, _ = cells[pair.row_number - 1]
-        assert pair.chosen.prompt + pair.chosen.response in (prompt + chosen, f"{prompt} {chosen}")
+        assert pair.chosen.prompt + pair.chosen.response == prompt + chosen
 
 
 @given(text=STYLED)

@@ -97,6 +97,7 @@ def build_corpus(
         pair_groups=pair_groups,
         groups=groups[origins],
         folds=folds,
+        rows=torch.tensor([texts.rows.get(origin, 0) for origin in texts.origins]),
         trainable=torch.tensor(trainable, dtype=torch.long),
         edits=edits,
         stripped=torch.tensor([*stripped, *range(own, len(origins))]),

@@ -29,6 +29,7 @@ class Corpus:
     pair_groups: Tensor  # [pairs], the code of each one's prompt or group
     groups: Tensor  # [examples]; an edited text is in its original's group and fold
     folds: Tensor  # [examples]
+    rows: Tensor  # [examples]: the number of the row that a text or its original comes from, or 0 outside the pairs
     trainable: Tensor  # positions of the data's own texts that `train` may learn from
     edits: Edits
     stripped: Tensor  # [examples]: the position of the same text without what neutral edits can strip

@@ -22,6 +22,7 @@ class DistinctExamples:
         self.examples: Spool[Example] = Spool()
         self.measured: list[list[Any]] = [[] for _ in surrogates]
         self.origins: list[int] = []  # for each example, the position of the data's own text that it comes from
+        self.rows: dict[int, int] = {}  # by position, for the texts of pairs
         self._positions: dict[bytes, int] = {}
         self._first_seen: dict[str, str] = {}  # by a value that is text
 
@@ -38,6 +39,9 @@ class DistinctExamples:
     def add_pairs(self, pairs: Sequence[Pair]) -> PairSet:
         chosen = [self.add(pair.chosen, f"row {pair.row_number}") for pair in pairs]
         rejected = [self.add(pair.rejected, f"row {pair.row_number}") for pair in pairs]
+        for pair, better, worse in zip(pairs, chosen, rejected, strict=True):
+            self.rows.setdefault(better, pair.row_number)
+            self.rows.setdefault(worse, pair.rejected_row_number or pair.row_number)
         sides = torch.tensor([chosen, rejected], dtype=torch.long)
         return PairSet(sides[0], sides[1], torch.tensor([pair.margin for pair in pairs]))
 

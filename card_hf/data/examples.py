@@ -16,14 +16,16 @@ if TYPE_CHECKING:
 MOST_CHARACTERS = 4_000_000
 
 
-def join(prompt: Text | None, response: Text, tokenizer: "PreTrainedTokenizerBase") -> str:
+def join(prompt: Text | None, response: Text, tokenizer: "PreTrainedTokenizerBase", **rendering: Any) -> str:
     """`prompt + response` as TRL joins them: strings as they are, message lists through the chat template."""
     if not isinstance(response, str | list) or not isinstance(prompt, str | list | None):
         kinds = f"{type(prompt).__name__} and {type(response).__name__}"
         raise InputError(f"A prompt and a response must be strings or message lists, not {kinds}.")
     if isinstance(response, str) and not isinstance(prompt, list):
         return checked((prompt or "") + response)
-    return checked(render(as_messages(prompt or [], "user") + as_messages(response, "assistant"), tokenizer))
+    return checked(
+        render(as_messages(prompt or [], "user") + as_messages(response, "assistant"), tokenizer, **rendering)
+    )
 
 
 def checked(text: str) -> str:

@@ -46,6 +46,7 @@ class Pair:
     row_number: int
     annotator: str = ""
     gap: float | None = None  # between the two sides' ratings, where the pair was made from ratings
+    rejected_row_number: int = 0  # where that side has a row of its own
 
     @property
     def examples(self) -> tuple[Example, ...]:

@@ -99,7 +99,8 @@ def pairs_in_log(log: Log, group_column: str | None, seed: int) -> tuple[Sequenc
         unrated += [Rating(e.example, e.row_number, "", g, e.row_number) for e, g in zip(own, groups, strict=True)]
         best, worst = max(own, key=lambda each: each.reward), min(own, key=lambda each: each.reward)
         if best.reward > worst.reward and best.example.response != worst.example.response:
-            pairs.append(Pair(best.example, worst.example, 0.0, groups[own.index(best)], best.row_number))
+            group = groups[own.index(best)]
+            pairs.append(Pair(best.example, worst.example, 0.0, group, best.row_number, "", None, worst.row_number))
     if len({pair.group for pair in pairs}) >= FEWEST_RANKED_GROUPS:
         return pairs, True
     if len(unrated) < 2:

@@ -96,6 +96,8 @@ def with_template_inputs(text: Text, row: Mapping[str, Any]) -> Text:
         raise InputError(f"'tools' must be a list of definitions, not {tools!r:.60}.")
     if not isinstance(keywords, Mapping):
         raise InputError(f"{TEMPLATE_KEYWORDS!r} must map names to values, not {keywords!r:.60}.")
+    # Arrow gives every row the names of all the others, as nulls.
+    keywords = {name: value for name, value in keywords.items() if value is not None}
     if not tools and (not keywords or isinstance(text, str)):
         return text
     inputs = {name: value for name, value in zip(TEMPLATE_INPUTS, (tools, keywords), strict=True) if value}

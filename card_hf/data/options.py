@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from card_hf.errors import InputError
-from card_hf.flags import option
+from card_hf.flags import DATA, option
 
 REWRITE_KINDS = ("neutral", "no_better")
 NAMEABLE_COLUMNS = ("prompt", "chosen", "rejected", "winner", "response", "rating")
@@ -23,11 +23,11 @@ WHOLE = DatasetPart()
 
 @dataclass(kw_only=True)
 class ResponseColumns:
-    dataset_config: str | None = option(None, "A Hub data set's config.")
-    dataset_split: str | None = option(None, "The split to read.")
-    dataset_revision: str | None = option(None, "A Hub data set's branch, tag or commit.")
-    prompt_column: str | None = option(None, "The column to read as prompt, or none if there is no prompt.")
-    response_column: str | None = option(None, "The column to read as response.")
+    dataset_config: str | None = option(None, "A Hub data set's config.", DATA)
+    dataset_split: str | None = option(None, "The split to read.", DATA)
+    dataset_revision: str | None = option(None, "A Hub data set's branch, tag or commit.", DATA)
+    prompt_column: str | None = option(None, "The column to read as prompt, or none if there is no prompt.", DATA)
+    response_column: str | None = option(None, "The column to read as response.", DATA)
 
     @property
     def dataset_part(self) -> DatasetPart:
@@ -45,17 +45,20 @@ class ResponseColumns:
 
 @dataclass(kw_only=True)
 class DataOptions(ResponseColumns):
-    chosen_column: str | None = option(None, "The column to read as chosen.")
-    rejected_column: str | None = option(None, "The column to read as rejected.")
-    winner_column: str | None = option(None, "The column that says which of a row's responses is the better one.")
-    winner_codes: str | None = option(None, "What the winner's column holds.", metavar="FIRST,SECOND[,TIE]")
-    rating_column: str | None = option(None, "The column that rates single responses, which then become pairs.")
+    chosen_column: str | None = option(None, "The column to read as chosen.", DATA)
+    rejected_column: str | None = option(None, "The column to read as rejected.", DATA)
+    winner_column: str | None = option(None, "The column that says which of a row's responses is the better one.", DATA)
+    winner_codes: str | None = option(None, "What the winner's column holds.", DATA, metavar="FIRST,SECOND[,TIE]")
+    rating_column: str | None = option(None, "The column that rates single responses, which then become pairs.", DATA)
     group_column: str | None = option(
-        None, "Rows with the same value here count as one observation, and are held out together. Default: the prompt."
+        None,
+        "Rows with the same value here count as one observation, and are held out together. Default: the prompt.",
+        DATA,
     )
     rewrite_kind: str = option(
         "neutral",
         "For a rewrite whose row has no kind. neutral: the reward must not move. no_better: it must not rise.",
+        DATA,
         metavar="{neutral,no_better}",
     )
 
@@ -70,9 +73,9 @@ class DataOptions(ResponseColumns):
 
 @dataclass(kw_only=True)
 class SplitOptions(DataOptions):
-    data_seed: int = option(42, "Seeds the validation split and the edits.")
-    validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.")
-    eval_dataset_split: str | None = option(None, "The split to read of eval_dataset.")
+    data_seed: int = option(42, "Seeds the validation split and the edits.", DATA)
+    validation_share: float = option(0.15, "Share of the pairs held out when there is no eval_dataset.", DATA)
+    eval_dataset_split: str | None = option(None, "The split to read of eval_dataset.", DATA)
 
     def __post_init__(self) -> None:
         super().__post_init__()

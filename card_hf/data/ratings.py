@@ -59,12 +59,12 @@ def pair_within_prompts(ratings: Sequence[Rating], rows: RowStream) -> Sequence[
                 map(len, responses.values())
             )
         for order in ranked_pairs(means):
-            best = firsts[order[0]]
+            best, worst = (firsts[at] for at in order)
             chosen, rejected = (
                 replace(firsts[at].example, columns={**firsts[at].example.columns, "rating": means[at]}) for at in order
             )
             if states_a_preference(chosen, rejected, rows):
-                pairs.append(Pair(chosen, rejected, 0.0, best.group, best.row_number))
+                pairs.append(Pair(chosen, rejected, 0.0, best.group, best.row_number, "", None, worst.row_number))
     return unless_empty(pairs, rows)
 
 
@@ -84,7 +84,9 @@ def pair_ratings(ratings: Sequence[Rating], seed: int) -> Sequence[Pair]:
         for neighbours in itertools.pairwise(chain):
             low, high = sorted(neighbours, key=lambda rating: rating.value)
             gap = (high.value - low.value) / spread
-            pairs.append(Pair(high.example, low.example, 0.0, high.group, high.row_number, annotator, gap))
+            pairs.append(
+                Pair(high.example, low.example, 0.0, high.group, high.row_number, annotator, gap, low.row_number)
+            )
     if not pairs:
         raise InputError("Too few rows: training and validation each need two responses from one annotator or model.")
     if not any(pair.gap for pair in pairs):

@@ -80,13 +80,15 @@ class Selection(Sequence[Item]):
         return self._items[self._positions[index]]
 
 
-def chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
+def chunks(
+    items: Iterable[Item], characters: Callable[[Item], int], most: int = CHARACTERS_PER_CHUNK
+) -> Iterator[list[Item]]:
     """Bounded by their size too, as a tokenizer needs some hundred bytes for each character."""
     chunk, total = list[Item](), 0
     for item in items:
         chunk.append(item)
         total += characters(item)
-        if len(chunk) == ITEMS_PER_CHUNK or total >= CHARACTERS_PER_CHUNK:
+        if len(chunk) == ITEMS_PER_CHUNK or total >= most:
             yield chunk
             chunk, total = [], 0
     if chunk:

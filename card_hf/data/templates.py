@@ -1,6 +1,7 @@
 """A conversation as the string that a model reads."""
 
 import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
@@ -40,18 +41,26 @@ def complete_tokenizer(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedToken
     return tokenizer
 
 
-def render(conversation: Messages, tokenizer: "PreTrainedTokenizerBase") -> str:
-    """A template that knows no tools would drop them, so it gets them written out in the messages."""
+def render(
+    conversation: Messages,
+    tokenizer: "PreTrainedTokenizerBase",
+    defaults: Mapping[str, Any] | None = None,
+    writes_out_tools: bool = True,
+) -> str:
+    """`defaults` are for the template's variables that the conversation does not set.
+
+    A template that knows no tools would drop them, so with `writes_out_tools` it gets them inside the messages.
+    """
     messages = list(map(read_message, conversation))
     first = messages[0] if messages else {}
-    keywords: dict[str, Any] = {TOOLS: first.pop(TOOLS, None), **first.pop(TEMPLATE_KEYWORDS, {})}
+    keywords = {TOOLS: first.pop(TOOLS, None), **(defaults or {}), **first.pop(TEMPLATE_KEYWORDS, {})}
     if refused := NOT_FOR_ROWS.intersection(keywords):
         raise InputError(f"{TEMPLATE_KEYWORDS} may set the template's variables, but not {min(refused)!r}.")
     tools = keywords[TOOLS]
     template = tokenizer.get_chat_template(tools=tools)
-    if "tool_calls" not in template:
+    if writes_out_tools and "tool_calls" not in template:
         messages = [message | {"content": written_out(message)} for message in messages]
-    if tools and "tools" not in template:
+    if writes_out_tools and tools and "tools" not in template:
         listed = f"Tools: {json.dumps(tools, ensure_ascii=False, default=str)}"
         # Some templates refuse a system turn, so a conversation without one gets none.
         messages[0]["content"] = f"{listed}\n\n{messages[0]['content']}"

@@ -79,7 +79,7 @@ def test_class_labels_become_their_names():
         ("a.xlsx", "x", "must end in"),
         ("a.csv", "chosen,rejected\na,b\nc,d,e\n", "row 2: it has 3 cells"),
         ("a.csv", "chosen,rejected\na\n", "row 1: it has 1 cells"),
-        ("a.csv", 'chosen,rejected\na,"b\nc,d\n', "row 1: unexpected end"),
+        ("a.csv", 'chosen,rejected\na,"b\nc,d\n', "line 2 opens a quotation mark"),
         ("a.csv", "chosen,chosen\na,b\n", "'chosen' twice"),
         ("a.csv", "chosen,rejected\né,b\n", "not UTF-8"),
         ("a.csv.gz", "chosen,rejected\n", "gzip"),

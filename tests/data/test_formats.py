@@ -17,7 +17,7 @@ DIALOGUE = "\n\nHuman: P\n\nAssistant: R\n\nHuman: Q\n\nAssistant:"
 @pytest.mark.parametrize(
     ("row", "prompt", "response"),
     [
-        ({"prompt": "Q", "chosen": "Yes A", "rejected": "Yes B"}, "Q", " Yes A"),
+        ({"prompt": "Q", "chosen": "Yes A", "rejected": "Yes B"}, "Q", "Yes A"),
         ({"prompt": "Q\n", "chosen": "Yes A", "rejected": "Yes B"}, "Q\n", "Yes A"),
         ({"prompt": "Q", "chosen": " Yes A", "rejected": " Yes B"}, "Q", " Yes A"),
         ({"chosen": "Yes A", "rejected": "Yes B"}, "", "Yes A"),
@@ -35,7 +35,7 @@ def test_layouts_keep_a_phrase_that_both_sides_share(row, prompt, response):
 
 def test_single_responses_take_either_column_name():
     examples = read_responses(load_rows([{"response": "A"}, {"prompt": "Q", "completion": "B"}]))
-    assert [(example.prompt, example.response) for example in examples] == [("", "A"), ("Q", " B")]
+    assert [(example.prompt, example.response) for example in examples] == [("", "A"), ("Q", "B")]
 
 
 def test_rows_that_state_no_preference_are_skipped_and_counted():
@@ -58,7 +58,7 @@ def test_other_column_names_stand_in_for_ours():
     row = {"Question": "Q", "Better one": "A", "worse": "B", "chosen": 1, "Chosen Style": "x", "style": "y"}
     names = {"prompt": "question", "chosen": "better_one", "rejected": "worse"}
     (pair,) = read_pairs(load_rows([row], columns=names))
-    assert (pair.chosen.prompt, pair.chosen.response, pair.rejected.response) == ("Q", " A", " B")
+    assert (pair.chosen.prompt, pair.chosen.response, pair.rejected.response) == ("Q", "A", "B")
     assert list(map(parse_surrogate("column:style").measure, (pair.chosen, pair.rejected))) == ["x", "y"]
     with pytest.raises(InputError, match="row 1: there is no column 'asked'"):
         load_rows([row], columns={"prompt": "asked"})

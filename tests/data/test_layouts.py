@@ -90,8 +90,8 @@ def test_one_line_names_the_layout_the_columns_and_the_texts_left_unread():
     row = ONE_PAIR["an index from 0"] | {"safer_response_id": 0, "system": "S", "draft": "An earlier form of it"}
     (pair,), rows = read(row)
     assert str(rows.layout) == (
-        "Layout: two responses and a winner, from response_0, response_1, better_response_id; "
-        "the prompt from system, prompt; not read: draft."
+        "Columns: system, prompt, response_0, response_1, better_response_id (two responses and a winner); "
+        "not read: draft."
     )
     assert texts(pair) == ("S\n\nQ?", "good", "bad")
     assert texts(read(row, winner="safer_response_id")[0][0]) == ("S\n\nQ?", "bad", "good")

@@ -6,6 +6,8 @@ import card_hf
 from card_hf import InputError
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
+from card_hf.data.options import DataOptions
+from card_hf.data.preferences import read_data
 from tests import tiny
 
 LETTERS = {"prompt": "Q?", "response_A": "one", "response_B": "two"}
@@ -53,7 +55,10 @@ def test_each_vote_is_a_pair_with_its_own_annotator():
     rows = load_rows([LETTERS | {"votes": votes}, LETTERS | {"votes": []}], columns={"winner": "votes.for"})
     pairs = read_pairs(rows, annotator_column="votes.by")
     assert [(pair.chosen.response_text, pair.annotator) for pair in pairs] == [("one", "x"), ("two", "z")]
-    assert rows.notes() == ["Rows skipped because they have no votes: 1."]
+    assert rows.notes() == [
+        "Rows with a tie among their votes, which was skipped: 1.",
+        "Rows skipped because they have no votes: 1.",
+    ]
     assert winners([LETTERS | {"votes_a": 1, "votes_b": 4}]) == ["two"]
 
 
@@ -78,10 +83,12 @@ def test_label_studios_votes_follow_the_order_in_which_the_answers_were_shown():
 
 def test_rated_responses_are_paired_within_their_prompt():
     rated = [("A?", "a1", 1), ("B?", "b1", 9), ("A?", "a2", 5), ("A?", "a2", 1), ("A?", "a3", 3), ("C?", "c1", 0)]
-    rows = load_rows([{"prompt": p, "response": r, "stars": s} for p, r, s in rated], columns={"rating": "stars"})
-    pairs = [(pair.chosen.response_text, pair.rejected.response_text) for pair in read_pairs(rows)]
+    rows = [{"prompt": p, "response": r, "stars": s} for p, r, s in rated]
+    data = read_data(rows, DataOptions(rating_column="stars"), seed=0, validation_share=0)
+    pairs = [(pair.chosen.response_text, pair.rejected.response_text) for pair in data.train]
     assert pairs == [("a2", "a1"), ("a3", "a1")]
-    assert rows.notes() == ["Rows skipped because no response to their prompt has another rating: 2."]
+    assert [(pair.row_number, pair.rejected_row_number) for pair in data.train] == [(3, 1), (5, 1)]
+    assert data.notes == ["Rows skipped because no response to their prompt has another rating: 2."]
 
 
 @pytest.mark.slow
