@@ -12,7 +12,7 @@ from card_hf.checkpoints.publishing import open_repository, replacing_model, upl
 
 
 class PublishingTrainer(Trainer):
-    """`Trainer` uploads all of `output_dir` and deletes nothing, so an older adapter would load in the model's place."""
+    """`Trainer` uploads all of `output_dir` and deletes nothing, so an older adapter would load instead."""
 
     _upload: Any = None  # of the latest checkpoint, in the background
 

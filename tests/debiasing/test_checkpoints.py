@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from peft import AutoPeftModelForSequenceClassification
+from peft import AutoPeftModelForSequenceClassification, LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification
 
@@ -77,18 +77,58 @@ def test_a_cross_encoder_keeps_its_activation(classifier, debiased, tmp_path, gi
     assert found == exactly(built.cross_encoder_scores(tmp_path / "new"))
 
 
-@pytest.mark.slow
-def test_all_files_come_along_but_weights_a_card_and_training_state(classifier, debiased, tmp_path):
-    source = shutil.copytree(classifier("llama", pad_token_id=0), tmp_path / "source")
-    kept = names(source) | {"preprocessor_config.json", "additional_chat_templates/tools.jinja", "LICENSE", "a/b.txt"}
-    dropped = {"README.md", "optimizer.pt", "trainer_state.json", "checkpoint-9/notes.txt", "onnx/a.onnx", ".git/HEAD"}
-    for name in (kept | dropped) - names(source):
-        (source / name).parent.mkdir(exist_ok=True)
-        (source / name).write_text("{}")
-    shutil.copytree(classifier("bert"), source / "earlier")
-    debiased(source)
-    assert names(tmp_path / "new") == kept
-    assert (tmp_path / "new" / "README.md").read_text() != "{}"
+def add_files(folder, names, content="{}"):
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(content)
+
+
+PRIVATE = {"README.md", "optimizer.pt", "trainer_state.json", "checkpoint-9/config.json", "onnx/a.onnx", ".env"}
+PRIVATE |= {"train.jsonl", "keys.txt", "license_key.txt", "train.py", "logs/run.log", "my_processor_config.json"}
+
+
+def test_only_what_loading_needs_comes_along_and_the_rest_is_counted(remote_classifier, settings, tmp_path):
+    source, new = shutil.copytree(remote_classifier, tmp_path / "source"), tmp_path / "new"
+    (source / "flat.py").write_text("from .layers import SIZE\n" + (source / "flat.py").read_text())
+    add_files(source, ["layers.py"], "from .sizes import SIZE")
+    add_files(source, ["sizes.py"], "SIZE = 1")
+    add_files(source, ["preprocessor_config.json", "additional_chat_templates/tools.jinja", "LICENSE"])
+    (source / "additional_chat_templates/tools.jinja").write_text(tiny.CHATML)
+    needed = names(source)
+    add_files(source, PRIVATE)
+    more = {"keep_architecture": True, "trust_remote_code": True, "strength": 1}
+    result = card_hf.debias(source, ROWS, "length", output_dir=new, **settings | more)
+    assert names(new) == needed
+    assert (new / "README.md").read_text() != "{}"
+    assert f"Left behind: {len(PRIVATE)} files of the source" in " ".join(str(result.summary).split())
+
+
+def test_a_merged_adapter_takes_only_what_loading_needs_from_its_base(classifier, debiased, tmp_path):
+    base, adapter = shutil.copytree(classifier("llama", pad_token_id=0), tmp_path / "base"), tmp_path / "adapter"
+    model = AutoModelForSequenceClassification.from_pretrained(base)
+    get_peft_model(model, LoraConfig(task_type="SEQ_CLS", **built.LORA)).save_pretrained(adapter)
+    add_files(base, ["LICENSE"])
+    needed = names(base)
+    add_files(base, PRIVATE)
+    add_files(adapter, PRIVATE)
+    debiased(adapter)
+    assert names(tmp_path / "new") == needed
+
+
+@pytest.mark.parametrize("kind", ["gemma3", "llama"])
+def test_a_tuned_model_keeps_its_shards_even_if_its_tensors_are_renamed_on_loading(
+    classifier, nested_classifier, debiased, tmp_path, kind
+):
+    whole = nested_classifier(kind) if kind == "gemma3" else classifier(kind, pad_token_id=0)
+    model = AutoModelForSequenceClassification.from_pretrained(whole)
+    source, new = built.save(model, whole, tmp_path / "source", max_shard_size="20KB"), tmp_path / "new"
+    debiased(source, tune="full", max_steps=1)
+    assert (names(new), layout(new)) == (names(source), layout(source))
+
+
+def test_a_model_can_replace_its_own_source(classifier, debiased, tmp_path):
+    source = shutil.copytree(classifier("bert"), tmp_path / "new")
+    assert debiased(source, overwrite_output_dir=True) == exactly(load_scorer(source).score(PROMPTS, RESPONSES))
 
 
 def test_nothing_stays_of_a_model_that_is_replaced_and_all_else_does(classifier, debiased, tmp_path):

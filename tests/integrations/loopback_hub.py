@@ -4,8 +4,12 @@ import base64
 import hashlib
 import json
 import re
+import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+from tests.processes import run_python
 
 REPO = r"([\w.-]+/[\w.-]+)"
 
@@ -17,9 +21,25 @@ class LoopbackHub(ThreadingHTTPServer):
         self.repos = {}
         self.private = set()
         self.large_files = {}
+        self.uploads = []  # every file of every commit, as (repo, path, content)
 
     def revision(self, repo):
         return hashlib.sha1(repr(sorted(self.repos[repo].items())).encode()).hexdigest()
+
+    def run(self, *arguments, cwd, home):
+        """Python with this as its Hub. The client reads its endpoint on import, so it takes a new interpreter."""
+        env = {"HF_ENDPOINT": self.url, "HF_TOKEN": "loopback", "HF_HUB_DISABLE_XET": "1", "HF_HUB_OFFLINE": "0"}
+        return run_python(*arguments, env=env | {"HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}, cwd=cwd)
+
+
+@contextmanager
+def running_hub():
+    with LoopbackHub() as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -55,9 +75,10 @@ class Handler(BaseHTTPRequestHandler):
     def create(self):
         request = json.loads(self.body)
         repo = f"{request.get('organization') or 'me'}/{request['name']}"
-        self.server.repos.setdefault(repo, {})
-        if request.get("private") or request.get("visibility") == "private":
+        # As on the Hub, a repository that exists stays as it is.
+        if repo not in self.server.repos and (request.get("private") or request.get("visibility") == "private"):
             self.server.private.add(repo)
+        self.server.repos.setdefault(repo, {})
         self.send({"url": f"{self.server.url}/{repo}"})
 
     def preupload(self, repo):
@@ -80,10 +101,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def commit(self, repo):
         for line in map(json.loads, self.body.splitlines()):
-            if line["key"] == "file":
-                self.server.repos[repo][line["value"]["path"]] = base64.b64decode(line["value"]["content"])
-            elif line["key"] == "lfsFile":
-                self.server.repos[repo][line["value"]["path"]] = self.server.large_files[line["value"]["oid"]]
+            kind, file = line["key"], line["value"]
+            if kind == "deletedFile":
+                del self.server.repos[repo][file["path"]]
+            elif kind in ("file", "lfsFile"):
+                content = base64.b64decode(file["content"]) if kind == "file" else self.server.large_files[file["oid"]]
+                self.server.repos[repo][file["path"]] = content
+                self.server.uploads.append((repo, file["path"], content))
         revision = self.server.revision(repo)
         self.send({"commitUrl": f"{self.server.url}/{repo}/commit/{revision}", "commitOid": revision})
 
@@ -93,7 +117,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def info(self, repo):
         files = [{"rfilename": path} for path in self.server.repos[repo]]
-        self.send({"id": repo, "sha": self.server.revision(repo), "siblings": files})
+        is_private = repo in self.server.private
+        self.send({"id": repo, "sha": self.server.revision(repo), "siblings": files, "private": is_private})
 
     def download(self, repo, path):
         if repo not in self.server.repos:

@@ -1,7 +1,6 @@
 """The real huggingface_hub client against a server on the loopback address."""
 
 import json
-import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,8 +8,7 @@ import pytest
 from huggingface_hub import ModelCard
 
 from tests import tiny
-from tests.integrations.loopback_hub import LoopbackHub
-from tests.processes import run_python
+from tests.integrations.loopback_hub import running_hub
 
 pytestmark = pytest.mark.slow
 
@@ -39,17 +37,13 @@ def pushed(backbone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
     (folder / "pairs.json").write_text(json.dumps(tiny.pairs()))
     (folder / "responses.jsonl").write_text('{"response": "a"}')
-    with LoopbackHub() as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        env = {"HF_ENDPOINT": hub.url, "HF_TOKEN": "loopback", "HF_HUB_DISABLE_XET": "1", "HF_HUB_OFFLINE": "0"}
+    with running_hub() as hub:
 
         def run(*arguments, home):
-            homes = {"HF_HOME": str(folder / home), "HF_HUB_CACHE": str(folder / home / "hub")}
-            return run_python(*arguments, env=env | homes, cwd=folder)
+            return hub.run(*arguments, cwd=folder, home=folder / home)
 
         result = run(Path(__file__).with_name("hub_pusher.py"), backbone("bert"), "pairs.json", *TEXTS, home="author")
         yield SimpleNamespace(hub=hub, run=run, stderr=result.stderr, scores=json.loads(result.stdout.splitlines()[-1]))
-        hub.shutdown()
 
 
 @pytest.mark.parametrize("repo", REWARD_MODELS)

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 import torch
+import trl
+from datasets import Dataset
 from peft import AutoPeftModelForSequenceClassification, LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
@@ -188,3 +190,30 @@ def test_a_token_added_to_an_adapters_tokenizer_keeps_its_embedding(backbone, tm
     model.save_pretrained(tmp_path, save_embedding_layers=True)
     tokenizer.save_pretrained(tmp_path)
     assert scores(tmp_path) == exactly(built.classifier_scores(model, tmp_path))
+
+
+@pytest.mark.trl
+@pytest.mark.parametrize("rows", [None, 1024])
+@pytest.mark.parametrize(
+    ("new_tokens", "modules"), [([], ["v_proj"]), (["<|turn|>"], ["v_proj"]), ([], ["embed_tokens"])]
+)
+def test_an_adapter_for_which_trl_resized_the_vocabulary_scores_as_trls_model(
+    backbone, tmp_path, rows, new_tokens, modules
+):
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_pretrained(backbone("llama"))
+    model.resize_token_embeddings(rows)
+    base = built.save(model, backbone("llama"), tmp_path / "base")
+    template = AutoTokenizer.from_pretrained(base)
+    template.add_tokens(new_tokens, special_tokens=True)
+    template.chat_template = "".join(new_tokens) + template.chat_template
+    template.save_pretrained(tmp_path / "template")
+    settings = {"max_steps": 2, "learning_rate": 0.05, "use_cpu": True, "bf16": False, "save_strategy": "no"}
+    args = trl.RewardConfig(tmp_path / "adapter", chat_template_path=str(tmp_path / "template"), **settings)
+    pairs = Dataset.from_list([tiny.as_chat(row) for row in tiny.pairs(8)])
+    trainer = trl.RewardTrainer(
+        str(base), args, train_dataset=pairs, peft_config=LoraConfig(task_type="SEQ_CLS", target_modules=modules)
+    )
+    trainer.train()
+    trainer.save_model()
+    assert scores(args.output_dir) == exactly(built.classifier_scores(trainer.model.eval(), args.output_dir))
