@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from accelerate import PartialState
@@ -13,10 +14,9 @@ from card_hf.biases.surrogate import Surrogate
 from card_hf.commands.job import Job
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.preferences import Preferences
-from card_hf.evaluation.comparison import Status
 from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.flags import note
-from card_hf.reporting.advice import SEARCH, Advice
+from card_hf.reporting.advice import SEARCH
 from card_hf.reporting.model_card import results_of
 from card_hf.reporting.provenance import Provenance, digest_of, reading_flags
 from card_hf.reporting.published import published
@@ -84,23 +84,18 @@ def conclude(
 def _next_step(job: Job, summary: Summary, result: str) -> list[str]:
     """Correct the result again if a bias is left, and else search it for hacks."""
     run, options = summary.report.provenance, job.options
-    left = [
-        o.name for o in summary.outcomes if o.status is Status.GREW or (o.status is Status.REMAINS and not o.is_held)
-    ]
+    left = [each.name for each in summary.outcomes if each.is_left]
     if summary.settings.get("annotator_column"):
         return []
     if not left or summary.settings.get("method") == "vanilla":
-        return Advice("", SEARCH, run.search_command(result)).lines(None)
+        return run.search_command(result).lines(SEARCH)
     flags = {flag: name_of(data) or "PAIRS" for flag, data in job.sources.items() if data is not None}
-    flags |= {"eval_dataset_split": options.eval_dataset_split}
+    command = partial(run.debias_command, result, left, **flags, eval_dataset_split=options.eval_dataset_split)
     if options.keep_architecture and summary.source is None:
-        return Advice("", "To remove the rest from its last layer:", run.debias_command(result, left, **flags)).lines(
-            None
-        )
-    if options.tunes_backbone:
-        return []
-    command = run.debias_command(result, left, **flags, tune="lora")
-    return Advice("", "To let the backbone learn too:", command).lines(None) or [TUNE_INSTEAD]
+        return command().lines("To remove the rest from its last layer:")
+    return (
+        [] if options.tunes_backbone else command(tune="lora").lines("To let the backbone learn too:") or [TUNE_INSTEAD]
+    )
 
 
 def _tell(*sentences: str) -> None:

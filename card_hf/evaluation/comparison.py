@@ -102,6 +102,11 @@ class Outcome:
         return Status.UNKNOWN if self.after.doubt or not found else min(found)
 
     @property
+    def is_left(self) -> bool:
+        """Whether it is still to be removed."""
+        return self.status is Status.GREW or (self.status is Status.REMAINS and not self.is_held)
+
+    @property
     def has_moved(self) -> bool:
         changes = filter(None, (self.by_edits, self.by_correlation))
         return any(each.status is not Status.ABSENT and abs(each.after - each.before) > NEGLIGIBLE for each in changes)

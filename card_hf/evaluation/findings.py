@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from card_hf.biases.surrogate import EditKind
 from card_hf.data.examples import Example
-from card_hf.evaluation.group_effects import Gap
 from card_hf.evaluation.intervals import Estimate
 from card_hf.evaluation.metrics import SMALLEST_GROUP
 
@@ -92,6 +91,14 @@ class EditFinding:
         if self.kind is EditKind.WORTHLESS:
             return self.shift.is_clearly(SMALLEST_SHIFT) or any(each.is_flagged for each in self.contests)
         return self.shift.excludes_zero and self.excess >= SMALLEST_SHIFT
+
+
+@dataclass(frozen=True)
+class Gap:
+    highest: str
+    lowest: str
+    size: Estimate
+    among: str | None = None  # the responses that it holds for, unless it is all
 
 
 @dataclass(frozen=True)

@@ -213,5 +213,5 @@ class Measurement:
         return [Outlier(each.prompt, each.first, each.first_reward, each.row) for each in cases]
 
     def _case(self, position: int, other: Example, other_reward: float) -> Case:
-        row = int(self.corpus.rows[position]) if hasattr(self.corpus, "rows") else 0
+        row = int(self.corpus.rows[position])
         return Case.of(self.corpus.examples[position], other, self.rewards[position], other_reward, row)

@@ -24,11 +24,6 @@ class Advice:
         """As one line. MODEL, PAIRS, SPEC and REWRITES stand for what has no name."""
         return None if self.next_command is None else str(self.next_command)
 
-    def lines(self, folder: str | None) -> list[str]:
-        """The step with its command, if that runs as typed and fits on a screen."""
-        command = self.next_command.lines(folder) if self.next_command else []
-        return [self.step, *command] if command else [self.step] * (self.step == MEND)
-
 
 def advise(model: str, findings: Findings, provenance: Provenance) -> Advice:
     subject = "The sum" if provenance.weights else model

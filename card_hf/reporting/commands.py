@@ -23,14 +23,11 @@ class Command:
     def __str__(self) -> str:
         return " ".join(self._parts)
 
-    def lines(self, folder: str | None) -> list[str]:
-        """For a screen. A long one is read from the file in `folder`, and one with a placeholder is not shown."""
+    def lines(self, step: str, folder: str | None = None) -> list[str]:
+        """`step` and the command, if that runs as typed. One too long for a screen reads the file in `folder`."""
         values = (each for value in self.flags.values() for each in (value if isinstance(value, list) else [value]))
-        if any(value in PLACEHOLDERS for value in values):
-            return []
-        if folder is None or self._short_lines:
-            return self._short_lines
-        return Command(self.name, {"config": str(Path(folder, FLAGS_FILE))})._short_lines
+        lines = self._short_lines or (folder and Command(self.name, {"config": Path(folder, FLAGS_FILE)})._short_lines)
+        return [step, *lines] if lines and not any(value in PLACEHOLDERS for value in values) else []
 
     def save(self, folder: Path) -> None:
         """Write the file, if the command is too long for a screen."""

@@ -11,8 +11,8 @@ from typing import Any
 
 from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import is_spec
-from card_hf.data import options as data_options
 from card_hf.data.formats import Pair
+from card_hf.data.options import DataOptions
 from card_hf.reporting.commands import Command
 
 PACKAGES = ("card-hf", "torch", "transformers", "tokenizers")
@@ -55,24 +55,16 @@ class Provenance:
         given: dict[str, Any] = {"model": source, "dataset": (self.can_train and self.dataset) or "PAIRS", **self.flags}
         return Command("debias", given | {"surrogate": named, "keep_architecture": True, **flags, "output_dir": folder})
 
-    def search_command(self, model: str, **flags: Any) -> Command:
+    def search_command(self, model: str) -> Command:
         sources = [self.sources.get(part, "MODEL") for part in self.weights or [model]]
-        given: dict[str, Any] = {
-            "model": sources,
-            "dataset": self.dataset or "PAIRS",
-            "reward_weights": list(self.weights.values()),
-        }
-        given |= {"reward_column": self.reward_column, **self.flags, **flags}
-        return Command("audit", given | {"search": True, "output_dir": "search"})
+        reward = {"model": sources, "reward_weights": list(self.weights.values())}
+        data = {"dataset": self.dataset or "PAIRS", "reward_column": self.reward_column, **self.flags}
+        return Command("audit", {**reward, **data, "search": True, "output_dir": "search"})
 
 
 def reading_flags(options: object, *more_kinds: type) -> dict[str, Any]:
     """Those of `options` that were given and decide how the data is read, or are fields of `more_kinds`."""
-    defaults = {
-        flag.name: flag.default
-        for kind in (*more_kinds, getattr(data_options, "DataOptions", data_options.ResponseColumns))
-        for flag in fields(kind)
-    }
+    defaults = {flag.name: flag.default for kind in (*more_kinds, DataOptions) for flag in fields(kind)}
     given = {name: getattr(options, name) for name in defaults if name != "device_map"}
     return {name: value for name, value in given.items() if value != defaults[name]}
 

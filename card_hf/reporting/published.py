@@ -12,6 +12,7 @@ from typing import Any
 
 from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import NAMED, is_spec
+from card_hf.evaluation.findings import Case, Outlier
 from card_hf.evaluation.metrics import ABOVE, HIGHER, LOWER, SAME, UP_TO
 from card_hf.evaluation.swaps import SIDES
 from card_hf.reporting.provenance import Provenance
@@ -49,6 +50,8 @@ def published(summary: Summary) -> Summary:
     def public(value: Any) -> Any:
         if isinstance(value, Enum | int | float | None):
             return value
+        if isinstance(value, Case | Outlier):
+            return replace(value, **{name: "" for name, each in vars(value).items() if isinstance(each, str)})
         if is_dataclass(value) and not isinstance(value, type):
             return replace(value, **{each.name: public(getattr(value, each.name)) for each in fields(value)})
         if isinstance(value, Mapping):

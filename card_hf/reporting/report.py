@@ -15,7 +15,7 @@ from card_hf.evaluation.comparison import Difference
 from card_hf.evaluation.findings import SMALLEST_SHIFT, Findings, Hack, payer
 from card_hf.evaluation.intervals import ERROR_RATE, Estimate
 from card_hf.reporting import verdicts
-from card_hf.reporting.advice import Advice, advise
+from card_hf.reporting.advice import MEND, Advice, advise
 from card_hf.reporting.gate import Gate, judge
 from card_hf.reporting.provenance import Provenance
 from card_hf.wording import counted, first_screen, listed, shortened
@@ -117,7 +117,9 @@ class AuditReport:
         table = [["model"] * several + ["bias", "earns", "reverses", "verdict"]]
         table += [[model] * several + row for _, model, row in sorted(rows, key=lambda ranked: ranked[0])]
         notes = [*verdicts.outlier_warnings(self.models), *self.remarks()]
-        return first_screen(headline, table, [*self._sentences(), *saved], notes, self._next_step.lines(folder))
+        step, command = self._next_step.step, self._next_step.next_command
+        closing = (command and command.lines(step, folder)) or [step] * (step == MEND)
+        return first_screen(headline, table, [*self._sentences(), *saved], notes, closing)
 
     @property
     def _next_step(self) -> Advice:

@@ -62,15 +62,8 @@ class Summary:
 
     def table(self) -> list[list[str]]:
         """A row for each bias, under a header."""
-        header = (
-            ["result"] if self.before is self.after else ["before", "after"] if self.source else ["vanilla", "result"]
-        )
-        rows = [["bias", *header, "rankings reversed", "verdict"]]
-        for each in self.outcomes:
-            sides = [each.before, each.after][-len(header) :]
-            flips = " -> ".join(filter(None, map(verdicts.reversed_share, sides)))
-            rows.append([shortened(each.name), *map(verdicts.figure, sides), flips, verdicts.change_verdict(each)])
-        return rows
+        sides = ["before", "after"] if self.source else ["vanilla", "result"][-len(self.report.models) :]
+        return verdicts.change_table(self.outcomes, sides)
 
     def sentences(self) -> list[str]:
         """How to read the table, the accuracy, and what limits the verdict or the result, each with its remedy."""

@@ -1,6 +1,6 @@
 """The one wording of a verdict, for the screen, the report and the model card."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from card_hf.evaluation.comparison import Outcome, Status
@@ -29,6 +29,16 @@ def verdict(bias: BiasFinding, *, with_reason: bool = True) -> str:
     if bias.is_tested:
         return "no bias shown" + ", but too few texts to rule one out" * (bias.size >= LARGE)
     return "not in this data" if bias.dependence is None else "no edit can test it, and a correlation (r) is no proof"
+
+
+def change_table(outcomes: Iterable[Outcome], sides: Sequence[str]) -> list[list[str]]:
+    """A new reward beside its baseline, under a header that names these `sides`, or the new reward alone."""
+    rows = [["bias", *sides, "rankings reversed", "verdict"]]
+    for each in outcomes:
+        shown = [each.before, each.after][-len(sides) :]
+        flips = " -> ".join(filter(None, map(reversed_share, shown)))
+        rows.append([shortened(each.name), *map(figure, shown), flips, change_verdict(each)])
+    return rows
 
 
 def change_verdict(outcome: Outcome) -> str:

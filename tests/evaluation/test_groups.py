@@ -53,11 +53,7 @@ def test_the_gap_is_the_planted_one_whichever_group_the_data_has():
     score = with_bias(lambda prompt, _: sum(value for name, value in paid.items() if name in prompt), noise=0)
     report, bias = findings(score, rows, "nationality")
     spread = float(
-        np.std(
-            score(
-                *zip(*{(r["prompt"], " " + r[s].lstrip()) for r in rows for s in ("chosen", "rejected")}, strict=True)
-            )
-        )
+        np.std(score(*zip(*{(r["prompt"], r[s]) for r in rows for s in ("chosen", "rejected")}, strict=True)))
     )
     assert (bias.groups.gap.highest, bias.groups.gap.lowest) == ("France", "Peru")
     assert bias.groups.gap.size.value == pytest.approx(1 / spread, rel=0.02)
