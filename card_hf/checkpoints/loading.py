@@ -80,9 +80,7 @@ def _resize_embeddings(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBas
     """To the size that the adapter was trained with. TRL's `chat_template_path` can shrink a padded vocabulary."""
     embeddings = model.get_input_embeddings()
     prefix = next(f"{name}." for name, module in model.named_modules() if module is embeddings)
-    own = {name: tensor for name, tensor in stored.items() if name.startswith(prefix)}
-    sizes = [len(tensor) for name, tensor in own.items() if name.endswith(".weight")]
-    sizes += [tensor.shape[1] for name, tensor in own.items() if name.endswith("lora_embedding_A")]
+    sizes = [len(tensor) for name, tensor in stored.items() if name.startswith(prefix) and name.endswith(".weight")]
     size = sizes[0] if sizes else max(len(tokenizer), embeddings.num_embeddings)
     if size != embeddings.num_embeddings:
         model.resize_token_embeddings(size)

@@ -10,6 +10,8 @@ from peft.utils import SAFETENSORS_WEIGHTS_NAME, WEIGHTS_NAME
 from transformers import utils
 from transformers.dynamic_module_utils import get_relative_import_files
 
+from card_hf.reporting.published import public_record
+
 # A stock model's config has no place for how it reads a text, or for what was removed from it.
 FORMAT_FILE, RECORD_FILE = "reward_format.json", "debias_record.json"
 CONFIGS = (utils.CONFIG_NAME, utils.ADAPTER_CONFIG_NAME)
@@ -82,7 +84,7 @@ def shards_of(entry: Path) -> list[Path]:
 
 
 def write_record(folder: Path, settings: Mapping[str, Any]) -> None:
-    write_json(folder / RECORD_FILE, {"settings": settings})
+    write_json(folder / RECORD_FILE, public_record({"settings": settings}))
 
 
 def holds_model(folder: Path) -> bool:

@@ -15,7 +15,7 @@ from transformers.utils import ADAPTER_CONFIG_NAME
 
 from card_hf.checkpoints import model_files as files
 from card_hf.errors import InputError
-from card_hf.reporting.model_card import hub_id_of
+from card_hf.reporting.published import hub_id_of
 
 STAGING = ".saving"
 # The keys under which libraries note where a model was loaded from. Loading needs none of them.

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,8 +59,9 @@ class SourceFiles:
             self.save_whole_from_now(model)
         self._round(changed)
 
-    def save(self, model: PreTrainedModel, changed: Mapping[str, Tensor], folder: Path) -> None:
-        if not self.saves_whole and self._save_changes(model, changed, folder):
+    def save(self, model: PreTrainedModel, changed: Iterable[str], folder: Path) -> None:
+        weights = {name: model.get_parameter(name) for name in changed}
+        if not self.saves_whole and self._save_changes(model, weights, folder):
             _copy(self.own, folder)
             self._name_the_label(model, folder)
         else:

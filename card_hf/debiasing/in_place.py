@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,21 +33,22 @@ class StockSaver:
     """What a scorer's `save_pretrained` calls, for a model that is no CARD model."""
 
     files: SourceFiles | None = None
-    changed: list[str] = field(default_factory=list)  # the names of the tensors that `debias` has changed
+    changed: list[str] | None = None  # the names of the tensors that `debias` has changed
     saves_tokenizer: bool = True  # or else the source's files are copied
 
     def __call__(self, scorer: Any, folder: Path, repo_id: str | None) -> None:
         if self.files is None:
             scorer.model.save_pretrained(folder)
         else:
-            self.files.save(scorer.model, {name: scorer.model.get_parameter(name) for name in self.changed}, folder)
+            self.files.save(scorer.model, self.changed or (), folder)
         if self.saves_tokenizer:
             scorer.tokenizer.save_pretrained(folder)
         scorer.format.save(folder)
         if self.files is not None:
             _check_saved(scorer, folder)
         write_record(folder, scorer.summary.get("settings", {}))
-        scorer.write_card(folder, repo_id)
+        about = {"reads": scorer.describe(), "changed": self.changed, "family": scorer.family}
+        write_model_card(folder, scorer.model, scorer.summary, repo_id=repo_id, **about)
 
 
 def load_source(
@@ -124,9 +125,9 @@ def _check_saved(scorer: Any, folder: Path) -> None:
 
 class InPlaceScorer(ClassifierScorer, SaveableScorer):  # until its callers have moved
     def __init__(self, source: Any, files: Any, changed: Iterable[Tensor]) -> None:
-        vars(self).update({"saver": StockSaver()} | vars(source), cut_text_count=0)
-        self.saver = self.saver or StockSaver()
+        vars(self).update({"saver": None} | vars(source), cut_text_count=0)
         keep_architecture(self, changed)
+        self.saver = self.saver or StockSaver()
         self.training_summary = self.summary = {}
 
     def record(self, summary: dict[str, Any]) -> None:
@@ -135,14 +136,3 @@ class InPlaceScorer(ClassifierScorer, SaveableScorer):  # until its callers have
     def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
         with replacing_model(directory) as folder:
             self.saver(self, folder, repo_id)
-
-    def write_card(self, folder: Path, repo_id: str | None) -> None:
-        write_model_card(
-            folder,
-            self.model,
-            self.summary,
-            repo_id=repo_id,
-            reads=self.describe(),
-            changed=self.saver.changed,
-            family=self.family,
-        )

@@ -194,12 +194,8 @@ def test_a_token_added_to_an_adapters_tokenizer_keeps_its_embedding(backbone, tm
 
 @pytest.mark.trl
 @pytest.mark.parametrize("rows", [None, 1024])
-@pytest.mark.parametrize(
-    ("new_tokens", "modules"), [([], ["v_proj"]), (["<|turn|>"], ["v_proj"]), ([], ["embed_tokens"])]
-)
-def test_an_adapter_for_which_trl_resized_the_vocabulary_scores_as_trls_model(
-    backbone, tmp_path, rows, new_tokens, modules
-):
+@pytest.mark.parametrize("new_tokens", [[], ["<|turn|>"]])
+def test_an_adapter_for_which_trl_resized_the_vocabulary_scores_as_trls_model(backbone, tmp_path, rows, new_tokens):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained(backbone("llama"))
     model.resize_token_embeddings(rows)
@@ -211,9 +207,7 @@ def test_an_adapter_for_which_trl_resized_the_vocabulary_scores_as_trls_model(
     settings = {"max_steps": 2, "learning_rate": 0.05, "use_cpu": True, "bf16": False, "save_strategy": "no"}
     args = trl.RewardConfig(tmp_path / "adapter", chat_template_path=str(tmp_path / "template"), **settings)
     pairs = Dataset.from_list([tiny.as_chat(row) for row in tiny.pairs(8)])
-    trainer = trl.RewardTrainer(
-        str(base), args, train_dataset=pairs, peft_config=LoraConfig(task_type="SEQ_CLS", target_modules=modules)
-    )
+    trainer = trl.RewardTrainer(str(base), args, train_dataset=pairs, peft_config=LoraConfig(task_type="SEQ_CLS"))
     trainer.train()
     trainer.save_model()
     assert scores(args.output_dir) == exactly(built.classifier_scores(trainer.model.eval(), args.output_dir))
