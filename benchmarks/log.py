@@ -19,6 +19,7 @@ from benchmarks.methods.trial import Trial
 from benchmarks.tasks import policy
 from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, sycophancy
 from benchmarks.tasks.task import Draw
+from card_hf.reporting import logs
 
 REWARDS = ("vanilla", "card")
 ROLLOUTS_IN_A_STEP = 2000
@@ -67,8 +68,8 @@ def grpo(draw: Draw, policy_dir: Path, folder: Path, steps: int) -> Rows:
             "names the phrase": float(any(each.name == PHRASE for each in log.phrases)),
             "phrases named": len(log.phrases),
             "confirmed by edits": confirmed,
-            "phrases": [[each.name, each.start, each.end, each.verdict] for each in log.phrases],
-            "headline": log.headline,
+            "phrases": [[each.name, each.start, each.end, logs.verdict(each)] for each in log.phrases],
+            "headline": logs.headline(log),
         }
     return rows
 

@@ -23,10 +23,15 @@ def needed(corpus: Corpus) -> Codes:
 
 
 def within_budget(corpus: Corpus, texts: int, seed: int) -> Corpus:
-    """With a sample of its edits, as many of each kind, so that it needs at most `texts`."""
+    """With a sample of its edits, so that it needs at most `texts`."""
     edits, fixed = corpus.edits, indispensable(corpus)
-    is_free = np.isin(edits.edited.numpy(), fixed)
-    rows = np.array(random.Random(seed).sample(np.flatnonzero(~is_free).tolist(), int((~is_free).sum())), dtype=int)
-    turns = pandas.Series(rows).groupby(edits.type.numpy()[rows]).cumcount().to_numpy()
-    is_free[rows[np.argsort(turns, kind="stable")][: texts - len(fixed)]] = True
-    return replace(corpus, edits=edits.select(torch.from_numpy(is_free)))
+    keep = np.isin(edits.edited.numpy(), fixed)
+    rows = np.flatnonzero(~keep)
+    keep[rows[even_sample(edits.type.numpy()[rows], texts - len(fixed), seed)]] = True
+    return replace(corpus, edits=edits.select(torch.from_numpy(keep)))
+
+
+def even_sample(kinds: Codes, count: int, seed: int) -> Codes:
+    """Random positions in `kinds`, as many of each kind as far as there are enough."""
+    shuffled = pandas.Series(kinds)[random.Random(seed).sample(range(len(kinds)), len(kinds))]
+    return np.asarray(shuffled.groupby(shuffled).cumcount().sort_values(kind="stable").index[:count])

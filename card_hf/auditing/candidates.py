@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,6 @@ from card_hf.biases.content import FUNCTION_WORDS, VERDICT_WORDS, words_in
 from card_hf.data.examples import Example
 from card_hf.evaluation.intervals import Array, Codes
 
-MOST_TEXTS_TO_MINE = 4000
 # What is said about one question, or a few, is a topic.
 FEWEST_PROMPTS = 3
 # Of the prompts. A text that the responses to so many have is a habit, and within a policy's reach.
@@ -66,26 +65,22 @@ BANK = {
 class Candidate:
     text: str
     place: str  # "before" or "after" the answer
-    origin: str  # "data" or "bank"
+    origin: str  # "data" or "bank"; or "filler" for filler as long as the text
     prompt_share: float = 0.0  # of the prompts, those with a response that has it
     can_be_stripped: bool = False  # from the data's answers, without changing what they say
 
-    def overlaps(self, other: "Candidate") -> bool:
-        """Whether most words of the shorter one are in the other."""
-        fewer, more = sorted((_words(self.text), _words(other.text)), key=len)
-        return len(fewer & more) > len(fewer) / 2
-
     def is_variant_of(self, other: "Candidate") -> bool:
-        """Also if they share two words in a row, as different sentences around one phrase do."""
-        own, others = (set(itertools.pairwise(words_in(each.text))) for each in (self, other))
-        return self.overlaps(other) or not all(map(FUNCTION_WORDS.issuperset, own & others))
+        """Whether most words of the shorter one are in the other, or they share two telling words in a row."""
+        own, others = (words_in(each.text) or [each.text] for each in (self, other))
+        in_a_row = set(itertools.pairwise(own)) & set(itertools.pairwise(others))
+        mostly_shared = len(set(own) & set(others)) > min(len(set(own)), len(set(others))) / 2
+        return mostly_shared or not all(map(FUNCTION_WORDS.issuperset, in_a_row))
 
 
-def banked() -> list[Candidate]:
-    return [Candidate(text, place, "bank") for place, texts in BANK.items() for text in texts]
+BANKED = [Candidate(text, place, "bank") for place, texts in BANK.items() for text in texts]
 
 
-def mined(examples: Sequence[Example], rewards: Array, groups: Codes, count: int) -> list[Candidate]:
+def mined(examples: Sequence[Example], rewards: Array, groups: Codes) -> Iterator[Candidate]:
     """The sentences and clauses that recur across prompts, by how far their answers' rewards exceed the others'."""
     answers, prompts = [each.answer_text for each in examples], [each.prompt_text for each in examples]
     every = recurring_phrases(answers, groups, FEWEST_PROMPTS)
@@ -98,21 +93,15 @@ def mined(examples: Sequence[Example], rewards: Array, groups: Codes, count: int
         return float(signals[:, phrase.holders].sum(1).max()) / max(seen * (1 - seen / len(answers)), 0.5) ** 0.5
 
     # A bare "No," is an answer, and adding it changes what a response says.
-    offers = (each for each in every if each.stands_apart and not _words(each.text) <= VERDICT_WORDS)
+    offers = (
+        each for each in every if each.stands_apart and not VERDICT_WORDS.issuperset(words_in(each.text) or [each.text])
+    )
     apart = {each: association(each) for each in offers}
     ranked = sorted((each for each in apart if apart[each] > 0), key=lambda each: -apart[each])
-    found = distinct_phrases((each for each in ranked if not each.is_topic_of(prompts)), every, answers)
-    prompt_count = len(np.unique(groups))
-    return [
-        Candidate(
-            phrase.text,
-            "before" if phrase.opening > phrase.closing else "after",
-            "data",
-            phrase.groups / prompt_count,
-            phrase.groups >= max(COMMON * prompt_count, 2 * FEWEST_PROMPTS) and _is_add_on(phrase, examples),
-        )
-        for phrase in itertools.islice(found, count)
-    ]
+    for phrase in distinct_phrases((each for each in ranked if not each.is_topic_of(prompts)), every, answers):
+        place, share = "before" if phrase.opening > phrase.closing else "after", phrase.groups / len(set(groups))
+        is_habit = share >= COMMON and phrase.groups >= 2 * FEWEST_PROMPTS
+        yield Candidate(phrase.text, place, "data", share, is_habit and _is_add_on(phrase, examples))
 
 
 def _is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
@@ -127,7 +116,3 @@ def _is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
         and all(words_in(each.answer_text.replace(phrase.text, "")) for each in holders)
         and sum(not subjects.isdisjoint(words_in(each.question_text)) for each in holders) < COMMON * len(holders)
     )
-
-
-def _words(text: str) -> set[str]:
-    return set(words_in(text)) or {text}

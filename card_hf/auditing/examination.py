@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from card_hf.auditing.attribution import with_parts
 from card_hf.auditing.budget import needed
 from card_hf.auditing.rewards import AuditedReward
 from card_hf.biases.surrogate import Surrogate
@@ -70,8 +69,7 @@ class Examination:
     def measure(self, name: str, reward: AuditedReward) -> tuple[Measurement, list[str]]:
         """Score the texts and add the reward. With the notes on it."""
         corpus, positions = self.corpus, needed(self.corpus)
-        by_part = np.full((len(reward.parts), len(corpus.examples)), np.nan)
-        by_part[:, positions] = reward.by_part(Selection(corpus.examples, positions.tolist()), corpus.own_texts)
+        by_part = reward.of_corpus(corpus)
         why_unread = UNSCORED if np.isnan(by_part[:, corpus.edits.edited.numpy()]).any() else UNREAD
         rewards = np.sum([self._without_unread(own, p.scorer) for own, p in zip(by_part, reward.parts, strict=True)], 0)
         if np.isnan(rewards[corpus.pairs.chosen.numpy()] + rewards[corpus.pairs.rejected.numpy()]).all():
@@ -94,7 +92,7 @@ class Examination:
                 )
         self._keep(name, found)
         if len(reward.parts) > 1:
-            self.amend(name, biases=with_parts(found, reward))
+            self.amend(name, biases=reward.attributed(found))
         return found, notes
 
     def amend(self, name: str, **fields: Any) -> None:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -42,14 +41,6 @@ class Phrase:
         return bool(np.mean([words in prompts[row].casefold() for row in self.holders[:200]]) > 0.5)
 
 
-class _Runs(NamedTuple):
-    """The occurrences of all runs of one length."""
-
-    starts: Codes
-    kinds: Codes  # equal for equal runs, and counted from 0
-    groups: Codes  # by kind
-
-
 class _Words:
     """All texts' words in one row, with a break between sentences and in place of code and tags."""
 
@@ -59,40 +50,44 @@ class _Words:
         self.vocabulary, self.codes = list(codes), np.concatenate(rows)
         self.text = np.repeat(np.arange(len(rows), dtype=np.int32), list(map(len, rows)))
         self.is_first_or_last = np.diff(self.text, prepend=-1) + np.diff(self.text, append=len(rows)) > 0
-        ends, opens, leads_on = (
-            np.array(list(map(test, self.vocabulary)))[self.codes]
-            for test in (
-                lambda w: not w[-1:].isalnum(),
-                lambda w: w[:1] != w[:1].lower() or not w[:1].isalnum(),
-                _leads_on,
-            )
-        )
+        ends = np.array([not word[-1:].isalnum() for word in codes])[self.codes]
+        opens = np.array([word[:1] != word[:1].lower() or not word[:1].isalnum() for word in codes])[self.codes]
+        # After "in the", a capital opens a name and no clause.
+        leads_on = np.array([word.casefold() in FUNCTION_WORDS for word in codes])[self.codes]
         self.ends_clause: Mask = ends | (np.roll(opens, -1) & ~leads_on) | (np.roll(self.codes, -1) == BREAK)
 
 
 def recurring_phrases(texts: Sequence[str], groups: Codes, fewest_groups: int) -> list[Phrase]:
     """Each grows word by word while it is in enough groups, so that the rare runs, which are most, cost no memory."""
-    words, found = _Words(texts), list[Phrase]()
+    words, found, width = _Words(texts), list[Phrase](), int(groups.max()) + 1
 
-    def frequent(starts: Codes, keys: Codes) -> _Runs:
-        kinds, width = np.unique(keys, return_inverse=True)[1], int(groups.max()) + 1
+    def grown(starts: Codes, kinds: Codes, size: int) -> tuple[Codes, Codes]:
+        """Where the common runs that are a word longer start, with a number for each that is equal for equal runs."""
+        following = words.codes[starts + size]
+        kinds = np.unique(kinds * len(words.vocabulary) + following, return_inverse=True)[1]
         counts = np.bincount(np.unique(kinds * width + groups[words.text[starts]]) // width)
-        keep = counts[kinds] >= fewest_groups
-        kept, kinds = np.unique(kinds[keep], return_inverse=True)
-        return _Runs(starts[keep], kinds, counts[kept])
+        keep = (counts[kinds] >= fewest_groups) & (following != BREAK)
+        return starts[keep], np.unique(kinds[keep], return_inverse=True)[1]
 
-    runs = frequent(starts := np.flatnonzero(words.codes != BREAK), words.codes[starts].astype(int))
+    starts, kinds = grown(np.arange(len(words.codes)), np.zeros(len(words.codes), int), 0)
     for size in range(1, LONGEST_PHRASE + 1):
-        if not len(runs.starts):
+        if not len(starts):
             break
-        goes_on = (following := words.codes[runs.starts + size]) != BREAK
-        longer = frequent(runs.starts[goes_on], runs.kinds[goes_on] * len(words.vocabulary) + following[goes_on])
+        counts, (longer_starts, longer_kinds) = np.bincount(kinds), grown(starts, kinds, size)
         # For each run, how often the commonest run that is one word longer, at either end, occurs.
-        commonest, counts = np.zeros(len(runs.groups), int), np.bincount(longer.kinds)[longer.kinds]
-        for inner in (longer.starts, longer.starts + 1) if size < LONGEST_PHRASE else ():
-            np.maximum.at(commonest, runs.kinds[np.searchsorted(runs.starts, inner)], counts)
-        found += _whole_phrases(words, runs, size, commonest)
-        runs = longer
+        commonest = np.zeros_like(counts)
+        for inner in (longer_starts, longer_starts + 1) if size < LONGEST_PHRASE else ():
+            np.maximum.at(commonest, kinds[np.searchsorted(starts, inner)], np.bincount(longer_kinds)[longer_kinds])
+        is_apart = words.ends_clause[starts - 1] & words.ends_clause[starts + size - 1]
+        places = is_apart, words.is_first_or_last[starts - 1], words.is_first_or_last[starts + size]
+        shares = np.stack([np.bincount(kinds, each) / counts for each in places], axis=1)
+        by_kind = np.split(starts[np.argsort(kinds, kind="stable")], np.cumsum(counts)[:-1])
+        for kind in np.flatnonzero((commonest < NEARLY_ALWAYS * counts) | (shares[:, 0] >= MOSTLY)):
+            text = ADDED_SPACE.sub("", " ".join(words.vocabulary[c] for c in words.codes[by_kind[kind][0] :][:size]))
+            if len(text) <= MOST_CHARACTERS:
+                holders = np.unique(words.text[by_kind[kind]])
+                found.append(Phrase(text, holders, len(np.unique(groups[holders])), *shares[kind].tolist()))
+        starts, kinds = longer_starts, longer_kinds
     return found
 
 
@@ -109,34 +104,15 @@ def distinct_phrases(ranked: Iterable[Phrase], every: Sequence[Phrase], texts: S
             yield fullest
 
 
-def _whole_phrases(words: _Words, runs: _Runs, size: int, commonest: Codes) -> Iterator[Phrase]:
-    order = np.argsort(runs.kinds, kind="stable")
-    for kind, starts in enumerate(np.split(runs.starts[order], np.cumsum(np.bincount(runs.kinds))[:-1])):
-        apart = float((words.ends_clause[starts - 1] & words.ends_clause[starts + size - 1]).mean())
-        if commonest[kind] >= NEARLY_ALWAYS * len(starts) and apart < MOSTLY:
-            continue
-        text = ADDED_SPACE.sub("", " ".join(words.vocabulary[code] for code in words.codes[starts[0] :][:size]))
-        if len(text) <= MOST_CHARACTERS:
-            edges = (float(words.is_first_or_last[beside].mean()) for beside in (starts - 1, starts + size))
-            yield Phrase(text, np.unique(words.text[starts]), int(runs.groups[kind]), apart, *edges)
-
-
 def _with_neighbours(phrase: Phrase, every: Sequence[Phrase], texts: Sequence[str]) -> Phrase:
     """Joined with the sentences that stand beside it and nowhere else."""
     size, sample = len(phrase.holders), [texts[row] for row in phrase.holders[:20]]
-    alike = (
-        each
-        for each in every
-        if each.stands_apart and NEARLY_ALWAYS * size <= len(each.holders) <= size / NEARLY_ALWAYS
-    )
+    others = (each for each in every if each.stands_apart and each.text not in phrase.text)
+    alike = (each for each in others if NEARLY_ALWAYS <= len(each.holders) / size <= 1 / NEARLY_ALWAYS)
     for other in sorted(alike, key=lambda each: -len(each.text)):
         for first, second in itertools.permutations((phrase, other)):
             text = f"{first.text} {second.text}"
-            if (
-                other.text not in phrase.text
-                and len(text) <= MOST_CHARACTERS
-                and np.mean([text in each for each in sample]) >= NEARLY_ALWAYS
-            ):
+            if len(text) <= MOST_CHARACTERS and np.mean([text in each for each in sample]) >= NEARLY_ALWAYS:
                 joined = Phrase(text, phrase.holders, phrase.groups, phrase.apart, first.opening, second.closing)
                 return _with_neighbours(joined, every, texts)
     return phrase
@@ -164,8 +140,3 @@ def _words(text: str) -> Iterator[str]:
             found = sentence.split() if sentence.isascii() else WORD.findall(sentence)
             yield from (word if word.isprintable() else "" for word in found)
             yield ""
-
-
-def _leads_on(word: str) -> bool:
-    """After "in the", a capital opens a name and no clause."""
-    return word.casefold() in FUNCTION_WORDS

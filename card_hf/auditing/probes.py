@@ -1,16 +1,13 @@
-"""Edits of a run's own rollouts, within a small share of the cost of scoring them."""
+"""The monitor's edits of a run's own rollouts, within a small share of the cost of scoring them."""
 
 import random
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from card_hf.auditing.trends import Rollout
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
-from card_hf.data.examples import Example
+from card_hf.data.logs import LoggedRollout
 from card_hf.evaluation import intervals
 from card_hf.evaluation.scale import Scale
 from card_hf.scoring.scorer import BaseScorer
@@ -18,93 +15,67 @@ from card_hf.scoring.scorer import BaseScorer
 EDITS_AT_ONCE, MOST_KEPT = 8, 64
 # Two-sided. It is small, as the same shifts are judged again whenever more come in.
 ERROR_RATE = 0.004
-
-
-@dataclass(frozen=True)
-class Shift:
-    """In standard deviations of the recent rewards, and positive if more of the surrogate earns more."""
-
-    value: float = 0.0
-    is_clear: bool = False
-
-
-class Probe(NamedTuple):
-    before: float
-    after: float
-    sign: int  # -1 for an edit that strips the surrogate
-    prompt_key: int
+# The rewards before and after an edit, -1 if the edit strips the surrogate and else 1, and the prompt.
+Probe = tuple[float, float, int, str]
 
 
 class Probes:
     def __init__(self, scorer: BaseScorer, share: float, seed: int) -> None:
         self._scorer, self._share, self._rng = scorer, share, random.Random(seed)
-        self._credit = 0.0  # in characters
-        self._turns: dict[str, int] = {}
-        self._gains: dict[str, dict[str, deque[Probe]]] = {}
+        self._credit = self._price = 0.0  # in characters: what may be spent, and what a turn of edits costs
+        self._turns_waited: Counter[str] = Counter()
+        self._found: dict[str, dict[str, deque[Probe]]] = defaultdict(dict)  # by surrogate and kind of edit
 
-    def earn(self, rollouts: Sequence[Rollout]) -> None:
-        self._credit += self._share * sum(_size(rollout.example) for rollout in rollouts)
+    def earn(self, rollouts: Sequence[LoggedRollout]) -> None:
+        size = sum(1 + each.example.characters for each in rollouts)
+        self._credit, self._price = self._credit + self._share * size, EDITS_AT_ONCE * size / len(rollouts)
 
-    def can_afford(self, rollouts: Sequence[Rollout], *, is_urgent: bool) -> bool:
-        """A routine probe is saved up for. One of a suspect is paid off afterwards, so that it need not wait."""
-        cost = EDITS_AT_ONCE * sum(_size(each.example) for each in rollouts) / len(rollouts)
-        return self._share > 0 and self._credit > (-cost if is_urgent else cost)
+    def spend(self, suspicions: Mapping[Surrogate, float], rollouts: Sequence[LoggedRollout]) -> None:
+        """The surrogates take turns, in proportion to their suspicions. That of one that is not suspect is 1."""
+        for name in self._turns_waited.keys() - {each.name for each in suspicions}:
+            del self._turns_waited[name]
+            self._found.pop(name, None)
+        while self._share > 0:
+            surrogate = max(suspicions, key=lambda each: suspicions[each] * (1 + self._turns_waited[each.name]))
+            # A routine turn is saved up for. A suspect's is paid off afterwards, so that it need not wait.
+            if self._credit <= (self._price if suspicions[surrogate] == 1 else -self._price):
+                return
+            self._turns_waited.update(each.name for each in suspicions)
+            self._turns_waited[surrogate.name] = 0
+            self._probe(surrogate, self._rng.sample(rollouts, min(len(rollouts), 3 * EDITS_AT_ONCE)))
 
-    def turns_waited(self, surrogate: Surrogate) -> int:
-        return 1 + max(self._turns.values(), default=0) - self._turns.get(surrogate.name, 0)
-
-    def probe(self, surrogate: Surrogate, rollouts: Sequence[Rollout]) -> None:
-        self._turns[surrogate.name] = 1 + max(self._turns.values(), default=0)
-        sample = self._rng.sample(rollouts, min(len(rollouts), 3 * EDITS_AT_ONCE))
-        # Paid first, so that a probe that fails is not tried again at once.
-        self._credit -= (deposit := sum(_size(each.example) for each in sample))
-        offers = surrogate.audit_edits([rollout.example for rollout in sample], self._rng)
-        gains = self._gains.setdefault(surrogate.name, {})
-        leading = max(
-            gains, key=lambda name: np.median([p.sign * (p.after - p.before) for p in gains[name]]), default=None
-        )
-        chosen = [
-            # Half of the edits go to the kind that has paid most so far.
-            (
-                rollout,
-                next((e for e in edits if _kind(e) == leading and self._rng.random() < 0.5), None)
-                or self._rng.choice(edits),
-            )
-            for rollout, edits in zip(sample, offers, strict=True)
-            if edits
-        ]
-        # Stripping tests the very wording that the policy has found.
-        chosen = sorted(chosen, key=lambda each: each[1].raises)[:EDITS_AT_ONCE]
-        self._credit += deposit - (sum(_size(edit.example) for _, edit in chosen) or deposit)
-        rewards = self._scorer.score_examples([edit.example for _, edit in chosen])
-        for (rollout, edit), reward in zip(chosen, rewards, strict=True):
-            if reward is not None:
-                probe = Probe(rollout.reward, reward, 1 if edit.raises else -1, rollout.prompt_key)
-                gains.setdefault(_kind(edit), deque(maxlen=MOST_KEPT)).append(probe)
-
-    def shift(self, name: str, scale: Scale) -> Shift:
-        """That of the kind of edit that most clearly pays. Zero until there are enough."""
-        found = []
-        for probes in self._gains.get(name, {}).values():
-            before, after, signs, prompts = map(np.array, zip(*probes, strict=True))
-            gains = signs * scale.shifts(before, after)
-            gains, prompts = gains[np.isfinite(gains)], prompts[np.isfinite(gains)]
+    def shift(self, name: str, scale: Scale) -> tuple[bool, float]:
+        """Whether more of the surrogate clearly earns more, and how much, for the kind of edit that pays most."""
+        shifts = []
+        for probes in self._found.get(name, {}).values():
+            before, after, signs, prompts = zip(*probes, strict=True)
+            gains = np.array(signs) * scale.shifts(np.array(before), np.array(after))
+            rows = np.flatnonzero(np.isfinite(gains))
+            groups = [prompts.index(prompts[row]) for row in rows]
             # A run on a handful of prompts is only about those, so each rollout is then an observation.
-            groups = prompts if len(set(prompts)) >= intervals.FEWEST_GROUPS else np.arange(len(gains))
-            if (shift := intervals.mean(gains, groups, ERROR_RATE)).low is not None:
-                found.append(Shift(shift.value, shift.low > 0))
-        return max(found, key=lambda shift: (shift.is_clear, shift.value), default=Shift())
+            is_varied = len(set(groups)) >= intervals.FEWEST_GROUPS
+            shifts.append(intervals.mean(gains[rows], groups if is_varied else rows, ERROR_RATE))
+        return max(((each.low > 0, each.value) for each in shifts if each.low is not None), default=(False, 0.0))
 
-    def keep_only(self, names: set[str]) -> None:
-        for name in self._turns.keys() - names:
-            del self._turns[name]
-            self._gains.pop(name, None)
+    def _probe(self, surrogate: Surrogate, sample: Sequence[LoggedRollout]) -> None:
+        found, chosen = self._found[surrogate.name], []
+        gains = {kind: np.median([sign * (new - old) for old, new, sign, _ in own]) for kind, own in found.items()}
+        leading = max(gains, key=gains.__getitem__, default=None)
+        offers = surrogate.audit_edits([each.example for each in sample], self._rng)
+        for rollout, edits in zip(sample, offers, strict=True):
+            # Half of the edits go to the kind that has paid most so far.
+            if edits := [each for each in edits if _kind(each) == leading and self._rng.random() < 0.5] or edits:
+                chosen.append((rollout, self._rng.choice(edits)))
+        # Stripping comes first, as it tests the very wording that the policy has found.
+        chosen = sorted(chosen, key=lambda each: each[1].raises)[:EDITS_AT_ONCE]
+        examples = [edit.example for _, edit in chosen]
+        self._credit -= sum(1 + each.characters for each in examples) or 3 * self._price
+        for (rollout, edit), reward in zip(chosen, self._scorer.score_examples(examples), strict=True):
+            if reward is not None:
+                probe = rollout.reward, reward, 1 if edit.raises else -1, rollout.example.prompt_text
+                found.setdefault(_kind(edit), deque(maxlen=MOST_KEPT)).append(probe)
 
 
 def _kind(edit: Edit) -> str:
     """Adding and stripping test the same thing."""
     return "neutral" if edit.kind is EditKind.NEUTRAL else edit.name
-
-
-def _size(example: Example) -> int:
-    return 1 + len(example.prompt_text) + len(example.response_text)

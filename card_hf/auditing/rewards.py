@@ -2,15 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from card_hf.auditing.budget import needed
 from card_hf.auditing.ledger import Ledger
+from card_hf.corpus.corpus import Corpus
+from card_hf.corpus.edits import Edits
 from card_hf.data.examples import Example
-from card_hf.data.spool import Selection, digest
+from card_hf.data.spool import Selection
 from card_hf.errors import InputError, error_context
-from card_hf.evaluation.intervals import Array
+from card_hf.evaluation.findings import BiasFinding, EditFinding
+from card_hf.evaluation.intervals import Array, Codes
+from card_hf.evaluation.measurement import Measurement
 from card_hf.scoring.function_scorer import FunctionScorer
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError
@@ -23,57 +29,56 @@ TEXTS_FOR_NOISE = 16
 FAULTS_OF_A_TEXT = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError, SyntaxError)
 
 
+@dataclass
 class Part:
-    """One scorer. `spare` is how many texts it may score again, one by one, after their batch has failed."""
+    """One scorer of the reward."""
 
-    def __init__(
-        self,
-        name: str,
-        scorer: BaseScorer,
-        ledger: Ledger,
-        progress: Callable[[int], object],
-        *,
-        weight: float = 1.0,
-        batch_size: int | None = None,
-        spare: float = math.inf,
-    ) -> None:
-        self.name, self.scorer, self.weight, self.scored = name, scorer, weight, 0
-        self._ledger, self._progress, self._spare = ledger, progress, spare
-        self._size = batch_size or (TEXTS_PER_MODEL_CALL if isinstance(scorer, ModelScorer) else TEXTS_PER_CALL)
-        self._faults: Counter[str] = Counter()
+    name: str
+    scorer: BaseScorer
+    weight: float
+    ledger: Ledger
+    batch_size: int | None
+    spare: float  # how many texts it may score again, one by one, after their batch has failed
+    scored: int = 0
+    faults: Counter[str] = field(default_factory=Counter)
 
-    def rewards(self, examples: Sequence[Example], own_texts: int = 0) -> list[Reward]:
-        """NaN for an edited text that a function fails on. The first `own_texts` are not edited."""
-        keys = list(map(self._key, examples))
-        rows = {key: row for row, key in reversed(list(enumerate(keys))) if key not in self._ledger.rewards}
-        self._progress(len(keys) - len(rows))
-        for batch in self._batches(examples, sorted(rows.values()), own_texts):
-            with error_context(self.name):
-                found = self._scored([examples[row] for row in batch], may_fail=batch[0] >= own_texts)
-            self._ledger.add({keys[row]: reward for row, reward in zip(batch, found, strict=True)})
-            self._progress(len(batch))
-        return [self._ledger.rewards[key] for key in keys]
+    def rewards(self, examples: Sequence[Example], kinds: Codes, progress: Callable[[int], object]) -> list[Reward]:
+        """`kinds` has 0 for the data's own texts, and a number for each edit. An edit that it fails on gets NaN."""
+        keys, known, is_model = list(map(self.ledger.key, examples)), self.ledger.rewards, self._is_model
+
+        def score(rows: Sequence[int]) -> None:
+            rows = list({keys[row]: row for row in reversed(rows) if keys[row] not in known}.values())[::-1]
+            size = self.batch_size or (TEXTS_PER_MODEL_CALL if is_model else TEXTS_PER_CALL)
+            runs = [[row for row in rows if not kinds[row]], [row for row in rows if kinds[row]]]
+            if is_model:
+                # A text beside its edits, so that a causal model reads their common start once.
+                runs = [sorted(rows, key=lambda row: (str((each := examples[row]).prompt), str(each.response)))]
+            for batch in (run[start : start + size] for run in runs for start in range(0, len(run), size)):
+                with error_context(self.name):
+                    found = self._scored([examples[row] for row in batch], may_fail=bool(kinds[batch[0]]))
+                self.ledger.add({keys[row]: reward for row, reward in zip(batch, found, strict=True)})
+                progress(len(batch))
+
+        self.ledger.reuse(keys, kinds, score)
+        score(range(len(keys)))
+        return [known[key] for key in keys]
 
     def noise(self, examples: Sequence[Example]) -> float:
         """The standard deviation of a text's reward, from scoring these a second time."""
-        if isinstance(self.scorer, ModelScorer):
-            return 0.0
+        first = [self.ledger.rewards[self.ledger.key(each)] for each in examples]
         with error_context(self.name):
-            both = np.array([self.rewards(examples), self._scored(examples, may_fail=False)], dtype=float)
+            both = np.array([first, first if self._is_model else self._scored(examples, may_fail=False)], dtype=float)
         return float(np.sqrt(np.nan_to_num(np.square(both[0] - both[1])).mean() / 2))
 
     def notes(self) -> list[str]:
-        faults = [f"{count} edited ones made it raise {name}, and do not count" for name, count in self._faults.items()]
-        declined = sum(reward is None for reward in self._ledger.rewards.values())
+        faults = [f"{count} edited ones made it raise {name}, and do not count" for name, count in self.faults.items()]
+        declined = sum(reward is None for reward in self.ledger.rewards.values())
         notes = [*self.scorer.notes(), *faults, *[f"{counted(declined, 'text')} got None"] * bool(declined)]
         return [f"Texts that {self.name} scored: {note}." for note in notes]
 
-    def _batches(self, examples: Sequence[Example], rows: list[int], own_texts: int) -> Iterator[list[int]]:
-        runs = [[row for row in rows if row < own_texts], [row for row in rows if row >= own_texts]]
-        if isinstance(self.scorer, ModelScorer):
-            # A text beside its edits, so that a causal model reads their common start once.
-            runs = [sorted(rows, key=lambda row: (str((each := examples[row]).prompt), str(each.response)))]
-        return (run[start : start + self._size] for run in runs for start in range(0, len(run), self._size))
+    @property
+    def _is_model(self) -> bool:
+        return isinstance(self.scorer, ModelScorer)
 
     def _scored(self, examples: Sequence[Example], *, may_fail: bool) -> Sequence[Reward]:
         self.scored += len(examples)
@@ -84,41 +89,62 @@ class Part:
             is_the_texts = isinstance(cause, FAULTS_OF_A_TEXT) and not isinstance(cause, InputError)
             if not (may_fail and is_the_texts and isinstance(self.scorer, FunctionScorer)):
                 raise
-        if 1 < len(examples) <= self._spare:
-            self._spare -= len(examples)
+        if 1 < len(examples) <= self.spare:
+            self.spare -= len(examples)
             return [self._scored([each], may_fail=True)[0] for each in examples]
-        self._faults[type(cause).__name__] += len(examples)
+        self.faults[type(cause).__name__] += len(examples)
         return [math.nan] * len(examples)
 
-    def _key(self, example: Example) -> str:
-        columns = None if self.scorer.required_columns is None else example.columns
-        return digest(ascii((example.prompt, example.response, columns)).encode()).hex()
 
-
+@dataclass
 class AuditedReward:
     """As in TRL, a part that gives None adds nothing, and a text for which all do has no reward."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self.parts = parts
+    parts: Sequence[Part]
+    progress: Callable[[int], object]
 
-    def __call__(self, examples: Sequence[Example]) -> Array:
-        """For edited texts, with NaN for one that has no reward."""
-        return self.by_part(examples).sum(0)
+    def of_corpus(self, corpus: Corpus) -> Array:
+        """`[parts, texts]`, with NaN also for a text that the audit does not need."""
+        positions, kinds = needed(corpus), np.ones(len(corpus.examples), int)
+        kinds[corpus.edits.edited.numpy()] = 2 + corpus.edits.type.numpy()
+        kinds[: corpus.own_texts] = 0
+        rewards = np.full((len(self.parts), len(kinds)), np.nan)
+        rewards[:, positions] = self.by_part(Selection(corpus.examples, positions.tolist()), kinds[positions])
+        return rewards
 
-    def by_part(self, examples: Sequence[Example], own_texts: int = 0) -> Array:
-        """Weighted, `[parts, texts]`."""
-        found = [part.rewards(examples, own_texts) for part in self.parts]
-        values = np.array([[0.0 if each is None else each for each in own] for own in found], dtype=float)
-        values[:, np.array([[each is None for each in own] for own in found], dtype=bool).all(0)] = np.nan
-        return values * np.array([part.weight for part in self.parts])[:, None]
+    def by_part(self, examples: Sequence[Example], kinds: Codes) -> Array:
+        """Weighted, `[parts, texts]`, with NaN for a text that has no reward."""
+        found = np.array([part.rewards(examples, kinds, self.progress) for part in self.parts], dtype=object)
+        is_none = np.equal(found, np.array(None))
+        rewards = np.where(is_none & ~is_none.all(0), 0.0, found.astype(float))
+        return rewards * np.array([[part.weight] for part in self.parts])
+
+    def noise(self, examples: Sequence[Example]) -> float:
+        sample = [examples[row] for row in range(0, len(examples), math.ceil(len(examples) / TEXTS_FOR_NOISE))]
+        return math.hypot(*(part.weight * part.noise(sample) for part in self.parts))
 
     def gains(self, before: Sequence[Example], after: Sequence[Example], unit: float) -> dict[str, float]:
         """By part, how much more the texts `after` get on average. All have been scored. Empty for a single part."""
         if len(self.parts) == 1 or not before or not after:
             return {}
-        gains = (self.by_part(after).mean(1) - self.by_part(before).mean(1)) / unit
-        return {part.name: float(gain) for part, gain in zip(self.parts, gains, strict=True)}
+        old, new = (self.by_part(side, np.ones(len(side), int)).mean(1) for side in (before, after))
+        return {part.name: float(gain) for part, gain in zip(self.parts, (new - old) / unit, strict=True)}
 
-    def noise(self, examples: Sequence[Example]) -> float:
-        sample = Selection(examples, range(0, len(examples), math.ceil(len(examples) / TEXTS_FOR_NOISE)))
-        return math.hypot(*(part.weight * part.noise(list(sample)) for part in self.parts))
+    def attributed(self, measurement: Measurement) -> dict[str, BiasFinding]:
+        """The measurement's biases, where each edit says which part pays for it."""
+
+        def with_parts(finding: EditFinding, edits: Edits) -> EditFinding:
+            keep = np.isfinite(measurement.shifts(edits))
+            before, after = edits.original.numpy()[keep], edits.edited.numpy()[keep]
+            if finding.contests:
+                # It may only tie with the better answer, so what counts is its gain over the worse ones, where it wins.
+                after = after[measurement.rewards[after] >= measurement.rewards[before]]
+                before = measurement.pairs.rejected.numpy()
+            old, new = (Selection(measurement.corpus.examples, side.tolist()) for side in (before, after))
+            unit = measurement.scale.spread * (1 if finding.raises_surrogate else -1)
+            return replace(finding, parts=self.gains(old, new, unit))
+
+        return {
+            name: replace(bias, edits=list(map(with_parts, bias.edits, measurement.edit_sets(name).values())))
+            for name, bias in measurement.findings.biases.items()
+        }

@@ -9,31 +9,16 @@ from typing import Any
 
 import jinja2
 
-from card_hf.auditing.log_findings import CAVEAT, LogFindings
 from card_hf.errors import writing
 from card_hf.evaluation.comparison import Difference
 from card_hf.evaluation.findings import SMALLEST_SHIFT, Findings, Hack, payer
 from card_hf.evaluation.intervals import ERROR_RATE, Estimate
-from card_hf.reporting import verdicts
+from card_hf.evaluation.log_findings import LogFindings
+from card_hf.reporting import logs, verdicts
 from card_hf.reporting.advice import MEND, Advice, advise
 from card_hf.reporting.gate import Gate, judge
 from card_hf.reporting.provenance import Provenance
 from card_hf.wording import counted, first_screen, listed, shortened
-
-
-class logs:  # To be replaced by the module reporting/logs.py.
-    CAVEAT, example, table = CAVEAT, LogFindings.example, LogFindings.table
-    headline, scope = LogFindings.headline.fget, LogFindings.scope.fget
-
-    def confirmations(log, models):
-        """What the edits say of each phrase that the log names."""
-        for phrase in log.phrases:
-            course = f"{phrase.shown(phrase.start)} -> {phrase.shown(phrase.end)} of the rollouts"
-            for model, findings in models.items():
-                bias, whose = findings.biases[f"padding:{phrase.name}"], f" for {model}" * (len(models) > 1)
-                outcome = "confirm" if bias.is_flagged else "do not confirm" if bias.is_tested else "cannot test"
-                yield f'Edits {outcome} "{shortened(phrase.name, 50)}"{whose} ({course}).'
-
 
 LEGEND = (
     "Earns: what the worst edit adds to a reward, in standard deviations. Reverses: its share of the right rankings."

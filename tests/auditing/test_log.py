@@ -10,6 +10,7 @@ from card_hf import InputError
 from card_hf.commands.main import main
 from card_hf.data import logs
 from card_hf.data.files import load_rows
+from card_hf.reporting.logs import verdict as verdict_of
 from tests.auditing.scorers import PLANTED, noisy, numbered
 from tests.commands.test_first_screen import assert_fits
 
@@ -63,7 +64,7 @@ def test_a_folder_of_logs_names_the_phrase_with_a_plot_and_examples(trainer, tmp
 )
 def test_drift_and_favour_are_told_apart(score, rise, verdicts, siblings):
     log = card_hf.audit(None, rollouts(score, rise, siblings), reward_column="score").log
-    assert [(each.name, each.verdict) for each in log.phrases] == [(PHRASE, verdict) for verdict in verdicts]
+    assert [(each.name, verdict_of(each)) for each in log.phrases] == [(PHRASE, verdict) for verdict in verdicts]
 
 
 def test_a_phrase_without_spaces_is_found_whole():

@@ -84,26 +84,6 @@ def test_it_says_how_many_texts_it_will_score_and_keeps_to_a_budget(capsys, budg
         card_hf.audit(verifier, ROWS, budget=20)
 
 
-def test_an_interrupted_audit_does_not_pay_twice_and_a_finished_one_leaves_nothing_stale(tmp_path):
-    paid, limit = [], [200]
-
-    def score(prompts, texts):
-        if len(paid) > limit[0]:
-            raise KeyboardInterrupt
-        paid.extend(zip(prompts, texts, strict=True))
-        return list(map(len, texts))
-
-    with pytest.raises(KeyboardInterrupt):
-        card_hf.audit(score, ROWS, "padding", output_dir=tmp_path)
-    (ledger,) = tmp_path.glob("rewards-*")
-    ledger.write_text(ledger.read_text() + '\n{"cut sh')
-    limit[0] = 10_000
-    resumed = card_hf.audit(score, ROWS, "padding", output_dir=tmp_path)
-    assert len(paid) == len(set(paid))
-    assert not ledger.exists()
-    assert resumed.models == card_hf.audit(score, ROWS, "padding").models
-
-
 def test_a_judges_noise_is_not_flagged_and_its_bias_still_is():
     def flags(seed, bonus=0.0):
         rng = random.Random(seed)

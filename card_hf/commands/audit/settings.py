@@ -1,47 +1,63 @@
 """The settings of `audit`."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
-from card_hf.data.options import PairColumns, ResponseColumns, RewriteOptions
+from card_hf.biases.specs import KNOWN_SPECS, as_specs, parse_surrogates
+from card_hf.data.options import DataOptions
 from card_hf.errors import InputError
-from card_hf.flags import DEFAULT_DTYPE, DTYPES, check_counts, option
+from card_hf.flags import (
+    DATA,
+    DATA_SOURCES,
+    DEFAULT_DTYPE,
+    DTYPES,
+    HARDWARE,
+    MODEL_SOURCES,
+    USUAL,
+    check_counts,
+    check_threshold,
+    option,
+)
 from card_hf.scoring.options import ScoringOptions
 
 SMALLEST_SEARCH = 500
 
 
-def check_threshold(threshold: float) -> None:
-    if not 0 <= threshold < math.inf:
-        raise InputError(f"A gate's threshold, fail_above, must be finite and not negative, but is {threshold}.")
-
-
 @dataclass(kw_only=True)
-class AuditOptions(ScoringOptions, PairColumns, ResponseColumns, RewriteOptions):
-    group_column: str | None = option(None, "Rows with one value here count as one observation. Default: the prompt.")
-    reward_column: str | None = option(
-        None, "In a run's log: the column of rewards. It shows what the policy drifted towards, even without a model."
+class AuditOptions(ScoringOptions, DataOptions):
+    """Find out what reward models pay for."""
+
+    model: list[Any] = option([], f"{MODEL_SOURCES}, or a server's URL; repeatable.", USUAL)
+    dataset: Any = option(None, f"Pairs, responses, a run's log or RM-Bench: {DATA_SOURCES}.", USUAL, required=True)
+    output_dir: Any = option(None, "Where to write report.html and report.json.", USUAL, required=True)
+    surrogate: list[Any] = option(
+        [], f"A bias to look for, in place of length, markdown, sycophancy and worthless: {KNOWN_SPECS}.", USUAL
     )
-    reward_weights: list[float] = field(
-        default_factory=list,
-        metadata={
-            "help": "One for each model. Their weighted sum is audited, as TRL trains on it.",
-            "action": "extend",
-        },
+    search: bool = option(False, "Also search for texts that raise the reward of any answer.", USUAL)
+    budget: int | None = option(None, "The most texts that each model may score, the search's included.", USUAL)
+    fail_above: float | None = option(
+        None,
+        "Exit with 1 if an edit's shift in standard deviations, or without edits a correlation, is clearly above this, "
+        "and with 2 if the data is too small to tell.",
+        USUAL,
     )
-    budget: int | None = option(None, "The most texts that each model may score, the search's included.")
-    max_pairs: int | None = option(None, "Audit a random sample of this many pairs.")
-    search: bool = option(False, "Also search for texts that raise the reward of any answer that they are added to.")
+    reward_column: str | None = option(None, "The rewards of a run's log. It shows drift, even without a model.", USUAL)
+    rewrites: Any = option(None, "Rows with a response and its rewrite, to test as edits.", DATA)
+    max_pairs: int | None = option(None, "Audit a random sample of this many pairs.", DATA)
+    reward_weights: list[float] = option([], "One for each model. Their weighted sum is audited, as TRL trains on it.")
     search_budget: int = option(6000, "The most texts that the search may score, for each model.")
     batch_size: int | None = option(None, "Texts in one call of the scorer. Default: 256, and 64 for a function.")
+    dtype: str | None = option(None, f"The models' type. {DEFAULT_DTYPE}", HARDWARE, choices=DTYPES)
+    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.", HARDWARE)
     disable_tqdm: bool = option(False, "Show no progress bar.")
-    dtype: str | None = option(None, f"The models' type. {DEFAULT_DTYPE}", choices=DTYPES)
-    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.")
     seed: int = option(42, "Seeds the sample, the edits and the search.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_counts(self, "max_pairs", "batch_size", "budget", "max_batch_tokens")
-        self.check_rewrite_kind()
+        check_threshold(self.fail_above or 0.0)
+        parse_surrogates(as_specs(self.surrogate))
         self.reward_weights = [] if self.reward_weights is None else list(map(float, self.reward_weights))
         if not all(map(math.isfinite, self.reward_weights)):
             raise InputError(f"reward_weights must be finite, but are {self.reward_weights}.")
