@@ -1,6 +1,7 @@
 """Work that the processes split, and whose results each of them gets. All must make the same calls."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -52,15 +53,14 @@ def map_items(
 
 
 def encode_examples(scorer: ModelScorer, examples: Sequence[Example]) -> Sequence[Tensor]:
-    """The scorer's tokens for each. It counts those that exceed its window in any process."""
+    """The scorer's tokens for each. Its notes count the texts of all processes."""
+    counts = Counter[str]()
 
     def encode(part: list[Example]) -> list[Any]:
-        sides = [each.prompt for each in part], [each.response for each in part]
-        return [tokens.numpy() for tokens in scorer.encode(*sides)]
+        return [tokens.numpy() for tokens in scorer.encode(part, counts)]
 
-    before = getattr(scorer, scorer.counter)
     encoded = TokenSpool(map_items(encode, examples, lambda each: each.characters))
-    setattr(scorer, scorer.counter, before + sum(gather_object([getattr(scorer, scorer.counter) - before])))
+    scorer.counts += sum(gather_object([counts]), Counter[str]())
     return encoded
 
 

@@ -1,5 +1,6 @@
 """Tables with a row for each text, which may be too large for memory or for the device."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def spaced_sample(positions: Tensor) -> Tensor:
 
 
 def save_atomically(tensors: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
-    """A killed run leaves no half of the file under its name."""
+    """A killed run or a power failure leaves no half of the file under its name."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     try:
@@ -36,6 +37,8 @@ def save_atomically(tensors: Mapping[str, Tensor], path: Path, metadata: dict[st
         partial.touch()
         mode = partial.stat().st_mode
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial, metadata)
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
         partial.chmod(mode)
         partial.replace(path)
     finally:

@@ -5,24 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModel, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from .configuration_card import DEFAULT_WINDOW_SIZE
 
 # `tokenizer.model_max_length` is about 1e30 when it is unknown.
 LARGEST_REAL_WINDOW = 10**8
-
-
-def build_backbone(config: PreTrainedConfig, *, with_pooler: bool) -> PreTrainedModel:
-    backbone = AutoModel.from_config(config)
-    return backbone if with_pooler else without_pooler(backbone)
-
-
-def keep_weights(model: PreTrainedModel) -> PreTrainedModel:
-    """Protect a model from its new parent's `post_init`, which would draw any layer added since loading afresh."""
-    for module in model.modules():
-        module._is_hf_initialized = True
-    return model
 
 
 def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:
@@ -40,7 +28,7 @@ def blocks_of(model: PreTrainedModel) -> set[str]:
     """
     embeddings = model.get_input_embeddings()
     around = {type(module).__name__ for module in model.modules() if embeddings in module.children()}
-    return set(model._no_split_modules or ()) - around
+    return set(getattr(model, "_no_split_modules", None) or ()) - around
 
 
 def layers_of(backbone: PreTrainedModel) -> list[torch.nn.Module]:

@@ -1,6 +1,7 @@
 """The reward model's configuration."""
 
 import inspect
+import os
 from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
@@ -31,18 +32,15 @@ class CardConfig(PreTrainedConfig):
         backbone_name: Where the backbone came from, for the model card.
         training_summary: Settings and held-out figures of the `train` call that made the model, for the model card.
         response_guard: What `CardScorer` does about odd characters in a response: `"none"`, `"tokens"` or `"all"`.
-        format_version: Version of the saved format. It is 2 for a model that uses any of the following, and else 1.
         as_chat: `CardScorer` sends plain strings through the chat template, as a user's and an assistant's turn.
+        chat_template_kwargs: What `CardScorer` passes to the chat template, unless a row has its own.
         head_activation: Features first pass a dense layer with this activation, as in a source model's head.
         head_norm_eps: And then a layer norm without weights, with this epsilon.
+        format_version: Of the config that is read. Format 1 lacks only some fields, so it opens as format 2.
     """
 
     model_type = "card"
     sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
-    response_guard = "none"
-    as_chat = False
-    head_activation = None
-    head_norm_eps = None
 
     def __init__(
         self,
@@ -65,8 +63,9 @@ class CardConfig(PreTrainedConfig):
         reward_hidden_size: int = 128,
         backbone_name: str | None = None,
         training_summary: dict[str, Any] | None = None,
-        format_version: int = 1,
+        format_version: int = FORMAT_VERSION,
         as_chat: bool = False,
+        chat_template_kwargs: dict[str, Any] | None = None,
         head_activation: str | None = None,
         head_norm_eps: float | None = None,
         response_guard: str = "none",
@@ -103,13 +102,12 @@ class CardConfig(PreTrainedConfig):
         self.reward_hidden_size = reward_hidden_size
         self.backbone_name = backbone_name
         self.training_summary = training_summary
-        self.format_version = format_version
-        # Left out unless they are used, so that releases which know only format 1 still open every other model.
-        if as_chat or head_activation is not None:
-            self.as_chat, self.head_activation, self.head_norm_eps = as_chat, head_activation, head_norm_eps
-            self.format_version = 2
-        if response_guard != "none":
-            self.response_guard = response_guard
+        self.format_version = FORMAT_VERSION
+        self.as_chat = as_chat
+        self.chat_template_kwargs = chat_template_kwargs or {}
+        self.head_activation = head_activation
+        self.head_norm_eps = head_norm_eps
+        self.response_guard = response_guard
         if self.window_capacity < 1:
             raise ValueError(f"A window of {window_size} tokens has no room for text beside its boundary tokens.")
 
@@ -120,6 +118,14 @@ class CardConfig(PreTrainedConfig):
         # The default, None, would reset the attention of a backbone that already uses `text_config`.
         kwargs.setdefault("attn_implementation", {})
         super().__init__(**kwargs)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Without the folder that the backbone came from, since a saved config may be published."""
+        fields: dict[str, Any] = super().to_dict()
+        for owner, name in ((fields, "backbone_name"), (fields.get("text_config") or {}, "_name_or_path")):
+            if os.path.isabs(place := owner.get(name) or "") or os.path.exists(place):
+                del owner[name]
+        return fields
 
     def settings(self) -> dict[str, Any]:
         """The arguments that build a `CardConfig` like this one."""

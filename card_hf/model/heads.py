@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,12 +23,13 @@ class Latents(NamedTuple):
 class Float32Module(nn.Module):
     """Follows `.to(device)` but ignores `.half()` and `.to(dtype)`."""
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Float32Module":
+    # torch has no public hook for a cast of a parent module. Were this one gone, only the weights would be rounded.
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         def keep_dtype(tensor: Tensor) -> Tensor:
             converted = fn(tensor)
             return converted if converted.dtype == tensor.dtype else tensor.to(converted.device)
 
-        return super()._apply(keep_dtype, recurse)
+        return super()._apply(keep_dtype, *args, **kwargs)
 
     def reset_parameters(self) -> None:
         """Initialise this module's own tensors. Called by the model, which skips tensors that it has loaded."""

@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
+from huggingface_hub import CommitInfo, HfApi
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from .backbones import blocks_of, build_backbone, describe_backbone, keep_weights, read, without_pooler
+from .backbones import blocks_of, describe_backbone, read, without_pooler
 from .configuration_card import CardConfig
 from .heads import Float32Module, LatentEncoder, Latents, RewardHead
 from .windows import in_batches, split_into_windows
@@ -22,16 +24,13 @@ AUTO_MAP = {
     "AutoModel": "modeling_card.CardRewardModel",
     "AutoModelForSequenceClassification": "modeling_card.CardRewardModel",
 }
+# Left beside a CARD model by an earlier one, these could be loaded in its place.
+OTHER_MODELS_FILES = ["adapter_config.json", "adapter_model.*", "value_head.*", "reward_format.json", "debias_record.json"]
+WEIGHTS = ["model*.safetensors*", "pytorch_model*.bin*"]
 
 
 def is_trainable(module: nn.Module | None) -> bool:
     return module is not None and any(parameter.requires_grad for parameter in module.parameters())
-
-
-def follow_umask(folder: Path) -> None:
-    """safetensors writes for the owner alone, and a serving account must read the weights as it does the config."""
-    for weights in folder.glob("*.safetensors") if (folder / "config.json").exists() else ():
-        shutil.copymode(folder / "config.json", weights)
 
 
 class CardPreTrainedModel(PreTrainedModel):
@@ -49,9 +48,8 @@ class CardPreTrainedModel(PreTrainedModel):
     def __init__(self, config: CardConfig, backbone: PreTrainedModel | None = None) -> None:
         super().__init__(config)
         if backbone is None and config.text_config is not None:
-            backbone = build_backbone(config.text_config, with_pooler=config.pooling == "pooler")
-        elif backbone is not None:
-            backbone = keep_weights(backbone)
+            backbone = AutoModel.from_config(config.text_config)
+            backbone = backbone if config.pooling == "pooler" else without_pooler(backbone)
         self.backbone = backbone
         # RewardTrainer turns checkpointing on by default, which fails unless some module has this switch.
         self.gradient_checkpointing = False
@@ -96,11 +94,34 @@ class CardPreTrainedModel(PreTrainedModel):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         super().save_pretrained(save_directory, *args, **kwargs)
-        follow_umask(Path(save_directory))
+        folder = Path(save_directory)
+        for path in [path for pattern in OTHER_MODELS_FILES for path in folder.glob(pattern)]:
+            path.unlink(missing_ok=True)
+        # safetensors writes for the owner alone, and a serving account must read the weights as it does the config.
+        for weights in folder.glob("*.safetensors") if (folder / "config.json").exists() else ():
+            shutil.copymode(folder / "config.json", weights)
+
+    def push_to_hub(
+        self, repo_id: str, *, private: bool | None = None, token: str | None = None, max_shard_size: int | str = "50GB", **kwargs: Any
+    ) -> CommitInfo:
+        """In one commit that removes an earlier model. `kwargs` are for `upload_folder`, such as `commit_message`."""
+        api = HfApi(token=token)
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        if private and not api.model_info(repo_id).private:
+            raise ValueError(f"{repo_id} exists and is public. Make it private first, or choose another name.")
+        if kwargs.get("revision") and not kwargs["revision"].startswith("refs/"):
+            api.create_branch(repo_id, branch=kwargs["revision"], exist_ok=True)
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder, max_shard_size=max_shard_size)
+            stale = OTHER_MODELS_FILES + WEIGHTS
+            return api.upload_folder(repo_id=repo_id, folder_path=folder, delete_patterns=stale, **kwargs)
 
     def post_init(self) -> None:
         super().post_init()
         self._no_split_modules = blocks_of(self)
+
+    def init_weights(self) -> None:
+        """Each part has drawn its own weights. The default would draw a layer that the user put into the backbone anew."""
 
     def freeze(self) -> None:
         """Stop the gradients of the parts that this stage must not change."""
@@ -192,7 +213,6 @@ class CardRewardModel(CardPreTrainedModel):
     # Tells `Trainer` that the loss is a mean, which it must divide by the steps of accumulation.
     accepts_loss_kwargs = False
     _frozen_modules = ("backbone", "latent_encoder")
-    _keep_in_fp32_modules_strict = ["latent_encoder", "score"]  # noqa: RUF012
 
     def __init__(self, config: CardConfig, backbone: PreTrainedModel | None = None) -> None:
         super().__init__(config, backbone)

@@ -1,37 +1,38 @@
-"""A CARD model with its tokenizer."""
+"""The scorer of a CARD model, whose config holds its format and whose `forward` reads a text of any length."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
+import accelerate
 import torch
-from accelerate import PartialState
 from torch import Tensor
 from transformers import AutoConfig, PreTrainedTokenizerBase
 
-from card_hf.data.examples import join
+from card_hf.checkpoints.loading import load_tokenizer
+from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
-from card_hf.model.modeling_card import CardRewardModel
+from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
+from card_hf.model.windows import text_mask
 from card_hf.reporting.model_card import write_model_card
-from card_hf.scoring.chat import TemplateMarkers, as_turns
-from card_hf.scoring.guard import ResponseGuard
-from card_hf.scoring.input_format import LACKS_TEMPLATE
-from card_hf.scoring.model_scorer import SaveableScorer
-from card_hf.scoring.tokens import count_long_texts, tokenize
-from card_hf.scoring.vocabulary import load_tokenizer
+from card_hf.reporting.published import public_record
+from card_hf.scoring.input_format import LACKS_TEMPLATE, InputFormat
+from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.tokens import pad
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
+# The fields of `InputFormat` that a CARD model's config has.
+FORMAT_FIELDS = ("as_chat", "response_guard", "chat_template_kwargs")
+LONG = "read in several windows"
 
 
-class CardScorer(SaveableScorer):
+class CardScorer(ModelScorer):
     """Scores `prompt + response`, with nothing cut. It is also a reward function for TRL's GRPO and RLOO.
-
-    Attributes:
-        as_chat: Whether plain strings go through the chat template, as for a chat model that `debias` made.
-        long_text_count: How many of the texts scored so far were read in several windows.
 
     Example:
         >>> scorer = CardScorer.from_pretrained("card-demo")
@@ -39,15 +40,12 @@ class CardScorer(SaveableScorer):
     """
 
     model: CardRewardModel
-    counter = "long_text_count"
+    reads_whole_texts = True
 
-    def __init__(self, model: CardRewardModel, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.model = model
-        self.tokenizer = complete_tokenizer(tokenizer)
-        self.as_chat: bool = model.config.as_chat
-        self.guard = ResponseGuard(self.tokenizer, model.config.response_guard)
-        self.long_text_count = 0
-        self.__name__ = "card_reward"
+    def __init__(self, model: CardPreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
+        fields = {name: getattr(model.config, name) for name in FORMAT_FIELDS}
+        super().__init__(model, complete_tokenizer(tokenizer), InputFormat(text_pair=False, **fields))
+        self.set_name("card_reward", id(model))
 
     @classmethod
     def from_pretrained(
@@ -73,15 +71,12 @@ class CardScorer(SaveableScorer):
                 raise InputError(LACKS_TEMPLATE)
             if "device_map" not in kwargs:
                 model.to(device or default_device())
-        return cls(model, tokenizer)
+            return cls(model, tokenizer)
 
-    def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
-        sides = [(prompt, self.guard(prompt, response)) for prompt, response in zip(prompts, responses, strict=True)]
-        if self.as_chat:
-            markers = TemplateMarkers(self.tokenizer)
-            sides = [texts if markers.are_in(*texts) else as_turns(*texts) for texts in sides]
-        token_ids = list(tokenize(self.tokenizer, [join(*texts, self.tokenizer) for texts in sides]))
-        self.long_text_count += count_long_texts(token_ids, self.model.config)
+    def encode(self, examples: Iterable[Example], counts: Counter[str] | None = None) -> list[Tensor]:
+        token_ids, config = super().encode(examples, counts), self.model.config
+        lengths = (text_mask(*pad([ids]), config).sum() for ids in token_ids if len(ids) > config.window_capacity)
+        (self.counts if counts is None else counts)[LONG] += sum(int(own > config.window_capacity) for own in lengths)
         return token_ids
 
     def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
@@ -91,27 +86,23 @@ class CardScorer(SaveableScorer):
         calibration = self.model.score.calibration
         return (outputs[:, 0] - calibration.mean.to(outputs)) / calibration.std.to(outputs)
 
-    def describe(self) -> str:
-        if self.as_chat:
-            return "prompt and response as two turns, through its chat template"
-        return "prompt and response as one text; message lists through its chat template"
-
-    def notes(self) -> list[str]:
-        long = [f"{self.long_text_count} read in several windows"] if self.long_text_count else []
-        return long + self.guard.notes()
+    @property
+    def long_text_count(self) -> int:
+        return self.counts[LONG]
 
     def calibrate(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> None:
         """Centre and scale the rewards on these texts, as is needed after training with another trainer."""
         self.model.calibrate(self.score(prompts, responses))
 
     def record(self, summary: dict[str, Any]) -> None:
-        self.model.config.training_summary = summary
+        self.summary = self.model.config.training_summary = public_record(summary)
 
-    def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
-        """Write weights, config, the model's code, the tokenizer and a model card whose example loads `repo_id`."""
-        self.model.save_pretrained(directory)
-        self.tokenizer.save_pretrained(directory)
-        write_model_card(directory, self.model, repo_id=repo_id)
+    def write(self, folder: Path, repo_id: str | None) -> None:
+        if self.model.config.training_summary:
+            self.record(self.model.config.training_summary)
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        write_model_card(folder, self.model, repo_id=repo_id)
 
 
 def default_dtype(device: torch.device) -> str:
@@ -120,9 +111,9 @@ def default_dtype(device: torch.device) -> str:
 
 
 def default_device() -> torch.device:
-    """This process's accelerator, found without `PartialState()`, which would fix the set-up for a later trainer."""
-    if PartialState._shared_state:
-        return PartialState().device
+    """This process's accelerator. A first `PartialState()` would fix the set-up for a later trainer, so none is made."""
+    if accelerate.state.is_initialized():
+        return accelerate.PartialState().device
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if accelerator is None:
         return torch.device("cpu")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from accelerate.utils import recursively_apply
 from torch import Tensor, nn
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from card_hf.errors import InputError
 from card_hf.scoring.rerouting import Forward, Inputs
@@ -39,12 +39,11 @@ class ExportedBackbone:
         return vars(self) | {"_exported": None}
 
     def __call__(self, forward: Forward, inputs: Inputs) -> Any:
-        leaves, layout = tree_flatten(inputs)
-        tensors = [each.attention.whole_mask if isinstance(each, TreeMask) else each for each in _tensors(leaves)]
-        constants = [each.ndim if isinstance(each, Tensor) else each for each in leaves]
-        key = layout, constants, [(weight.data_ptr(), weight._version) for weight in self.backbone.parameters()]
+        tensors = [each.attention.whole_mask if isinstance(each, TreeMask) else each for each in _tensors(inputs)]
+        weights = [(weight.data_ptr(), weight._version) for weight in self.backbone.parameters()]
+        key = recursively_apply(lambda each: each.ndim, inputs), weights
         if self._exported is None or self._exported[0] != key:
-            self._exported = key, _export(_FlatCall(self.backbone, forward, leaves, layout), tensors)
+            self._exported = key, _export(_FlatCall(self.backbone, forward, inputs), tensors)
         outputs = self._exported[1](tensors)
         return forward(**inputs) if outputs is None else outputs
 
@@ -52,12 +51,12 @@ class ExportedBackbone:
 class _FlatCall(nn.Module):
     """One call of a backbone, from a list of tensors to a list of tensors."""
 
-    def __init__(self, backbone: nn.Module, forward: Forward, leaves: list[Any], layout: TreeSpec) -> None:
+    def __init__(self, backbone: nn.Module, forward: Forward, inputs: Inputs) -> None:
         super().__init__()
-        self.backbone, self.call = backbone, lambda tensors: forward(**_filled(leaves, layout, tensors))
+        self.backbone, self.call = backbone, lambda tensors: forward(**_filled(inputs, tensors))
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-        return _tensors(tree_flatten(self.call(tensors))[0])
+        return _tensors(self.call(tensors))
 
 
 def _export(call: _FlatCall, tensors: list[Tensor]) -> Callable[[list[Tensor]], Any]:
@@ -66,7 +65,7 @@ def _export(call: _FlatCall, tensors: list[Tensor]) -> Callable[[list[Tensor]], 
     # torch fixes a size of 1, which is right only for a tree's one row.
     if max(each.ndim for each in tensors) == 2:
         tensors = [each.expand(max(len(each), 2), -1) for each in tensors]
-    leaves, layout = tree_flatten(call.call(tensors))
+    outputs = call.call(tensors)
     shapes = [dict.fromkeys(range(each.ndim), torch.export.Dim.AUTO) for each in tensors]
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -86,7 +85,7 @@ def _export(call: _FlatCall, tensors: list[Tensor]) -> Callable[[list[Tensor]], 
         if not all(low <= size <= high for size, (low, high) in zip(given, bounds, strict=True)):
             return None
         found = compiled([each.numpy() for each in tensors]).to_tuple()
-        return _filled(leaves, layout, list(map(torch.from_numpy, found)))
+        return _filled(outputs, list(map(torch.from_numpy, found)))
 
     return run
 
@@ -94,16 +93,18 @@ def _export(call: _FlatCall, tensors: list[Tensor]) -> Callable[[list[Tensor]], 
 def _bounds(size: int | torch.SymInt, program: torch.export.ExportedProgram) -> tuple[float, float]:
     if not isinstance(size, torch.SymInt):
         return size, size
-    found = program.range_constraints[size.node.expr]
+    found = next(limits for name, limits in program.range_constraints.items() if str(name) == str(size))
     # torch starts every range at 2, though the graph holds for 1 too.
     return 1 if found.lower <= 2 else float(found.lower), float(found.upper)
 
 
-def _tensors(leaves: list[Any]) -> list[Tensor]:
-    return [each for each in leaves if isinstance(each, Tensor)]
+def _tensors(nested: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    recursively_apply(lambda each: found.append(each) or each, nested)  # type: ignore[func-returns-value]
+    return found
 
 
-def _filled(leaves: list[Any], layout: TreeSpec, tensors: list[Tensor]) -> Any:
-    """What `leaves` were flattened from, with other `tensors` in the places of theirs."""
+def _filled(nested: Any, tensors: list[Tensor]) -> Any:
+    """A copy of `nested`, with other `tensors` in the places of its own."""
     remaining = iter(tensors)
-    return tree_unflatten([next(remaining) if isinstance(each, Tensor) else each for each in leaves], layout)
+    return recursively_apply(lambda _: next(remaining), nested)

@@ -1,24 +1,25 @@
-"""A user's function as a scorer."""
+"""A user's function as a scorer. It is called by keyword as TRL does, or with prompts and responses by position."""
 
 import asyncio
 import functools
 import inspect
-import math
+import re
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from card_hf.data.examples import Example
-from card_hf.data.messages import Text
+from card_hf.data.markers import as_turns
+from card_hf.data.messages import Text, without_template_inputs
 from card_hf.errors import InputError
-from card_hf.scoring.chat import as_turns
 from card_hf.scoring.function_files import from_anywhere, load_function
-from card_hf.scoring.scorer import BaseScorer, Scorer, ScorerError, columns_in, examples_of
-from card_hf.scoring.signatures import trl_signature
+from card_hf.scoring.scorer import FROM_THE_TRAINER, BaseScorer, Reward, Scorer, ScorerError, checked_rewards, columns_in
 from card_hf.wording import listed
 
 RewardFunction = Callable[..., Sequence[float | None] | Awaitable[Sequence[float | None]]]
+# How TRL's own reward functions annotate their `completions`.
+LISTS_OF_MESSAGES = re.compile(r"([\w.]+\[){2}(typing\.)?[dD]ict(\[[^\]]*\])?\]\]")
 
 
 class FunctionScorer(BaseScorer):
@@ -30,70 +31,72 @@ class FunctionScorer(BaseScorer):
         if isinstance(found, type) or not (callable(found) or isinstance(found, Scorer)):
             raise InputError(f"A model must be an id, a folder, a function or a Scorer, not {found!r:.60}.")
         self.function = found if callable(found) else found.score
-        self.__name__ = function_name(self.function)
-        self.signature = trl_signature(self.function, self.__name__)
-        self.required_columns = self.signature.required_columns if self.signature else None
-        self.as_chat = bool(self.signature and self.signature.wants_messages) if as_chat is None else as_chat
+        self.set_name(function_name(self.function), self._source if isinstance(source, str) else id(source))
+        self._keywords, self._takes_any = _trl_keywords(self.function)
+        self.as_chat = bool(as_chat)
+        if self._keywords is not None:
+            self._required = [name for name, each in self._keywords.items() if each.default is each.empty]
+            given = ("prompts", "completions", *FROM_THE_TRAINER)
+            self.required_columns = tuple(name for name in self._required if name not in given)
+            if as_chat is None and "completions" in self._keywords:
+                self.as_chat = bool(LISTS_OF_MESSAGES.fullmatch(str(self._keywords["completions"].annotation)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process cannot import a function from a file by its module's name."""
-        return functools.partial(FunctionScorer, as_chat=self.as_chat), (self._source,)
-
-    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> Any:
-        """What the function returns. One that is written for TRL gets what TRL would give it."""
-        if self.signature is not None:
-            return self._call(prompts, completions, kwargs)
-        return self._call(self.with_their_tools(prompts, kwargs), completions, {})
+        return functools.partial(FunctionScorer, as_chat=self.as_chat), (self._source,), {"__name__": self.__name__}
 
     def describe(self) -> str:
         columns = f", with {listed(list(map(repr, self.required_columns)))}" if self.required_columns else ""
         return "prompt and response as " + ("two turns" if self.as_chat else "they are given") + columns
 
-    def score_examples(self, examples: Sequence[Example]) -> list[Any]:
-        if self.signature is None or not examples:
-            return list(super().score_examples(examples))
+    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[Reward]:
+        """A function that is written for TRL gets all that TRL gives, the trainer's own arguments too."""
+        if self._keywords is None:
+            return super().__call__(prompts, completions, **kwargs)
+        return self._rewards(prompts, completions, kwargs)
+
+    def score_examples(self, examples: Sequence[Example]) -> list[Reward]:
         # Rows with other columns go apart, or a row's reward would depend on its batch.
         kinds: dict[frozenset[str], list[int]] = {}
         for position, example in enumerate(examples):
-            kinds.setdefault(frozenset(example.columns), []).append(position)
-        rewards: dict[int, Any] = {}
+            kinds.setdefault(frozenset(() if self._keywords is None else example.columns), []).append(position)
+        rewards: dict[int, Reward] = {}
         for positions in kinds.values():
             own = [examples[position] for position in positions]
-            keywords = {name: [None] * len(own) for name in self.signature.required_columns} | columns_in(own)
-            found = self._checked([each.prompt for each in own], [each.completion for each in own], keywords)
-            rewards.update(zip(positions, found, strict=True))
+            prompts, responses = [each.prompt for each in own], [each.response for each in own]
+            if self._keywords is not None:
+                # It gets the tools and the template's arguments as columns.
+                prompts, responses = (list(map(without_template_inputs, texts)) for texts in (prompts, responses))
+            columns = {name: [None] * len(own) for name in self.required_columns or ()} | columns_in(own)
+            rewards.update(zip(positions, self._rewards(prompts, responses, columns), strict=True))
         return [rewards[position] for position in range(len(examples))]
 
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Any]:
-        if self.signature is None:
-            return self._checked(prompts, responses, {})
-        self.check_columns(())
-        return self.score_examples(examples_of(prompts, responses, {}))
-
-    def _checked(self, prompts: Sequence[Text], responses: Sequence[Text], keywords: Mapping[str, Any]) -> list[Any]:
+    def _rewards(self, prompts: Sequence[Text], responses: Sequence[Text], keywords: Mapping[str, Any]) -> list[Reward]:
         try:
             given = self._call(prompts, responses, keywords)
         except Exception as error:
             if isinstance(error, TypeError) and str(error).startswith("string indices") and not self.as_chat:
-                raise ScorerError(
-                    "it took a string for a list of messages. Pass as_chat, and it gets those."
-                ) from error
+                remedy = "Pass as_chat, and it gets those."
+                raise ScorerError(f"it took a string for a list of messages. {remedy}") from error
             if isinstance(error, InputError) or not isinstance(self._source, str):
                 raise
             # A command would otherwise end as if the fault were its own.
             frames = traceback.extract_tb(error.__traceback__)
             lines = [f" in line {each.lineno}" for each in frames if self._source.startswith(f"{each.filename}:")]
             raise ScorerError(f"it raised {type(error).__name__}{''.join(lines[-1:])}", f": {error}") from error
-        return checked_rewards(given, responses, allows_none=self.signature is not None)
+        return checked_rewards(given, responses)
 
     def _call(self, prompts: Sequence[Text], responses: Sequence[Text], keywords: Mapping[str, Any]) -> Any:
         if self.as_chat and responses:
             prompts, responses = map(list, zip(*map(as_turns, prompts, responses), strict=True))
-        if self.signature is None:
+        if self._keywords is None:
             given: Any = self.function(prompts, responses)
         else:
-            offered = {**self.signature.outside_a_trainer(), **keywords, "prompts": prompts, "completions": responses}
-            given = self.function(**self.signature.taken_from(offered))
+            # Outside a trainer a function may name the trainer's arguments, and may log, but cannot read them.
+            offered: dict[str, Any] = {name: _Missing(name) for name in FROM_THE_TRAINER if name in self._required}
+            offered |= dict.fromkeys(("log_metric", "log_extra"), lambda *_, **__: None)
+            offered |= {**keywords, "prompts": prompts, "completions": responses}
+            given = self.function(**{key: offered[key] for key in offered if self._takes_any or key in self._keywords})
         if inspect.isawaitable(given):
             given = _awaited(given)
         return list(given) if isinstance(given, Iterator) else given
@@ -108,38 +111,55 @@ def function_name(function: object) -> str:
     return getattr(unwrapped(function), "__name__", type(unwrapped(function)).__name__)
 
 
-def checked_rewards(given: Any, responses: Sequence[Text], *, allows_none: bool = False) -> list[Any]:
-    demand = f"it must give one finite reward for each of {len(responses)} texts"
+def _trl_keywords(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter] | None, bool]:
+    """The keywords that it names, or None if it takes two lists by position, and whether it takes any others."""
     try:
-        rewards = None if isinstance(given, str | Mapping) else list(given)
-    except TypeError:
-        rewards = None
-    if rewards is None or len(rewards) != len(responses):
-        raise ScorerError(demand, f", but gave {f'{given!r:.60}' if rewards is None else len(rewards)}.")
-    for reward, response in zip(rewards, responses, strict=True):
-        if not _is_finite(reward) and not (allows_none and reward is None):
-            raise ScorerError(demand, f", but gave {reward!r:.40} for {response!r:.60}.")
-    return [None if reward is None else float(reward) for reward in rewards]
+        signature = inspect.signature(function)
+    except ValueError:  # It is compiled.
+        return None, False
+    every = signature.parameters.values()
+    named = {each.name: each for each in every if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in every)
+    if not named.keys() & {"completions", "completion_ids"}:
+        try:
+            signature.bind([], [])
+            return None, False
+        except TypeError:
+            if not takes_any:
+                raise InputError(
+                    f"{function_name(function)}({', '.join(signature.parameters)}) is no reward function. It must take "
+                    "(prompts, responses), or TRL's keywords, as in (completions, **kwargs), and give a reward for "
+                    "each text of those lists."
+                ) from None
+    return named, takes_any
+
+
+class _Missing:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise ScorerError(f"it reads {self._name}, which only a trainer has. Make it read the completions.")
+
+    __getattr__ = __getitem__ = __iter__ = __len__ = _refuse
 
 
 def _awaited(pending: Awaitable[Any]) -> Any:
-    running = asyncio.run_coroutine_threadsafe(_outcome(pending), _event_loop())
+    async def outcome() -> Any:
+        """An error is a value, as a `SystemExit` would end the loop and leave every later call waiting."""
+        try:
+            return await pending
+        except BaseException as error:
+            return error
+
+    running = asyncio.run_coroutine_threadsafe(outcome(), _event_loop())
     try:
-        outcome = running.result()
+        if isinstance(found := running.result(), BaseException):
+            raise found
+        return found
     finally:
         # After Ctrl-C a judge would go on making calls that nobody reads.
         running.cancel()
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome
-
-
-async def _outcome(pending: Awaitable[Any]) -> Any:
-    """Its error is a value, as a `SystemExit` would end the loop and leave every later call waiting."""
-    try:
-        return await pending
-    except BaseException as error:
-        return error
 
 
 @functools.cache
@@ -148,10 +168,3 @@ def _event_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
-
-
-def _is_finite(reward: Any) -> bool:
-    try:
-        return math.isfinite(float(reward))
-    except (TypeError, ValueError):
-        return False

@@ -7,28 +7,24 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
-from card_hf.checkpoints.adapters import with_adapter
 from card_hf.checkpoints.checkpoint import Checkpoint
-from card_hf.checkpoints.families import family_of
+from card_hf.checkpoints.loading import load_checkpoint
+from card_hf.checkpoints.model_files import FORMAT_FILE
 from card_hf.checkpoints.own_code import blaming_own_code
-from card_hf.checkpoints.weights import load_model
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.batching import limit_batches
-from card_hf.scoring.card_scorer import CardScorer, default_device, default_dtype
-from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer, default_device, default_dtype
 from card_hf.scoring.exported import import_openvino
-from card_hf.scoring.function_files import names_function
+from card_hf.scoring.function_files import from_anywhere, names_function
 from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
-from card_hf.scoring.guard import ResponseGuard
-from card_hf.scoring.input_format import FORMAT_FILE, detect_format
+from card_hf.scoring.input_format import detect_format
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.options import RUNTIMES
 from card_hf.scoring.probes import longest_batched, use_openvino
 from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
 from card_hf.scoring.scorer import BaseScorer, Scorer
-from card_hf.scoring.vocabulary import load_tokenizer
 
 ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | RewardFunction
 
@@ -72,10 +68,13 @@ def load_scorer(
     """
     if runtime not in RUNTIMES:
         raise InputError(f"Unknown runtime {runtime!r}; choose from {', '.join(RUNTIMES)}.")
+    if isinstance(model, nn.Module):
+        raise InputError(f"{type(model).__name__} has no tokenizer. Pass its folder, or a function that scores with it.")
     if not isinstance(model, str | os.PathLike):
-        return _wrap(
-            _set_up(model, max_batch_tokens, runtime) if isinstance(model, ModelScorer) else model, as_chat=as_chat
-        )
+        given = _set_up(model, max_batch_tokens, runtime) if isinstance(model, ModelScorer) else model
+        if isinstance(given, BaseScorer) and (not as_chat or (isinstance(given, FunctionScorer) and given.as_chat)):
+            return given
+        return FunctionScorer(given, as_chat=as_chat)
     if is_url(model):
         if any(value is not None for value in (as_chat, text_pair, label, revision, response_guard)):
             raise InputError("A server decides how its model reads texts. Give those flags to card-hf serve.")
@@ -94,16 +93,16 @@ def load_scorer(
         chosen = _chosen_format(
             checkpoint, as_chat=as_chat, text_pair=text_pair, label=label, response_guard=response_guard
         )
-        scorer = None
-        if checkpoint.adapter or checkpoint.config.get("model_type") != CardConfig.model_type:
-            with blaming_own_code(trust_remote_code and "auto_map" in checkpoint.config):
-                scorer = _load(checkpoint, chosen, device, trust_remote_code, dequantize=dequantize, **options)
-    if scorer is None:
-        scorer = CardScorer.from_pretrained(model, device=device, revision=revision, **options)
-    if isinstance(scorer, CardScorer):
-        scorer.as_chat = chosen.get("as_chat", scorer.as_chat)
-        scorer.guard = ResponseGuard(scorer.tokenizer, response_guard or scorer.guard.level)
+        is_card_model = checkpoint.adapter is None and checkpoint.config.get("model_type") == CardConfig.model_type
+    if is_card_model:
+        options |= {name: chosen[name] for name in FORMAT_FIELDS if name in chosen}
+        scorer: ModelScorer = CardScorer.from_pretrained(model, device=device, revision=revision, **options)
+    else:
+        with loading(model), blaming_own_code(trust_remote_code and "auto_map" in checkpoint.config):
+            scorer = _load(checkpoint, chosen, device, trust_remote_code, dequantize=dequantize, **options)
     scorer.revision = checkpoint.commit
+    if not isinstance(scorer, CardScorer):
+        scorer.set_name(os.path.basename(os.path.abspath(model)), (from_anywhere(model), revision, scorer.format))
     with loading(model):
         return _set_up(scorer, max_batch_tokens, runtime)
 
@@ -117,19 +116,18 @@ def name_of(source: object) -> str | None:
 
 def _load(
     checkpoint: Checkpoint, chosen: dict[str, Any], device: torch.device, trust_remote_code: bool, **options: Any
-) -> ClassifierScorer | CardScorer:
+) -> ModelScorer:
     """Another's model, or an adapter on any model."""
-    family, owner = family_of(checkpoint), checkpoint.tokenizer_owner
-    model = load_model(checkpoint, family, has_label="label" in chosen, trust_remote_code=trust_remote_code, **options)
-    tokenizer = load_tokenizer(owner.model_id, revision=owner.revision, trust_remote_code=trust_remote_code)
-    if checkpoint.adapter is not None:
-        model = with_adapter(model, tokenizer, checkpoint, family)
+    model, tokenizer, family = load_checkpoint(
+        checkpoint, has_label="label" in chosen, trust_remote_code=trust_remote_code, **options
+    )
     if "device_map" not in options:
         model.to(device)
-    if isinstance(model, CardRewardModel):
+    if isinstance(model.eval(), CardRewardModel):
+        model.config.update({name: chosen[name] for name in FORMAT_FIELDS if name in chosen})
         return CardScorer(model, tokenizer)
     input_format = detect_format(model, tokenizer, takes_pairs=family.takes_pairs, **chosen)
-    scorer = ClassifierScorer(model, tokenizer, input_format, family)
+    scorer = ModelScorer(model, tokenizer, input_format, family)
     scorer.checkpoint, scorer.trusts_remote_code = checkpoint, trust_remote_code
     scorer.longest_batched = longest_batched(scorer)
     return scorer
@@ -142,17 +140,8 @@ def _set_up(scorer: ModelScorer, max_batch_tokens: int | None, runtime: str) -> 
     return scorer
 
 
-def _wrap(model: Scorer | RewardFunction, *, as_chat: bool | None) -> BaseScorer:
-    if isinstance(model, nn.Module):
-        kind = type(model).__name__
-        raise InputError(f"{kind} has no tokenizer. Pass its folder, or a function of prompts and responses.")
-    if isinstance(model, BaseScorer) and (not as_chat or (isinstance(model, FunctionScorer) and model.as_chat)):
-        return model
-    return FunctionScorer(model, as_chat=as_chat)
-
-
 def _chosen_format(checkpoint: Checkpoint, **given: Any) -> dict[str, Any]:
-    """What the user says, or else what `debias` saved beside the model."""
+    """What the user says, or else what was saved beside the model."""
     given = {name: value for name, value in given.items() if value is not None}
     saved = checkpoint.json(FORMAT_FILE) if checkpoint.own_file(FORMAT_FILE) else {}
     if given.get("as_chat") or given.get("text_pair"):

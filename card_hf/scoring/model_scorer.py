@@ -1,37 +1,73 @@
-"""What the scorers with weights of their own share."""
+"""A reward model with its tokenizer."""
 
+import inspect
 import math
 import os
-import tempfile
 import threading
 import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import CommitInfo, HfApi
+from huggingface_hub import CommitInfo
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from card_hf.checkpoints.model_files import MODEL_FILES
-from card_hf.data.messages import Text
-from card_hf.scoring.guard import ResponseGuard
+from card_hf.checkpoints.checkpoint import Checkpoint
+from card_hf.checkpoints.families import Family
+from card_hf.checkpoints.own_code import WAY_ROUND
+from card_hf.checkpoints.publishing import push_model, replacing_model
+from card_hf.data.examples import Example
+from card_hf.errors import InputError
+from card_hf.model.backbones import window_size
+from card_hf.scoring.input_format import InputFormat, detect_format
+from card_hf.scoring.reading import CUT, TextReader
 from card_hf.scoring.rerouting import Route
 from card_hf.scoring.scorer import BaseScorer, ScorerError
 from card_hf.scoring.tokens import map_batches
 
+# Scoring switches the model's mode and the tokenizer's truncation, which another thread must not see.
 _LOCKS: weakref.WeakKeyDictionary[PreTrainedModel, Any] = weakref.WeakKeyDictionary()
 
 
 class ModelScorer(BaseScorer):
-    model: PreTrainedModel
-    tokenizer: PreTrainedTokenizerBase
-    guard: ResponseGuard
-    label_index = 0  # the reward's among the last layer's outputs
-    padding_id: int | None = None  # by which a causal head finds the end of a text
+    """Scores with a sequence classifier, reading each text as its trainer did."""
+
+    reads_whole_texts = False
+    checkpoint: Checkpoint | None = None  # from which it was loaded
+    trusts_remote_code = False
+    longest_batched = math.inf  # beside a text of more tokens, a score would depend on the batch
     runtime: Route | None = None  # in which `score` runs the backbone, in place of torch
-    counter: str  # the attribute in which `encode` counts the texts that exceed the window
+    # Writes the model into a folder, with the id that it is pushed under, in place of `write`.
+    saver: Callable[["ModelScorer", Path, str | None], None] | None = None
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        input_format: InputFormat | None = None,
+        family: Family | None = None,
+    ) -> None:
+        self.model, self.tokenizer, self.family = model, tokenizer, family or Family()
+        self.format = input_format or detect_format(model, tokenizer)
+        self.counts = Counter[str]()  # of the texts so far, for `notes`
+        self.summary: dict[str, Any] = getattr(model.config, "training_summary", None) or {}
+        self.set_name(Path(model.name_or_path).name or "reward", id(model))
+        self.label_index = _label_index(model, self.format.label)  # the reward's among the last layer's outputs
+        config, is_causal = model.config.get_text_config(), _is_causal(model)
+        # By this a causal head finds the end of a text.
+        self.padding_id: int | None = None if self.family.reads_last_token else getattr(config, "pad_token_id", None)
+        self.window = None
+        if not self.reads_whole_texts:
+            self.window = self.family.most_tokens or window_size(model.base_model, tokenizer)
+        end_token = (tokenizer.eos_token or "") if is_causal else ""
+        self.reader = TextReader(tokenizer, self.format, self.family, self.window, end_token)
+        takes_cache = {"use_cache", "kwargs"} & inspect.signature(model.forward).parameters.keys()
+        has_cache = is_causal and takes_cache and getattr(config, "use_cache", False)
+        self._no_cache = {"use_cache": False} if has_cache else {}
 
     def __getstate__(self) -> dict[str, Any]:
         """transformers collects hidden states by hooks that cannot be pickled, and adds them again on demand."""
@@ -49,50 +85,102 @@ class ModelScorer(BaseScorer):
         devices = (weight.device for weight in self.model.parameters() if not weight.is_meta)
         return next(devices, torch.device("cpu"))
 
-    @abstractmethod
-    def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
-        """Each text's token ids, `[tokens]`, or ids beside their token types, `[tokens, 2]`."""
-
-    @abstractmethod
-    def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
-        """`[batch]`, with gradients, for encoded texts that are padded on the right."""
-
-    @abstractmethod
-    def reward_from(self, outputs: Tensor) -> Tensor:
-        """The rewards, `[batch]`, that follow from the outputs of the model's last linear layer, `[batch, labels]`."""
-
-    def read(self, token_ids: Sequence[Tensor]) -> Tensor:
-        """The rewards of any number of encoded texts, `[texts]`."""
-        return map_batches(self.rewards, token_ids, self.device, self.model.base_model, self.runtime)
-
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        # Scoring switches the model's mode and the tokenizer's truncation, which another thread must not see.
+    def score_examples(self, examples: Sequence[Example]) -> list[float]:
         with _LOCKS.setdefault(self.model, threading.RLock()):
-            return self._score_alone(prompts, responses)
-
-    def _score_alone(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        encoded = self.encode(prompts, responses)
-        keys = [tokens.numpy().tobytes() for tokens in encoded]
-        distinct = dict(zip(keys, encoded, strict=True))
-        was_training = self.model.training
-        self.model.eval()
-        try:
-            rewards = self.read(list(distinct.values())).tolist()
-        finally:
-            self.model.train(was_training)
+            encoded = self.encode(examples)
+            keys = [tokens.numpy().tobytes() for tokens in encoded]
+            distinct = dict(zip(keys, encoded, strict=True))
+            was_training = self.model.training
+            self.model.eval()
+            try:
+                rewards = self.read(list(distinct.values())).tolist() if distinct else []
+            finally:
+                self.model.train(was_training)
         if not all(map(math.isfinite, rewards)):
             raise ScorerError(f"The backbone overflowed in {self.model.dtype}. Load it with dtype float32 or bfloat16.")
         by_key = dict(zip(distinct, rewards, strict=True))
         return [by_key[key] for key in keys]
 
+    def encode(self, examples: Iterable[Example], counts: Counter[str] | None = None) -> list[Tensor]:
+        """Each text's tokens. What is worth a note is added to `counts`, by default the scorer's own."""
+        return self.reader.encode(examples, self.counts if counts is None else counts)
 
-class SaveableScorer(ModelScorer, ABC):
-    @abstractmethod
+    def read(self, token_ids: Sequence[Tensor]) -> Tensor:
+        """The rewards of any number of encoded texts, `[texts]`."""
+        return map_batches(self.rewards, token_ids, self.device, self.model.base_model, self.runtime)
+
+    def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
+        """`[batch]`, with gradients, for encoded texts that are padded on the right."""
+        if len(tokens) > 1 and tokens.shape[1] > self.longest_batched:
+            rows = zip(tokens, attention_mask, attention_mask.sum(1).tolist(), strict=True)
+            return torch.cat([self.rewards(row[None, :length], mask[None, :length]) for row, mask, length in rows])
+        ids, types = (tokens, {}) if tokens.ndim == 2 else (tokens[..., 0], {"token_type_ids": tokens[..., 1]})
+        ends = torch.arange(len(ids), device=ids.device), attention_mask.sum(1) - 1
+        with self._padding(ids, ids[ends]) as padding_id:
+            ids = ids.masked_fill(attention_mask == 0, padding_id)
+            outputs = self.model(input_ids=ids, attention_mask=attention_mask, **types, **self._no_cache)
+        logits = getattr(outputs, "logits", outputs)
+        if not isinstance(logits, Tensor):
+            raise InputError(f"{type(self.model).__name__} gives no logits, so it has no plain head. {WAY_ROUND}")
+        if logits.ndim == 3 and logits.shape[1] == ids.shape[1]:
+            logits = logits[ends[0].to(logits.device), ends[1].to(logits.device)]
+        return self.reward_from(logits.reshape(len(tokens), -1))
+
+    def reward_from(self, outputs: Tensor) -> Tensor:
+        """The rewards, `[batch]`, that follow from the outputs of the model's last linear layer, `[batch, labels]`."""
+        outputs, own = outputs.float(), self.label_index
+        if outputs.shape[1] == 1:
+            return (outputs[:, 0] - self.family.mean) / self.family.std
+        if self.format.label is None:
+            raise InputError(f"The model gives {outputs.shape[1]} numbers for a text. Name the reward's with label.")
+        if self.model.config.problem_type in ("multi_label_classification", "regression"):
+            return outputs[:, own]
+        return outputs[:, own] - torch.cat([outputs[:, :own], outputs[:, own + 1 :]], dim=1).logsumexp(1)
+
+    def describe(self) -> str:
+        form, family, reader = self.format, self.family, self.reader
+        if form.text_pair:
+            how = "prompt and response as a pair of texts"
+        elif form.as_chat:
+            how = f"prompt and response as two turns, through {'its own' if reader.markers else 'a plain'} chat template"
+        else:
+            how = "prompt and response as one text"
+            how += f", followed by {reader.end_token}" if reader.end_token and self.window else ""
+            how += "; message lists through its own chat template" if reader.markers else ""
+        how += f", with {form.chat_template_kwargs}" if form.chat_template_kwargs else ""
+        how += f", as {family.trainer} does" if family.trainer and form.text_pair == family.takes_pairs else ""
+        how += "; normalised by its config's mean and std" if (family.mean, family.std) != (0, 1) else ""
+        if self.longest_batched < (self.window or 0):
+            beyond = f" beyond {self.longest_batched} tokens" if self.longest_batched else ""
+            how += f"; one text at a time{beyond}, as its scores depend on the batch"
+        return how + ("" if form.label is None else f"; the reward is the log-odds of {form.label}")
+
+    def notes(self) -> list[str]:
+        return [f"{count} {kind}" for kind, count in sorted(self.counts.items()) if count]
+
+    @property
+    def long_text_count(self) -> int:
+        """How many of the texts so far exceeded the window."""
+        return self.counts[CUT]
+
+    def cuts_off_difference(self, first: Example, second: Example) -> bool:
+        """Equal tokens alone do not show it: a tokenizer may ignore white space, and the model is then immune."""
+        one, other = self.encode([first, second], counts := Counter[str]())
+        return counts[CUT] > 0 and one.equal(other)
+
     def record(self, summary: dict[str, Any]) -> None:
         """Keep the settings and figures of the run that made the model, for its card."""
+        self.summary = summary
 
-    @abstractmethod
-    def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None: ...
+    def write(self, folder: Path, repo_id: str | None) -> None:
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        self.format.save(folder)
+
+    def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
+        """Write the model, its tokenizer and how it reads a text, in place of any model that is there."""
+        with replacing_model(directory) as folder:
+            (self.saver or type(self).write)(self, folder, repo_id)
 
     def push_to_hub(
         self,
@@ -100,13 +188,38 @@ class SaveableScorer(ModelScorer, ABC):
         *,
         private: bool | None = None,
         token: str | None = None,
-        commit_message: str = "Upload CARD reward model",
+        commit_message: str = "Upload reward model",
     ) -> CommitInfo:
         """Upload all that `save_pretrained` writes, in one commit that also removes an earlier model's files."""
-        api = HfApi(token=token)
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        with tempfile.TemporaryDirectory() as directory:
-            self.save_pretrained(directory, repo_id=repo_id)
-            return api.upload_folder(
-                repo_id=repo_id, folder_path=directory, commit_message=commit_message, delete_patterns=list(MODEL_FILES)
-            )
+        return push_model(self.save_pretrained, repo_id, private=private, token=token, commit_message=commit_message)
+
+    @contextmanager
+    def _padding(self, ids: Tensor, last_ids: Tensor) -> Iterator[int]:
+        """A causal head finds each text's end by the padding id. To read the last token, it is lent a spare id."""
+        if self.padding_id is not None or not hasattr(self.model, "score"):
+            yield self.padding_id or 0
+            return
+        uses = ids.cpu().flatten().bincount(minlength=self.tokenizer.vocab_size)
+        uses[last_ids.cpu()] = ids.numel() + 1
+        config = self.model.config.get_text_config()
+        own, config.pad_token_id = getattr(config, "pad_token_id", None), int(uses.argmin())
+        try:
+            yield config.pad_token_id
+        finally:
+            config.pad_token_id = own
+
+
+def _is_causal(model: PreTrainedModel) -> bool:
+    """transformers names the head of every decoder `score`, and marks causal attention."""
+    has_causal_attention = any(getattr(module, "is_causal", False) for module in model.modules())
+    return not model.config.is_encoder_decoder and (hasattr(model, "score") or has_causal_attention)
+
+
+def _label_index(model: PreTrainedModel, label: str | None) -> int:
+    if label is None:
+        return 0
+    indices = {str(name): int(index) for index, name in model.config.id2label.items()}
+    matches = [label] if label in indices else [name for name in indices if name.casefold() == label.casefold()]
+    if not matches:
+        raise InputError(f"it has no label {label!r}; its labels are {', '.join(indices)}.")
+    return indices[matches[0]]

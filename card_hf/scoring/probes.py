@@ -1,32 +1,29 @@
 """A few short texts on which two ways of running a model must agree."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
 
 import torch
 from torch import Tensor
 
 from card_hf.checkpoints.weights import is_offloaded, is_quantized
+from card_hf.data.examples import Example
 from card_hf.errors import InputError
 from card_hf.scoring.exported import WAY_ROUND, ExportedBackbone
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
 
 # Of three lengths, so that a batch of them has padding.
-PROMPTS = ("Why?", "How do I sleep?", "What should I do when the soil is dry?")
-RESPONSES = (" No.", " Rest in the dark.", " Water it in the morning, and then again at night.")
-
-
-def _encoded(scorer: ModelScorer, prompts: Sequence[str], responses: Sequence[str]) -> list[Tensor]:
-    counted = getattr(scorer, scorer.counter)
-    token_ids = scorer.encode(prompts, responses)
-    setattr(scorer, scorer.counter, counted)
-    return token_ids
+PROBES = (
+    Example("Why?", " No."),
+    Example("How do I sleep?", " Rest in the dark."),
+    Example("What should I do when the soil is dry?", " Water it in the morning, and then again at night."),
+)
 
 
 @torch.no_grad()
 def probe_scores(scorer: ModelScorer, *, together: bool = False) -> Tensor:
-    token_ids = _encoded(scorer, PROMPTS, RESPONSES)
+    token_ids = scorer.encode(PROBES, Counter())
     batches = [token_ids] if together else [[ids] for ids in token_ids]
     return torch.cat([scorer.rewards(*(part.to(scorer.device) for part in pad(batch))).cpu() for batch in batches])
 
@@ -44,7 +41,7 @@ def use_openvino(scorer: ModelScorer) -> None:
     model = scorer.model.eval()
     if scorer.device.type != "cpu" or model.dtype != torch.float32 or is_quantized(model) or is_offloaded(model):
         raise InputError(f"runtime openvino is for float32 weights that are all on the CPU. {WAY_ROUND}")
-    batches = [_encoded(scorer, PROMPTS, RESPONSES), _encoded(scorer, PROMPTS[:1], [RESPONSES[-1] * 16])]
+    batches = [scorer.encode(texts, Counter()) for texts in (PROBES, [Example("Why?", " Water it well." * 48)])]
     expected = torch.cat(list(map(scorer.read, batches)))
     scorer.runtime = ExportedBackbone(model.base_model)
     gap = (torch.cat(list(map(scorer.read, batches))) - expected).abs().max()

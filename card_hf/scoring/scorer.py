@@ -1,11 +1,13 @@
-"""What the audit, the commands and the recipes ask of a reward model."""
+"""What the audit, the commands and the recipes ask of a reward: a model, a function or a URL."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from card_hf.data.examples import Example
-from card_hf.data.messages import Text, defines_tools, with_tools
+from card_hf.data.messages import Text, with_template_inputs
 from card_hf.errors import InputError
 
 ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
@@ -13,6 +15,9 @@ ScoringFunction = Callable[[Sequence[Text], Sequence[Text]], Sequence[float]]
 Reward = float | None
 # What TRL gives a reward function beside the texts and the data's columns.
 FROM_THE_TRAINER = ("completion_ids", "trainer_state", "log_metric", "log_extra", "environments")
+
+# Each `__name__` that was given out in this process, with what it stands for.
+_NAMED: dict[str, Hashable] = {}
 
 
 class ScorerError(InputError):
@@ -32,65 +37,60 @@ class Scorer(Protocol):
 class BaseScorer(ABC):
     """The scorers that `load_scorer` gives. Each is also a reward function for TRL's GRPO and RLOO."""
 
-    # TRL logs a reward function under its name.
-    __name__ = "reward"
+    name = __name__ = "reward"
     revision: str | None = None  # the commit, for a model from the Hub
     reads_whole_texts = True  # so that its time grows with a text's length, without bound
     required_columns: tuple[str, ...] | None = None  # None if it reads no other column of a row at all
 
-    def score(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> list[float]:
-        """One reward for each prompt with its response. Both are strings or message lists."""
-        if isinstance(prompts, str) or isinstance(responses, str):
-            raise InputError("score takes lists of prompts and responses, not one string.")
-        prompts = [None] * len(responses) if prompts is None else prompts
-        if len(prompts) != len(responses):
-            raise InputError(f"Got {len(prompts)} prompts but {len(responses)} responses.")
-        return self._score(["" if prompt is None else prompt for prompt in prompts], responses) if len(prompts) else []
-
+    @abstractmethod
     def score_examples(self, examples: Sequence[Example]) -> Sequence[Reward]:
-        """As `score`, for texts that come with the other columns of their rows."""
-        return self.score([each.prompt for each in examples], [each.response for each in examples])
-
-    def check_columns(self, present: Collection[str]) -> None:
-        if missing := [name for name in self.required_columns or () if name not in present]:
-            there = f"the columns are {list(present)!s:.300}" if present else "the texts came without columns"
-            raise InputError(f"{self.__name__} needs a column {missing[0]!r}, and {there}.")
-
-    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[float]:
-        return self.score(self.with_their_tools(prompts, kwargs), completions)
-
-    @staticmethod
-    def with_their_tools(prompts: Sequence[Text], columns: Mapping[str, Any]) -> Sequence[Text]:
-        """TRL passes the data set's other columns too, of which `tools` goes to the chat template."""
-        if (tools := columns.get("tools")) is None:
-            return prompts
-        return [with_tools(each, own) if defines_tools(own) else each for each, own in zip(prompts, tools, strict=True)]
+        """One reward for each. `score` and a call from TRL both end here."""
 
     @abstractmethod
     def describe(self) -> str:
         """How it reads a text, as a phrase such as "prompt and response as one text"."""
 
+    def score(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> list[Any]:
+        """One reward for each prompt with its response. Both are strings or message lists."""
+        self.check_columns(())
+        return list(self.score_examples(examples_of(prompts, responses, {})))
+
+    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[Any]:
+        return list(self.score_examples(examples_of(prompts, completions, kwargs)))
+
     def notes(self) -> list[str]:
         """What a user should know about the texts scored so far, as phrases such as "3 read in several windows"."""
         return []
 
-    @abstractmethod
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]: ...
+    def check_columns(self, present: Collection[str]) -> None:
+        if missing := [name for name in self.required_columns or () if name not in present]:
+            there = f"the columns are {list(present)!s:.300}" if present else "the texts came without columns"
+            raise InputError(f"{self.name} needs a column {missing[0]!r}, and {there}.")
+
+    def set_name(self, name: str, identity: Hashable) -> None:
+        """TRL averages the rewards that share a `__name__` in its logs, so another `identity` gets a number."""
+        numbered = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        self.name, self.__name__ = name, next(own for own in numbered if _NAMED.setdefault(own, identity) == identity)
 
 
 def examples_of(
-    prompts: Sequence[Text] | None, responses: Sequence[Text], keywords: Mapping[str, Any]
+    prompts: Sequence[Text | None] | None, responses: Sequence[Text], keywords: Mapping[str, Any]
 ) -> list[Example]:
     """Each text with its entry in each of the `keywords` that is a column."""
+    if isinstance(prompts, str) or isinstance(responses, str):
+        raise InputError("score takes lists of prompts and responses, not one string.")
+    if prompts is not None and len(prompts) != len(responses):
+        raise InputError(f"Got {len(prompts)} prompts but {len(responses)} responses.")
     columns = {
         name: values
         for name, values in keywords.items()
         if name not in FROM_THE_TRAINER and isinstance(values, list | tuple) and len(values) == len(responses)
     }
-    return [
-        Example("" if prompts is None else prompts[row], response, {name: own[row] for name, own in columns.items()})
-        for row, response in enumerate(responses)
-    ]
+    examples = []
+    for position, (prompt, response) in enumerate(zip([""] * len(responses) if prompts is None else prompts, responses, strict=True)):
+        row = {name: values[position] for name, values in columns.items()}
+        examples.append(Example(with_template_inputs("" if prompt is None else prompt, row), response, row))
+    return examples
 
 
 def columns_in(examples: Sequence[Example]) -> dict[str, list[Any]]:
@@ -98,3 +98,24 @@ def columns_in(examples: Sequence[Example]) -> dict[str, list[Any]]:
     names = dict.fromkeys(name for each in examples for name in each.columns)
     ours = ("prompt", "prompts", "completion", "completions", "responses", *FROM_THE_TRAINER)
     return {name: [each.columns.get(name) for each in examples] for name in names if name not in ours}
+
+
+def checked_rewards(given: Any, responses: Sequence[Text], *, allows_none: bool = True) -> list[Reward]:
+    """What a function or a server gave, as floats. NaN means None, as it does to TRL."""
+    demand = f"it must give one finite reward for each of {len(responses)} texts"
+    try:
+        values = None if isinstance(given, str | Mapping) else list(given)
+    except TypeError:
+        values = None
+    if values is None or len(values) != len(responses):
+        raise ScorerError(demand, f", but gave {f'{given!r:.60}' if values is None else len(values)}.")
+    rewards: list[Reward] = []
+    for value, response in zip(values, responses, strict=True):
+        try:
+            number = math.nan if value is None else float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.inf
+        if math.isinf(number):
+            raise ScorerError(demand, f", but gave {value!r:.40} for {response!r:.60}.")
+        rewards.append(None if math.isnan(number) else number)
+    return rewards

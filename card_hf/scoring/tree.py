@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import recursively_apply
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from torch.utils._pytree import tree_map_only
 
 # A block of queries attends to itself and its ancestors. An accelerator needs larger blocks to be kept busy.
 CPU_BLOCK, ACCELERATOR_BLOCK = 128, 1024
@@ -112,5 +112,5 @@ class TreeMask(Tensor):
             return args[0]
         if function.__name__ in ("__get__", "__set__", "dim", "size", "is_floating_point"):
             return super().__torch_function__(function, types, args, kwargs)
-        args, kwargs = tree_map_only(cls, lambda mask: mask.attention.whole_mask, (args, kwargs))
+        args, kwargs = recursively_apply(lambda each: each.attention.whole_mask if isinstance(each, cls) else each, (args, kwargs))
         return function(*args, **kwargs)
