@@ -40,12 +40,12 @@ class CardScorer(ModelScorer):
     """
 
     model: CardRewardModel
+    name = "card_reward"
     reads_whole_texts = True
 
     def __init__(self, model: CardPreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         fields = {name: getattr(model.config, name) for name in FORMAT_FIELDS}
         super().__init__(model, complete_tokenizer(tokenizer), InputFormat(text_pair=False, **fields))
-        self.set_name("card_reward", id(model))
 
     @classmethod
     def from_pretrained(

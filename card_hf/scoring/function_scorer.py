@@ -31,7 +31,7 @@ class FunctionScorer(BaseScorer):
         if isinstance(found, type) or not (callable(found) or isinstance(found, Scorer)):
             raise InputError(f"A model must be an id, a folder, a function or a Scorer, not {found!r:.60}.")
         self.function = found if callable(found) else found.score
-        self.set_name(function_name(self.function), self._source if isinstance(source, str) else id(source))
+        self.name = function_name(self.function)
         self._keywords, self._takes_any = _trl_keywords(self.function)
         self.as_chat = bool(as_chat)
         if self._keywords is not None:
@@ -43,7 +43,7 @@ class FunctionScorer(BaseScorer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process cannot import a function from a file by its module's name."""
-        return functools.partial(FunctionScorer, as_chat=self.as_chat), (self._source,), {"__name__": self.__name__}
+        return functools.partial(FunctionScorer, as_chat=self.as_chat), (self._source,)
 
     def describe(self) -> str:
         columns = f", with {listed(list(map(repr, self.required_columns)))}" if self.required_columns else ""

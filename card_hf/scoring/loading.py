@@ -17,7 +17,7 @@ from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer, default_device, default_dtype
 from card_hf.scoring.exported import import_openvino
-from card_hf.scoring.function_files import from_anywhere, names_function
+from card_hf.scoring.function_files import names_function
 from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
 from card_hf.scoring.input_format import detect_format
 from card_hf.scoring.model_scorer import ModelScorer
@@ -101,8 +101,6 @@ def load_scorer(
         with loading(model), blaming_own_code(trust_remote_code and "auto_map" in checkpoint.config):
             scorer = _load(checkpoint, chosen, device, trust_remote_code, dequantize=dequantize, **options)
     scorer.revision = checkpoint.commit
-    if not isinstance(scorer, CardScorer):
-        scorer.set_name(os.path.basename(os.path.abspath(model)), (from_anywhere(model), revision, scorer.format))
     with loading(model):
         return _set_up(scorer, max_batch_tokens, runtime)
 
@@ -128,6 +126,7 @@ def _load(
         return CardScorer(model, tokenizer)
     input_format = detect_format(model, tokenizer, takes_pairs=family.takes_pairs, **chosen)
     scorer = ModelScorer(model, tokenizer, input_format, family)
+    scorer.name = os.path.basename(os.path.abspath(checkpoint.model_id))
     scorer.checkpoint, scorer.trusts_remote_code = checkpoint, trust_remote_code
     scorer.longest_batched = longest_batched(scorer)
     return scorer

@@ -55,7 +55,6 @@ class ModelScorer(BaseScorer):
         self.format = input_format or detect_format(model, tokenizer)
         self.counts = Counter[str]()  # of the texts so far, for `notes`
         self.summary: dict[str, Any] = getattr(model.config, "training_summary", None) or {}
-        self.set_name(Path(model.name_or_path).name or "reward", id(model))
         self.label_index = _label_index(model, self.format.label)  # the reward's among the last layer's outputs
         config, is_causal = model.config.get_text_config(), _is_causal(model)
         # By this a causal head finds the end of a text.

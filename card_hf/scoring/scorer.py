@@ -1,9 +1,12 @@
 """What the audit, the commands and the recipes ask of a reward: a model, a function or a URL."""
 
+import functools
+import gc
 import itertools
 import math
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from card_hf.data.examples import Example
@@ -16,8 +19,7 @@ Reward = float | None
 # What TRL gives a reward function beside the texts and the data's columns.
 FROM_THE_TRAINER = ("completion_ids", "trainer_state", "log_metric", "log_extra", "environments")
 
-# Each `__name__` that was given out in this process, with what it stands for.
-_NAMED: dict[str, Hashable] = {}
+_BY_NAME: weakref.WeakValueDictionary[str, "BaseScorer"] = weakref.WeakValueDictionary()
 
 
 class ScorerError(InputError):
@@ -37,7 +39,7 @@ class Scorer(Protocol):
 class BaseScorer(ABC):
     """The scorers that `load_scorer` gives. Each is also a reward function for TRL's GRPO and RLOO."""
 
-    name = __name__ = "reward"
+    name = "reward"  # never a path
     revision: str | None = None  # the commit, for a model from the Hub
     reads_whole_texts = True  # so that its time grows with a text's length, without bound
     required_columns: tuple[str, ...] | None = None  # None if it reads no other column of a row at all
@@ -67,10 +69,13 @@ class BaseScorer(ABC):
             there = f"the columns are {list(present)!s:.300}" if present else "the texts came without columns"
             raise InputError(f"{self.name} needs a column {missing[0]!r}, and {there}.")
 
-    def set_name(self, name: str, identity: Hashable) -> None:
-        """TRL averages the rewards that share a `__name__` in its logs, so another `identity` gets a number."""
-        numbered = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-        self.name, self.__name__ = name, next(own for own in numbered if _NAMED.setdefault(own, identity) == identity)
+    @functools.cached_property
+    def __name__(self) -> str:
+        """TRL averages the rewards that share a name in its logs, so one that another scorer holds gets a number."""
+        if self.name in _BY_NAME:
+            gc.collect()  # Its holder may be garbage.
+        names = itertools.chain([self.name], (f"{self.name}_{number}" for number in itertools.count(2)))
+        return next(name for name in names if _BY_NAME.setdefault(name, self) is self)
 
 
 def examples_of(
@@ -86,11 +91,12 @@ def examples_of(
         for name, values in keywords.items()
         if name not in FROM_THE_TRAINER and isinstance(values, list | tuple) and len(values) == len(responses)
     }
-    examples = []
-    for position, (prompt, response) in enumerate(zip([""] * len(responses) if prompts is None else prompts, responses, strict=True)):
-        row = {name: values[position] for name, values in columns.items()}
-        examples.append(Example(with_template_inputs("" if prompt is None else prompt, row), response, row))
-    return examples
+    rows = ({name: values[position] for name, values in columns.items()} for position in range(len(responses)))
+    asked = [""] * len(responses) if prompts is None else ["" if prompt is None else prompt for prompt in prompts]
+    return [
+        Example(with_template_inputs(prompt, row), response, row)
+        for prompt, response, row in zip(asked, responses, rows, strict=True)
+    ]
 
 
 def columns_in(examples: Sequence[Example]) -> dict[str, list[Any]]:

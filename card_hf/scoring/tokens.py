@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,12 +12,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.spool import Selection, TokenSpool, chunks
 from card_hf.errors import SMALLER_WEIGHTS, is_out_of_memory, needing_memory
-from card_hf.model.configuration_card import CardConfig
-from card_hf.model.windows import text_mask
 from card_hf.scoring.batching import budget_for, limit_batches, plan_batches
 from card_hf.scoring.cpu_kernels import fast_linear_layers
 from card_hf.scoring.prefixes import tree_reader
 from card_hf.scoring.rerouting import Route, rerouted
+
+Result = TypeVar("Result")
 
 
 def tokenize(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> Sequence[Tensor]:
@@ -30,12 +31,6 @@ def pad(token_ids: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     input_ids = pad_sequence(list(token_ids), batch_first=True).long()
     lengths = torch.tensor([len(ids) for ids in token_ids])
     return input_ids, (torch.arange(input_ids.shape[1]) < lengths[:, None]).long()
-
-
-def count_long_texts(token_ids: Iterable[Tensor], config: CardConfig) -> int:
-    """How many texts the model reads in more than one window."""
-    candidates = (ids for ids in token_ids if len(ids) > config.window_capacity)
-    return sum(int(text_mask(*pad([ids]), config).sum()) > config.window_capacity for ids in candidates)
 
 
 @torch.no_grad()
@@ -54,6 +49,12 @@ def map_batches(
     reader = tree_reader(backbone) if token_ids[0].ndim == 1 else None
     reader = replace(reader, attends_in_blocks=False) if reader and runtime else reader
     budget, order, outputs = budget_for(backbone, device, reader), list[int](), []
+
+    def read(texts: list[Tensor]) -> Tensor:
+        alone = needing_memory(f"on one text of {len(texts[0])} tokens", SMALLER_WEIGHTS)
+        with fast_linear_layers(device), alone if len(texts) == 1 else nullcontext():
+            return function(*(part.to(device) for part in pad(texts)))
+
     with ExitStack() as routes:
         for route in (runtime, reader):
             if route is not None and backbone is not None:
@@ -62,7 +63,7 @@ def map_batches(
             plan = plan_batches(Selection(token_ids, rest), budget, device, reader, is_exported=runtime is not None)
             for places, size in plan:
                 batch = [rest[place] for place in places]
-                if (found := _if_it_fits(function, [token_ids[position] for position in batch], device)) is None:
+                if (found := if_it_fits(read, [token_ids[position] for position in batch])) is None:
                     budget = max(min(budget, size) // 2, 1)
                     if backbone is not None:
                         limit_batches(backbone, budget)
@@ -72,13 +73,10 @@ def map_batches(
     return torch.cat(outputs).cpu()[torch.tensor(order).argsort()]
 
 
-def _if_it_fits(
-    function: Callable[[Tensor, Tensor], Tensor], texts: list[Tensor], device: torch.device
-) -> Tensor | None:
-    alone = needing_memory(f"on one text of {len(texts[0])} tokens", SMALLER_WEIGHTS)
+def if_it_fits(function: Callable[..., Result], *args: Any) -> Result | None:
+    """None if it runs out of memory. By then the error has let go of its tensors, so a smaller try has their room."""
     try:
-        with fast_linear_layers(device), alone if len(texts) == 1 else nullcontext():
-            return function(*(part.to(device) for part in pad(texts)))
+        return function(*args)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
