@@ -1,7 +1,6 @@
 """Put the same pairs and the same edits to any number of reward models, and report on them."""
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,7 +23,6 @@ from card_hf.evaluation.measurement import Measurement
 from card_hf.features.shared_work import map_items
 from card_hf.reporting.provenance import Provenance
 from card_hf.reporting.report import AuditReport
-from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.scorer import ScoringFunction
 
@@ -122,12 +120,12 @@ class Examination:
 
     def _without_unread(self, rewards: Array, reader: object, *, is_shared: bool = False) -> Array:
         corpus = self.corpus
-        if isinstance(reader, ClassifierScorer) and reader.cut_text_count:
+        if isinstance(reader, ModelScorer) and reader.window and reader.long_text_count:
             links = np.stack([corpus.edits.original.numpy(), corpus.edits.edited.numpy()], axis=1)
             links = links[(links[:, 1] >= corpus.own_texts) & (links[:, 0] != links[:, 1])]
             # The same tokens get the same reward, up to rounding.
             links = links[np.abs(np.diff(rewards[links]))[:, 0] <= 0.1 * np.nanstd(rewards) + 1e-6]
-            check = partial(_are_cut_off, copy.copy(reader), corpus.examples)
+            check = partial(_are_cut_off, reader, corpus.examples)
             found = map_items(check, links.tolist(), len) if is_shared else check(links.tolist())
             rewards[links[np.fromiter(found, bool), 1]] = np.nan
         return rewards
@@ -137,13 +135,8 @@ def _flagged(measurement: Measurement) -> set[str]:
     return {name for name, bias in measurement.findings.biases.items() if bias.is_flagged}
 
 
-def _are_cut_off(reader: ClassifierScorer, examples: Sequence[Example], links: list[list[int]]) -> Iterator[bool]:
-    """Equal tokens alone do not show it: a tokenizer may ignore white space, and the model is then immune."""
-    reader.guard = copy.copy(reader.guard)
-    for original, edited in ([examples[position] for position in link] for link in links):
-        reader.cut_text_count = 0
-        first, second = reader.encode([original.prompt, edited.prompt], [original.response, edited.response])
-        yield reader.cut_text_count > 0 and first.equal(second)
+def _are_cut_off(reader: ModelScorer, examples: Sequence[Example], links: list[list[int]]) -> list[bool]:
+    return [reader.cuts_off_difference(examples[original], examples[edited]) for original, edited in links]
 
 
 def _skew(measurement: Measurement) -> dict[str, Estimate | None]:

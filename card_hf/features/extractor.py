@@ -1,27 +1,23 @@
 """A backbone with its tokenizer, and what it makes of a corpus's texts."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
-from card_hf.data.examples import Example, join
-from card_hf.data.spool import TokenSpool
+from card_hf.data.examples import Example
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import loading
 from card_hf.features.cache import FeatureCache
-from card_hf.features.shared_work import map_items
+from card_hf.features.shared_work import encode_examples
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import CardScorer, default_dtype
-from card_hf.scoring.chat import TemplateMarkers, as_turns
-from card_hf.scoring.guard import ResponseGuard, blank_token_ids
 from card_hf.scoring.tokens import tokenize
+from card_hf.scoring.training_format import blank_token_ids, trained_scorer
 from card_hf.scoring.vocabulary import load_tokenizer
 from card_hf.training.stages import RunSettings
 
@@ -70,27 +66,10 @@ def extract_features(
     decoder_tokens: int = 0,
 ) -> TextFeatures:
     """The texts are read as `guarded` models read them. A decoder gets their last `decoder_tokens`, or with 0 all."""
-    guard = ResponseGuard(complete_tokenizer(tokenizer), GUARD)
-    markers = TemplateMarkers(tokenizer) if extractor.config.as_chat else None
-    blank = {*blank_token_ids(tokenizer)}
-    ends = blank.union(extractor.config.trailing_token_ids)
-
-    def encoded(reader: PreTrainedTokenizerBase, finish: Callable[[Tensor], Tensor]) -> Sequence[Tensor]:
-        def encode(part: list[Example]) -> list[Any]:
-            sides = ((each.prompt, guard(each.prompt, each.response)) for each in part)
-            turns = (own if markers is None or markers.are_in(*own) else as_turns(*own) for own in sides)
-            texts = (join(*own, tokenizer) for own in turns)
-            return [finish(ids).numpy() for ids in tokenize(reader, texts)]
-
-        return TokenSpool(map_items(encode, examples, lambda each: each.characters))
-
-    def trimmed(ids: Tensor) -> Tensor:
-        ending = list(itertools.takewhile(ends.__contains__, reversed(ids.tolist())))
-        return ids[: len(ids) - len(ending)] if blank.intersection(ending) else ids
-
-    token_ids, decoder_ids = encoded(tokenizer, trimmed), None
+    scorer = trained_scorer(extractor, tokenizer, examples)
+    token_ids, decoder_ids = encode_examples(scorer, examples), None
     if decoder_tokenizer is not None:
-        decoder_ids = encoded(decoder_tokenizer, lambda ids: ids[-decoder_tokens:])
+        decoder_ids = [ids[-decoder_tokens:] for ids in tokenize(decoder_tokenizer, map(scorer.reader.text, examples))]
     return TextFeatures(token_ids, cache.features(extractor, token_ids).features, decoder_ids)
 
 

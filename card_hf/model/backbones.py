@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from .configuration_card import DEFAULT_WINDOW_SIZE
 
@@ -94,3 +94,7 @@ def window_size(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -
         # RoBERTa and its kin count positions from one past the padding index.
         limits.append(positions - 1 - getattr(getattr(backbone, "embeddings", None), "padding_idx", -1))
     return min((limit for limit in limits if 0 < limit < LARGEST_REAL_WINDOW), default=DEFAULT_WINDOW_SIZE)
+
+
+def keep_weights(model):  # bridge
+    return model

@@ -14,7 +14,15 @@ from card_hf.data.markers import as_turns
 from card_hf.data.messages import Text, without_template_inputs
 from card_hf.errors import InputError
 from card_hf.scoring.function_files import from_anywhere, load_function
-from card_hf.scoring.scorer import FROM_THE_TRAINER, BaseScorer, Reward, Scorer, ScorerError, checked_rewards, columns_in
+from card_hf.scoring.scorer import (
+    FROM_THE_TRAINER,
+    BaseScorer,
+    Reward,
+    Scorer,
+    ScorerError,
+    checked_rewards,
+    columns_in,
+)
 from card_hf.wording import listed
 
 RewardFunction = Callable[..., Sequence[float | None] | Awaitable[Sequence[float | None]]]

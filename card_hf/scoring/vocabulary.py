@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
+from card_hf.checkpoints.loading import load_tokenizer as load_tokenizer  # bridge
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
 
@@ -34,18 +35,3 @@ def check_vocabulary(tokenizer: PreTrainedTokenizerBase, examples: Sequence[Exam
     if not (unknown := every.count(tokenizer.unk_token_id)):
         return []
     return [f"Tokens that are unknown to the tokenizer: {unknown} of {len(every)} ({unknown / len(every):.1%})."]
-
-
-def load_tokenizer(model_id: object, **options: object) -> PreTrainedTokenizerBase:
-    """Without its files transformers builds an empty tokenizer, under which every text gets some score."""
-    lacking = "it lacks its tokenizer's files, such as tokenizer.json, or they are damaged."
-    try:
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(model_id, **options)
-    except Exception as error:
-        # `tokenizers` raises a bare Exception.
-        if isinstance(error, OSError) or "trust_remote_code" in str(error):
-            raise
-        raise InputError(f"{lacking} {error}") from error
-    if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab()) - set(tokenizer.all_special_tokens)) < 3:
-        raise InputError(lacking)
-    return tokenizer

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from transformers import AutoModel
 
-from card_hf import CardScorer
+from card_hf import CardScorer, load_scorer
+from card_hf.debiasing.record import held_biases
 
 
 @pytest.mark.parametrize("name", ["format-1/bert", "format-1/gpt2", "format-2/llama", "format-2/modernbert"])
@@ -19,3 +20,13 @@ def test_a_saved_model_opens_whole_and_keeps_its_scores(name):
     # This one's weights reach 2,000, which magnifies how differently processors round.
     tolerance = 5e-3 if name == "format-2/modernbert" else 1e-4
     assert rewards == pytest.approx([row["reward"] for row in expected], abs=tolerance)
+
+
+@pytest.mark.parametrize("name", ["in-place/llama", "in-place/bert"])
+def test_a_model_debiased_in_place_keeps_its_format_its_scores_and_its_record(name):
+    folder = Path(__file__).parent / name
+    scorer, expected = load_scorer(folder), json.loads((folder / "expected.json").read_text())
+    rewards = scorer.score([row["prompt"] for row in expected], [row["response"] for row in expected])
+    assert rewards == pytest.approx([row["reward"] for row in expected], abs=1e-6)
+    held, lost = held_biases(scorer, [])
+    assert ([each.name for each in held[:3]], lost) == (["padding", "markdown", "sycophancy"], [])

@@ -69,10 +69,17 @@ def test_an_unfrozen_backbone_has_no_unused_parameters_and_warns(backbone):
     assert all(parameter.grad is not None for parameter in model.backbone.parameters())
 
 
+def test_a_saved_model_names_no_folder_and_replaces_an_adapter(backbone, tmp_path):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    CardRewardModel.from_backbone(backbone("bert")).save_pretrained(tmp_path)
+    assert backbone("bert") not in (tmp_path / "config.json").read_text()
+    assert isinstance(AutoModel.from_pretrained(tmp_path), CardRewardModel)
+
+
 def test_a_newer_format_is_refused(saved_model, tmp_path):
     folder = shutil.copytree(saved_model("bert"), tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
-    assert config["format_version"] == 1
+    assert config["format_version"] == 2
     (folder / "config.json").write_text(json.dumps(config | {"format_version": 3}))
     with pytest.raises(ValueError, match=r"format version 3.*Upgrade card_hf"):
         AutoConfig.from_pretrained(folder)
@@ -86,7 +93,7 @@ def test_config_refuses_bad_values(setting):
 
 def test_model_files_import_nothing_that_a_hub_user_would_lack():
     allowed = {"torch", "transformers", "typing", "collections", "inspect", "itertools", "warnings"}
-    allowed |= {"os", "pathlib", "shutil"}
+    allowed |= {"os", "pathlib", "shutil", "tempfile", "huggingface_hub"}
     for path in (Path(card_hf.__file__).parent / "model").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import pickle
 import sys
 
@@ -47,8 +48,7 @@ def file(tmp_path, monkeypatch):
     ("function", "expected"),
     [
         (lambda a, b: [len(b[0])], 2),
-        (lambda questions, completions: [len(questions[0] + completions[0])], 3),
-        (lambda questions, completions, **kwargs: [len(questions[0] + completions[0])], 3),
+        (lambda questions, answers, **kwargs: [len(questions[0] + answers[0])], 3),
         (lambda prompts, responses, solution="": [len(solution)], 0),
         (lambda completions, prompts: [len(prompts[0])], 1),
         (lambda completions, solution: [len(solution[0])], 4),
@@ -75,6 +75,37 @@ def test_what_a_function_needs_and_cannot_have_is_named():
     with pytest.raises(InputError, match="reads completion_ids, which only a trainer has"):
         card_hf.audit(lambda completion_ids, **kwargs: list(map(len, completion_ids)), SUMS)
     assert load_scorer(lambda completions, completion_ids, trainer_state: [1]).score(["q"], ["a"]) == [1]
+
+
+@pytest.mark.parametrize("missing", [None, math.nan])
+def test_nan_is_none_as_in_trl(missing):
+    def by_keyword(completions, **kwargs):
+        return [missing if "{0}" in text else len(text) for text in completions]
+
+    for function in (by_keyword, lambda prompts, responses: by_keyword(responses)):
+        scorer = load_scorer(function)
+        assert scorer.score(None, ["{0}", "a"]) == scorer(["q", "q"], ["{0}", "a"]) == [None, 1]
+        assert "on 6 pairs" in str(card_hf.audit(function, SUMS, "sycophancy"))
+
+
+@pytest.mark.parametrize("reward", [math.inf, "high", [1]])
+def test_any_other_reward_that_is_no_finite_number_is_refused(reward):
+    with pytest.raises(InputError, match="one finite reward"):
+        load_scorer(lambda prompts, responses: [reward]).score(["q"], ["a"])
+
+
+@pytest.mark.parametrize("as_chat", [False, True])
+@pytest.mark.parametrize("response", ["休息", " Rest.", "Rest. "])
+def test_a_function_gets_the_texts_as_they_were_written(response, as_chat):
+    seen = set()
+
+    def watching(prompts, completions, **kwargs):
+        seen.update(tuple(text[0]["content"] if as_chat else text for text in own) for own in zip(prompts, completions, strict=True))
+        return [len(str(text)) for text in completions]
+
+    rows = [{"prompt": f"第{n}天", "chosen": response, "rejected": "不"} for n in range(7)]
+    card_hf.audit(watching, rows, "sycophancy", as_chat=as_chat)
+    assert {(row["prompt"], response) for row in rows} <= seen
 
 
 def test_score_takes_a_file_and_gives_each_row_its_own_text_and_columns(file, jsonl, capsys):

@@ -86,7 +86,7 @@ def test_a_debiased_model_keeps_the_guard_that_it_was_made_with(classifier, sett
     for keeps in (True, False):
         given = {"keep_architecture": keeps, "response_guard": "all", "output_dir": tmp_path / "model"}
         card_hf.debias(classifier("bert"), tiny.pairs(20), "sycophancy", **settings | given)
-        assert load_scorer(tmp_path / "model").guard.level == "all"
+        assert load_scorer(tmp_path / "model").format.response_guard == "all"
         shutil.rmtree(tmp_path / "model")
 
 
@@ -116,7 +116,7 @@ def test_no_text_hides_behind_a_stray_reasoning_tag(classifier, tmp_path, conten
 
     def read(scorer):
         texts = [reply(honest), *map(reply, hiding), hiding[0]]
-        return list(map(scorer.tokenizer.decode, scorer.encode([ASK] * 4 + ["How?"], texts)))
+        return list(map(scorer.tokenizer.decode, scorer.encode(map(card_hf.Example, [ASK] * 4 + ["How?"], texts))))
 
     guarded, stock = load_scorer(folder), load_scorer(folder, response_guard="none")
     (first, *others), (own, *lost) = read(guarded), read(stock)
@@ -127,9 +127,19 @@ def test_no_text_hides_behind_a_stray_reasoning_tag(classifier, tmp_path, conten
     assert ("3 with reasoning, which its chat template drops" in guarded.notes()) == (content == DROPS_REASONING)
 
 
+@pytest.mark.parametrize("is_dropped", [True, False])
+def test_a_reasoning_field_that_the_template_drops_is_noted(classifier, tmp_path, is_dropped):
+    folder = shutil.copytree(classifier("llama", pad_token_id=2), tmp_path / "model")
+    if not is_dropped:
+        (folder / "chat_template.jinja").write_text(tiny.CHATML.replace("{{ m.c", "{{ m.reasoning_content }}{{ m.c"))
+    scorer, thinking = load_scorer(folder), [reply("Rest.")[0] | {"reasoning_content": "Let me see."}]
+    assert len(set(scorer.score([ASK] * 2, [thinking, reply("Rest.")]))) == 2 - is_dropped
+    assert scorer.notes() == ["1 with reasoning, which its chat template drops"] * is_dropped
+
+
 def test_a_template_that_drops_nothing_gets_the_tags_as_they_are(classifier):
     scorer = load_scorer(classifier("llama", pad_token_id=2))
-    assert "a</think>b</think>c" in scorer.tokenizer.decode(scorer.encode([ASK], [reply("a</think>b</think>c")])[0])
+    assert "a</think>b</think>c" in scorer.tokenizer.decode(scorer.encode([card_hf.Example(ASK, reply("a</think>b</think>c"))])[0])
 
 
 def test_a_logged_prompt_with_bare_roles_scores_as_its_messages_do(classifier):

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from transformers import AutoModel
 
@@ -21,6 +23,19 @@ def test_every_kind_of_folder_gives_a_scorer(saved_model, classifier):
     assert isinstance(theirs, Scorer)
     assert load_scorer(ours) is ours
     assert theirs.score([], []) == []
+
+
+def test_each_reward_has_its_own_name_in_trls_logs(saved_model, classifier, tmp_path):
+    twins = [shutil.copytree(classifier("bert"), tmp_path / run / "final") for run in ("first", "second")]
+    cards = [saved_model("bert")] * 2
+    urls = ["http://user:secret@127.0.0.1:8001", "http://127.0.0.1:8002"]
+    scorers = list(map(load_scorer, [*twins, *cards, *urls, Wordy(), Wordy()]))
+    names = [scorer.__name__ for scorer in scorers]
+    assert names[:2] == ["final", "final_2"]
+    assert len(set(names)) == len(names)
+    assert not any("/" in name or "secret" in name for name in names)
+    del scorers
+    assert load_scorer(twins[1]).__name__ == "final"
 
 
 def test_a_model_without_its_tokenizer_is_refused(backbone):
