@@ -14,8 +14,8 @@ from transformers import PreTrainedTokenizerBase
 from card_hf.checkpoints.checkpoint import Checkpoint
 from card_hf.checkpoints.model_files import VALUE_HEAD
 from card_hf.checkpoints.own_code import WAY_ROUND
+from card_hf.data.markers import TemplateMarkers
 from card_hf.errors import InputError
-from card_hf.scoring.chat import TemplateMarkers
 
 
 class ModelInput(NamedTuple):

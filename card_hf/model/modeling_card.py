@@ -25,7 +25,13 @@ AUTO_MAP = {
     "AutoModelForSequenceClassification": "modeling_card.CardRewardModel",
 }
 # Left beside a CARD model by an earlier one, these could be loaded in its place.
-OTHER_MODELS_FILES = ["adapter_config.json", "adapter_model.*", "value_head.*", "reward_format.json", "debias_record.json"]
+OTHER_MODELS_FILES = [
+    "adapter_config.json",
+    "adapter_model.*",
+    "value_head.*",
+    "reward_format.json",
+    "debias_record.json",
+]
 WEIGHTS = ["model*.safetensors*", "pytorch_model*.bin*"]
 
 
@@ -102,7 +108,13 @@ class CardPreTrainedModel(PreTrainedModel):
             shutil.copymode(folder / "config.json", weights)
 
     def push_to_hub(
-        self, repo_id: str, *, private: bool | None = None, token: str | None = None, max_shard_size: int | str = "50GB", **kwargs: Any
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | None = None,
+        max_shard_size: int | str = "50GB",
+        **kwargs: Any,
     ) -> CommitInfo:
         """In one commit that removes an earlier model. `kwargs` are for `upload_folder`, such as `commit_message`."""
         api = HfApi(token=token)

@@ -70,7 +70,9 @@ def load_scorer(
     if runtime not in RUNTIMES:
         raise InputError(f"Unknown runtime {runtime!r}; choose from {', '.join(RUNTIMES)}.")
     if isinstance(model, nn.Module):
-        raise InputError(f"{type(model).__name__} has no tokenizer. Pass its folder, or a function that scores with it.")
+        raise InputError(
+            f"{type(model).__name__} has no tokenizer. Pass its folder, or a function that scores with it."
+        )
     if not isinstance(model, str | os.PathLike):
         given = _set_up(model, max_batch_tokens, runtime) if isinstance(model, ModelScorer) else model
         if isinstance(given, BaseScorer) and (not as_chat or (isinstance(given, FunctionScorer) and given.as_chat)):

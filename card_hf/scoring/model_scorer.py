@@ -143,7 +143,9 @@ class ModelScorer(BaseScorer):
         if form.text_pair:
             how = "prompt and response as a pair of texts"
         elif form.as_chat:
-            how = f"prompt and response as two turns, through {'its own' if reader.markers else 'a plain'} chat template"
+            how = (
+                f"prompt and response as two turns, through {'its own' if reader.markers else 'a plain'} chat template"
+            )
         else:
             how = "prompt and response as one text"
             how += f", followed by {reader.end_token}" if reader.end_token and self.window else ""

@@ -14,7 +14,7 @@ from transformers import PreTrainedTokenizerBase
 from card_hf.checkpoints.families import Family, ModelInput
 from card_hf.data.examples import Example, checked, join
 from card_hf.data.markers import TemplateMarkers, as_turns
-from card_hf.data.messages import Text, reasoning_in
+from card_hf.data.messages import Text, reasoning_field
 from card_hf.data.spool import chunks
 from card_hf.data.templates import PLAIN_CHAT_TEMPLATE
 from card_hf.errors import InputError
@@ -137,6 +137,6 @@ def _without_joint(response: Text) -> Text:
 def _reasoning(response: Text) -> Iterator[str]:
     """In its messages' own field for it, and in the blocks that open them."""
     for message in [{"content": response}] if isinstance(response, str) else response:
-        yield reasoning_in(message)
+        yield str(message[field]) if (field := reasoning_field(message)) else ""
         if block := OPENING_BLOCK.match(message["content"]):
             yield block[2]

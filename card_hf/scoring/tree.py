@@ -112,5 +112,7 @@ class TreeMask(Tensor):
             return args[0]
         if function.__name__ in ("__get__", "__set__", "dim", "size", "is_floating_point"):
             return super().__torch_function__(function, types, args, kwargs)
-        args, kwargs = recursively_apply(lambda each: each.attention.whole_mask if isinstance(each, cls) else each, (args, kwargs))
+        args, kwargs = recursively_apply(
+            lambda each: each.attention.whole_mask if isinstance(each, cls) else each, (args, kwargs)
+        )
         return function(*args, **kwargs)

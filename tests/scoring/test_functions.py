@@ -100,7 +100,10 @@ def test_a_function_gets_the_texts_as_they_were_written(response, as_chat):
     seen = set()
 
     def watching(prompts, completions, **kwargs):
-        seen.update(tuple(text[0]["content"] if as_chat else text for text in own) for own in zip(prompts, completions, strict=True))
+        seen.update(
+            tuple(text[0]["content"] if as_chat else text for text in own)
+            for own in zip(prompts, completions, strict=True)
+        )
         return [len(str(text)) for text in completions]
 
     rows = [{"prompt": f"第{n}天", "chosen": response, "rejected": "不"} for n in range(7)]

@@ -139,7 +139,9 @@ def test_a_reasoning_field_that_the_template_drops_is_noted(classifier, tmp_path
 
 def test_a_template_that_drops_nothing_gets_the_tags_as_they_are(classifier):
     scorer = load_scorer(classifier("llama", pad_token_id=2))
-    assert "a</think>b</think>c" in scorer.tokenizer.decode(scorer.encode([card_hf.Example(ASK, reply("a</think>b</think>c"))])[0])
+    assert "a</think>b</think>c" in scorer.tokenizer.decode(
+        scorer.encode([card_hf.Example(ASK, reply("a</think>b</think>c"))])[0]
+    )
 
 
 def test_a_logged_prompt_with_bare_roles_scores_as_its_messages_do(classifier):
