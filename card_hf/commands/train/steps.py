@@ -159,7 +159,7 @@ def _cached_scoring(scorer: CardScorer, cache: FeatureCache) -> ScoringFunction:
 
     def score(prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
         features = cache.features(scorer.model, scorer.encode(prompts, responses)).features
-        scorer.long_text_count = 0
+        scorer.counts.clear()
         rewards = in_chunks(lambda chunk: scorer.model(features=chunk).logits, features, scorer.model.device)
         return rewards[:, 0].tolist()
 
