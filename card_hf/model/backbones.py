@@ -94,7 +94,3 @@ def window_size(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -
         # RoBERTa and its kin count positions from one past the padding index.
         limits.append(positions - 1 - getattr(getattr(backbone, "embeddings", None), "padding_idx", -1))
     return min((limit for limit in limits if 0 < limit < LARGEST_REAL_WINDOW), default=DEFAULT_WINDOW_SIZE)
-
-
-def keep_weights(model):  # bridge
-    return model

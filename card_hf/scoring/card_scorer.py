@@ -23,6 +23,7 @@ from card_hf.reporting.model_card import write_model_card
 from card_hf.reporting.published import public_record
 from card_hf.scoring.input_format import LACKS_TEMPLATE, InputFormat
 from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.rerouting import Forward
 from card_hf.scoring.tokens import pad
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
@@ -81,8 +82,8 @@ class CardScorer(ModelScorer):
         (self.counts if counts is None else counts)[LONG] += sum(int(own > config.window_capacity) for own in lengths)
         return token_ids
 
-    def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
-        return self.model(tokens, attention_mask).logits[:, 0]
+    def rewards(self, tokens: Tensor, attention_mask: Tensor, forward: Forward | None = None) -> Tensor:
+        return (forward or self.model)(input_ids=tokens, attention_mask=attention_mask).logits[:, 0]
 
     def reward_from(self, outputs: Tensor) -> Tensor:
         calibration = self.model.score.calibration

@@ -25,7 +25,7 @@ from card_hf.errors import InputError
 from card_hf.model.backbones import window_size
 from card_hf.scoring.input_format import InputFormat, detect_format
 from card_hf.scoring.reading import CUT, TextReader
-from card_hf.scoring.rerouting import Route
+from card_hf.scoring.rerouting import Forward, Route
 from card_hf.scoring.scorer import BaseScorer, ScorerError
 from card_hf.scoring.tokens import map_batches
 
@@ -110,16 +110,16 @@ class ModelScorer(BaseScorer):
         """The rewards of any number of encoded texts, `[texts]`."""
         return map_batches(self.rewards, token_ids, self.device, self.model.base_model, self.runtime)
 
-    def rewards(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:
-        """`[batch]`, with gradients, for encoded texts that are padded on the right."""
+    def rewards(self, tokens: Tensor, attention_mask: Tensor, forward: Forward | None = None) -> Tensor:
+        """`[batch]`, with gradients, for encoded texts that are padded on the right. `forward` wraps the model."""
         if len(tokens) > 1 and tokens.shape[1] > self.longest_batched:
             rows = zip(tokens, attention_mask, attention_mask.sum(1).tolist(), strict=True)
-            return torch.cat([self.rewards(row[None, :length], mask[None, :length]) for row, mask, length in rows])
+            return torch.cat([self.rewards(row[None, :end], mask[None, :end], forward) for row, mask, end in rows])
         ids, types = (tokens, {}) if tokens.ndim == 2 else (tokens[..., 0], {"token_type_ids": tokens[..., 1]})
         ends = torch.arange(len(ids), device=ids.device), attention_mask.sum(1) - 1
         with self._padding(ids, ids[ends]) as padding_id:
             ids = ids.masked_fill(attention_mask == 0, padding_id)
-            outputs = self.model(input_ids=ids, attention_mask=attention_mask, **types, **self._no_cache)
+            outputs = (forward or self.model)(input_ids=ids, attention_mask=attention_mask, **types, **self._no_cache)
         logits = getattr(outputs, "logits", outputs)
         if not isinstance(logits, Tensor):
             raise InputError(f"{type(self.model).__name__} gives no logits, so it has no plain head. {WAY_ROUND}")

@@ -16,7 +16,6 @@ from transformers.utils import ModelOutput
 
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError
-from card_hf.model.backbones import keep_weights
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.heads import Float32Module, RewardHead
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
@@ -61,7 +60,7 @@ class CardVAE(CardPreTrainedModel):
         language_model: PreTrainedModel | None = None,
     ) -> None:
         if language_model is not None:
-            config.language_model_config = keep_weights(language_model).config
+            config.language_model_config = language_model.config
         super().__init__(config, backbone)
         self.reconstructor = (
             FeatureDecoder(config) if config.language_model_config is None else TokenDecoder(config, language_model)
@@ -113,7 +112,7 @@ class CardVAE(CardPreTrainedModel):
 
     def attach_backbone(self, backbone: PreTrainedModel) -> None:
         """Give a model that was trained on ready features the backbone that they came from."""
-        self.backbone = keep_weights(backbone)
+        self.backbone = backbone
         self.config.text_config = backbone.config
         self.post_init()
 

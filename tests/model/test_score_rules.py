@@ -77,7 +77,7 @@ def test_4_a_long_text_is_the_token_weighted_mean_of_its_windows(scorer):
 
 def test_4_the_end_of_a_long_text_counts_and_long_texts_are_counted(backbone):
     scorer = tiny.untrained_scorer(backbone("bert"))
-    scorer.long_text_count = 0
+    scorer.counts.clear()
     prompt = "sleep better " * 60
     first, second, _ = scorer.score([prompt, prompt, "Hi"], ["take rest days", "forget about it", " you"])
     assert first != second
