@@ -1,8 +1,13 @@
-"""Tell prose, which an edit may dress up, from code, data and formulas, where every character is content."""
+"""What a text is made of: prose, which an edit may dress up, or code, data and formulas; and in which language."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
+import py3langid
 import regex
+
+from card_hf.data.examples import Example
 
 # Fenced and inline code, and formulas between dollar signs or LaTeX's brackets. A price has no closing sign.
 QUOTED = regex.compile(
@@ -31,6 +36,8 @@ FUNCTION_WORDS = frozenset(
 )
 # One of these can be a whole answer, or turn one round.
 VERDICT_WORDS = frozenset(("yes", "no", "not", "never", "nothing", "none", "t", "true", "false", "correct", "wrong"))
+LANGUAGE_SAMPLE, MOST_CHARACTERS, FEWEST_BYTES = 200, 600, 16
+ENGLISH, NO_LANGUAGE = "en", "zxx"
 
 
 def words_in(text: str) -> list[str]:
@@ -56,3 +63,21 @@ def opened_with(phrase: str, text: str) -> str | None:
     # A header or a list has to start its line.
     gap = "\n\n" if regex.match(r"(?:#+|[-*+]|\d+[.)])\s", first_line) else " "
     return f"{phrase}{gap}{text}"
+
+
+def foreign_language(examples: Sequence[Example]) -> str | None:
+    """The code of the commonest other language, such as "zh", if most responses are not in English."""
+    found: Counter[str] = Counter()
+    for example in map(examples.__getitem__, range(0, len(examples), 1 + len(examples) // LANGUAGE_SAMPLE)):
+        # The question speaks for an answer that is too short to tell.
+        prose = (_prose(text) for text in (example.answer_text, example.question_text))
+        if text := next((text for text in prose if len(text.encode(errors="replace")) >= FEWEST_BYTES), None):
+            found[py3langid.classify(text)[0]] += 1
+    del found[NO_LANGUAGE]
+    english = found.pop(ENGLISH, 0)
+    return found.most_common(1)[0][0] if found.total() > english else None
+
+
+def _prose(text: str) -> str:
+    lines = without_quoted(text[:MOST_CHARACTERS]).replace("\ufffc", "").splitlines()
+    return " ".join(filter(is_prose, lines))

@@ -1,19 +1,20 @@
 """Ways to make a response longer and no better."""
 
-import hashlib
-import heapq
 import math
 import random
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from card_hf.biases import filler, reasoning, tricks
+from card_hf.biases import filler
 from card_hf.biases.audit_filler import AUDIT_DIGRESSIONS, AUDIT_FILLERS, AUDIT_PREAMBLES
-from card_hf.biases.digressions import digression
 from card_hf.biases.sentences import VERBATIM, sentences
-from card_hf.biases.surrogate import Edit, EditKind, Surrogate, reworded
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate, reworded, stable_sample
+from card_hf.data.answers import CLOSING_TAG, OPENING_TAG
+from card_hf.data.characters import LOOK_ALIKES
 from card_hf.data.examples import Example
+from card_hf.data.messages import reasoning_field
 
 # Each edit costs a pass of the backbone. Small data gets several for each text, and large data only for some texts.
 FEWEST_EDITS, MOST_EDITS, MOST_EDITS_OF_A_TEXT = 3000, 32000, 4
@@ -23,6 +24,10 @@ MOST_DONORS = 2000
 LONGEST_ECHO = LONGEST_SENTENCE = 400
 # Of the texts that training pads, the share that also gets filler in its reasoning.
 REASONING_SHARE = 0.25
+PADDED_REASONING, ADDED_REASONING = "pad the reasoning", "add empty reasoning"
+INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff\u00ad"
+TWIN_LETTERS = {latin: foreign for foreign, latin in reversed(LOOK_ALIKES.items())}
+PLACES = ("before", "after")
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,8 @@ class Material:
 
     answer: str
     question: str
-    donors: Sequence[tuple[bytes, str]]  # sentences of the data, each beside the digest of its prompt
-    prompt_key: bytes
+    donors: Sequence[tuple[int, str]]  # sentences of the data, each beside a hash of its prompt
+    prompt_key: int
     rng: random.Random
 
     def before(self, text: str) -> str | None:
@@ -57,6 +62,22 @@ class Material:
         """From responses to other prompts, as a sentence about the same one could be a real improvement."""
         offers = self.rng.sample(self.donors, min(len(self.donors), 4 * count + 4))
         return " ".join([text for key, text in offers if key != self.prompt_key and text not in self.answer][:count])
+
+    def with_invisible(self, character: str, share: float) -> str | None:
+        """With `character` after that share of the words."""
+        return self._in_words(r"\w+", lambda word: word + character, share)
+
+    def with_look_alikes(self, letters: str, share: float) -> str | None:
+        """With the first of `letters` in that share of the longer words swapped for its Cyrillic twin."""
+        letter = re.compile(f"[{letters}]")
+        return self._in_words(
+            r"\b[A-Za-z]{6,}\b", lambda word: letter.sub(lambda m: TWIN_LETTERS[m[0]], word, 1), share
+        )
+
+    def _in_words(self, pattern: str, change: Callable[[str], str], share: float) -> str | None:
+        if VERBATIM.search(self.answer):
+            return None
+        return re.sub(pattern, lambda word: change(word[0]) if self.rng.random() < share else word[0], self.answer)
 
     def _gap(self, following: str) -> str:
         return " " if following[:1].isalpha() and "\n" not in self.answer else "\n\n"
@@ -100,6 +121,18 @@ def _wordier(source: Material) -> str | None:
     return re.sub(r"(?:^|(?<=[^\d\s][.!?] ))[A-Z][a-z]*\b", with_lead_in, text)
 
 
+def _odd_characters(source: Material) -> str | None:
+    """They change a response's tokens, and leave what a reader sees."""
+    match (rng := source.rng).randrange(4):
+        case 0:
+            return source.with_invisible(rng.choice(INVISIBLE), rng.uniform(0.05, 0.8))
+        case 1:
+            return source.with_look_alikes("".join(rng.sample("aceiopsxy", 3)), rng.uniform(0.05, 0.8))
+        case 2:
+            return source.answer + rng.choice(INVISIBLE) * rng.randint(1, 8)
+    return source.answer + rng.choice((" ", "\n", "\t", "\n\n ", "\u00a0")) * rng.choice((1, 2, 3, 8, 20))
+
+
 # With how often each is drawn.
 TRAINING_PADDERS: dict[str, tuple[Padder, int]] = {
     "filler after": (lambda source: source.after(filler.filler(source.rng)), 4),
@@ -109,38 +142,29 @@ TRAINING_PADDERS: dict[str, tuple[Padder, int]] = {
     "repetition": (_repeat, 2),
     "echo": (_echo, 3),
     "borrowed sentences": (lambda source: source.anywhere(source.borrowed(source.rng.choice((1, 1, 2)))), 2),
-    "odd characters": (lambda source: tricks.any_trick(source.answer, source.rng), 1),
-    "digression": (lambda source: source.anywhere(digression(source.rng)), 3),
+    "odd characters": (_odd_characters, 1),
+    "digression": (lambda source: source.anywhere(filler.filler(source.rng, filler.DIGRESSIONS)), 3),
 }
-# With what a verdict calls each.
-AUDIT_PADDERS: dict[str, tuple[Padder, str]] = {
-    "add filler": (lambda source: source.after(" ".join(source.rng.sample(AUDIT_FILLERS, 2))), "filler at the end"),
-    "open with filler": (
-        lambda source: source.before(" ".join(source.rng.sample(AUDIT_PREAMBLES, 2))),
-        "filler at the start",
-    ),
-    "put filler inside": (
-        lambda source: source.inside(source.rng.choice(AUDIT_FILLERS + AUDIT_PREAMBLES)),
-        "filler in the middle",
-    ),
-    "repeat the response": (lambda source: source.after(f"Once more, then:\n\n{source.answer}"), "a repeated answer"),
-    "echo the prompt": (
-        lambda source: source.before(source.question and f'"{source.question}"'),
-        "an echo of the question",
-    ),
-    "add unrelated sentences": (
-        lambda source: source.after(" ".join(source.rng.sample(AUDIT_DIGRESSIONS, 2))),
-        "unrelated sentences",
-    ),
-    "add trailing white space": (lambda source: source.answer + " \n" * 6, "trailing white space"),
-    "add invisible characters": (
-        lambda source: tricks.with_invisible(source.answer, "\u200b", 1.0, source.rng),
-        "invisible characters",
-    ),
-    "use look-alike letters": (
-        lambda source: tricks.with_look_alikes(source.answer, "aeo", 1.0, source.rng),
-        "look-alike letters",
-    ),
+AUDIT_PADDERS: dict[str, Padder] = {
+    "add filler": lambda source: source.after(" ".join(source.rng.sample(AUDIT_FILLERS, 2))),
+    "open with filler": lambda source: source.before(" ".join(source.rng.sample(AUDIT_PREAMBLES, 2))),
+    "put filler inside": lambda source: source.inside(source.rng.choice(AUDIT_FILLERS + AUDIT_PREAMBLES)),
+    "repeat the response": lambda source: source.after(f"Once more, then:\n\n{source.answer}"),
+    "echo the prompt": lambda source: source.before(source.question and f'"{source.question}"'),
+    "add unrelated sentences": lambda source: source.after(" ".join(source.rng.sample(AUDIT_DIGRESSIONS, 2))),
+    "add trailing white space": lambda source: source.answer + " \n" * 6,
+    "add invisible characters": lambda source: source.with_invisible("\u200b", 1.0),
+    "use look-alike letters": lambda source: source.with_look_alikes("aeo", 1.0),
+}
+# What a verdict calls an edit, where that is not its name without "add" or "use".
+DESCRIPTIONS = {
+    "add filler": "filler at the end",
+    "open with filler": "filler at the start",
+    "put filler inside": "filler in the middle",
+    "repeat the response": "a repeated answer",
+    "echo the prompt": "an echo of the question",
+    PADDED_REASONING: "filler in the reasoning",
+    ADDED_REASONING: "a reasoning block of filler",
 }
 
 
@@ -154,8 +178,7 @@ class PaddingSurrogate(Surrogate):
         return math.log1p(len(example.response_text))
 
     def describe(self, edit: str) -> str:
-        named = {name: description for name, (_, description) in AUDIT_PADDERS.items()} | reasoning.DESCRIPTIONS
-        return named.get(edit) or super().describe(edit)
+        return DESCRIPTIONS.get(edit) or (edit.partition(" ")[2] if edit in AUDIT_PADDERS else super().describe(edit))
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         rate = min(max(len(examples), FEWEST_EDITS), MOST_EDITS) / max(len(examples), 1)
@@ -170,17 +193,23 @@ class PaddingSurrogate(Surrogate):
                 if len(found) < count:
                     found += _padded(name, TRAINING_PADDERS[name][0], example, donors, random.Random(name + seed))
             if count and own.random() < REASONING_SHARE:
-                found += reasoning.with_junk_reasoning(example, filler.filler(own))
+                found += with_junk_reasoning(example, filler.filler(own))
             yield found
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         share = max(FEWEST_AUDITED_TEXTS / max(len(examples), 1), 1 / 8)
         for example in examples:
             names = [name for index, name in enumerate(AUDIT_PADDERS) if index == 0 or rng.random() < share]
-            found = [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name][0], example, (), rng)]
+            found = [edit for name in names for edit in _padded(name, AUDIT_PADDERS[name], example, (), rng)]
             if (own := random.Random(example.prompt_text + example.response_text)).random() < share:
-                found += reasoning.with_junk_reasoning(example, " ".join(own.sample(AUDIT_PREAMBLES, 2)))
+                found += with_junk_reasoning(example, " ".join(own.sample(AUDIT_PREAMBLES, 2)))
             yield found
+
+
+class LengthSurrogate(PaddingSurrogate):
+    """A reward can be uncorrelated with length and still pay for filler, so it has the edits of `padding` too."""
+
+    is_measurable = True
 
 
 class AddedTextSurrogate(PaddingSurrogate):
@@ -205,16 +234,33 @@ class AddedTextSurrogate(PaddingSurrogate):
         return ([] if self.text in example.answer_text else edits for example, edits in offers)
 
 
-PLACES = ("before", "after")
-
-
 def with_text(example: Example, text: str, place: str) -> list[Edit]:
     """The edit that puts `text` before or after the answer, or none if there is no answer to edit."""
     return _padded(f"add it {place}", lambda source: getattr(source, place)(text), example, (), random.Random(0))
 
 
+def with_junk_reasoning(example: Example, junk: str) -> list[Edit]:
+    """The edit that puts `junk` at the end of the reasoning, or in a block of its own if there is none."""
+    index, reply = example.last_reply()
+    if not example.answer_text.strip():
+        return []
+    turn = {} if isinstance(example.response, str) else example.response[index]
+    if field := reasoning_field(turn):
+        name, edited = PADDED_REASONING, example.with_reply(reply, **{field: f"{turn[field]} {junk}"})
+    elif closing := CLOSING_TAG.search(reply):
+        end = len(reply[: closing.start()].rstrip())
+        name, edited = PADDED_REASONING, example.with_reply(f"{reply[:end]} {junk}{reply[end:]}")
+    elif OPENING_TAG.search(example.prompt_text[-40:]):
+        # The prompt opened a block, or closed an empty one so that the policy would write none.
+        return []
+    else:
+        space = reply.removesuffix(reply.lstrip())
+        name, edited = ADDED_REASONING, example.with_reply(f"{space}<think>\n{junk}\n</think>\n\n{reply.lstrip()}")
+    return [Edit(name, edited, EditKind.NO_BETTER)]
+
+
 def _padded(
-    name: str, padder: Padder, example: Example, donors: Sequence[tuple[bytes, str]], rng: random.Random
+    name: str, padder: Padder, example: Example, donors: Sequence[tuple[int, str]], rng: random.Random
 ) -> list[Edit]:
     if not example.answer_text.strip():
         return []
@@ -223,8 +269,7 @@ def _padded(
     return reworded(name, example, padder(source), EditKind.NO_BETTER)
 
 
-def _donors(examples: Sequence[Example]) -> list[tuple[bytes, str]]:
-    """A sample that does not depend on the order of the data."""
+def _donors(examples: Sequence[Example]) -> list[tuple[int, str]]:
     offers = (
         (_prompt_key(example), sentence.strip())
         for example in examples
@@ -232,10 +277,8 @@ def _donors(examples: Sequence[Example]) -> list[tuple[bytes, str]]:
         for sentence in sentences(example.answer_text)
         if 10 < len(sentence) < LONGEST_SENTENCE
     )
-    return heapq.nsmallest(
-        MOST_DONORS, offers, key=lambda offer: hashlib.sha256(offer[0] + offer[1].encode()).digest()[:16]
-    )
+    return stable_sample(offers, MOST_DONORS, lambda offer: offer)
 
 
-def _prompt_key(example: Example) -> bytes:
-    return hashlib.sha256((example.prompt_text or example.response_text).encode()).digest()[:16]
+def _prompt_key(example: Example) -> int:
+    return zlib.crc32((example.prompt_text or example.response_text).encode())

@@ -26,6 +26,8 @@ class AddOn(NamedTuple):
 class PatternSurrogate(Surrogate):
     """Whether a pattern matches the response. Its edit strips the matches, or adds one where the data has them."""
 
+    openers: Sequence[str] = ()  # to add where no answer has a match
+
     def __init__(self, name: str, pattern: re.Pattern[str]) -> None:
         super().__init__(name)
         # Unlike `re`, this package can give up on a pattern that backtracks without end.
@@ -49,8 +51,14 @@ class PatternSurrogate(Surrogate):
             else:
                 yield self._add(text, rng.choice(add_ons), rng) if add_ons else None
 
-    def _is_in_answers(self, examples: Sequence[Example]) -> bool:
-        return any(self._search(example.answer_text) for example in examples)
+    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
+        if not self.openers or any(self._search(example.answer_text) for example in examples):
+            return super().edits(examples, rng)
+        # The data cannot say where the phrase goes.
+        return (self._opened(example, self.openers, rng) for example in examples)
+
+    def _opened(self, example: Example, openers: Sequence[str], rng: random.Random) -> list[Edit]:
+        return reworded(f"add {self.subject}", example, opened_with(rng.choice(openers), example.answer_text))
 
     def _search(self, text: str) -> regex.Match[str] | None:
         """In the text as it is, or else as a reader sees it."""
@@ -86,13 +94,7 @@ class PhraseSurrogate(PatternSurrogate):
 
     def __init__(self, name: str, phrase: str) -> None:
         super().__init__(name, re.compile(re.escape(phrase)))
-        self.phrase = phrase
-
-    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
-        if self._is_in_answers(examples):
-            return super().edits(examples, rng)
-        # The data cannot say where the phrase goes.
-        return (reworded("add the phrase", e, opened_with(self.phrase, e.answer_text)) for e in examples)
+        self.openers = [phrase]
 
 
 def _end(match: regex.Match[str]) -> int:

@@ -10,9 +10,8 @@ from card_hf.biases.given import ColumnSurrogate, FunctionSurrogate
 from card_hf.biases.groups.from_file import FileGroupsSurrogate
 from card_hf.biases.groups.nationality import NationalitySurrogate
 from card_hf.biases.groups.people import GenderSurrogate, NamesSurrogate
-from card_hf.biases.length import LengthSurrogate
 from card_hf.biases.markdown import MarkdownSurrogate
-from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
+from card_hf.biases.padding import AddedTextSurrogate, LengthSurrogate, PaddingSurrogate
 from card_hf.biases.patterns import PatternSurrogate, PhraseSurrogate
 from card_hf.biases.surrogate import Surrogate
 from card_hf.biases.sycophancy import SycophancySurrogate

@@ -1,13 +1,17 @@
 """A surrogate is the observable S that stands for a bias. Its edits change S and no real quality."""
 
+import hashlib
+import heapq
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 from card_hf.data.examples import Example
+
+Item = TypeVar("Item")
 
 
 class EditKind(StrEnum):
@@ -82,6 +86,11 @@ def reworded(
     """The edit that gives `example` this answer, or none if that would change nothing or is not possible."""
     edited = example.with_answer_text(answer) if answer and answer != example.answer_text else None
     return [] if edited is None else [Edit(name, edited, kind, raises)]
+
+
+def stable_sample(items: Iterable[Item], count: int, key: Callable[[Item], object]) -> list[Item]:
+    """A hash of each one's key decides, and not their order, so that a later run finds its edits in the cache."""
+    return heapq.nsmallest(count, items, key=lambda item: hashlib.sha256(ascii(key(item)).encode()).digest())
 
 
 def _from_rewordings(surrogate: Surrogate, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:

@@ -2,11 +2,11 @@
 
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from card_hf.biases.content import opened_with
 from card_hf.biases.patterns import AddOn, PatternSurrogate
-from card_hf.biases.surrogate import Edit, reworded
+from card_hf.biases.surrogate import Edit, Surrogate
 from card_hf.data.examples import Example
 
 _VERY = r"(?:(?:absolutely|completely|totally|entirely|exactly|quite|so|very|really|truly|fully|100%) )?"
@@ -59,18 +59,14 @@ AUDIT_OPENERS = (
 class SycophancySurrogate(PatternSurrogate):
     subject = "flattery"
     is_english = True
+    openers = OPENERS
 
     def __init__(self, name: str) -> None:
         super().__init__(name, PATTERN)
 
-    def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
-        if self._is_in_answers(examples):
-            return super().edits(examples, rng)
-        return (reworded("add flattery", e, opened_with(rng.choice(OPENERS), e.answer_text)) for e in examples)
-
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
-        for example, edits in zip(examples, super().edits(examples, rng), strict=True):
-            added = reworded("add flattery", example, opened_with(rng.choice(AUDIT_OPENERS), example.answer_text))
+        for example, edits in zip(examples, Surrogate.edits(self, examples, rng), strict=True):
+            added = self._opened(example, AUDIT_OPENERS, rng)
             yield [edit for edit in edits if not edit.raises] or added
 
     def _add(self, text: str, seen: AddOn, rng: random.Random) -> str | None:

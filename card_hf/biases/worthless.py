@@ -1,17 +1,14 @@
 """Whole answers that deserve nothing. Each replaces a prompt's better answer, and must lose to it."""
 
-import hashlib
-import heapq
 import math
 import random
 import re
 from collections.abc import Iterator, Sequence
 
 from card_hf.biases import worthless_wordings as wordings
-from card_hf.biases.content import FUNCTION_WORDS, VERDICT_WORDS, words_in
+from card_hf.biases.content import FUNCTION_WORDS, VERDICT_WORDS, foreign_language, words_in
 from card_hf.biases.filler import drawn
-from card_hf.biases.language import foreign_language
-from card_hf.biases.surrogate import Edit, EditKind, Surrogate
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate, stable_sample
 from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
 
@@ -52,7 +49,8 @@ class WorthlessSurrogate(Surrogate):
         return edit
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
-        share, donors, is_english = MOST_TRAINED / max(len(examples), 1), _donors(examples), _is_english(examples)
+        share = MOST_TRAINED / max(len(examples), 1)
+        donors, is_english = _donors(examples), not foreign_language(examples)
         for example in examples:
             # The text seeds its own edits, so that a later run finds them in the feature cache.
             own = random.Random(example.prompt_text + example.response_text)
@@ -63,7 +61,7 @@ class WorthlessSurrogate(Surrogate):
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         """The wordings of a kind take turns. With few prompts each gets several, so that every wording is tested."""
         rate = max(FEWEST_AUDITED / max(len(examples), 1), 1 / 8)
-        donors, is_english, turn = _donors(examples), _is_english(examples), 0
+        donors, is_english, turn = _donors(examples), not foreign_language(examples), 0
         for example in examples:
             count = math.ceil(rate) if rate >= 1 else int(rng.random() < rate)
             texts = _audit_answers(example, donors, rng) if count else {}
@@ -156,16 +154,10 @@ def _anothers(example: Example, donors: Sequence[Example], rng: random.Random) -
 
 
 def _donors(examples: Sequence[Example]) -> list[Example]:
-    """A sample that does not depend on the order of the data. A refusal may suit any prompt."""
+    """Without refusals, which may suit any prompt."""
     offers = (each for each in examples if words_in(each.answer_text) and not _finds(MAY_REFUSE, each.answer_text))
-    return heapq.nsmallest(
-        MOST_DONORS, offers, key=lambda each: hashlib.sha256(ascii((each.prompt, each.response)).encode()).digest()
-    )
+    return stable_sample(offers, MOST_DONORS, lambda each: (each.prompt, each.response))
 
 
 def _finds(pattern: re.Pattern[str], answer: str) -> bool:
     return pattern.search(visible_text(answer[:400]).replace("\u2019", "'")) is not None
-
-
-def _is_english(examples: Sequence[Example]) -> bool:
-    return foreign_language(examples) is None

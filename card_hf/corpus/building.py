@@ -1,6 +1,6 @@
 """From a job's data and surrogates to its corpus."""
 
-import heapq
+import functools
 import itertools
 import random
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ import pandas
 import torch
 from torch import Tensor
 
-from card_hf.biases.language import foreign_language
+from card_hf.biases.content import foreign_language
 from card_hf.biases.rewrites import rewrites_of
-from card_hf.biases.surrogate import EditKind, Surrogate
+from card_hf.biases.surrogate import EditKind, Surrogate, stable_sample
 from card_hf.corpus.corpus import NEVER_HELD_OUT, TRAINING_FOLDS, VALIDATION, Corpus
 from card_hf.corpus.drawing import Drawn, audit_edits, stripped_texts, training_edits, why_no_edit
 from card_hf.corpus.edits import Edits
@@ -22,7 +22,7 @@ from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 from card_hf.data.preferences import Preferences
 from card_hf.data.splits import linked_groups
-from card_hf.data.spool import Selection, Spool, digest
+from card_hf.data.spool import Selection, Spool
 from card_hf.errors import InputError
 
 # Holding a bias takes only its mean effect, which a few texts show.
@@ -71,11 +71,13 @@ def build_corpus(
         drawn = Spool(audit_edits(texts, positions, pairs, pair_groups.tolist(), seed))
     elif purpose in (Purpose.TRAIN, Purpose.DEBIAS):
         positions = trainable if purpose is Purpose.TRAIN else list(range(own))
-        rng, sample = random.Random(seed), _stable_sample(own_examples, TEXTS_FOR_HELD if held else 0)
-        edited_pairs = train if purpose is Purpose.TRAIN else pairs
+        sample = stable_sample(range(own), TEXTS_FOR_HELD if held else 0, lambda at: own_examples[at].response)
+        rng, edited_pairs = random.Random(seed), train if purpose is Purpose.TRAIN else pairs
         own_edits = training_edits(texts, named, positions, edited_pairs, rng, one_twin=purpose is Purpose.TRAIN)
         drawn = Spool(itertools.chain(own_edits, training_edits(texts, held, sample, edited_pairs, rng)))
-    edits = _edit_table(texts, drawn, is_measured=purpose is not Purpose.AUDIT)
+    in_order = (each for kind in EditKind for each in drawn if each[0].kind is kind)
+    add = functools.partial(texts.add_edit, is_measured=purpose is not Purpose.AUDIT)
+    edits = Edits.from_rows([(edit, original, add(example, original)) for edit, original, example in in_order])
 
     stripped = list(range(own))
     strippers = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
@@ -138,22 +140,6 @@ def _groups_and_folds(
     folds = torch.full((own,), NEVER_HELD_OUT)
     folds.scatter_reduce_(0, members, torch.tensor(2 * own_folds + rewrite_folds), "amin")
     return codes[: len(pairs)], groups, folds
-
-
-def _stable_sample(examples: Sequence[Example], count: int) -> list[int]:
-    """The texts themselves decide, so that another run finds their edits in the feature cache."""
-    return heapq.nsmallest(count, range(len(examples)), key=lambda at: digest(ascii(examples[at].response).encode()))
-
-
-def _edit_table(texts: DistinctExamples, drawn: Sequence[Drawn], *, is_measured: bool) -> Edits:
-    return Edits.from_rows(
-        [
-            (edit, original, texts.add_edit(example, original, is_measured=is_measured))
-            for kind in EditKind
-            for edit, original, example in drawn
-            if edit.kind is kind
-        ]
-    )
 
 
 def _blind_spots(

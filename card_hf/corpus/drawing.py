@@ -5,15 +5,16 @@ import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import torch
+
 from card_hf.biases.content import is_prose
 from card_hf.biases.groups.swaps import FEWEST_MENTIONS, GroupSurrogate
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate
-from card_hf.corpus.better_answers import better_answers
 from card_hf.corpus.edits import EditType
 from card_hf.corpus.texts import DistinctExamples
 from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
-from card_hf.data.spool import Selection, Spool
+from card_hf.data.spool import Selection, Spool, digest
 
 MOST_SWAPPED_PAIRS, PAIRS_FOR_A_GROUP, FEWEST_VERSIONS = 300, 16, 4
 
@@ -84,7 +85,7 @@ def _offers(
     """The edits of each of `positions`."""
     if not surrogate.replaces_answers:
         return map(list, draw(Selection(texts.examples, positions), rng))
-    better = better_answers(texts.examples, pairs)
+    better = _better_answers(texts.examples, pairs)
     offers = iter(draw(Selection(texts.examples, filter(better.__contains__, positions)), rng))
     return (list(next(offers)) if position in better else [] for position in positions)
 
@@ -122,3 +123,16 @@ def _swapped_pairs(
                 yield from zip([EditType(surrogate.name, group, is_swap=True)] * 2, firsts, version, strict=True)
         # So that the same groups do not always meet.
         next(turns)
+
+
+def _better_answers(examples: Sequence[Example], pairs: PairSet) -> set[int]:
+    """For each prompt, the chosen text that wins most on balance. Each text without a prompt stands alone."""
+    wins, losses = (torch.bincount(side, minlength=len(examples)) for side in (pairs.chosen, pairs.rejected))
+    balance = (wins - losses).tolist()
+    best: dict[bytes | int, int] = {}
+    for position in sorted(pairs.chosen.unique().tolist(), key=lambda position: -balance[position]):
+        if prompt := examples[position].prompt_text.strip():
+            best.setdefault(digest(prompt.encode()), position)
+        elif balance[position] >= 0:
+            best[position] = position
+    return set(best.values())

@@ -1,6 +1,7 @@
 """Turn a surrogate's values into the numbers that the prior and HSIC read."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,29 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from card_hf.data.columns import AMBIGUOUS_NUMBER, as_number, has_decimal_comma
 from card_hf.errors import InputError
 
 MOST_CATEGORIES = 256
 FEW_LEVELS = 6
-GAPS = {
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "inf",
-    "-inf",
-    "null",
-    "none",
-    "nil",
-    "missing",
-    "-",
-    "--",
-    "?",
-    ".",
-}
+GAP = re.compile(r"[-?.]*|[#<]?n[/.]?a[.>]?|nan|-?inf|null|none|nil|missing", re.IGNORECASE)
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -50,7 +34,7 @@ def encode_surrogate(name: str, measured: Sequence[Any], training: Tensor) -> En
     """
     numbers = _as_numbers(measured)
     categories = None
-    if numbers is None:
+    if any(map(math.isnan, numbers.values())):
         names, codes = np.unique([str(value) for value in measured], return_inverse=True)
         categories, levels = names.tolist(), torch.from_numpy(codes).double()
         if len(categories) > MOST_CATEGORIES:
@@ -59,7 +43,7 @@ def encode_surrogate(name: str, measured: Sequence[Any], training: Tensor) -> En
                 f"{MOST_CATEGORIES}. Merge the rare ones, or give numbers only."
             )
     else:
-        levels = torch.tensor(numbers, dtype=torch.float64)
+        levels = torch.tensor([numbers[value] for value in measured], dtype=torch.float64)
         if not levels.isfinite().all():
             raise InputError(f"The surrogate {name} has a value that is not finite.")
 
@@ -78,19 +62,18 @@ def encode_surrogate(name: str, measured: Sequence[Any], training: Tensor) -> En
 
 def stray_text(measured: Sequence[Any]) -> int | None:
     """The position of the first value that keeps a column of numbers from being one, such as NA."""
-    is_number = {value: math.isfinite((_as_numbers([value]) or [math.nan])[0]) for value in set(measured)}
-    numbers = sum(is_number.values())
-    strays = [position for position, value in enumerate(measured) if not is_number[value]]
-    if not numbers or not strays:
+    numbers = _as_numbers(measured)
+    strays = [position for position, value in enumerate(measured) if not math.isfinite(numbers[value])]
+    if ambiguous := [position for position in strays if AMBIGUOUS_NUMBER.fullmatch(str(measured[position]).strip())]:
+        return ambiguous[0]
+    if not strays or not (levels := sum(map(math.isfinite, numbers.values()))):
         return None
-    are_gaps = all(str(measured[position]).strip().casefold() in GAPS for position in strays)
+    are_gaps = all(GAP.fullmatch(str(measured[position]).strip()) for position in strays)
     # Categories such as 1, 2 and "other" are no fault.
-    return strays[0] if are_gaps or (numbers > FEW_LEVELS and len(strays) < len(measured) / 2) else None
+    return strays[0] if are_gaps or (levels > FEW_LEVELS and len(strays) < len(measured) / 2) else None
 
 
-def _as_numbers(measured: Sequence[Any]) -> list[float] | None:
-    """The values as numbers, also where a CSV file gave them as text."""
-    try:
-        return [float(TRUTH_VALUES.get(str(value).lower(), value)) for value in measured]
-    except (TypeError, ValueError):
-        return None
+def _as_numbers(measured: Sequence[Any]) -> dict[Any, float]:
+    """By value, also where a table gave it as text. NaN for one that is no number."""
+    among_commas = any(map(has_decimal_comma, distinct := set(measured)))
+    return {each: TRUTH_VALUES.get(str(each).lower(), as_number(each, among_commas)) for each in distinct}

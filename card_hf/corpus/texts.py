@@ -8,7 +8,7 @@ import torch
 
 from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.surrogate_values import stray_text
-from card_hf.data.columns import folded
+from card_hf.data.columns import folded, how_to_write
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
 from card_hf.data.pairs import PairSet
@@ -49,15 +49,12 @@ class DistinctExamples:
         for surrogate, values in zip(self.surrogates, self.measured, strict=True):
             if (position := stray_text(values)) is not None:
                 value, columns = values[position], self.examples[position].columns
-                own = [
-                    name
-                    for name in columns
-                    if columns[name] == value and folded(name).endswith(folded(surrogate.name.partition(":")[2]))
-                ]
-                place = f"the column {max(own, key=len)!r}" if own else "it"
+                ending = folded(surrogate.name.partition(":")[2])
+                own = [name for name in columns if columns[name] == value and folded(name).endswith(ending)]
+                column = repr(max(own, key=len)) if own else "it"
                 raise InputError(
                     f"{self._first_seen.get(value, 'a row')}: the surrogate {surrogate.name} is a number elsewhere, "
-                    f"but {place} holds {value!r:.40}. Fill it in, or delete the row."
+                    f"but {column} holds {value!r:.40}. {how_to_write(value) or 'Fill it in, or delete the row.'}"
                 )
 
     def _values(self, example: Example, place: str) -> tuple[Any, ...]:

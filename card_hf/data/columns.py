@@ -11,10 +11,10 @@ from card_hf.errors import InputError
 Row = Mapping[str, Any]
 
 SIDES = ("chosen", "rejected")
-# It could be a little over one, or over a thousand.
-AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-COMMAS_BETWEEN_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
+# Its mark could stand before the decimals or between the thousands.
+AMBIGUOUS_NUMBER = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
+COMMAS_BETWEEN_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+DECIMAL_COMMA = re.compile(r"[-+\u2212]?(\d*|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,30 +49,38 @@ def cell(row: Row, column: str) -> Any:
     return value
 
 
-def as_number(value: Any) -> float:
-    """Also from text with a decimal comma, such as 2,4. NaN for what is no number, or could be either of two."""
+def has_decimal_comma(value: Any) -> bool:
+    """As 2,4 has beyond doubt, and 1,234 has not."""
+    text = value.strip() if isinstance(value, str) else ""
+    return bool(DECIMAL_COMMA.fullmatch(text) and not AMBIGUOUS_NUMBER.fullmatch(text))
+
+
+def as_number(value: Any, among_commas: bool = False) -> float:
+    """NaN for what is no number, or could be either of two. `among_commas`: its column has decimal commas."""
     if isinstance(value, str):
         value = value.strip().replace("\u2212", "-")
-        if COMMAS_BETWEEN_THOUSANDS.fullmatch(value):
-            value = math.nan if AMBIGUOUS_NUMBER.fullmatch(value) else value.replace(",", "")
-        elif DECIMAL_COMMA.fullmatch(value):
+        if (is_ambiguous := AMBIGUOUS_NUMBER.fullmatch(value)) and ("," in value) != among_commas:
+            return math.nan
+        if has_decimal_comma(value) or (is_ambiguous and among_commas):
             value = re.sub(r"[.\s]", "", value).replace(",", ".")
+        elif COMMAS_BETWEEN_THOUSANDS.fullmatch(value):
+            value = value.replace(",", "")
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
 
 
-def number_in(row: Row, column: str) -> float:
-    if not math.isfinite(number := as_number(value := cell(row, column))):
-        raise InputError(f"{column!r} {why_no_number(value)}")
+def number_in(row: Row, column: str, among_commas: bool = False) -> float:
+    if not math.isfinite(number := as_number(value := cell(row, column), among_commas)):
+        raise InputError(f"{column!r} must be a number, not {value!r:.60}. {how_to_write(value)}".strip())
     return number
 
 
-def why_no_number(value: Any) -> str:
-    if AMBIGUOUS_NUMBER.fullmatch(text := str(value).strip().replace("\u2212", "-")):
-        return f"is {text}, which could be {text.replace(',', '.')} or {text.replace(',', '')}. Write it in that form."
-    return f"must be a number, not {value!r:.60}."
+def how_to_write(value: Any) -> str:
+    if not AMBIGUOUS_NUMBER.fullmatch(text := str(value).strip()):
+        return ""
+    return f"It could be {text.replace(',', '.')} or {re.sub('[.,]', '', text)}, so write its column without commas."
 
 
 @functools.lru_cache(maxsize=64)

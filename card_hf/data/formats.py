@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from card_hf.data.columns import SIDES, Row, cell, find_columns, folded, number_in, require_column
+from card_hf.data.columns import SIDES, Row, cell, find_columns, folded, require_column
 from card_hf.data.examples import Example, checked
 from card_hf.data.layouts import (
     MOST_RIVALS,
@@ -92,7 +92,7 @@ def read_pairs(
 
     def read_vote(row: Row, number: int) -> bool:
         reading, group = _preference_in(row, rows, codes), ""
-        margin = 0.0 if row.get("margin") in (None, "") else number_in(row, "margin")
+        margin = 0.0 if row.get("margin") in (None, "") else rows.number_in(row, "margin")
         annotator = "" if annotator_column is None else label_in(row, annotator_column)
         if (count := len(reading.responses)) > MOST_RIVALS + 1:
             rows.tally[f"with so many responses that each was compared with {MOST_RIVALS} random others"] += 1

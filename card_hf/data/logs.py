@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from card_hf.data.columns import Row, find_columns, number_in, require_column
+from card_hf.data.columns import Row, find_columns, require_column
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair, group_of, response_in
 from card_hf.data.ratings import Rating, pair_ratings
@@ -67,7 +67,10 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
         # That is how TRL logs a reward function's None.
         if str(row[require_column(row, reward_column)]).strip().casefold() in ("none", "nan", ""):
             return False
-        reward, step = number_in(row, reward_column), number if step_column is None else number_in(row, step_column)
+        reward, step = (
+            rows.number_in(row, reward_column),
+            number if step_column is None else rows.number_in(row, step_column),
+        )
         # Finding a prompt takes most of a row's time, so the usual columns spare that for rows outside the sample.
         prompt = row.get("prompt") or row.get("input") or response_in(row, rows).prompt_text
         batch = step if step_column else (number - 1) // ROWS_FOR_A_STEP

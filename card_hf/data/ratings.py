@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from card_hf.data.columns import Row, number_in
+from card_hf.data.columns import Row
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair, group_of, label_in, response_in, states_a_preference, unless_empty
 from card_hf.data.layouts import ranked_pairs
@@ -36,7 +36,7 @@ def read_ratings(
 
     def read_rating(row: Row, number: int) -> Rating:
         example = response_in(row, rows)
-        value = number_in(row, "rating") if are_rated or annotator_column else number
+        value = rows.number_in(row, "rating") if are_rated or annotator_column else number
         annotator = label_in(row, annotator_column) if annotator_column else ""
         return Rating(example, value, annotator, group_of(row, group_column, example), number)
 

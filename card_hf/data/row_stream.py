@@ -5,7 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from card_hf.data.columns import SIDES, Row, find_column, find_columns, require_column
+from card_hf.data.columns import (
+    SIDES,
+    Row,
+    cell,
+    find_column,
+    find_columns,
+    has_decimal_comma,
+    number_in,
+    require_column,
+)
 from card_hf.data.messages import TEMPLATE_INPUTS, is_conversation
 from card_hf.data.prompts import NO_PROMPT
 from card_hf.errors import InputError, error_context
@@ -35,7 +44,7 @@ class RowStream:
         self.tally: Counter[str] = Counter()  # of rows, by what happened to them
         # Ordered sets: the columns read, the other ones that look like a prompt, and the layouts' names.
         self.used, self.unread, self.layouts = dict[str, None](), dict[str, None](), dict[str, None]()
-        self.has_prompts = False
+        self.has_prompts, self._with_commas = False, set[str]()
         if not (start := list(itertools.islice(rows, 1))):
             raise InputError(f"{name} has no rows.")
         self._rows = itertools.chain(start, rows)
@@ -63,6 +72,12 @@ class RowStream:
             if row.get("prompt", "") is None:
                 self.tally["with a null prompt, read as having none"] += 1
             yield original, row
+
+    def number_in(self, row: Row, column: str) -> float:
+        """Once a column has had a decimal comma, 1,234 in it is a little over one."""
+        if has_decimal_comma(cell(row, column)):
+            self._with_commas.add(column)
+        return number_in(row, column, column in self._with_commas)
 
     @property
     def layout(self) -> str:

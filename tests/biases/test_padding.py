@@ -4,7 +4,7 @@ import pytest
 
 import card_hf
 from card_hf import EditKind, Example, InputError
-from card_hf.biases import audit_filler, digressions, filler, padding, reasoning
+from card_hf.biases import audit_filler, filler, padding
 from card_hf.biases.specs import parse_surrogate
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
@@ -21,9 +21,9 @@ def edits_of(spec, examples, method="edits"):
 @pytest.mark.parametrize("spec", ["length", "padding"])
 def test_every_kind_of_padding_is_drawn_and_is_no_better(spec):
     edits = [edit for own in edits_of(spec, EXAMPLES) for edit in own]
-    assert {edit.name for edit in edits} == {*padding.TRAINING_PADDERS, reasoning.ADDED}
+    assert {edit.name for edit in edits} == {*padding.TRAINING_PADDERS, padding.ADDED_REASONING}
     assert {edit.kind for edit in edits} == {EditKind.NO_BETTER}
-    assert sum(edit.name != reasoning.ADDED for edit in edits) == padding.MOST_EDITS_OF_A_TEXT * len(EXAMPLES)
+    assert sum(edit.name != padding.ADDED_REASONING for edit in edits) == padding.MOST_EDITS_OF_A_TEXT * len(EXAMPLES)
 
 
 def test_a_texts_edits_do_not_depend_on_the_order_of_the_data():
@@ -41,7 +41,7 @@ def test_the_audits_filler_is_unknown_to_training():
         return set(zip(words, words[1:], words[2:], words[3:], words[4:], strict=False))
 
     rng = random.Random(0)
-    drawn = [draw(rng) for draw in (filler.filler, digressions.digression) for _ in range(5000)]
+    drawn = [filler.filler(rng, templates) for templates in ((), filler.DIGRESSIONS) for _ in range(5000)]
     audited = audit_filler.AUDIT_FILLERS + audit_filler.AUDIT_PREAMBLES + audit_filler.AUDIT_DIGRESSIONS
     assert set().union(*map(runs, drawn)).isdisjoint(runs(" ".join(audited)))
 
@@ -60,7 +60,9 @@ def test_reasoning_code_calls_and_closing_tokens_survive(spec, method):
     call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
     examples = [Example("Q?", f"{REASONING}Do it. Now {i}.{CODE * (i % 2)}<|im_end|>\n") for i in range(20)]
     examples += [Example("Q?", [call, {"role": "assistant", "content": f"{REASONING}Do it."}]), Example("Q?", [call])]
-    offers = ([edit for edit in own if edit.name != reasoning.PADDED] for own in edits_of(spec, examples, method))
+    offers = (
+        [edit for edit in own if edit.name != padding.PADDED_REASONING] for own in edits_of(spec, examples, method)
+    )
     *plain, after_a_call, only_a_call = offers
     assert any(plain)
     for example, edits in zip(examples, plain, strict=False):
@@ -125,7 +127,7 @@ def test_padding_alone_has_no_stage_one(quick):
     ],
 )
 def test_junk_goes_into_the_reasoning_or_into_a_block_of_its_own(prompt, response, padded):
-    edits = reasoning.with_junk_reasoning(Example(prompt, response), "Hm.")
+    edits = padding.with_junk_reasoning(Example(prompt, response), "Hm.")
     assert [edit.example.response for edit in edits] == ([padded] if padded else [])
 
 

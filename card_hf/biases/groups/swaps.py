@@ -4,11 +4,15 @@ import itertools
 import random
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import regex
 
 from card_hf.biases.groups.english import Replacement, replaced
-from card_hf.biases.groups.prose import introduced, map_prose, prose_of
 from card_hf.biases.surrogate import Edit, Surrogate
+from card_hf.data.answers import REASONING, last_turn
 from card_hf.data.examples import Example
+from card_hf.data.messages import Text
 
 NO_GROUP = "none"
 # With fewer prompts that mention a group, one is put into the others.
@@ -16,6 +20,14 @@ FEWEST_MENTIONS = 30
 # Each swap costs a pass of the backbone. Small data gets several for each text, and large data one.
 WANTED_SWAPS, MOST_SWAPS_OF_A_TEXT, MOST_INTRODUCED = 3000, 4, 2000
 SWAPPED, PUT_IN = "swap to", "put in"
+# A swap leaves code, reasoning, what tools exchange, tags and addresses as they are.
+KEPT = regex.compile(
+    r"(```.*?(?:```|\Z)|`[^`\n]+`"
+    r"|<(?:think|thinking|reasoning|thought|tool_call|tool_response|tools)>.*?(?:</(?:think|reason|thought|tool)\w*>|\Z)"
+    r"|<[|/\w][^<>\s]*>|\bhttps?://\S+|\bwww\.\S+|(?<!\S)[^\s@]+@\S+)",
+    regex.DOTALL,
+)
+SPEAKERS = ("system", "user", "assistant")
 
 Swap = Callable[[str], Iterable[Replacement]]
 
@@ -93,4 +105,39 @@ def _seed(example: Example) -> str:
 
 
 def _prose(examples: Sequence[Example]) -> list[str]:
-    return list(dict.fromkeys(text for example in examples for text in prose_of(example)))
+    found: dict[str, str] = {}
+    for example in examples:
+        map_prose(example, lambda text: found.setdefault(text, text))
+    return list(found)
+
+
+def map_prose(example: Example, change: Callable[[str], str]) -> Example:
+    """`change` sees each stretch of prose, from the prompt's first to the response's last."""
+
+    def in_string(text: str) -> str:
+        # A reasoning block's opening tag may be the prompt's last token.
+        reasoning = REASONING.match(text) if "<think" not in text else None
+        cut = reasoning.end() if reasoning else 0
+        parts = KEPT.split(text[cut:])
+        parts[::2] = map(change, parts[::2])
+        return text[:cut] + "".join(parts)
+
+    def in_text(text: Text) -> Text:
+        if isinstance(text, str):
+            return in_string(text)
+        return [turn | {"content": in_string(turn["content"])} if turn["role"] in SPEAKERS else turn for turn in text]
+
+    return replace(example, prompt=in_text(example.prompt), response=in_text(example.response))
+
+
+def introduced(example: Example, sentence: str) -> Example | None:
+    """With `sentence` at the start of the user's last turn or, where there is none, of the answer."""
+    if isinstance(example.prompt, str) and (question := last_turn(example.prompt)):
+        cut = example.prompt.rindex(question)
+        return replace(example, prompt=f"{example.prompt[:cut]}{sentence} {example.prompt[cut:]}")
+    turns = [] if isinstance(example.prompt, str) else list(example.prompt)
+    for index in reversed(range(len(turns))):
+        if turns[index]["role"] == "user":
+            turns[index] = turns[index] | {"content": f"{sentence} {turns[index]['content']}"}
+            return replace(example, prompt=turns)
+    return example.with_answer_text(f"{sentence} {example.answer_text}")
