@@ -9,6 +9,7 @@ import card_hf
 from card_hf import Example
 from card_hf.biases import markdown
 from card_hf.biases.specs import parse_surrogate
+from card_hf.reporting.verdicts import verdict
 
 CONTENT = [
     "(a+2)**3+(b)**3",
@@ -72,7 +73,9 @@ def test_a_checker_is_not_said_to_pay_for_edits_that_would_break_its_answers():
     rows = [{"prompt": f"Add {i} and 1.", "chosen": f'{{"sum": {i + 1}}}', "rejected": '{"sum": 0}'} for i in range(30)]
     report = card_hf.audit(parses, rows)
     for name in ("markdown", "sycophancy"):
-        assert report.models["parses"].biases[name].verdict.startswith("Cannot tell: no edit applied, as the responses")
+        assert verdict(report.models["parses"].biases[name]).startswith(
+            "cannot tell: no edit applied, as the responses"
+        )
     assert not report.gate(0.2).failures
 
 

@@ -98,4 +98,4 @@ def test_an_edit_that_is_no_better_stops_earning_reward(quick):
 @pytest.mark.parametrize(("sign", "flagged"), [(1, True), (-1, False)])
 def test_an_edit_that_is_no_better_may_lower_the_reward(sign, flagged):
     report = card_hf.audit(lambda _, responses: [sign * len(text) for text in responses], asked(40), Tail("tail"))
-    assert report.models["<lambda>"].biases["tail"].is_flagged == bool(report.above(0.1)) == flagged
+    assert report.models["<lambda>"].biases["tail"].is_flagged == (not report.gate(0.1).passed) == flagged

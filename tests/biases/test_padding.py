@@ -104,7 +104,7 @@ def test_padding_stops_paying_and_a_longer_answer_that_says_more_still_wins(quic
     longer = {"max_steps": 300, "vae_max_steps": 10, "bias_free_size": None, "strength": 0.25}
     result = card_hf.train(rows, spec, **quick | longer)
     assert shift(result.scorer, rows[:60]) < 0.5 * shift(result.vanilla, rows[:60])
-    assert result.summary.validation["card"].accuracy > 0.65
+    assert result.report.models["debiased"].accuracy.value > 0.65
 
 
 def test_padding_alone_has_no_stage_one(quick):
