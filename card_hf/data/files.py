@@ -24,7 +24,7 @@ from card_hf.data.columns import Row, folded
 from card_hf.data.messages import media_error
 from card_hf.data.options import WHOLE, DatasetPart
 from card_hf.data.row_stream import TOO_DEEP, RowStream
-from card_hf.data.tables import parse_table
+from card_hf.data.tables import USUAL_COLUMN, parse_table
 from card_hf.errors import InputError, error_context
 
 DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row] | Row
@@ -33,6 +33,7 @@ DELIMITERS = {".csv": ",;\t", ".tsv": "\t,;"}
 EXTENSIONS = (".jsonl", ".ndjson", ".json", *DELIMITERS, ".parquet")
 TRAINING_SPLITS = ("train", "train_prefs")
 EVALUATION_SPLITS = ("validation", "test", "test_prefs")
+OUR_OUTPUT = (".card-hf.lock", "report.html")
 # How a file's path tells its split, as in `datasets`.
 SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
 SPLIT_WORDS = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?|eval(uation)?"}
@@ -90,7 +91,10 @@ def _read_folder(
     found = glob.glob("**", root_dir=folder, recursive=True)
     # verl's 9.jsonl comes before its 10.jsonl.
     found.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
-    paths = {name: folder / name for name in found if (folder / name).is_file() and name != "README.md"}
+    # An audit of this folder may write into a subfolder, now or in an earlier run.
+    ours = tuple(name + os.sep for name in found if any((folder / name / each).exists() for each in OUR_OUTPUT))
+    paths = {name: folder / name for name in found if name != "README.md" and not name.startswith(ours)}
+    paths = {name: path for name, path in paths.items() if path.is_file()}
     # TRL keeps a run's log in this subfolder.
     start = f"completions{os.sep}" if (folder / "completions").is_dir() else ""
     names = [name for name in paths if name.startswith(start) and _extension(name) in EXTENSIONS]
@@ -107,8 +111,12 @@ def _read_folder(
         with error_context(name):
             first: Any = next(_read_file(paths[name], named), {})
         columns[name] = set(map(folded, first)) if isinstance(first, Mapping) else set()
-    # A file that shares no column with the main one describes the data. Most often that is a JSON file.
-    main = max(columns, key=lambda name: (bool(columns[name]), _extension(name) != ".json", paths[name].stat().st_size))
+
+    def likeliness(name: str) -> tuple[bool, bool, int]:
+        return any(map(USUAL_COLUMN.fullmatch, columns[name])), _extension(name) != ".json", paths[name].stat().st_size
+
+    # A file that shares no column with the likeliest one only describes the data.
+    main = max(columns, key=lambda name: (bool(columns[name]), likeliness(name)))
     kept = {name: paths[name] for name in columns if name == main or columns[name] & columns[main]}
     left_out += [name for name in paths if name not in kept]
     for name, path in kept.items():

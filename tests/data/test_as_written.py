@@ -81,7 +81,9 @@ def test_a_card_chooses_the_files_and_no_type_is_guessed(tmp_path):
 def test_a_file_that_describes_the_data_is_named_and_a_split_can_be_chosen(tmp_path):
     fill(tmp_path, ["a.csv", "test.csv"])
     (tmp_path / "about.json").write_text(json.dumps({"made_by": "x" * 99}, indent=1))
-    assert load_rows(tmp_path).notes() == ["Files not read: about.json, test.csv."]
+    (tmp_path / "notes.jsonl").write_text(json.dumps({"remark": "x" * 999}))
+    fill(tmp_path / "audit", ["rewards.jsonl", "report.html"])
+    assert load_rows(tmp_path).notes() == ["Files not read: about.json, notes.jsonl, test.csv."]
     assert list(load_rows(tmp_path, part=DatasetPart(split="test"))) == [{"response": "001"}]
 
 
