@@ -14,7 +14,7 @@ from benchmarks.chat.sources import MODEL
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.tokens import planned_for_an_accelerator
 from card_hf.debiasing.tuning import TunableBackbone
-from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
 from card_hf.training.parts import Parts
 from card_hf.training.precision import learning_precision
@@ -41,7 +41,7 @@ def _step(options: card_hf.DebiasOptions, texts: int) -> tuple[int, float]:
     config = LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=1, num_labels=1, pad_token_id=0)
     config.vocab_size = VOCABULARY
     model = AutoModelForSequenceClassification.from_config(config, dtype=torch.bfloat16)
-    count, scorer = model.num_parameters(), ClassifierScorer(model, AutoTokenizer.from_pretrained(MODEL))
+    count, scorer = model.num_parameters(), ModelScorer(model, AutoTokenizer.from_pretrained(MODEL))
     tuned = TunableBackbone(scorer, lora_config(options, model.base_model), options, 1.0).train()
     parts, ids = (
         Parts(model.base_model, texts * (TEXT + 2), in_step=False),

@@ -17,7 +17,7 @@ from card_hf.data.preferences import read_preferences
 from card_hf.model.windows import ACCELERATOR_TOKENS_PER_BATCH
 from card_hf.scoring import batching
 from card_hf.scoring.batching import plan_batches
-from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tree import sorted_by_start
 
 PAIRS, EDITED_PAIRS, PROMPTS, ROLLOUTS = 500, 100, 8, 8
@@ -31,7 +31,7 @@ def planned_for_an_accelerator() -> AbstractContextManager[object]:
 
 def computed_tokens(model: str, chats: list[Row]) -> Rows:
     scorer = card_hf.load_scorer(model, max_batch_tokens=ACCELERATOR_TOKENS_PER_BATCH)
-    assert isinstance(scorer, ClassifierScorer)
+    assert isinstance(scorer, ModelScorer)
     rows = random.Random(0).sample(chats, PAIRS)
     data = read_preferences(rows[:EDITED_PAIRS], None, None, card_hf.TrainOptions())
     loads = {
@@ -47,7 +47,7 @@ def computed_tokens(model: str, chats: list[Row]) -> Rows:
     scorer.model.get_input_embeddings().register_forward_pre_hook(lambda _, args: counts.append(args[0].numel()))
     found: Rows = {}
     for name, examples in loads.items():
-        encoded = scorer.encode([each.prompt for each in examples], [each.response for each in examples])
+        encoded = scorer.encode(examples)
         texts: list[Tensor] = list({ids.numpy().tobytes(): ids for ids in encoded}.values())
         counts.clear()
         with planned_for_an_accelerator():

@@ -133,7 +133,7 @@ class CardPreTrainedModel(PreTrainedModel):
         self._no_split_modules = blocks_of(self)
 
     def init_weights(self) -> None:
-        """Each part has drawn its own weights. The default would draw a layer that the user put into the backbone anew."""
+        """Each part has drawn its own weights. The default would redraw a layer that the user put in the backbone."""
 
     def freeze(self) -> None:
         """Stop the gradients of the parts that this stage must not change."""

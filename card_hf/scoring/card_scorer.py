@@ -114,7 +114,7 @@ def default_dtype(device: torch.device) -> str:
 
 
 def default_device() -> torch.device:
-    """This process's accelerator. A first `PartialState()` would fix the set-up for a later trainer, so none is made."""
+    """This process's accelerator. It makes no first `PartialState`, which would fix a later trainer's set-up."""
     if accelerate.state.is_initialized():
         return accelerate.PartialState().device
     accelerator = torch.accelerator.current_accelerator(check_available=True)

@@ -3,8 +3,6 @@
 import inspect
 import math
 import os
-import threading
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,12 +23,9 @@ from card_hf.errors import InputError
 from card_hf.model.backbones import window_size
 from card_hf.scoring.input_format import InputFormat, detect_format
 from card_hf.scoring.reading import CUT, TextReader
-from card_hf.scoring.rerouting import Forward, Route
+from card_hf.scoring.rerouting import Forward, Route, lock_of
 from card_hf.scoring.scorer import BaseScorer, ScorerError
 from card_hf.scoring.tokens import map_batches
-
-# Scoring switches the model's mode and the tokenizer's truncation, which another thread must not see.
-_LOCKS: weakref.WeakKeyDictionary[PreTrainedModel, Any] = weakref.WeakKeyDictionary()
 
 
 class ModelScorer(BaseScorer):
@@ -70,13 +65,14 @@ class ModelScorer(BaseScorer):
 
     def __getstate__(self) -> dict[str, Any]:
         """transformers collects hidden states by hooks that cannot be pickled, and adds them again on demand."""
-        with _LOCKS.setdefault(self.model, threading.RLock()):
+        with lock_of(self.model.base_model):
             for module in self.model.modules():
                 vars(module).pop("_output_capturing_hooks_installed", None)
                 for key, hook in list(module._forward_hooks.items()):
                     if getattr(hook, "__name__", "") == "output_capturing_hook":
                         del module._forward_hooks[key]
-        return dict(vars(self))
+        # A copy counts its own texts, and takes its own name.
+        return {key: value for key, value in vars(self).items() if key != "__name__"} | {"counts": Counter()}
 
     @property
     def device(self) -> torch.device:
@@ -85,7 +81,8 @@ class ModelScorer(BaseScorer):
         return next(devices, torch.device("cpu"))
 
     def score_examples(self, examples: Sequence[Example]) -> list[float]:
-        with _LOCKS.setdefault(self.model, threading.RLock()):
+        # Scoring switches the model's mode and the tokenizer's truncation, which another thread must not see.
+        with lock_of(self.model.base_model):
             encoded = self.encode(examples)
             keys = [tokens.numpy().tobytes() for tokens in encoded]
             distinct = dict(zip(keys, encoded, strict=True))
@@ -143,9 +140,8 @@ class ModelScorer(BaseScorer):
         if form.text_pair:
             how = "prompt and response as a pair of texts"
         elif form.as_chat:
-            how = (
-                f"prompt and response as two turns, through {'its own' if reader.markers else 'a plain'} chat template"
-            )
+            whose = "its own" if reader.markers else "a plain"
+            how = f"prompt and response as two turns, through {whose} chat template"
         else:
             how = "prompt and response as one text"
             how += f", followed by {reader.end_token}" if reader.end_token and self.window else ""

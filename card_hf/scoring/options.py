@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from card_hf.flags import MAX_BATCH_TOKENS, option
+from card_hf.flags import HARDWARE, MAX_BATCH_TOKENS, MODEL, option
 
 # The flag alone means true.
 SWITCH: dict[str, Any] = {"nargs": "?", "const": True}
@@ -16,24 +16,30 @@ class SourceOptions:
     as_chat: bool | None = option(
         None,
         "Send plain texts through the chat template, or to a function as messages. Default: if it has a template.",
-        **SWITCH,
+        MODEL,
     )
     text_pair: bool | None = option(
-        None, "Give prompt and response as two texts. Default: for models known to be trained so.", **SWITCH
+        None, "Give prompt and response as two texts. Default: for models known to be trained so.", MODEL
     )
-    label: str | None = option(None, "For a classifier with several labels: the one whose log-odds are the reward.")
+    label: str | None = option(
+        None, "For a classifier with several labels: the one whose log-odds are the reward.", MODEL
+    )
     response_guard: str | None = option(
         None,
         "tokens: a special token's text in a response is only text. all: nor do trailing white space, invisible or "
         "look-alike characters count. Default: a CARD model's own setting, and else tokens.",
+        MODEL,
         choices=GUARDS,
     )
-    revision: str | None = option(None, "The model's branch, tag or commit on the Hub.")
-    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.")
+    revision: str | None = option(None, "The model's branch, tag or commit on the Hub.", MODEL)
+    trust_remote_code: bool = option(False, "Run the code that a model's repository brings.", MODEL)
     device_map: str | None = option(
-        None, "Spread a model that exceeds one device.", choices=("auto", "balanced", "balanced_low_0", "sequential")
+        None,
+        "Spread a model that exceeds one device.",
+        HARDWARE,
+        choices=("auto", "balanced", "balanced_low_0", "sequential"),
     )
-    max_batch_tokens: int | None = option(None, MAX_BATCH_TOKENS)
+    max_batch_tokens: int | None = option(None, MAX_BATCH_TOKENS, HARDWARE)
 
     @property
     def source_arguments(self) -> dict[str, Any]:
@@ -45,7 +51,9 @@ class SourceOptions:
 class ScoringOptions(SourceOptions):
     """On the commands that leave a model as it is."""
 
-    runtime: str = option("torch", "openvino scores faster on a CPU. It needs the openvino extra.", choices=RUNTIMES)
+    runtime: str = option(
+        "torch", "openvino scores faster on a CPU. It needs the openvino extra.", HARDWARE, choices=RUNTIMES
+    )
 
     @property
     def source_arguments(self) -> dict[str, Any]:

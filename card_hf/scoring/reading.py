@@ -19,13 +19,16 @@ from card_hf.data.spool import chunks
 from card_hf.data.templates import PLAIN_CHAT_TEMPLATE
 from card_hf.errors import InputError
 from card_hf.model.backbones import boundary_tokens
-from card_hf.scoring.cutting import within_reach
 from card_hf.scoring.guard import OPENING_BLOCK, ResponseGuard
 from card_hf.scoring.input_format import InputFormat
 
 # What is counted about the texts, as it is worded in a note.
 CUT = "cut to its window, which can hide an edit"
 UNREAD_REASONING = "with reasoning, which its chat template drops"
+# More than any natural text has.
+CHARACTERS_PER_TOKEN = 16
+# The tokens next to a cut may differ from the whole text's.
+SPARE_TOKENS = 256
 
 
 class TextReader:
@@ -126,6 +129,26 @@ class TextReader:
             pieces = [text for each in group for text in each.texts]
             parts = iter(tokenize(pieces, return_attention_mask=False).input_ids)
             yield from ({"input_ids": [token for _ in each.texts for token in next(parts)]} for each in group)
+
+
+def within_reach(text: str, tokenizer: PreTrainedTokenizerBase, window: int, *, keeps_start: bool) -> str:
+    """The text's start or end, with more tokens than the window holds. A text that is not far longer stays whole.
+
+    A tokenizer truncates only after reading the whole text, which takes some hundred bytes for each character.
+    """
+    wanted = window + SPARE_TOKENS
+    size = CHARACTERS_PER_TOKEN * wanted
+    while 2 * size < len(text):
+        # At a space if there is one, since where a run of digits or letters starts decides all of its tokens.
+        if keeps_start:
+            part = text[:size]
+        else:
+            space = text.rfind(" ", len(text) - 2 * size, len(text) - size)
+            part = text[space if space >= 0 else -size :]
+        if len(tokenizer(part, add_special_tokens=False, verbose=False)["input_ids"]) > wanted:
+            return part
+        size *= 4
+    return text
 
 
 def _without_joint(response: Text) -> Text:

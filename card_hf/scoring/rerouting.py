@@ -16,11 +16,15 @@ Route = Callable[[Forward, Inputs], Any]
 _LOCKS: weakref.WeakKeyDictionary[nn.Module, Any] = weakref.WeakKeyDictionary()
 
 
+def lock_of(backbone: nn.Module) -> Any:
+    """Two models may share a backbone, and another thread may be scoring with the other."""
+    return _LOCKS.setdefault(backbone, threading.RLock())
+
+
 @contextmanager
 def rerouted(backbone: nn.Module, route: Route) -> Iterator[None]:
     """This thread's calls go to `route`, with the `forward` that they would have reached and their keywords."""
-    # Two models may share a backbone, and another thread may be scoring with the other.
-    with _LOCKS.setdefault(backbone, threading.RLock()):
+    with lock_of(backbone):
         forward, own, thread = backbone.forward, vars(backbone).get("forward"), threading.get_ident()
 
         @functools.wraps(forward)

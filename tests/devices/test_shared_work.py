@@ -10,7 +10,7 @@ import torch
 from accelerate import PartialState
 
 import card_hf
-from card_hf.scoring.classifier import ClassifierScorer
+from card_hf.scoring.model_scorer import ModelScorer
 from tests import tiny
 from tests.processes import launch
 
@@ -18,11 +18,11 @@ TIMEOUT = 123
 
 
 def counted_debias(source, folder):
-    counts, encode = {"tokenised": 0, "read": 0}, ClassifierScorer.encode
+    counts, encode = {"tokenised": 0, "read": 0}, ModelScorer.encode
 
-    def counting(scorer, prompts, responses):
-        counts["tokenised"] += len(prompts)
-        return encode(scorer, prompts, responses)
+    def counting(scorer, examples, *others):
+        counts["tokenised"] += len(examples)
+        return encode(scorer, examples, *others)
 
     def watch(module, args):
         if isinstance(module, torch.nn.Embedding) and module.num_embeddings > tiny.WINDOW:
@@ -31,7 +31,7 @@ def counted_debias(source, folder):
 
     rows = [row | {"chosen": row["chosen"] * (1 + index % 4)} for index, row in enumerate(tiny.pairs(100))]
     with pytest.MonkeyPatch.context() as patch, torch.nn.modules.module.register_module_forward_pre_hook(watch):
-        patch.setattr(ClassifierScorer, "encode", counting)
+        patch.setattr(ModelScorer, "encode", counting)
         settings = {"cache_dir": f"{folder}/cache", "use_cpu": True, "ddp_timeout": TIMEOUT, "keep_architecture": True}
         result = card_hf.debias(source, rows, "sycophancy", **settings)
     cut = [line for line in str(result.summary).splitlines() if "cut to its window" in line]

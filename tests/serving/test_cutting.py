@@ -1,7 +1,7 @@
 import pytest
 from transformers import AutoTokenizer
 
-from card_hf.scoring.cutting import within_reach
+from card_hf.scoring.reading import within_reach
 from tests import tiny
 
 PROSE = " ".join(tiny.TEXTS)[:30_000]
