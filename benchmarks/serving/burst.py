@@ -5,6 +5,7 @@ import importlib
 import logging
 import logging.handlers
 import os
+import resource
 import sys
 import time
 import types
@@ -18,7 +19,7 @@ import aiohttp
 
 from benchmarks.harness.experiment import Rows
 from benchmarks.serving.launch import REQUEST_HEAD, Server, launched, peak_mebibytes, rewards
-from card_hf.serving.server import raise_file_limit
+from card_hf.serving.server import SPARE_FILES, raised_file_limit
 
 BURST, ACCEPTED = 16_384, 1024
 # It stands for a model on a GPU, which would leave the processor to the server and the client.
@@ -44,8 +45,10 @@ def openrlhf_client(url: str) -> Any:
     return importlib.import_module("openrlhf.utils.agent").SingleTurnAgentExecutor(f"{url}/get_reward")
 
 
+@raised_file_limit()
 def burst(reviews: Sequence[str]) -> Rows:
-    assert raise_file_limit() > BURST, "The client needs a file for each request: see ulimit -Hn."
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    assert most_files > BURST + SPARE_FILES, "The client needs a file for each request: see ulimit -Hn."
     texts, rows = [f"{number} {reviews[number % len(reviews)]}" for number in range(BURST)], {}
 
     async def all_at_once(client: Any) -> list[Any]:
@@ -91,6 +94,5 @@ def stopping(reviews: Sequence[str]) -> Rows:
             "exit code": code,
         }
 
-    raise_file_limit()
-    with launched("-c", PACED_SERVER) as server:
+    with raised_file_limit(), launched("-c", PACED_SERVER) as server:
         return {"beside a stalled client": asyncio.run(interrupted(server))}

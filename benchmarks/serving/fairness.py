@@ -11,7 +11,7 @@ import aiohttp
 from benchmarks.harness.experiment import Rows
 from benchmarks.serving.launch import launched, rewards, serve_command
 from card_hf import ServeOptions
-from card_hf.serving.batcher import CHARACTERS_PER_TOKEN
+from card_hf.serving.batcher import CHARACTERS_PER_TOKEN, TOKENS_IN_A_BATCH
 
 STOCK_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 LIMITS, SMALL_REQUESTS = ServeOptions(), 3
@@ -45,9 +45,7 @@ async def beside(url: str, reviews: Sequence[str], largest: dict[str, int]) -> R
                 await asyncio.sleep(0.02)
 
         await rewards(session, url, list(reviews[:64]))
-        batch = await timed(
-            rewards(session, url, filled(reviews, 1020, CHARACTERS_PER_TOKEN * LIMITS.max_batch_tokens))
-        )
+        batch = await timed(rewards(session, url, filled(reviews, 1020, CHARACTERS_PER_TOKEN * TOKENS_IN_A_BATCH)))
         for name, characters in largest.items():
             body = json.dumps({"query": filled(reviews, characters, LIMITS.max_request_bytes - 20)}).encode()
             json_type, small, checks = {"Content-Type": "application/json"}, list[float](), list[float]()

@@ -9,14 +9,12 @@ from urllib.parse import unquote, urlsplit, urlunsplit
 
 import urllib3
 
-from card_hf.commands.serve.settings import API_KEY_VARIABLE
 from card_hf.data.examples import Example
-from card_hf.data.messages import Text
 from card_hf.data.spool import chunks
 from card_hf.errors import InputError
-from card_hf.scoring.function_scorer import checked_rewards
-from card_hf.scoring.scorer import BaseScorer, ScorerError, columns_in, examples_of
+from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError, checked_rewards, columns_in
 
+API_KEY_VARIABLE = "CARD_HF_API_KEY"
 ROUTES = ("/score", "/get_reward", "/classify")
 # The timeout is OpenRLHF's too.
 TIMEOUT, RETRIES = 180.0, 6
@@ -43,6 +41,7 @@ class RemoteScorer(BaseScorer):
         path = parts.path.rstrip("/")
         path = next((path.removesuffix(route) for route in ROUTES if path.endswith(route)), path)
         self.url = without_password(urlunsplit((parts.scheme, parts.netloc, path, "", "")))
+        self.name = parts.hostname or "server"
         key = unquote(parts.password) if parts.password else os.environ.get(API_KEY_VARIABLE)
         self._headers = {"Authorization": f"Bearer {key}".encode().decode("latin-1")} if key else {}
         self._timeout = urllib3.Timeout(connect=min(timeout, 10), read=timeout)
@@ -63,22 +62,15 @@ class RemoteScorer(BaseScorer):
         self.required_columns = None if columns is None else tuple(columns)
         return f"{self._health.get('reads', 'texts')}, at {self.url}"
 
-    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **kwargs: Any) -> list[Any]:
-        return self.score_examples(examples_of(self.with_their_tools(prompts, kwargs), completions, kwargs))
-
-    def score_examples(self, examples: Sequence[Example]) -> list[Any]:
+    def score_examples(self, examples: Sequence[Example]) -> list[Reward]:
         """A row's other columns go only to a server whose reward function takes them."""
         has_columns = any(each.columns for each in examples) and self._health.get("columns") is not None
         rewards = []
         for chunk in chunks(examples, lambda each: len(str(each if has_columns else (each.prompt, each.response)))):
-            responses = [each.completion if has_columns else each.response for each in chunk]
-            body = {"prompts": [each.prompt for each in chunk], "responses": responses}
+            body = {"prompts": [each.prompt for each in chunk], "responses": [each.response for each in chunk]}
             reply = self._ask("/score", body | (columns_in(chunk) if has_columns else {}))
-            rewards += checked_rewards(reply.get("rewards"), responses, allows_none=True)
+            rewards += checked_rewards(reply.get("rewards"), body["responses"])
         return rewards
-
-    def _score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
-        return self.score_examples(examples_of(prompts, responses, {}))
 
     def _ask(self, route: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         try:

@@ -1,96 +1,49 @@
 """OpenRLHF's query, which is the policy's decoded tokens, as a prompt and a response that any reward model can read."""
 
-import os
+import bisect
 import re
+from contextlib import suppress
 from os.path import commonprefix
 
-from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
+from card_hf.data.answers import ENDING
+from card_hf.data.markers import TemplateMarkers, special_tokens
 from card_hf.data.messages import Messages, Text
-from card_hf.errors import loading
-from card_hf.scoring.vocabulary import load_tokenizer
+from card_hf.errors import InputError
+from card_hf.serving.access import Refusal
 
-SYSTEM, QUESTION, ANSWER, NEXT_QUESTION = "Zs", "Zq", "Zr", "Zt"
 # A shorter overlap with the prompt's end could be chance.
 SHORTEST_OVERLAP = 8
+# How a prompt in any chat template starts or ends: with a token such as <|user|>, or with a role in tags.
+TOKEN_AT_START = re.compile(
+    r"\s*(?:<s>\s*)?(?:[<\[][|\uff5c]|<\w+\|>|<bos>|<start_of_turn>|\[(?:INST|SYSTEM_PROMPT)\])"
+)
+ROLE_AT_END = re.compile(r"(?:[>\]|\uff5c](?i:assistant)|>model|\[/INST\])\W*(?:<[^<>\s]+>\s*)*\Z")
+# Roles in plain words. Only a chat model needs them turned into its own.
+WORD_ROLE = re.compile(r"\A\s*(?:<s>)?(?:Human|User|USER|### Instruction):|(?:Assistant|ASSISTANT|### Response):\s*\Z")
 
 
-def split_query(query: str, prompt: str | None) -> tuple[str, str]:
-    """The query's part up to its prompt's end, and the rest. The first is empty if the prompt is not found.
+class ChatFormat:
+    """Reads text that a tokenizer decoded. `reads_chat` is for a reward model that puts plain texts in its template."""
 
-    Decoding may change the white space, and OpenRLHF cuts the start off a long prompt.
-    """
-    if not prompt or query.startswith(prompt):
-        return prompt or "", query[len(prompt or "") :]
-    squeezed, wanted = "".join(query.split()), "".join(prompt.split())
-    kept = squeezed.find(wanted) + len(wanted) if wanted in squeezed else _overlap(wanted, squeezed)
-    if not kept:
-        return "", query
-    end = next(mark for count, mark in enumerate(re.finditer(r"\S", query), start=1) if count == kept).end()
-    gap = prompt[len(prompt.rstrip()) :]
-    end += len(commonprefix([gap, query[end : end + len(gap)]]))  # noqa: RUF071
-    return query[:end], query[end:]
-
-
-def _overlap(prompt: str, query: str) -> int:
-    """The length of the longest end of the prompt with which the query starts."""
-    start = prompt.find(query[:SHORTEST_OVERLAP], max(len(prompt) - len(query), 1))
-    if start < 0 or query.startswith(prompt[start:]):
-        return 0 if start < 0 else len(prompt) - start
-    # Knuth, Morris and Pratt's table, as trying each start in turn takes hours on a long, repetitive prompt.
-    joined, borders = [*query[: len(prompt) - start], None, *prompt[start:]], [0]
-    for character in joined[1:]:
-        border = borders[-1]
-        while border and joined[border] != character:
-            border = borders[border - 1]
-        borders.append(border + (joined[border] == character))
-    return borders[-1] if borders[-1] >= SHORTEST_OVERLAP else 0
-
-
-class PolicyFormat:
-    """What a policy's chat template puts around the turns, found by rendering short conversations."""
-
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
-        tokens = sorted(special | set(tokenizer.all_special_tokens), key=len, reverse=True)
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, *, reads_chat: bool = False) -> None:
+        tokens = sorted(special_tokens(tokenizer), key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, tokens)) or "(?!)")
         self._start = re.compile(rf"(?:\s*{re.escape(tokenizer.bos_token)})*" if tokenizer.bos_token else "")
-        self.has_template = tokenizer.chat_template is not None
-        if not self.has_template:
-            return
-
-        def rendered(*turns: tuple[str, str]) -> str:
-            messages = [{"role": role, "content": content} for role, content in turns]
-            return self._without_start(
-                tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-            )
-
-        opening, _, asking = rendered(("user", QUESTION)).rpartition(QUESTION)
-        later = rendered(("user", QUESTION), ("assistant", ANSWER), ("user", NEXT_QUESTION)).rpartition(QUESTION)[2]
-        replying, _, later = later.partition(ANSWER)
-        self._opening, self._to_user = _loosely(opening), _loosely(later.partition(NEXT_QUESTION)[0])
-        # A template may open a reasoning block only for the turn that is to be written.
-        shared = commonprefix([asking, replying])  # noqa: RUF071
-        self._to_assistant = _loosely(shared or replying)
-        self._system: tuple[re.Pattern[str], ...] = ()
-        try:
-            before, found, after = rendered(("system", SYSTEM), ("user", QUESTION)).partition(SYSTEM)
-        except TemplateError:
-            return
-        between = after.partition(QUESTION)[0]
-        # Where a template only joins the system prompt to the question, the two cannot be parted.
-        self._system = (_loosely(before), _loosely(between)) if found and between.strip() else ()
-
-    @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], *, trust_remote_code: bool = False) -> "PolicyFormat":
-        with loading(name):
-            return cls(load_tokenizer(name, trust_remote_code=trust_remote_code))
+        self.reads_chat, self._has_template = reads_chat, tokenizer.chat_template is not None
+        if self._has_template:
+            markers = TemplateMarkers(tokenizer)
+            self._opening = _loosely(self._without_start(markers.start))
+            self._to_assistant, self._to_user = _loosely(markers.opening), _loosely("")
+            with suppress(InputError):  # A reward model's template may take one question only.
+                self._to_user = _loosely(markers.to_user)
+            self._system = [_loosely(self._without_start(marker)) for marker in markers.system]
 
     def read(self, query: str, prompt: str | None) -> tuple[Text, Text]:
-        """Without the policy's special tokens, role markers and default system prompt."""
+        """Without special tokens, role markers and default system prompt. Strings, if it is not in the template."""
         asked, response = split_query(query, prompt)
-        replies = list(self._to_assistant.finditer(query)) if self.has_template else []
+        replies = list(self._to_assistant.finditer(query)) if self._has_template else []
         if asked and prompt and replies and self._to_assistant.search(prompt):
             # The prompt says where the response starts, so a turn that the policy forged stays a part of it.
             asked = prompt
@@ -122,6 +75,56 @@ class PolicyFormat:
 
     def _without_start(self, text: str) -> str:
         return self._start.sub("", text, count=1)
+
+
+def read_query(query: str, prompt: str, policy: ChatFormat | None, own: ChatFormat | None) -> tuple[Text, Text]:
+    """`own` is the reward model's format. Only the prompt can get a query refused, never what the policy wrote."""
+    known, reads_chat = policy or own, own is not None and own.reads_chat
+    sides = asked, response = known.read(query, prompt) if known else ("", "")
+    is_known = isinstance(asked, list)
+    if policy is not None:
+        is_foreign = isinstance(asked, str) and _is_templated(asked or str(response))
+    elif isinstance(asked, list) and reads_chat:
+        # Templates may share some of their markers. The others are then left around a turn.
+        is_foreign = any(TOKEN_AT_START.match(turn["content"]) or ENDING.match(turn["content"]) for turn in asked)
+    else:
+        asked, response = split_query(query, prompt)
+        has_word_roles = reads_chat and WORD_ROLE.search(asked or query) is not None
+        is_foreign = not is_known and (has_word_roles or _is_templated(asked or query))
+        # The policy's end token is no part of its answer.
+        sides = asked, response[: ending.start()] if (ending := ENDING.match(response)) else response
+    if is_foreign:
+        raise Refusal(
+            422, "A query is in a chat template that the server cannot read. Pass the right --policy_tokenizer."
+        )
+    return sides
+
+
+def _is_templated(prompt: str) -> bool:
+    return bool(TOKEN_AT_START.match(prompt) or ROLE_AT_END.search(prompt[-200:]))
+
+
+def split_query(query: str, prompt: str | None) -> tuple[str, str]:
+    """The query's part up to its prompt's end, and the rest. The first is empty if the prompt is not found.
+
+    Decoding may change the white space, and OpenRLHF cuts the start off a long prompt.
+    """
+    if not prompt or query.startswith(prompt):
+        return prompt or "", query[len(prompt or "") :]
+    squeezed, wanted = "".join(query.split()), "".join(prompt.split())
+    kept = squeezed.find(wanted) + len(wanted) if wanted in squeezed else _overlap(wanted, squeezed)
+    if not kept:
+        return "", query
+    end = next(mark for count, mark in enumerate(re.finditer(r"\S", query), start=1) if count == kept).end()
+    gap = prompt[len(prompt.rstrip()) :]
+    end += len(commonprefix([gap, query[end : end + len(gap)]]))  # noqa: RUF071
+    return query[:end], query[end:]
+
+
+def _overlap(prompt: str, query: str) -> int:
+    """The length of the longest start of the query that occurs in the prompt, if the prompt ends with it."""
+    length = bisect.bisect(range(1, len(query) + 1), False, key=lambda length: query[:length] not in prompt)
+    return length if length >= SHORTEST_OVERLAP and prompt.endswith(query[:length]) else 0
 
 
 def _loosely(marker: str) -> re.Pattern[str]:

@@ -1,127 +1,198 @@
-"""The server's routes: our own, OpenRLHF's, and vLLM's."""
+"""The server's routes: our own, OpenRLHF's, verl's and vLLM's."""
 
 import asyncio
+import json
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
 from scipy.special import expit
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from card_hf.auditing.monitor import HackingMonitor
-from card_hf.commands.serve.settings import ServeOptions
-from card_hf.data.answers import TURN_HEADER
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
+from card_hf.scoring.remote import TIMEOUT
 from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError
-from card_hf.serving.access import Gatekeeper, Refusal, json_reply
-from card_hf.serving.batcher import Batcher, QueueFull, characters
-from card_hf.serving.bodies import Body, BodyReader, ClassifyBody, Kind, OpenRLHFBody, ScoreBody
+from card_hf.serving.access import Entrance, Refusal
+from card_hf.serving.batcher import Batcher, characters
+from card_hf.serving.bodies import ClassifyBody, Kind, OpenRLHFBody, ScoreBody, VerlBody, read_body
 from card_hf.serving.journal import Journal
-from card_hf.serving.metrics import ServerMetrics
-from card_hf.serving.queries import PolicyFormat
+from card_hf.serving.models import ModelFacts
+from card_hf.serving.options import ServerOptions
 
-OPEN_PATHS = ("/health", "/metrics", "/docs", "/redoc", "/openapi.json")
+# A larger body is read in a thread, as the event loop would answer nobody meanwhile.
+MOST_BYTES_IN_THE_LOOP = 2**14
+LONG_WAIT = TIMEOUT * 2 / 3
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 
 
-def create_app(scorer: BaseScorer, options: ServeOptions, policy: PolicyFormat | None = None) -> Gatekeeper:
-    monitor = HackingMonitor(scorer, quotes_texts=False) if options.monitor else None
-    metrics, journal, reads, advised = ServerMetrics(), Journal(), scorer.describe(), asyncio.Event()
+class RewardApp(FastAPI):
+    """The scoring routes read their own bodies. FastAPI would parse one before it had checked the key or the size."""
 
-    def watched_score(examples: Sequence[Example]) -> Sequence[Reward]:
-        # The monitor would read and keep all of a text that the model cuts.
-        if monitor is None or max(map(characters, examples)) > options.max_text_characters:
-            return scorer.score_examples(examples)
-        return monitor.score_examples(examples)
+    def __init__(
+        self, scorer: BaseScorer, model: ModelFacts, options: ServerOptions, is_stopping: Callable[[], bool]
+    ) -> None:
+        super().__init__(title="card-hf", version=version("card-hf"), lifespan=RewardApp._running)
+        self.scorer, self.model, self.options = scorer, model, options
+        self.monitor = HackingMonitor(scorer, quotes_texts=False) if options.monitor else None
+        self.journal, self.entrance = Journal(), Entrance(options, is_stopping)
+        self.batcher = Batcher(self._score_batch, options.max_batch_tokens, options.replicas or 1)
+        self._reading = asyncio.Lock()  # each further thread would slow the event loop and the scorer
+        self._floor = options.reward_for_none
+        self._add_route("/score", ScoreBody, self.score)
+        self._add_route("/get_reward", OpenRLHFBody, self.get_reward)
+        self._add_route("/compute_score", VerlBody, self.compute_score)
+        self._add_route("/classify", ClassifyBody, self.classify)
+        self.add_api_route("/health", self.health)
+        self.add_api_route("/metrics", self.metrics)
+        self.exception_handler(HTTPException)(self._misdirected)
 
-    limits = {"most_tokens": options.max_batch_tokens, "most_waiting": options.max_queue}
-    batcher = Batcher(watched_score, metrics, journal, workers=options.replicas or 1, **limits)
-    reader = BodyReader(options, policy, scorer)
+    def score(self, body: ScoreBody, rewards: list[Reward]) -> dict[str, Any]:
+        """One of `rewards` for each prompt with its response. Each is a string or a list of messages."""
+        return {"rewards": rewards}
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with batcher.running():
-            yield
-        journal.flush()
+    def get_reward(self, body: OpenRLHFBody, rewards: list[Reward]) -> dict[str, Any]:
+        """OpenRLHF's remote reward. `scores` are the rewards' sigmoids, and `extra_logs` the monitor's figures."""
+        numbers, logs = (
+            self._numbers(rewards),
+            {name: [value] * len(rewards) for name, value in self._monitored().items()},
+        )
+        logs["none_share"] = [float(reward is None) for reward in rewards]
+        return {"rewards": numbers, "scores": expit(numbers).tolist(), "extra_logs": logs}
 
-    app = FastAPI(title="card-hf", version=version("card-hf"), lifespan=lifespan)
+    def compute_score(self, body: VerlBody, rewards: list[Reward]) -> dict[str, Any]:
+        """For `recipes/verl_reward.py`: `rewards` holds the one rollout's."""
+        return {"rewards": self._numbers(rewards)}
 
-    def monitored() -> dict[str, float]:
-        return {} if monitor is None else monitor.metrics
+    def classify(self, body: ClassifyBody, rewards: list[Reward]) -> dict[str, Any]:
+        """vLLM's route, for texts that are already templated. As there, the default is the reward's sigmoid."""
+        values = self._numbers(rewards)
+        values = values if body.use_activation is False else expit(values).tolist()
+        data = [{"index": i, "label": "reward", "probs": [value], "num_classes": 1} for i, value in enumerate(values)]
+        heading = {"id": f"classify-{uuid.uuid4().hex}", "object": "list", "created": int(time.time())}
+        return heading | {"model": body.model or "reward", "data": data}
 
-    async def scored(request: Request, kind: type[Kind]) -> tuple[Kind, list[Reward]]:
+    async def health(self) -> Response:
+        """503 while the model keeps failing, or is stuck in a batch."""
+        facts = {"reads": self.model.reads, "revision": self.model.revision, "waiting": self.batcher.waiting_texts}
+        columns = {} if self.model.columns is None else {"columns": self.model.columns}
+        if trouble := self.batcher.trouble:
+            return _json({"status": "failing", "detail": trouble, **facts, **columns}, 503)
+        return _json({"status": "ok", **facts, **columns})
+
+    async def metrics(self) -> Response:
+        page = self.journal.figures(self.batcher.waiting_texts, self._monitored())
+        return Response(page, media_type=CONTENT_TYPE_LATEST)
+
+    def _add_route(self, path: str, kind: type[Kind], reply_to: Callable[[Kind, list[Reward]], dict[str, Any]]) -> None:
+        async def answer(request: Request) -> Response:
+            start = time.perf_counter()
+            try:
+                reply = _json(reply_to(*await self._scored(request, kind)))
+            except Refusal as refusal:
+                reply = self._refuse(request, refusal)
+            except ClientDisconnect:
+                self.journal.requests.labels(path, "lost").inc()
+                self.journal.note(f"Lost a connection from {_client(request)} before its reply. Its work is dropped.")
+                return Response()
+            self.journal.requests.labels(path, reply.status_code).inc()
+            self.journal.seconds.observe(time.perf_counter() - start)
+            return reply
+
+        body = {
+            "requestBody": {"required": True, "content": {"application/json": {"schema": kind.model_json_schema()}}}
+        }
+        # It only puts the key on the OpenAPI page.
+        key = [Depends(HTTPBearer(auto_error=False))] if self.options.api_key else []
+        self.post(path, name=reply_to.__name__, description=reply_to.__doc__, dependencies=key, openapi_extra=body)(
+            answer
+        )
+
+    async def _scored(self, request: Request, kind: type[Kind]) -> tuple[Kind, list[Reward]]:
         try:
-            read = await reader.read(request, kind)
-            return read.body, await batcher.score(read.examples, read.lengths) if read.examples else []
-        except QueueFull:
-            raise Refusal(503, "The queue is full. Raise --max_queue, or add --replicas.") from None
+            async with self.entrance.admitted(request) as content:
+                if len(content) <= MOST_BYTES_IN_THE_LOOP:
+                    body, examples, lengths = read_body(content, kind, self.model, self.options)
+                else:
+                    async with self._reading:
+                        body, examples, lengths = await asyncio.to_thread(
+                            read_body, content, kind, self.model, self.options
+                        )
+                return body, await self._rewards(request, examples, lengths) if examples else []
         except ScorerError as error:
             reason = "\n".join([f"The model failed: {error.cause}", *getattr(error, "__notes__", ())])
             raise Refusal(500, reason, f"The model failed: {error}") from None
         except InputError as error:
             raise Refusal(422, "A malformed body, or a text that the model cannot read.", str(error)) from None
+        except asyncio.CancelledError:
+            # uvicorn cancels what is left when the time for stopping is up.
+            raise Refusal(503, "The server stopped before the reward was ready; see --shutdown_seconds.") from None
 
-    async def numbers(request: Request, kind: type[Kind]) -> tuple[Kind, list[float]]:
-        """These clients take no null. A reward that does not apply adds nothing, as in TRL's sum."""
-        body, rewards = await scored(request, kind)
-        return body, [0.0 if reward is None else reward for reward in rewards]
+    async def _rewards(self, request: Request, examples: list[Example], lengths: list[int]) -> list[Reward]:
+        # An empty queue takes any request, or one that is larger than the queue could never be scored.
+        if (waiting := self.batcher.waiting_texts) and waiting + len(examples) > self.options.max_queue:
+            raise Refusal(503, "The queue is full. Raise --max_queue, or add --replicas.")
+        # After its body, the only message that a request can bring is that its client has left.
+        either = result, _ = self.batcher.submit(examples, lengths), asyncio.ensure_future(request.receive())
+        try:
+            while not (await asyncio.wait(either, timeout=LONG_WAIT, return_when=asyncio.FIRST_COMPLETED))[0]:
+                self.journal.note(
+                    f"A request has waited {LONG_WAIT:g} seconds, and clients give up at {TIMEOUT:g}. Add --replicas."
+                )
+        finally:
+            for each in either:
+                each.cancel()
+        if result.cancelled():
+            raise ClientDisconnect
+        rewards = result.result()
+        self._floor = min([self._floor, *(reward for reward in rewards if reward is not None)])
+        self.journal.nones.inc(rewards.count(None))
+        return rewards
 
-    def documented(kind: type[Body]) -> dict[str, Any]:
-        """The routes read their own bodies, so the OpenAPI page has to be told of them, and of the key."""
-        body = {"required": True, "content": {"application/json": {"schema": kind.model_json_schema()}}}
-        return {"requestBody": body} | ({"security": [{"key": []}]} if options.api_key else {})
+    def _numbers(self, rewards: list[Reward]) -> list[float]:
+        """For clients that take no null. None is never better than a reward that the server has given."""
+        for _ in range(rewards.count(None)):
+            self.journal.note(f"The function gave None, so the client got {self._floor:g}; see --reward_for_none.")
+        return [self._floor if reward is None else reward for reward in rewards]
 
-    @app.post("/score", openapi_extra=documented(ScoreBody))
-    async def score(request: Request) -> Response:
-        """One of `rewards` for each prompt with its response. Each is a string or a list of messages."""
-        _, rewards = await scored(request, ScoreBody)
-        return json_reply({"rewards": rewards})
+    def _score_batch(self, examples: Sequence[Example]) -> Sequence[Reward]:
+        self.journal.batch_texts.observe(len(examples))
+        # The monitor would read and keep all of a text that the model cuts.
+        if self.monitor is None or max(map(characters, examples)) > self.options.max_text_characters:
+            return self.scorer.score_examples(examples)
+        return self.monitor.score_examples(examples)
 
-    @app.post("/get_reward", openapi_extra=documented(OpenRLHFBody))
-    async def get_reward(request: Request) -> Response:
-        """OpenRLHF's remote reward. `scores` are the rewards' sigmoids, and `extra_logs` the monitor's figures."""
-        body, rewards = await numbers(request, OpenRLHFBody)
-        if policy is None and not advised.is_set() and any(map(TURN_HEADER.match, body.query)):
-            advised.set()
-            journal.note("Queries hold role markers. If the policy's are not this model's, pass --policy_tokenizer.")
-        logs = {name: [value] * len(rewards) for name, value in monitored().items()}
-        return json_reply({"rewards": rewards, "scores": expit(rewards).tolist(), "extra_logs": logs})
+    def _monitored(self) -> dict[str, float]:
+        return {} if self.monitor is None else self.monitor.metrics
 
-    @app.post("/classify", openapi_extra=documented(ClassifyBody))
-    async def classify(request: Request) -> Response:
-        """vLLM's route, for texts that are already templated. As there, the default is the reward's sigmoid."""
-        body, rewards = await numbers(request, ClassifyBody)
-        values = rewards if body.use_activation is False else expit(rewards).tolist()
-        data = [{"index": i, "label": "reward", "probs": [value], "num_classes": 1} for i, value in enumerate(values)]
-        heading = {"id": f"classify-{uuid.uuid4().hex}", "object": "list", "created": int(time.time())}
-        return json_reply(heading | {"model": body.model or "reward", "data": data})
+    def _refuse(self, request: Request, refusal: Refusal) -> Response:
+        self.journal.note(f"{refusal.status} to {_client(request)}: {refusal.reason}")
+        return _json({"detail": refusal.detail}, refusal.status, HEADERS.get(refusal.status))
 
-    @app.get("/health")
-    async def health() -> Response:
-        """503 while the model keeps failing, or is stuck in a batch."""
-        facts: dict[str, Any] = {"reads": reads, "revision": scorer.revision, "waiting": batcher.waiting}
-        facts |= {} if scorer.required_columns is None else {"columns": scorer.required_columns}
-        if trouble := batcher.trouble:
-            return json_reply({"status": "failing", "detail": trouble} | facts, 503)
-        return json_reply({"status": "ok"} | facts)
+    async def _misdirected(self, request: Request, error: HTTPException) -> Response:
+        # Not under its own path, which could hold a text.
+        self.journal.requests.labels("other", error.status_code).inc()
+        return self._refuse(request, Refusal(error.status_code, f"{error.detail}. /docs lists the routes."))
 
-    @app.get("/metrics")
-    async def prometheus() -> Response:
-        return Response(metrics.page(batcher.waiting, monitored()), media_type=CONTENT_TYPE_LATEST)
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        async with self.batcher.running():
+            yield
+        self.journal.flush()
 
-    @app.exception_handler(Refusal)
-    async def refused(request: Request, refusal: Refusal) -> Response:
-        return refusal.logged_reply(request.scope, journal)
 
-    @app.exception_handler(HTTPException)
-    async def misdirected(request: Request, error: HTTPException) -> Response:
-        refusal = Refusal(error.status_code, f"{error.detail}. POST to /score, /get_reward or /classify.")
-        return refusal.logged_reply(request.scope, journal)
+def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    # As ASCII, since a reply may quote half of a character.
+    return Response(json.dumps(content), status, headers, "application/json")
 
-    app.openapi()["components"] = {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
-    return Gatekeeper(app, options, metrics, journal, OPEN_PATHS)
+
+def _client(request: Request) -> str:
+    return request.client.host if request.client else "a client"

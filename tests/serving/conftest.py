@@ -1,16 +1,14 @@
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 
 import pytest
 
 import card_hf
-from card_hf.serving.queries import PolicyFormat
-from card_hf.serving.routes import create_app
-from card_hf.serving.server import RewardServer
+from card_hf.commands.serve.steps import prepared_server
 from tests.processes import ROOT
 from tests.serving.calls import until
 
@@ -20,37 +18,36 @@ def no_key_in_the_environment(monkeypatch):
     monkeypatch.delenv("CARD_HF_API_KEY", raising=False)
 
 
-class Servers:
+class Servers(ExitStack):
     """Calling it starts a server in a thread, and gives its URL."""
 
     def __init__(self):
+        super().__init__()
         self.running = []
 
     def __call__(self, model, most_connections=512, port=0, **settings):
-        options = card_hf.ServeOptions(**settings)
-        policy = options.policy_tokenizer and PolicyFormat.from_pretrained(options.policy_tokenizer)
-        listener = socket.create_server(("127.0.0.1", port))
-        server = RewardServer(create_app(card_hf.load_scorer(model), options, policy), listener, most_connections)
-        thread = threading.Thread(target=server.run, daemon=True)
+        server = self.enter_context(prepared_server(card_hf.ServeOptions(model=model, port=port, **settings)))
+        server.listener.free_places = most_connections
+        thread = threading.Thread(target=server.run, args=["Serving."], daemon=True)
         thread.start()
         self.running.append((server, thread))
-        until(lambda: server.started)
-        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+        until(lambda: server.uvicorn.started)
+        return server.listener.url
 
     def stop(self):
-        for server, thread in self.running:
-            server.should_exit = True
+        for server, _ in self.running:
+            server.uvicorn.should_exit = True
+        for _, thread in self.running:
             thread.join(60)
             assert not thread.is_alive()
 
 
 @pytest.fixture
 def served():
-    yield (servers := Servers())
-    # Not waited for, as uvicorn takes a fifth of a second to stop.
-    for server, _ in servers.running:
-        server.gatekeeper.journal.flush()
-        server.should_exit = True
+    """No server outlives its test, or it would write to the next one's log."""
+    with Servers() as servers:
+        yield servers
+        servers.stop()
 
 
 @pytest.fixture

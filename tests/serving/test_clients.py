@@ -1,13 +1,12 @@
 import asyncio
-import functools
 import importlib.util
+import itertools
 import json
 import os
 import re
 import socket
 import sys
 import types
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from card_hf.commands.main import main
 from tests import tiny
 from tests.auditing.scorers import numbered
 from tests.processes import ROOT, run_python
-from tests.serving.calls import CARD_MODEL, lengths, until
+from tests.serving.calls import CARD_MODEL, lengths
 from tests.serving.test_queries import ASK, LLAMA, QWEN, policy_tokenizer, reply
 
 OPENRLHF_FILE, VERL_FILE = ROOT / "recipes/openrlhf_reward.py", ROOT / "recipes/verl_reward.py"
@@ -99,20 +98,56 @@ def test_the_verl_file_is_called_as_verl_calls_it(served, monkeypatch, capsys):
     assert re.findall(r"LOST A REWARD \((\d)", capsys.readouterr().err) == ["1", "2"]
 
 
-def test_the_verl_file_can_hold_the_run_until_the_server_is_back(served, monkeypatch):
-    recipe, pauses = module_at(VERL_FILE), []
-    monkeypatch.setattr(recipe, "time", types.SimpleNamespace(sleep=pauses.append))
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        port = closed.getsockname()[1]
-        ask = functools.partial(recipe.compute_score, "", "ab", None, {"prompt": ""}, url=f"http://127.0.0.1:{port}")
-        with pytest.raises(RuntimeError, match="refused"):
-            ask()
-        assert pauses == [0.5, 1, 2, 4, 8, 16]
-        holding = ThreadPoolExecutor(1).submit(ask, retries=None)
-        until(lambda: len(pauses) > 20)
-    served(lengths, port=port)
-    assert holding.result(60) == 2
+def ask_through(recipe, response, label):
+    if hasattr(recipe, "reward_func"):
+        return recipe.reward_func([f"Q? {response}"], ["Q? "], [label])["rewards"][0]
+    return recipe.compute_score("sums", response, label, {"prompt": "Q? "})
+
+
+@pytest.mark.parametrize("path", [OPENRLHF_FILE, VERL_FILE], ids=["openrlhf", "verl"])
+def test_both_files_hold_the_run_until_the_server_is_back_and_its_model_works(served, monkeypatch, capsys, path):
+    recipe, pauses, calls = module_at(path), [], itertools.count()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    monkeypatch.setenv("CARD_HF_URL", f"http://127.0.0.1:{port}")
+
+    def pause(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 20:
+            served(lambda _, texts: [2 / (next(calls) >= 3)], port=port, monitor=False)
+
+    monkeypatch.setattr(recipe, "time", types.SimpleNamespace(sleep=pause))
+    assert ask_through(recipe, "ab", None) == 2
+    assert pauses == [0.5, 1, 2, 4, 8, 16, *[30] * 17]
+    said = capsys.readouterr().err
+    assert (said.count("The run is waiting"), said.count("500 {"), "refused" in said) == (23, 3, True)
+
+
+def test_the_verl_file_gives_up_after_the_retries_that_it_is_given(served):
+    url = served(lambda _, texts: [1 / 0])
+    with pytest.raises(RuntimeError, match="500"):
+        module_at(VERL_FILE).compute_score("", "a", None, {"prompt": ""}, url=url, retries=0)
+
+
+@pytest.mark.parametrize("path", [OPENRLHF_FILE, VERL_FILE], ids=["openrlhf", "verl"])
+@pytest.mark.parametrize("name", ["labels", "ground_truth", "solution", "answer"])
+def test_both_files_pass_the_label_and_treat_none_as_the_server_does(served, monkeypatch, path, name):
+    exact = eval(f"lambda completions, {name}, **_: [a and float(a == [int(c)]) for c, a in zip(completions, {name})]")
+    monkeypatch.setenv("CARD_HF_URL", served(exact))
+    rewards = [ask_through(module_at(path), "4", label) for label in (np.array([4]), [5], None)]
+    assert rewards == [1, 0, -1e6]
+
+
+def test_the_verl_file_passes_the_data_source_and_the_extra_info(served):
+    seen = []
+
+    def function(prompts, completions, data_source, extra_info, answer):
+        seen.append((prompts, completions, data_source, extra_info, answer))
+        return [1]
+
+    info, url = {"question": "Q?", "level": np.int64(3)}, served(function, monitor=False)
+    assert module_at(VERL_FILE).compute_score("sums", "4", "four", info, url=url) == 1
+    assert seen == [(["Q?"], ["4"], ["sums"], [{"question": "Q?", "level": 3}], ["four"])]
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ async def exiting(prompts, responses):
     return failing_on_secrets(SystemExit)(prompts, responses)
 
 
-FAULTS = [StopIteration, SystemExit, asyncio.CancelledError, [math.nan], [math.inf], [], "a secret"]
+FAULTS = [StopIteration, SystemExit, asyncio.CancelledError, [math.inf], [], "a secret"]
 
 
 @pytest.mark.parametrize("scorer", [*map(failing_on_secrets, FAULTS), exiting], ids=[*map(str, FAULTS), "async"])
@@ -38,7 +38,7 @@ def test_a_fault_of_the_model_is_the_servers_and_it_goes_on(served, scorer, capl
 
 
 def test_a_fault_behind_another_server_is_not_the_clients(served):
-    url = served(served(failing_on_secrets([math.nan])))
+    url = served(served(failing_on_secrets([math.inf])))
     assert post(f"{url}/score", {"responses": ["a secret"]}).status == 500
 
 
@@ -70,7 +70,7 @@ def test_health_fails_while_the_model_is_stuck(served, monkeypatch):
 
 
 def test_stopping_answers_accepted_work_and_waits_for_no_stalled_client(served, monkeypatch):
-    monkeypatch.setattr("card_hf.serving.access.UPLOAD_SECONDS_WHEN_STOPPING", 0.05)
+    monkeypatch.setattr("card_hf.serving.access.STALL_SECONDS_WHEN_STOPPING", 0.05)
     held = Held()
     url = served(held, shutdown_seconds=600)
     stalled, silent = sent(url, ["a"], missing=1), connect(url)

@@ -5,7 +5,7 @@ import pytest
 import urllib3
 
 import card_hf
-from card_hf.serving import batcher
+from card_hf.serving import routes
 from tests.serving.calls import Held, answer, connect, lengths, logged, post, sent, until, until_waiting
 
 
@@ -35,7 +35,7 @@ def test_a_burst_beyond_the_connections_waits_and_is_answered(served, caplog):
     held = Held()
     url = served(held, most_connections=20, monitor=False)
     burst = [sent(url, ["a" * size]) for size in range(100)]
-    until(lambda: "All 20 connections are in use" in caplog.text)
+    until(lambda: "All connections are in use" in caplog.text)
     held.release.set()
     assert list(map(answer, burst)) == list(map(rewards, range(100)))
 
@@ -126,8 +126,7 @@ def test_the_queue_is_bounded_by_memory_and_keeps_room_for_small_requests(served
 
 
 def test_a_long_wait_is_a_warning_that_names_replicas(served, monkeypatch, caplog):
-    monkeypatch.setattr(batcher, "LONG_WAIT", 0.05)
-    monkeypatch.setattr(batcher, "SECONDS_BETWEEN_CHECKS", 0.01)
+    monkeypatch.setattr(routes, "LONG_WAIT", 0.05)
     held = Held()
     (waiting,) = held.queue(served(held), ["a"])
     until(lambda: "--replicas" in caplog.text)
@@ -138,12 +137,13 @@ def test_a_long_wait_is_a_warning_that_names_replicas(served, monkeypatch, caplo
 
 def test_stalled_clients_give_their_connections_back(served, monkeypatch, caplog):
     monkeypatch.setattr("card_hf.serving.access.UPLOAD_SECONDS", 0.3)
-    monkeypatch.setattr("card_hf.serving.server.IDLE_SECONDS", 0.3)
+    monkeypatch.setattr("card_hf.serving.access.STALL_SECONDS_WHEN_STOPPING", 0.1)
+    monkeypatch.setattr("card_hf.serving.server.SILENT_SECONDS", 0.3)
     url = served(lengths, most_connections=1)
     with connect(url) as silent:
         assert silent.recv(1) == b""
     assert "sent no request" in caplog.text
-    monkeypatch.setattr("card_hf.serving.server.IDLE_SECONDS", 60)
+    monkeypatch.setattr("card_hf.serving.server.SILENT_SECONDS", 60)
     assert answer(sent(url, ["a"], missing=1))[0] == 408
 
 
@@ -151,8 +151,14 @@ def test_stalled_clients_give_their_connections_back(served, monkeypatch, caplog
 def test_a_connection_whose_request_waits_is_not_idle(served, monkeypatch):
     held = Held()
     url = served(held)
-    monkeypatch.setattr("card_hf.serving.server.IDLE_SECONDS", 2)
+    monkeypatch.setattr("card_hf.serving.server.SILENT_SECONDS", 2)
     waiting = held.occupy(url)
     time.sleep(2.2)
     held.release.set()
     assert answer(waiting) == rewards(5)
+
+
+@pytest.mark.parametrize("most", [100, 32768])
+def test_max_batch_tokens_bounds_the_model_whatever_its_value(served, classifier, most):
+    served(classifier("bert"), max_batch_tokens=most)
+    assert served.running[0][0].app.scorer.model.base_model.max_batch_tokens == most

@@ -6,16 +6,16 @@ import pytest
 
 import card_hf
 from card_hf import InputError, ServeOptions
-from card_hf.serving.replicas import replica_needs
+from card_hf.serving.models import replica_needs
 from tests import tiny
 from tests.processes import run_python
 from tests.serving.calls import CARD_MODEL
 
 # The cluster is this program's, and the server's side runs in a fork that has not met Ray.
 ON_A_SHARED_CLUSTER = """
-import json, multiprocessing, os, socket, urllib.request
+import json, multiprocessing, os, signal, socket, sys, urllib.request
 from card_hf import InputError, ServeOptions
-from card_hf.serving.replicas import _start_ray, replicated
+from card_hf.serving.models import connected_to_ray, replicated
 
 def own_process(prompts, responses):
     if responses[0] == str(os.getpid()):
@@ -31,7 +31,7 @@ def guest(pipe):
             pass
     except InputError as error:
         found["without a GPU"] = str(error)
-    with replicated(own_process, ServeOptions(replicas=2, ray_address=address, use_cpu=True), {}) as scorer:
+    with replicated(own_process, ServeOptions(replicas=2, ray_address=address, use_cpu=True), {}) as (scorer, _):
         found["processes"] = [scorer.score(None, ["a"])[0] for _ in range(2)]
         found["restarted"] = scorer.score(None, [f"{found['processes'][0]:.0f}"])[0]
         pipe.send(found)
@@ -41,20 +41,28 @@ ours, theirs = multiprocessing.Pipe()
 child = multiprocessing.get_context("fork").Process(target=guest, args=[theirs], daemon=True)
 child.start()
 theirs.close()
-_start_ray(None)
-import ray
-from ray import serve
+def state():
+    variables = [os.environ.get(name) for name in ("http_proxy", "RAY_USAGE_STATS_ENABLED")]
+    return signal.getsignal(signal.SIGTERM), sys.excepthook, variables
 
-ours.send(ray.get_runtime_context().gcs_address)
-found = ours.recv()
-with socket.create_server(("127.0.0.1", 0)) as probe:
-    port = probe.getsockname()[1]
-serve.start(http_options={"host": "127.0.0.1", "port": port})
-serve.run(serve.deployment(lambda _: "hello", name="other", ray_actor_options={"num_cpus": 0}).bind())
-ours.send("stop")
-child.join()
-found["other"] = urllib.request.urlopen(f"http://127.0.0.1:{port}").read().decode()
-found["local Ray"] = [ray.nodes()[0]["NodeManagerAddress"], os.environ["RAY_USAGE_STATS_ENABLED"]]
+before = state()
+with connected_to_ray(None):
+    import ray
+    from ray import serve
+
+    ours.send(ray.get_runtime_context().gcs_address)
+    found = ours.recv()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    serve.start(http_options={"host": "127.0.0.1", "port": port})
+    serve.run(serve.deployment(lambda _: "hello", name="other", ray_actor_options={"num_cpus": 0}).bind())
+    ours.send("stop")
+    child.join()
+    with replicated(own_process, ServeOptions(replicas=1), {}) as (scorer, _):
+        found["on the caller's connection"] = scorer.score(None, ["a"])[0] != os.getpid()
+    found["other"] = urllib.request.urlopen(f"http://127.0.0.1:{port}").read().decode()
+    found["address"] = ray.nodes()[0]["NodeManagerAddress"]
+found["left as it was"] = state() == before
 print("found", json.dumps(found))
 """
 
@@ -92,7 +100,7 @@ def test_on_a_shared_cluster_it_times_out_restarts_a_replica_and_leaves_http_to_
     assert "no room within 1 seconds for 2 replicas, each with 1 GPU" in found["without a GPU"]
     assert len({*found["processes"], found["restarted"]}) == 3
     assert found["other"] == "hello"
-    assert found["local Ray"] == ["127.0.0.1", "0"]
+    assert [found["address"], found["on the caller's connection"], found["left as it was"]] == ["127.0.0.1", True, True]
 
 
 @pytest.mark.slow

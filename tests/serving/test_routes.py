@@ -1,18 +1,20 @@
 import base64
 import json
 import math
-import threading
 
 import pytest
 import urllib3
 
 import card_hf
-from card_hf.commands.main import main
-from card_hf.serving.server import RewardServer
 from tests import tiny
 from tests.serving.calls import CARD_MODEL, lengths, post
 
-ROUTES = {"/score": {"responses": ["a"]}, "/get_reward": {"query": ["a"]}, "/classify": {"input": "a"}}
+ROUTES = {
+    "/score": {"responses": ["a"]},
+    "/get_reward": {"query": ["a"]},
+    "/classify": {"input": "a"},
+    "/compute_score": {"prompt": "", "solution_str": "a"},
+}
 
 
 @pytest.mark.parametrize("kind", ["card", "stock"])
@@ -125,21 +127,10 @@ def test_a_wrong_route_key_or_content_type_is_logged_without_what_it_held(served
     assert "secret" not in caplog.text
 
 
-def test_a_bfloat16_model_is_served_on_a_cpu_as_load_scorer_reads_it(classifier, tmp_path, monkeypatch):
-    source = card_hf.load_scorer(classifier("bert"), dtype="bfloat16")
+def test_a_bfloat16_model_is_served_on_a_cpu_as_load_scorer_reads_it(served, classifier, tmp_path):
+    source, texts = card_hf.load_scorer(classifier("bert"), dtype="bfloat16"), tiny.TEXTS[:8]
     source.model.save_pretrained(tmp_path)
     source.tokenizer.save_pretrained(tmp_path)
-    run, replies = RewardServer.run, []
-
-    def run_for_one_request(server):
-        thread = threading.Thread(target=run, args=[server], daemon=True)
-        thread.start()
-        replies.append(card_hf.load_scorer(f"http://127.0.0.1:{server.listener.getsockname()[1]}").score(None, texts))
-        server.should_exit = True
-        thread.join()
-
-    monkeypatch.setattr(RewardServer, "run", run_for_one_request)
-    texts = tiny.TEXTS[:8]
-    assert main(["serve", "--model", str(tmp_path), "--port", "0", "--use_cpu"]) == 0
-    assert replies == [pytest.approx(card_hf.load_scorer(tmp_path, device="cpu").score(None, texts), abs=1e-7)]
-    assert replies != [pytest.approx(source.score(None, texts), abs=1e-7)]
+    rewards = card_hf.load_scorer(served(tmp_path, use_cpu=True, monitor=False)).score(None, texts)
+    assert rewards == pytest.approx(card_hf.load_scorer(tmp_path, device="cpu").score(None, texts), abs=1e-7)
+    assert rewards != pytest.approx(source.score(None, texts), abs=1e-7)
