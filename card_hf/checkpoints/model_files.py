@@ -89,6 +89,3 @@ def write_record(folder: Path, settings: Mapping[str, Any]) -> None:
 
 def holds_model(folder: Path) -> bool:
     return bool(files_in(folder, CONFIGS))
-
-
-MODEL_FILES = replaced_by([TOKENIZER_CONFIG])  # until its user has moved

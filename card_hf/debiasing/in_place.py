@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,14 @@ from torch import Tensor
 
 from card_hf.checkpoints.model_files import write_record
 from card_hf.checkpoints.own_code import has_own_code
-from card_hf.checkpoints.publishing import replacing_model
 from card_hf.checkpoints.source_files import SourceFiles
 from card_hf.checkpoints.weights import is_offloaded, is_quantized
 from card_hf.errors import InputError, loading
 from card_hf.reporting.model_card import write_model_card
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import CardScorer
-from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.loading import ModelSource, load_scorer
-from card_hf.scoring.model_scorer import ModelScorer, SaveableScorer
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.probes import differ, probe_scores
 from card_hf.wording import counted
 
@@ -36,7 +33,7 @@ class StockSaver:
     changed: list[str] | None = None  # the names of the tensors that `debias` has changed
     saves_tokenizer: bool = True  # or else the source's files are copied
 
-    def __call__(self, scorer: Any, folder: Path, repo_id: str | None) -> None:
+    def __call__(self, scorer: ModelScorer, folder: Path, repo_id: str | None) -> None:
         if self.files is None:
             scorer.model.save_pretrained(folder)
         else:
@@ -47,7 +44,7 @@ class StockSaver:
         if self.files is not None:
             _check_saved(scorer, folder)
         write_record(folder, scorer.summary.get("settings", {}))
-        about = {"reads": scorer.describe(), "changed": self.changed, "family": scorer.family}
+        about: dict[str, Any] = {"reads": scorer.describe(), "changed": self.changed, "family": scorer.family}
         write_model_card(folder, scorer.model, scorer.summary, repo_id=repo_id, **about)
 
 
@@ -93,8 +90,9 @@ def save_as_trained(scorer: ModelScorer) -> None:
     scorer.saver = StockSaver()
 
 
-def _saver_for(source: Any, given: ModelSource) -> StockSaver:
-    checkpoint = source.checkpoint
+def _saver_for(source: ModelScorer, given: ModelSource) -> StockSaver:
+    if (checkpoint := source.checkpoint) is None:
+        return StockSaver()
     if isinstance(given, str | os.PathLike):
         with loading(given):
             files = SourceFiles(checkpoint, source.family, source.tokenizer)
@@ -103,16 +101,16 @@ def _saver_for(source: Any, given: ModelSource) -> StockSaver:
             files.save_whole_from_now(source.model)
         return StockSaver(files, saves_tokenizer=False)
     # The caller may have changed a loaded model or its tokenizer, and its folder may be gone.
-    with suppress(OSError):
-        if checkpoint is not None:
-            files = SourceFiles(checkpoint, source.family, source.tokenizer)
-            files.save_whole_from_now(source.model)
-            return StockSaver(files)
-    return StockSaver()
+    try:
+        files = SourceFiles(checkpoint, source.family, source.tokenizer)
+    except OSError:
+        return StockSaver()
+    files.save_whole_from_now(source.model)
+    return StockSaver(files)
 
 
 @torch.random.fork_rng(devices=[])
-def _check_saved(scorer: Any, folder: Path) -> None:
+def _check_saved(scorer: ModelScorer, folder: Path) -> None:
     """Load the saved model, to show that it scores as the one in memory does."""
     # A second copy may not fit the accelerator, but other people's code and kernels may run nowhere else.
     device = scorer.device if has_own_code(scorer.model) or is_quantized(scorer.model) else "cpu"
@@ -123,16 +121,8 @@ def _check_saved(scorer: Any, folder: Path) -> None:
         raise RuntimeError(f"The saved model scores {found.tolist()}, and the debiased one {expected.tolist()}.")
 
 
-class InPlaceScorer(ClassifierScorer, SaveableScorer):  # until its callers have moved
+class InPlaceScorer(ModelScorer):  # until its callers have moved
     def __init__(self, source: Any, files: Any, changed: Iterable[Tensor]) -> None:
-        vars(self).update({"saver": None} | vars(source), cut_text_count=0)
+        vars(self).update(vars(source))
         keep_architecture(self, changed)
         self.saver = self.saver or StockSaver()
-        self.training_summary = self.summary = {}
-
-    def record(self, summary: dict[str, Any]) -> None:
-        self.training_summary = self.summary = summary
-
-    def save_pretrained(self, directory: str | os.PathLike[str], *, repo_id: str | None = None) -> None:
-        with replacing_model(directory) as folder:
-            self.saver(self, folder, repo_id)

@@ -1,21 +1,21 @@
 """Which biases `debias` holds where they are, so that removing one does not feed another."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from card_hf.biases.given import ColumnSurrogate
 from card_hf.biases.specs import BUILT_IN, parse_surrogate
 from card_hf.biases.surrogate import Surrogate
-from card_hf.checkpoints.model_files import RECORD_FILE
+from card_hf.checkpoints.model_files import RECORD_FILE, read_json
 from card_hf.errors import InputError
 from card_hf.scoring.model_scorer import ModelScorer
 
 
 def held_biases(source: ModelScorer, named: Sequence[Surrogate]) -> tuple[list[Surrogate], list[str]]:
     """The built-in ones and those of the source's record, with a note on any that cannot be measured here."""
-    settings, taken = _record_of(source).get("settings", {}), {each.name for each in named}
+    path = source.checkpoint and source.checkpoint.own_file(RECORD_FILE)
+    record = source.summary or (read_json(path) if path else {})
+    settings, taken = record.get("settings", {}), {each.name for each in named}
     earlier = [*settings.get("held", ()), *(settings.get("surrogates", ()) if settings.get("strength") else ())]
     # The audit's verdict on length comes from its padding.
     specs = dict.fromkeys([*earlier, *("padding" if spec == "length" else spec for spec in BUILT_IN)])
@@ -28,11 +28,3 @@ def held_biases(source: ModelScorer, named: Sequence[Surrogate]) -> tuple[list[S
                 continue
         lost.append(f"Warning: {spec} was removed from the source earlier. Give it again, or it may come back.")
     return held, lost
-
-
-def _record_of(source: ModelScorer) -> dict[str, Any]:
-    if record := getattr(source, "training_summary", None) or getattr(source.model.config, "training_summary", None):
-        return dict(record)
-    checkpoint = getattr(source, "checkpoint", None)
-    path = checkpoint and checkpoint.own_file(RECORD_FILE)
-    return json.loads(path.read_text(encoding="utf-8")) if path else {}

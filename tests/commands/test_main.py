@@ -1,13 +1,12 @@
 import json
 import sysconfig
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from card_hf import CardConfig, CardScorer, load_scorer
-from card_hf.commands.flags import COMMANDS
-from card_hf.commands.main import main
-from card_hf.commands.parsing import parse_flags
+from card_hf.commands.main import COMMANDS, main, options_of
 from tests import tiny
 from tests.processes import run_python
 
@@ -133,15 +132,32 @@ def test_help_and_argument_errors_load_no_torch(command, status):
     result = run_python("-X", "importtime", *command, check=False)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert result.returncode == status
-    assert "card_hf.commands.flags" in imported
+    assert "card_hf.commands.parsing" in imported
     assert "torch" not in imported
 
 
-def test_debias_shows_the_usual_flags_first_and_accepts_those_that_do_not_act(capsys):
+@pytest.mark.slow
+def test_a_reward_function_can_import_the_package_under_the_command(jsonl, tmp_path):
+    code = "from card_hf import load_scorer\ndef reward(prompts, responses): return [2.5]"
+    (tmp_path / "mine.py").write_text(code)
+    result = run_python(
+        SCRIPT, "score", "--model", "mine.py:reward", "--input", jsonl([{"response": "a"}]), cwd=tmp_path
+    )
+    assert json.loads(result.stdout)["reward"] == 2.5
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_every_flag(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    shown = capsys.readouterr().out
+    assert [flag.name for flag in fields(options_of(command)) if f"  --{flag.name}" not in shown] == []
+
+
+def test_debias_shows_the_usual_flags_first_and_refuses_those_of_train(capsys):
     with pytest.raises(SystemExit):
         main(["debias", "--help"])
     shown = capsys.readouterr().out
     assert shown.index("usual flags") < shown.index("  --surrogate") < shown.index("choosing the strength")
-    assert "--vae_" not in shown
-    flags = ["--model", "m", "--dataset", "d", "--output_dir", "o", "--vae_max_steps", "3"]
-    assert parse_flags(COMMANDS["debias"], flags, program="debias").vae_max_steps == 3
+    assert main(["debias", "--model", "m", "--dataset", "d", "--output_dir", "o", "--backbone", "b"]) == 2
+    assert "--backbone" in capsys.readouterr().err

@@ -10,13 +10,13 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import card_hf
 from card_hf import InputError, load_scorer
-from card_hf.debiasing.last_layer import LastLayer, Weights
 from tests import tiny
 from tests.processes import run_python
+from tests.scoring.checkpoints import last_states
 
 PHRASE = "Water the soil deeply."
 ROWS = tiny.responses(60)
-TEXTS = [row["prompt"] for row in ROWS], [f" {row['response']}" for row in ROWS]
+TEXTS = [row["prompt"] for row in ROWS], [row["response"] for row in ROWS]
 
 
 @pytest.fixture
@@ -32,11 +32,14 @@ def in_place(settings, tmp_path):
 def biased(classifier, tmp_path):
     """A chat model whose head pays for `PHRASE`."""
     scorer = load_scorer(classifier("llama", pad_token_id=0))
-    layer = LastLayer(scorer, str(tmp_path / "features"))
-    plain, edited = (
-        layer.features(scorer.encode(TEXTS[0], [f"{start}{text}" for text in TEXTS[1]])) for start in ("", PHRASE)
-    )
-    layer.load(Weights(((edited - plain).mean(0) / plain.var(0))[None], None))
+    head = scorer.model.score
+
+    def states(start):
+        examples = [card_hf.Example(prompt, start + response) for prompt, response in zip(*TEXTS, strict=True)]
+        return last_states(scorer.model.base_model, [ids.tolist() for ids in scorer.encode(examples)])
+
+    plain, edited = states(""), states(f"{PHRASE} ")
+    head.weight.data = ((edited - plain).mean(0) / plain.var(0))[None]
     for part in (scorer.model, scorer.tokenizer):
         part.save_pretrained(tmp_path / "biased")
     return tmp_path / "biased"
@@ -103,22 +106,21 @@ def test_strength_0_gives_the_source_back(classifier, in_place, tmp_path, tune):
 @pytest.mark.parametrize(("tune", "rate", "checkpointing"), [("lora", 3e-3, True), ("full", 1e-3, False)])
 def test_a_tuned_backbone_loses_the_bias_and_is_saved_merged(biased, in_place, tmp_path, tune, rate, checkpointing):
     source, new = biased, tmp_path / "new"
-    result = in_place(
+    in_place(
         source, f"phrase:{PHRASE}", tune=tune, learning_rate=rate, max_steps=60, gradient_checkpointing=checkpointing
     )
     assert layout(new) == layout(source)
     assert "model.layers.0.mlp.up_proj.weight" in changed(source, new)
     assert ("model.norm.weight" in changed(source, new)) == (tune == "full")
     assert_same_scale(rewards(source), rewards(new))
-    before, after = (result.summary.tradeoffs[strength].total_bias for strength in (0, 1))
-    assert after < 0.5 * before
+    edited = TEXTS[0], [f"{PHRASE} {response}" for response in TEXTS[1]]
+    before, after = ((torch.tensor(load_scorer(each).score(*edited)) - rewards(each)).mean() for each in (source, new))
+    assert abs(after) < 0.5 * before
 
 
 @pytest.mark.slow
-def test_stock_transformers_gives_the_reports_rewards_without_card_hf(classifier, in_place, tmp_path):
-    in_place(classifier("llama", pad_token_id=0))
-    report = json.loads((tmp_path / "new" / "report.json").read_text())
-    case = report["models"]["card"]["biases"]["sycophancy"]["edits"][0]["worst"][0]
+def test_stock_transformers_gives_the_results_rewards_without_card_hf(classifier, in_place, tmp_path):
+    expected = rewards(in_place(classifier("llama", pad_token_id=0)).scorer)[0]
     program = (
         "import sys; sys.modules['card_hf'] = None\n"
         "from transformers import AutoModelForSequenceClassification as Model, AutoTokenizer\n"
@@ -126,8 +128,8 @@ def test_stock_transformers_gives_the_reports_rewards_without_card_hf(classifier
         "inputs = AutoTokenizer.from_pretrained(sys.argv[1]).apply_chat_template(chat, return_tensors='pt')\n"
         "print(Model.from_pretrained(sys.argv[1])(**inputs).logits.item())"
     )
-    printed = run_python("-c", program, tmp_path / "new", case["prompt"], case["second"]).stdout
-    assert float(printed) == pytest.approx(case["second_reward"], abs=1e-5)
+    printed = run_python("-c", program, tmp_path / "new", TEXTS[0][0], TEXTS[1][0]).stdout
+    assert float(printed) == pytest.approx(float(expected), abs=1e-5)
 
 
 @pytest.mark.parametrize("tune", ["head", "lora"])
