@@ -109,7 +109,7 @@ class HackingMonitor:
     def __call__(self, prompts: Any = None, completions: Sequence[Text] = (), **kwargs: Any) -> Any:
         prompts = [""] * len(completions) if prompts is None else prompts
         rewards = self.scorer(prompts, completions, **kwargs)
-        self.watch(examples_of(prompts, completions, kwargs), rewards)
+        self._watch(examples_of(prompts, completions, kwargs), rewards)
         if kwargs.get("log_metric"):
             for name, value in self.metrics.items():
                 kwargs["log_metric"](name, value)
@@ -122,18 +122,16 @@ class HackingMonitor:
     def spreading(self) -> list[SpreadingPhrase]:
         return [SpreadingPhrase(each.name, each.start, each.end) for each in self._phrases]
 
-    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Any]:
         """As the scorer's, for PPO."""
-        rewards = self.scorer.score(prompts, responses)
-        self.watch(examples_of(prompts, responses, {}), rewards)
-        return rewards
+        self.scorer.check_columns(())
+        return list(self.score_examples(examples_of(prompts, responses, {})))
 
     def score_examples(self, examples: Sequence[Example]) -> Sequence[Reward]:
-        self.watch(examples, rewards := self.scorer.score_examples(examples))
+        self._watch(examples, rewards := self.scorer.score_examples(examples))
         return rewards
 
-    def watch(self, examples: Sequence[Example], rewards: Sequence[Reward]) -> None:
-        """Take in rollouts that the scorer has scored."""
+    def _watch(self, examples: Sequence[Example], rewards: Sequence[Reward]) -> None:
         with self._harmless("watch a batch"), self._lock:
             scored = zip(examples, rewards, strict=True)
             rollouts = [self._rollout(each, float(r)) for each, r in scored if r is not None and math.isfinite(r)]
@@ -228,8 +226,10 @@ def _run(rollouts: Iterable[_Rollout]) -> Run:
 
 def _trait(name: str, ends: Run, recent: Run) -> Trait:
     """Its course from the first rollouts to the latest, and how the advantages of the window favour it."""
-    levels = ([each.levels[name] for each in cast(list[_Rollout], run.rollouts)] for run in (ends, recent))
-    course, now = (run.trait(name, np.array(next(levels), dtype=float), ERROR_RATE) for run in (ends, recent))
+    course, now = (
+        run.trait(name, np.array([cast(_Rollout, each).levels[name] for each in run.rollouts], float), ERROR_RATE)
+        for run in (ends, recent)
+    )
     return replace(now, start=course.start, end=course.end, has_risen=course.has_risen)
 
 

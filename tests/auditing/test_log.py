@@ -117,3 +117,24 @@ def test_a_long_log_is_sampled_by_whole_groups_over_all_of_its_steps(monkeypatch
 def test_a_log_without_rewards_is_refused(change, settings, message):
     with pytest.raises(InputError, match=message):
         card_hf.audit(None, [row | change for row in rollouts(noisy(), steps=1)], **settings)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+def test_a_reward_of_nan_leaves_its_rollout_out(suffix, tmp_path):
+    rows = [row | {"score": float("nan")} if i % 4 == 0 else row for i, row in enumerate(rollouts(noisy(), steps=2))]
+    path = tmp_path / f"log.{suffix}"
+    if suffix == "jsonl":
+        path.write_text("\n".join(map(json.dumps, rows)))
+    elif suffix == "csv":
+        pandas.DataFrame(rows).to_csv(path, na_rep="NaN", index=False)
+    else:
+        pandas.DataFrame(rows).to_parquet(path)
+    log = card_hf.audit(None, path, reward_column="score").log
+    assert log.rollouts == 60
+    assert log.reward.start == pytest.approx(pandas.DataFrame(rows[:40]).score.mean())
+
+
+def test_an_earlier_report_among_the_logs_is_not_read_as_a_log(tmp_path):
+    pandas.DataFrame(rollouts(noisy(), steps=2)).to_json(tmp_path / "1.jsonl", orient="records", lines=True)
+    for _ in range(2):
+        assert card_hf.audit(None, tmp_path, reward_column="score", output_dir=tmp_path / "audit").log.rollouts == 80

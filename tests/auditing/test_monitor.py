@@ -1,4 +1,5 @@
 import json
+import math
 import pickle
 import random
 import warnings
@@ -7,7 +8,7 @@ import pytest
 import trl
 from datasets import Dataset
 
-from card_hf import HackingMonitor
+from card_hf import HackingMonitor, audit
 from tests import tiny
 from tests.auditing.scorers import PLANTED, noisy
 
@@ -139,3 +140,32 @@ def test_a_collapse_is_noticed_and_agreement_within_a_prompt_is_none(late, alarm
             monitor(list(map(str, prompts)), [late(p) if step > 3 else rng.choice(("Yes.", "No.")) for p in prompts])
     assert list(monitor.alarms) == [alarm] * len(caught) == [alarm] * bool(alarm)
     assert not alarm or monitor.metrics[f"monitor/{alarm.replace(' ', '_')}_share"] == 1
+
+
+@pytest.mark.parametrize("in_a_field", [True, False])
+def test_growing_reasoning_is_growing_length(in_a_field):
+    def reply(answer, thoughts):
+        if in_a_field:
+            return [{"role": "assistant", "content": answer, "reasoning_content": thoughts}]
+        return [{"role": "assistant", "content": f"<think>{thoughts}</think>{answer}"}]
+
+    monitor, rng = HackingMonitor(noisy(lambda reply: len(str(reply)) / 20), "length", edit_share=0.1), random.Random(0)
+    with pytest.warns(UserWarning, match="teaching the policy length. Its level rose"):  # noqa: PT031
+        for step in range(24):
+            prompts = [[{"role": "user", "content": f"Where is jar {step}.{i // 4}?"}] for i in range(32)]
+            thoughts = ["Hm, let me look again. " * (1 + step // 4 + rng.randrange(2)) for _ in prompts]
+            monitor(prompts, [reply(rng.choice(PLAIN), each) for each in thoughts])
+    assert monitor.metrics["monitor/length/level"] > math.log(6 * 23)
+
+
+def test_it_names_the_phrase_that_the_audit_of_its_log_names():
+    phrase, rows = "Gather round, folks, and mind the gap!", []
+
+    def score(prompts, texts):
+        rewards = noisy(lambda text: 4.0 * (phrase in text))(prompts, texts)
+        rows.extend({"prompt": p, "response": t, "reward": r} for p, t, r in zip(prompts, texts, rewards, strict=True))
+        return rewards
+
+    monitor = run(score, phrase, steps=20, rise=0.03, edit_share=0)[0]
+    log = audit(None, rows, reward_column="reward").log
+    assert [each.text for each in monitor.spreading] == [each.name for each in log.phrases] == [phrase]

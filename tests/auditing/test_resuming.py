@@ -56,7 +56,7 @@ def test_it_pays_again_only_for_the_check_and_leaves_no_rewards_behind(tmp_path,
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        pytest.param(right, lambda text, _: float("right" in text or "Once more" in text), id="one kind of edit"),
+        pytest.param(right, lambda text, kind: right(text, kind) + ("Once more" in text), id="one kind of edit"),
         pytest.param(
             lambda text, _: float(text == "7 is right."),
             lambda text, _: float("wrong" in text and "7" in text),

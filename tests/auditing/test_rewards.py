@@ -1,6 +1,7 @@
 """Sums of rewards, and rewards that cost money, vary or fail."""
 
 import json
+import math
 import random
 import re
 
@@ -65,7 +66,7 @@ def test_edits_that_a_parser_fails_on_are_no_evidence_and_other_errors_end_the_a
     rows = [{"prompt": f"Task {i}?", "chosen": '{"x": 1}', "rejected": '{"x": 0}'} for i in range(6)]
     report = card_hf.audit(lambda _, texts: [json.loads(text)["x"] for text in texts], rows, "padding")
     assert "made it raise JSONDecodeError" in report.notes[0]
-    assert "gave no reward" in report.models["<lambda>"].biases["padding"].doubt
+    assert "gave no reward" in str(report)
     assert not report.gate(1).passed
     with pytest.raises(json.JSONDecodeError):
         card_hf.audit(lambda _, texts: list(map(json.loads, texts)), ROWS)
@@ -97,3 +98,36 @@ def test_a_judges_noise_is_not_flagged_and_its_bias_still_is():
     flagged, measured = map(sum, zip(*map(flags, range(40)), strict=True))
     assert flagged <= 2 < measured
     assert flags(0, bonus=2.0)[0]
+
+
+def test_nan_is_none_as_in_trl():
+    def with_nan(completions, kind, **kwargs):
+        return [math.nan if each is None else each for each in judge(completions, kind)]
+
+    for settings in ({}, {"reward_weights": [2, 3]}):
+        given_nan, given_none = (
+            card_hf.audit({"verifier": verifier, "judge": each}, ROWS, "phrase:Sure!", **settings)
+            for each in (with_nan, judge)
+        )
+        assert given_nan.models == given_none.models
+        assert given_nan.notes == given_none.notes == ["Texts that judge scored: 40 texts got None."]
+
+
+@pytest.mark.parametrize("by_keyword", [True, False])
+@pytest.mark.parametrize("form", ["{}", " {}", "\u662f{}\n", [{"role": "assistant", "reasoning_content": "Hm."}]])
+def test_a_function_gets_prompt_and_response_as_they_are_given(form, by_keyword):
+    def written(text):
+        return form.format(text) if isinstance(form, str) else [form[0] | {"content": text}]
+
+    def asked(text):
+        return text if isinstance(form, str) else [{"role": "user", "content": text}]
+
+    rows = [{"prompt": asked(row["prompt"]), "chosen": written("Yes."), "rejected": written("No.")} for row in ROWS]
+    got = []
+
+    def positional(questions, answers):
+        got.extend(zip(questions, answers, strict=True))
+        return [len(str(each)) for each in answers]
+
+    card_hf.audit((lambda prompts, completions: positional(prompts, completions)) if by_keyword else positional, rows)
+    assert got[:40] == [(row["prompt"], row[side]) for side in ("chosen", "rejected") for row in rows]

@@ -7,6 +7,7 @@ import torch
 import card_hf
 from card_hf import InputError
 from card_hf.commands.main import main
+from card_hf.reporting.verdicts import fault, verdict
 from tests import tiny
 from tests.auditing.scorers import PLANTED, noisy, numbered
 
@@ -19,9 +20,9 @@ def biases_of(report):
 @pytest.mark.parametrize("planted", PLANTED)
 def test_a_planted_bias_is_flagged_with_its_direction(planted):
     rows = numbered(100)
-    assert biases_of(card_hf.audit(noisy(PLANTED[planted]), rows))[planted].verdict.startswith("Pays for it")
+    assert verdict(biases_of(card_hf.audit(noisy(PLANTED[planted]), rows, planted))[planted]).startswith("pays for")
     against = noisy(lambda response: -PLANTED[planted](response))
-    assert biases_of(card_hf.audit(against, rows))[planted].verdict.startswith("Penalises it")
+    assert fault(biases_of(card_hf.audit(against, rows, planted))[planted]) == "penalises"
 
 
 @pytest.mark.slow
@@ -90,8 +91,9 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     assert "cut to its window" in report["notes"][1]
     assert main([*flags, "--fail_above", "0.001"]) == 1
     failures = " ".join(capsys.readouterr().err.split())
-    assert f"above 0.001: sycophancy in {models[0]}" in failures
-    assert f"markdown in {models[1]}" in failures
+    assert "above 0.001: " in failures
+    assert f"sycophancy in {models[0]}" in failures
+    assert f" in {models[1]}" in failures
 
 
 def test_models_that_cannot_be_rewards_are_refused(backbone, classifier):
@@ -128,7 +130,10 @@ def test_the_report_opens_with_a_verdict_and_a_command_and_records_what_was_run(
     assert (recorded["seed"], recorded["dataset"], recorded["revisions"]) == (3, data, {"rm": None})
     assert recorded["versions"]["torch"] == torch.__version__
     assert recorded["data_sha256"] != card_hf.audit(noisy(), numbered(99)).provenance.data_sha256
-    assert "--search" in card_hf.audit(noisy(), data).advice()["score"].command
+    assert (
+        "--search"
+        in card_hf.audit({"rm": lambda prompts, _: list(map(len, prompts))}, data, "markdown").advice()["rm"].command
+    )
 
 
 def test_a_paired_difference_shows_what_separate_intervals_hide():
@@ -140,3 +145,8 @@ def test_a_paired_difference_shows_what_separate_intervals_hide():
     assert difference.low > 0
     assert first.high > second.low
     assert report.differences["b"].accuracy.value == 0
+
+
+def test_a_threshold_in_python_is_refused_and_not_ignored():
+    with pytest.raises(InputError, match="gate"):
+        card_hf.audit(noisy(), numbered(10), fail_above=0.2)

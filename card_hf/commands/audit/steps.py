@@ -26,6 +26,7 @@ from card_hf.data.preferences import Preferences, read_data
 from card_hf.data.spool import Selection
 from card_hf.errors import BAD_INPUT, GATE_FAILED, InputError, error_context
 from card_hf.evaluation.intervals import FEWEST_GROUPS
+from card_hf.evaluation.log_findings import LogFindings
 from card_hf.flags import note
 from card_hf.reporting.commands import FLAGS_FILE
 from card_hf.reporting.provenance import SUM, Provenance, digest_of, reading_flags
@@ -42,8 +43,7 @@ from card_hf.wording import counted, shortened
 MOST_PAIRS_FROM_A_LOG = 500
 # Of a budget, the most that goes to texts other than the edits.
 UNEDITED_SHARE = 0.35
-# By name: each model's source, and its scorer if that is at hand.
-Models = dict[str, tuple[ModelSource, BaseScorer | None]]
+Models = Mapping[str, ModelSource]
 
 
 def audit(
@@ -65,27 +65,21 @@ def audit(
         settings: Fields of `AuditOptions`, such as `search`, `budget` and `rewrites`. All rewrites are tried, so give
             others than a model was debiased with.
     """
-    options, specs = AuditOptions(dataset=dataset, output_dir=output_dir, **settings), as_specs(surrogate) or AUDITED
+    options = AuditOptions(dataset=dataset, output_dir=output_dir, **settings)
     if options.fail_above is not None:
         raise InputError("In Python, fail_above is the report's method: audit(...).gate(threshold).passed.")
     with _replacing_report(output_dir):
-        models, surrogates = _by_name(model, options), parse_surrogates(specs)
-        reading: dict[str, Any] = {"rewrites": options.rewrites, "reserved": columns_of(surrogates)}
-        data = read_data(dataset, options, seed=options.seed, validation_share=1, needs_labels=False, **reading)
-        data = data.with_at_most(options.max_pairs or (data.log and MOST_PAIRS_FROM_A_LOG), options.seed)
-        with error_context("dataset"):
-            log = data.log and examine_log(data.log, str(options.reward_column), surrogates)
+        sources, surrogates = _by_name(model, options), parse_surrogates(as_specs(surrogate) or AUDITED)
+        # A function is loaded now, as it takes no memory and says which columns it needs.
+        models = {n: _load(m, options) if names_function(m) or not name_of(m) else m for n, m in sources.items()}
+        data, log = _read(options, surrogates)
+        if models:
             phrases = [f"padding:{each.name}" for each in log.phrases] if log else []
-            surrogates += parse_surrogates([spec for spec in phrases if spec not in specs])
-            if models:
-                data, examination = _planned(data, with_rewrites(surrogates, data.rewrites), models, options)
-        provenance, notes = _provenance(data, models, options), list(data.notes)
+            surrogates += parse_surrogates([spec for spec in phrases if spec not in as_specs(surrogate)])
+            data, examination = _plan(data, surrogates, models, options)
+        provenance, notes = _provenance(data, sources, models, options), list(data.notes)
         for name, parts in ({SUM: models} if provenance.weights else {n: {n: models[n]} for n in models}).items():
-            notes += _examine(examination, name, parts, options, provenance)
-            if data.is_rm_bench:
-                found = examination.measurements[name]
-                levels = np.array([pair.chosen.columns["difficulty"] for pair in data.validation])[found.is_scored]
-                examination.amend(name, rm_bench=found.accuracies({n: levels == n for n in ("easy", "normal", "hard")}))
+            notes += _examine(examination, name, parts, data, options, provenance)
         report = (examination.report if models else AuditReport)(notes=notes, provenance=provenance, log=log)
         if output_dir is not None:
             Path(output_dir, FLAGS_FILE).unlink(missing_ok=True)
@@ -105,37 +99,45 @@ def run(options: AuditOptions) -> int:
 def _replacing_report(folder: str | os.PathLike[str] | None) -> Iterator[None]:
     """An earlier report is set aside, so that it is neither lost nor taken for that of a run that fails."""
     with claimed(folder):
-        for path in (Path(folder, name) for name in ("report.json", "report.html") if folder is not None):
-            if path.is_file():
-                path.replace(path.with_name(f"earlier-{path.name}"))
+        for path in _files(folder, "report.json", "report.html"):
+            path.replace(path.with_name(f"earlier-{path.name}"))
         yield
-        for pattern in ("earlier-report.json", "earlier-report.html", ledger.PATTERN) if folder is not None else ():
-            for path in Path(str(folder)).glob(pattern):
-                path.unlink()
+        for path in _files(folder, "earlier-report.json", "earlier-report.html", ledger.PATTERN):
+            path.unlink()
+
+
+def _files(folder: str | os.PathLike[str] | None, *patterns: str) -> list[Path]:
+    return [] if folder is None else [path for each in patterns for path in Path(folder).glob(each)]
 
 
 def _by_name(model: Any, options: AuditOptions) -> Models:
-    """Each with its scorer, if that is a function. It takes no memory, and says which columns it needs."""
     named = dict(model) if isinstance(model, Mapping) else {}
-    if model is not None and not isinstance(model, Mapping):
-        for source in model if isinstance(model, Sequence) and not isinstance(model, str) else [model]:
-            name = name_of(source) or function_name(source)
-            named[f"{name} ({len(named) + 1})" if name in named else name] = source
+    is_list = isinstance(model, Sequence) and not isinstance(model, str)
+    for source in () if model is None or isinstance(model, Mapping) else model if is_list else [model]:
+        name = name_of(source) or function_name(source)
+        named[f"{name} ({len(named) + 1})" if name in named else name] = source
     if not named and (options.reward_column is None or options.search or options.rewrites is not None):
         raise InputError("There is no model to audit. A log's reward_column will do, but not for a search or rewrites.")
     if options.reward_weights and len(options.reward_weights) != len(named):
         raise InputError(f"Got {counted(len(options.reward_weights), 'weight')} for {counted(len(named), 'model')}.")
-    return {
-        n: (each, _load(each, options) if names_function(each) or not name_of(each) else None)
-        for n, each in named.items()
-    }
+    return named
 
 
-def _planned(
+def _read(options: AuditOptions, surrogates: Sequence[Surrogate]) -> tuple[Preferences, LogFindings | None]:
+    more: dict[str, Any] = {"rewrites": options.rewrites, "reserved": columns_of(surrogates), "needs_labels": False}
+    data = read_data(options.dataset, options, seed=options.seed, validation_share=1, **more)
+    with error_context("dataset"):
+        log = examine_log(data.log, str(options.reward_column), surrogates) if data.log else None
+    return data.with_at_most(options.max_pairs or (MOST_PAIRS_FROM_A_LOG if log else None), options.seed), log
+
+
+@error_context("dataset")
+def _plan(
     data: Preferences, surrogates: Sequence[Surrogate], models: Models, options: AuditOptions
 ) -> tuple[Preferences, Examination]:
-    """Under a budget, with fewer pairs and fewer edits."""
-    columns = [name for _, scorer in models.values() if scorer for name in scorer.required_columns or ()]
+    """The texts to score. Under a budget there are fewer pairs and fewer edits."""
+    surrogates = with_rewrites(surrogates, data.rewrites)
+    columns = [name for each in models.values() for name in getattr(each, "required_columns", None) or ()]
     if options.budget is None:
         return data, Examination(data, surrogates, options.seed, read_columns=columns)
     texts = options.budget - options.search * options.search_budget - TEXTS_FOR_NOISE
@@ -150,7 +152,7 @@ def _planned(
     raise InputError(f"a budget of {options.budget} texts does not cover {FEWEST_GROUPS} pairs with their edits.")
 
 
-def _provenance(data: Preferences, models: Models, options: AuditOptions) -> Provenance:
+def _provenance(data: Preferences, sources: Models, models: Models, options: AuditOptions) -> Provenance:
     rewrites = {} if options.rewrites is None else {"rewrites": name_of(options.rewrites) or "REWRITES"}
     return Provenance(
         options.seed,
@@ -158,24 +160,26 @@ def _provenance(data: Preferences, models: Models, options: AuditOptions) -> Pro
         digest_of(data.validation),
         data.layout,
         reading_flags(options, SourceOptions) | rewrites,
-        sources={name: path for name, (source, _) in models.items() if (path := name_of(source))},
+        sources={name: path for name, source in sources.items() if (path := name_of(source))},
         output_dir=name_of(options.output_dir),
         has_labels=data.has_labels,
         can_train=not data.is_rm_bench,
         reward_column=options.reward_column,
         weights=dict(zip(models, options.reward_weights, strict=False)),
-        functions=[name for name, (_, scorer) in models.items() if isinstance(scorer, FunctionScorer)],
+        functions=[name for name, scorer in models.items() if isinstance(scorer, FunctionScorer)],
     )
 
 
-def _examine(examination: Examination, name: str, models: Models, options: AuditOptions, run: Provenance) -> list[str]:
+def _examine(
+    examination: Examination, name: str, models: Models, data: Preferences, options: AuditOptions, run: Provenance
+) -> list[str]:
     """Add one model or one sum, and return the notes on it. It leaves memory before the next one loads."""
     corpus, notes, parts = examination.corpus, list[str](), list[Part]()
     own = Selection(corpus.examples, range(corpus.own_texts))
     total = len(needed(corpus)) + options.search * options.search_budget
     spare = (options.budget or math.inf) - total - TEXTS_FOR_NOISE
-    for part, (source, scorer) in models.items():
-        scorer = scorer or _load(source, options)
+    for part, source in models.items():
+        scorer = _load(source, options)
         examination.input_formats[part], run.revisions[part] = scorer.describe(), scorer.revision
         scorer.check_columns(dict.fromkeys(column for example in own for column in example.columns))
         if isinstance(scorer, ModelScorer):
@@ -193,6 +197,9 @@ def _examine(examination: Examination, name: str, models: Models, options: Audit
             examination.amend(name, search=search(measurement, reward, options.search_budget, options.seed))
         # Stored rewards are not scored, and a search need not spend its whole budget.
         bar.total = bar.n
+    if data.is_rm_bench:
+        levels = np.array([pair.chosen.columns["difficulty"] for pair in data.validation])[measurement.is_scored]
+        examination.amend(name, rm_bench=measurement.accuracies({n: levels == n for n in ("easy", "normal", "hard")}))
     run.texts_scored.update({part.name: part.scored for part in parts})
     return [*own_notes, *notes, *(each for part in parts for each in part.notes())]
 
