@@ -109,7 +109,7 @@ def test_a_function_gets_trls_keywords_and_neither_its_result_nor_its_logs_chang
             solution=[step] * 6 + [None] * 2,
             log_extra=lambda name, values: logged.append((name, len(values))),
         )
-        assert repr(rewards) == "[1, 0, 1, 0, 1, 0, None, None]"
+        assert rewards == [1, 0, 1, 0, 1, 0, None, None]
     assert logged == [("solutions", 8), ("spreading phrases", 8)] * 12
     assert caplog.text.count("could not score its edited texts: JSONDecodeError") == 1
 
