@@ -1,7 +1,7 @@
 """Open whatever the user names as data, and hand out its rows one by one.
 
 The readers of `datasets` guess types, and would turn a response such as 007 or 2020-01-01 into another text. So we read
-text files ourselves, wherever they lie.
+local text files ourselves.
 """
 
 import glob
@@ -72,7 +72,8 @@ def _read(
         elif _extension(name) in EXTENSIONS or path.is_absolute():
             raise InputError("there is no such file or folder.")
         else:
-            yield from _read_with_card(name, splits, part, named)[1]
+            loaded = datasets.load_dataset(name, part.config, split=part.split, revision=part.revision)
+            yield from _rows_in_memory(loaded, splits)
     except UnicodeDecodeError as error:
         raise InputError(f"Cannot read {name}: it is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:
@@ -93,35 +94,49 @@ def _read_folder(
     found.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
     # An audit of this folder may write into a subfolder, now or in an earlier run.
     ours = tuple(name + os.sep for name in found if any((folder / name / each).exists() for each in OUR_OUTPUT))
-    paths = {name: folder / name for name in found if name != "README.md" and not name.startswith(ours)}
-    paths = {name: path for name, path in paths.items() if path.is_file()}
+    found = [name for name in found if (folder / name).is_file() and name != "README.md" and not name.startswith(ours)]
     # TRL keeps a run's log in this subfolder.
     start = f"completions{os.sep}" if (folder / "completions").is_dir() else ""
-    names = [name for name in paths if name.startswith(start) and _extension(name) in EXTENSIONS]
-    card = folder / "README.md"
+    names = [name for name in found if name.startswith(start) and _extension(name) in EXTENSIONS]
+    card, builder = folder / "README.md", None
     if not names or (card.exists() and re.search(rb"^(configs|dataset_info):", card.read_bytes(), re.MULTILINE)):
-        files, rows = _read_with_card(os.fspath(folder), splits, part, named)
-        read = set(map(os.path.realpath, files))
-        left_out += [name for name, path in paths.items() if os.path.realpath(path) not in read]
-        yield from rows
+        builder = datasets.load_dataset_builder(os.fspath(folder), part.config)
+        split = _split_to_read(builder.config.data_files, splits, part.split)
+        paths = [folder.resolve() / name for name in builder.config.data_files[split]]
+    else:
+        _refuse_choices(part, "config")
+        paths = _without_descriptions([folder / name for name in _files_of_split(names, splits, part.split)], named)
+    read = {path.resolve() for path in paths}
+    left_out += [name for name in found if (folder / name).resolve() not in read]
+    if builder is not None and _needs_datasets(builder, paths):
+        yield from _rows_in_memory(datasets.load_dataset(os.fspath(folder), part.config, split=split))
         return
-    _refuse_choices(part, "config")
-    columns = {}
-    for name in _files_of_split(names, splits, part.split):
-        with error_context(name):
-            first: Any = next(_read_file(paths[name], named), {})
-        columns[name] = set(map(folded, first)) if isinstance(first, Mapping) else set()
-
-    def likeliness(name: str) -> tuple[bool, bool, int]:
-        return any(map(USUAL_COLUMN.fullmatch, columns[name])), _extension(name) != ".json", paths[name].stat().st_size
-
-    # A file that shares no column with the likeliest one only describes the data.
-    main = max(columns, key=lambda name: (bool(columns[name]), likeliness(name)))
-    kept = {name: paths[name] for name in columns if name == main or columns[name] & columns[main]}
-    left_out += [name for name in paths if name not in kept]
-    for name, path in kept.items():
-        with error_context(name):
+    for path in paths:
+        with error_context(path.name):
             yield from _read_file(path, named)
+
+
+def _needs_datasets(builder: datasets.DatasetBuilder, paths: Sequence[Path]) -> bool:
+    """For a format that we do not read, or for a card that names classes or a field of a JSON file."""
+    has_classes = any(isinstance(kind, datasets.ClassLabel) for kind in (builder.info.features or {}).values())
+    is_foreign = any(_extension(path.name) not in EXTENSIONS for path in paths)
+    return has_classes or is_foreign or bool(getattr(builder.config, "field", None))
+
+
+def _without_descriptions(paths: Sequence[Path], named: Collection[str]) -> list[Path]:
+    """A file that shares no column with the one that looks most like data only describes the data."""
+    columns = {}
+    for path in paths:
+        with error_context(path.name):
+            first: Any = next(_read_file(path, named), {})
+        columns[path] = set(map(folded, first)) if isinstance(first, Mapping) else set()
+
+    def likeness(path: Path) -> tuple[int, ...]:
+        is_usual = any(map(USUAL_COLUMN.fullmatch, columns[path]))
+        return is_usual, bool(columns[path]), path.suffix != ".json", path.stat().st_size
+
+    main = max(paths, key=likeness)
+    return [path for path in paths if path == main or columns[path] & columns[main]]
 
 
 def _files_of_split(names: Sequence[str], splits: Sequence[str], chosen: str | None) -> list[str]:
@@ -135,27 +150,8 @@ def _files_of_split(names: Sequence[str], splits: Sequence[str], chosen: str | N
     return by_split[_split_to_read(by_split, splits, chosen)]
 
 
-def _read_with_card(
-    name: str, splits: Sequence[str], part: DatasetPart, named: Collection[str]
-) -> tuple[Sequence[str], Iterator[Any]]:
-    """The files and the rows of a Hub data set, or of a folder that is laid out as one."""
-    builder = datasets.load_dataset_builder(name, part.config, revision=part.revision)
-    by_split = builder.config.data_files or {}
-    files = (
-        by_split[_split_to_read(by_split, splits, part.split)] if part.split in (None, *by_split) and by_split else []
-    )
-    are_text = files and all(_extension(file) in EXTENSIONS[:-1] for file in files)
-    if are_text and builder.info.features is None and not getattr(builder.config, "field", None):
-        paths = zip(datasets.DownloadManager().download(list(files)), files, strict=True)
-        return files, (row for path, file in paths for row in _read_file(Path(path), named, file))
-    loaded = datasets.load_dataset(name, part.config, split=part.split, revision=part.revision)
-    return files, _rows_in_memory(loaded, splits)
-
-
-def _read_file(path: Path, named: Collection[str], name: str | None = None) -> Iterator[Any]:
-    """`name` tells the format, where a download has lost it."""
-    name = name or path.name
-    if (extension := _extension(name)) not in EXTENSIONS:
+def _read_file(path: Path, named: Collection[str]) -> Iterator[Any]:
+    if (extension := _extension(path.name)) not in EXTENSIONS:
         raise InputError(f"its name must end in one of {', '.join(EXTENSIONS)}, with or without .gz.")
     if extension == ".parquet":
         # In pieces, as `load_dataset` would first copy the file into its cache.
@@ -164,7 +160,7 @@ def _read_file(path: Path, named: Collection[str], name: str | None = None) -> I
                 table = pyarrow.Table.from_batches([batch], file.schema_arrow)
                 yield from _rows_in_memory(datasets.Dataset(table, fingerprint="unused"))
         return
-    opener: Any = gzip.open if name.lower().endswith(".gz") else open
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as text:
         yield from parse_table(text, DELIMITERS[extension], named) if extension in DELIMITERS else _parse_json(text)
 
