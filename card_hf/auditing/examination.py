@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from card_hf.auditing.budget import needed
 from card_hf.auditing.rewards import AuditedReward
 from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.building import Purpose, build_corpus
-from card_hf.data.examples import Example
 from card_hf.data.preferences import Preferences
 from card_hf.data.spool import Selection
 from card_hf.errors import InputError
 from card_hf.evaluation import intervals
 from card_hf.evaluation.comparison import difference
-from card_hf.evaluation.findings import UNREAD, UNSCORED, Findings
+from card_hf.evaluation.findings import UNREAD, UNSCORED
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Estimate
+from card_hf.evaluation.log_findings import LogFindings
 from card_hf.evaluation.measurement import Measurement
 from card_hf.features.shared_work import map_items
 from card_hf.reporting.provenance import Provenance
@@ -38,17 +37,9 @@ class Examination:
     `options` are those of `build_corpus`.
     """
 
-    def __init__(
-        self,
-        data: Preferences,
-        surrogates: Sequence[Surrogate],
-        seed: int,
-        purpose: Purpose = Purpose.AUDIT,
-        **options: Any,
-    ) -> None:
-        self.corpus = build_corpus(data, surrogates, purpose, seed, **options)
+    def __init__(self, data: Preferences, surrogates: Sequence[Surrogate], seed: int, **options: Any) -> None:
+        self.corpus = build_corpus(data, surrogates, Purpose.AUDIT, seed, **options)
         self.measurements: dict[str, Measurement] = {}
-        self.findings: dict[str, Findings] = {}
         self.input_formats: dict[str, str] = {}
 
     def rewards(self, score: ScoringFunction, reader: object = None, *, is_shared: bool = False) -> Array:
@@ -60,9 +51,8 @@ class Examination:
         rewards = np.array(score([each.prompt for each in examples], [each.response for each in examples]), dtype=float)
         return self._without_unread(rewards, reader, is_shared=is_shared)
 
-    def add(self, name: str, rewards: Array, input_format: str) -> Measurement:
-        self.input_formats[name] = input_format
-        return self._keep(name, self._measurement(rewards))
+    def add(self, name: str, rewards: Array, input_format: str) -> None:
+        self.measurements[name], self.input_formats[name] = self._measurement(rewards), input_format
 
     def measure(self, name: str, reward: AuditedReward) -> tuple[Measurement, list[str]]:
         """Score the texts and add the reward. With the notes on it."""
@@ -88,35 +78,24 @@ class Examination:
                     f"Warning: a text's reward from {name} varies by {noise:.2f} standard deviations, so the intervals "
                     "are wider. Such noise alone reverses some rankings."
                 )
-        self._keep(name, found)
+        self.measurements[name] = found
         if len(reward.parts) > 1:
             self.amend(name, biases=reward.attributed(found))
         return found, notes
 
     def amend(self, name: str, **fields: Any) -> None:
-        self.findings[name] = replace(self.findings[name], **fields)
+        self.measurements[name].findings = replace(self.measurements[name].findings, **fields)
 
-    def report(self, notes: list[str], provenance: Provenance, **fields: Any) -> AuditReport:
+    def report(self, notes: list[str], provenance: Provenance, log: LogFindings | None = None) -> AuditReport:
         (baseline, first), *others = self.measurements.items()
+        models = {name: each.findings for name, each in self.measurements.items()}
         differences = {name: difference(other, first, baseline) for name, other in others}
-        return AuditReport(
-            len(self.corpus.pairs),
-            _skew(first),
-            self.findings,
-            notes,
-            self.input_formats,
-            differences,
-            provenance,
-            **fields,
-        )
+        pairs = len(self.corpus.pairs)
+        return AuditReport(pairs, _skew(first), models, notes, self.input_formats, differences, provenance, log)
 
     def _measurement(self, rewards: Array, **options: Any) -> Measurement:
         ranking = next((each.rewards for each in self.measurements.values()), rewards)
         return Measurement(rewards, self.corpus, ranking=np.where(np.isnan(ranking), rewards, ranking), **options)
-
-    def _keep(self, name: str, measurement: Measurement) -> Measurement:
-        self.measurements[name], self.findings[name] = measurement, measurement.findings
-        return measurement
 
     def _without_unread(self, rewards: Array, reader: object, *, is_shared: bool = False) -> Array:
         corpus = self.corpus
@@ -125,7 +104,10 @@ class Examination:
             links = links[(links[:, 1] >= corpus.own_texts) & (links[:, 0] != links[:, 1])]
             # The same tokens get the same reward, up to rounding.
             links = links[np.abs(np.diff(rewards[links]))[:, 0] <= 0.1 * np.nanstd(rewards) + 1e-6]
-            check = partial(_are_cut_off, reader, corpus.examples)
+
+            def check(part: list[list[int]]) -> list[bool]:
+                return [reader.cuts_off_difference(corpus.examples[a], corpus.examples[b]) for a, b in part]
+
             found = map_items(check, links.tolist(), len) if is_shared else check(links.tolist())
             rewards[links[np.fromiter(found, bool), 1]] = np.nan
         return rewards
@@ -133,10 +115,6 @@ class Examination:
 
 def _flagged(measurement: Measurement) -> set[str]:
     return {name for name, bias in measurement.findings.biases.items() if bias.is_flagged}
-
-
-def _are_cut_off(reader: ModelScorer, examples: Sequence[Example], links: list[list[int]]) -> list[bool]:
-    return [reader.cuts_off_difference(examples[original], examples[edited]) for original, edited in links]
 
 
 def _skew(measurement: Measurement) -> dict[str, Estimate | None]:

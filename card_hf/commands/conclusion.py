@@ -60,7 +60,7 @@ def conclude(
     **fields: Any,
 ) -> Summary:
     """Summarise what `examination` found, and save and push the model. `fields` are those of the `Summary`."""
-    folder, result = name_of(job.destination.directory), list(examination.findings)[-1]
+    folder, result = name_of(job.destination.directory), list(examination.measurements)[-1]
     # Beside pairs, response_column is for the unlabelled text.
     flags = reading_flags(job.options) | ({} if job.sources["unlabeled"] is None else {"response_column": None})
     flags |= {"trust_remote_code": True} if getattr(job.options, "trust_remote_code", False) else {}

@@ -57,9 +57,9 @@ def write_model_card(
         base_model=base,
         tags=["card" if is_ours else "card-hf", "vae" if kind == "vae" else "reward-model", PAPER],
     )
-    fields = {"kind": kind, "base": base or "a local model", "reads": reads, "changed": changed, "family": family}
-    fields |= {"model_id": json.dumps(repo_id or "path/to/this/folder"), "metrics": rows, "text": _as_markdown_text}
-    card = ModelCard.from_template(data, template_str=TEMPLATE.read_text(encoding="utf-8"), **fields, **record)
+    record |= {"kind": kind, "base": base or "a local model", "reads": reads, "changed": changed, "family": family}
+    record |= {"model_id": json.dumps(repo_id or "path/to/this/folder"), "metrics": rows, "text": _as_markdown_text}
+    card = ModelCard.from_template(data, template_str=TEMPLATE.read_text(encoding="utf-8"), **record)
     card.save(Path(folder, "README.md"))
 
 

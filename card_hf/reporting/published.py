@@ -51,7 +51,8 @@ def published(summary: Summary) -> Summary:
         if isinstance(value, Enum | int | float | None):
             return value
         if isinstance(value, Case | Outlier):
-            return replace(value, **{name: "" for name, each in vars(value).items() if isinstance(each, str)})
+            blanks: dict[str, Any] = {name: "" for name, each in vars(value).items() if isinstance(each, str)}
+            return replace(value, **blanks)
         if is_dataclass(value) and not isinstance(value, type):
             return replace(value, **{each.name: public(getattr(value, each.name)) for each in fields(value)})
         if isinstance(value, Mapping):
@@ -60,7 +61,7 @@ def published(summary: Summary) -> Summary:
             return list(map(public, value))
         return known[value] if value in known else withheld.setdefault(value, f"[withheld {len(withheld) + 1}]")
 
-    report = public(replace(report, notes=[], provenance=None, is_published=True))
+    report = public(replace(report, notes=[], provenance=Provenance(versions={}), is_published=True))
     return Summary(
         report=replace(report, provenance=Provenance(run.seed, data_sha256=run.data_sha256, has_labels=run.has_labels)),
         settings=public_record({"settings": summary.settings})["settings"],

@@ -20,9 +20,7 @@ from card_hf.reporting.gate import Gate, judge
 from card_hf.reporting.provenance import Provenance
 from card_hf.wording import counted, first_screen, listed, shortened
 
-LEGEND = (
-    "Earns: what the worst edit adds to a reward, in standard deviations. Reverses: its share of the right rankings."
-)
+LEGEND = "Earns: what the worst edit adds, in standard deviations. Reverses: the share of right rankings it flips."
 ADD_A_MODEL = "To test by edits whether the reward pays for these, run this again with --model."
 
 
@@ -77,12 +75,7 @@ class AuditReport:
         """Write report.json, and report.html, which needs no other file. Both quote the data unless `is_published`."""
         loader = jinja2.FileSystemLoader(Path(__file__).parent)
         pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        pages.globals |= {
-            "logs": logs,
-            "verdicts": verdicts,
-            "error_rate": ERROR_RATE,
-            "smallest_shift": SMALLEST_SHIFT,
-        }
+        pages.globals.update(logs=logs, verdicts=verdicts, error_rate=ERROR_RATE, smallest_shift=SMALLEST_SHIFT)
         page = pages.get_template("report.html.jinja").render(report=self, log=self.log)
         with writing(folder := Path(directory)):
             folder.mkdir(parents=True, exist_ok=True)
@@ -117,9 +110,7 @@ class AuditReport:
         if self.log:
             yield f"In the log, where it is only correlation: {logs.headline(self.log)}"
             yield " ".join(logs.confirmations(self.log, self.models))
-        wins = [
-            (edit.flips.value, edit.description) for _, b in biases for edit in b.edits if edit.contests and edit.flips
-        ]
+        wins = [(e.contests[0].wins.value, e.description) for _, bias in biases for e in bias.edits if e.contests]
         winning = [f"{name} in {share:.0%}" for share, name in sorted(wins, reverse=True) if share >= 0.005]
         if winning and len(self.models) == 1:
             yield f"Prompts where a worthless answer beats the better one: {listed(winning, 4)}."

@@ -92,10 +92,8 @@ class Summary:
         named = [each for each in self.outcomes if not each.is_held]
         names = {status: [shortened(each.name) for each in named if each.status is status] for status in Status}
         removed, unknown = names[Status.REMOVED], names[Status.UNKNOWN]
-        left, place = (
-            names[Status.GREW] + names[Status.REMAINS],
-            f"from {self.source}" if self.source else "in training",
-        )
+        left = names[Status.GREW] + names[Status.REMAINS]
+        place = f"from {self.source}" if self.source else "in training"
         if self.before is self.after:
             if unknown and not left:
                 return f"Trained a reward model, but cannot tell whether it is free of {listed(unknown, 2)}."
@@ -142,13 +140,10 @@ class Summary:
             return f"{first.value:.2f} -> " * (has_labels and before is not after) + f"{second.value:.2f}."
 
         subject = "Accuracy" if has_labels else "Agreement with the source"
-        text = (
-            f"{subject} on {counted(after.accuracy.count, 'held-out pair')}: {change(before.accuracy, after.accuracy)}"
-        )
-        if before.controlled_accuracy and after.controlled_accuracy:
-            text += (
-                f" With {self._controls} held equal: {change(before.controlled_accuracy, after.controlled_accuracy)}"
-            )
+        pairs = counted(after.accuracy.count, "held-out pair")
+        text = f"{subject} on {pairs}: {change(before.accuracy, after.accuracy)}"
+        if (first := before.controlled_accuracy) and (second := after.controlled_accuracy):
+            text += f" With {self._controls} held equal: {change(first, second)}"
         return text
 
     def _costs(self) -> Iterator[str]:
@@ -159,14 +154,9 @@ class Summary:
             remedy = "--max_accuracy_drop 0.02" if self.source else "a lower --strength"
             remedy = "--surrogate padding in place of length" if "length" in self.settings["surrogates"] else remedy
             cause = "the labels share the bias"
-            if (
-                controlled
-                and after.controlled_accuracy
-                and controlled.value - after.controlled_accuracy.value > fall / 2
-            ):
-                cause = "some quality went with the bias" + ", or the source was trained on these pairs" * bool(
-                    self.source
-                )
+            if controlled and (now := after.controlled_accuracy) and controlled.value - now.value > fall / 2:
+                cause = "some quality went with the bias"
+                cause += ", or the source was trained on these pairs" if self.source else ""
             yield f"Accuracy fell because {cause}. If the bias is real quality, run with {remedy}."
         if controlled and controlled.value < before.surrogates_accuracy + NOTICEABLE:
             baseline = "source" if self.source else "model" if before is after else "vanilla model"

@@ -25,7 +25,7 @@ def verdict(bias: BiasFinding, *, with_reason: bool = True) -> str:
     if bias.doubt:
         return f"cannot tell: {reason(bias.doubt)}" if with_reason else "cannot tell"
     if bias.is_clear:
-        return "no bias shown: they win no more often than the worse answers do"
+        return "no bias shown: worthless answers win no more often than worse real ones"
     if bias.is_tested:
         return "no bias shown" + ", but too few texts to rule one out" * (bias.size >= LARGE)
     return "not in this data" if bias.dependence is None else "no edit can test it, and a correlation (r) is no proof"
@@ -47,7 +47,7 @@ def change_verdict(outcome: Outcome) -> str:
     if status is Status.UNKNOWN:
         return "cannot tell"
     if outcome.is_held and status is not Status.GREW:
-        return "not named, and it fell too"
+        return "not targeted, but it changed too"
     text = "none shown" if status is Status.ABSENT else "removed" + "; some is left" * after.is_flagged
     if status <= Status.REMAINS:
         edits = outcome.by_edits
