@@ -40,7 +40,7 @@ def test_too_little_data_is_never_a_pass(classifier, jsonl, tmp_path, capsys):
         (lambda _, texts: 1.0, "but gave 1.0"),
         (lambda _, texts: [1.0] * (len(texts) - 1), "each of 64 texts, but gave 63"),
         (lambda _, texts: [None] * len(texts), "gave None for"),
-        (lambda _, texts: [math.nan] * len(texts), "gave nan for"),
+        (lambda _, texts: [math.nan] * len(texts), "gave None for"),
         (lambda _, texts: [math.inf] * len(texts), "gave inf for"),
         (lambda _, texts: [[1.0, 2.0]] * len(texts), r"gave \[1.0, 2.0\] for"),
     ],
