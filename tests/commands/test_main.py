@@ -52,7 +52,7 @@ def test_score_prints_one_line_per_row_in_order(saved_model, jsonl, capsys):
     assert main(["score", "--model", model, "--input", jsonl(rows)]) == 0
     out, err = capsys.readouterr()
     printed = [json.loads(line) for line in out.splitlines()]
-    expected = CardScorer.from_pretrained(model).score(None, ["How? rest", "How? " + "swim " * 99, "How?", "How? rest"])
+    expected = CardScorer.from_pretrained(model).score(None, ["How?" + row["response"] for row in rows])
     assert [row.pop("reward") for row in printed] == pytest.approx(expected, abs=1e-4)
     assert printed == rows
     assert "1 read in several windows" in err
@@ -101,7 +101,7 @@ def test_score_reads_other_column_names_and_prints_the_rows_own(saved_model, tmp
     flags = ["--prompt_column", "asked", "--response_column", "answer"]
     assert main(["score", "--model", saved_model("gpt2"), "--input", str(tmp_path / "rows.csv"), *flags]) == 0
     out, err = capsys.readouterr()
-    rewards = CardScorer.from_pretrained(saved_model("gpt2")).score(None, ["How? NA", "How?"])
+    rewards = CardScorer.from_pretrained(saved_model("gpt2")).score(None, ["How?NA", "How?"])
     assert [json.loads(line) for line in out.splitlines()] == [
         {"Asked": "How?", "Answer": "NA", "response": "other", "reward": pytest.approx(rewards[0], abs=1e-4)},
         {"Asked": "How?", "Answer": "", "response": "007", "reward": pytest.approx(rewards[1], abs=1e-4)},
