@@ -47,10 +47,6 @@ class Example:
     columns: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def completion(self) -> Text:  # SHIM
-        return self.response
-
-    @property
     def characters(self) -> int:
         return len(self.prompt_text) + len(self.response_text)
 

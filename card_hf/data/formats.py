@@ -32,7 +32,6 @@ RESPONSE_COLUMNS = (
     ("answer", "output", "generation", "reply"),
     ("messages", "conversations", "conversation", "text"),
 )
-RATING_COLUMN = "rating"  # SHIM
 # RM-Bench (Liu et al., 2024) has a right and a wrong response in each of these, by rising polish.
 RM_BENCH_STYLES = ("concise", "detailed", "markdown")
 
@@ -70,19 +69,19 @@ def read_pairs(
     group_column: str | None = None,
     annotator_column: str | None = None,
     *,
-    keep_all: bool = False,
+    as_rm_bench: bool = False,
     winner_codes: str | Sequence[Any] | None = None,
 ) -> Sequence[Pair]:
     """Rows in any layout as pairs. Those that state no preference between two texts are counted in `rows`.
 
-    With `keep_all` none is skipped, as RM-Bench counts a tie as wrong, and each gets the column `difficulty`.
+    RM-Bench counts a tie as wrong, so `as_rm_bench` skips none. It also gives each pair the column `difficulty`.
     """
-    rows.reserved.update(filter(None, (group_column, annotator_column, keep_all and "error_key")))
+    rows.reserved.update(filter(None, (group_column, annotator_column, as_rm_bench and "error_key")))
     codes = () if winner_codes is None else parse_codes(winner_codes)
     pairs: Spool[Pair] = Spool()
 
     def read_row(row: Row, number: int) -> None:
-        if keep_all and not is_rm_bench(row):
+        if as_rm_bench and not is_rm_bench(row):
             raise InputError("in an RM-Bench file, 'chosen' and 'rejected' must each hold 3 texts.")
         found = [read_vote(vote, number) for vote in _votes_in(row, rows, annotator_column)]
         if not any(found):
@@ -101,13 +100,13 @@ def read_pairs(
             lists = {name for name, value in row.items() if isinstance(value, list) and not is_conversation(value)}
             row = {name: row[name] for name in row if name not in lists or len(row[name]) not in sizes - {1}}
         for order in ranked_pairs(reading.merits):
-            if keep_all:
+            if as_rm_bench:
                 extra_polish = order[1] - len(RM_BENCH_STYLES) - order[0]
                 row = {**row, "difficulty": "hard" if extra_polish > 0 else "easy" if extra_polish else "normal"}
             chosen, rejected = _sides(row, rows, reading, order)
             # Copies of a pair, such as several annotators' votes on it, must not be on both sides of a split.
             group = group or group_of(row, group_column, chosen, rejected)
-            if keep_all or states_a_preference(chosen, rejected, rows):
+            if as_rm_bench or states_a_preference(chosen, rejected, rows):
                 pairs.append(Pair(chosen, rejected, margin, group, number, annotator))
         return bool(group)
 

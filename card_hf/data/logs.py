@@ -109,12 +109,3 @@ def pairs_in_log(log: Log, group_column: str | None, seed: int) -> tuple[Sequenc
     if len(unrated) < 2:
         raise InputError("it has only one rollout with a reward.")
     return pair_ratings(unrated, seed), False
-
-
-def logged_pairs(log: Log, group_column: str | None) -> Sequence[Pair]:  # SHIM
-    pairs, has_labels = pairs_in_log(log, group_column, 0)
-    return pairs if has_labels else []
-
-
-def group_in(rollout: LoggedRollout, group_column: str | None) -> str:  # SHIM
-    return group_of(rollout.example.columns, group_column, rollout.example)

@@ -112,12 +112,6 @@ def without_template_inputs(text: Text) -> Text:
     return [{key: value for key, value in message.items() if key not in TEMPLATE_INPUTS} for message in text]
 
 
-def with_tools(conversation: Text, tools: Any) -> Text:  # SHIM
-    if tools and not defines_tools(tools):
-        raise InputError(f"'tools' must be a list of definitions, not {tools!r:.60}.")
-    return with_template_inputs(conversation, {TOOLS: tools})
-
-
 def reasoning_field(message: Message) -> str | None:
     return next(
         (name for name in REASONING_FIELDS if isinstance(message.get(name), str) and message[name].strip()), None

@@ -67,9 +67,6 @@ class DataOptions(ResponseColumns):
         if self.rewrite_kind not in REWRITE_KINDS:
             raise InputError(f"rewrite_kind must be neutral or no_better, not {self.rewrite_kind!r}.")
 
-    def check_rewrite_kind(self) -> None:  # SHIM
-        DataOptions.__post_init__(self)
-
 
 @dataclass(kw_only=True)
 class SplitOptions(DataOptions):
@@ -81,11 +78,3 @@ class SplitOptions(DataOptions):
         super().__post_init__()
         if not 0 < self.validation_share < 1:
             raise InputError(f"validation_share must be above 0 and below 1, not {self.validation_share}.")
-
-
-PairColumns = DataOptions  # SHIM
-
-
-@dataclass(kw_only=True)
-class RewriteOptions:  # SHIM
-    pass

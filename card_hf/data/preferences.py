@@ -111,7 +111,7 @@ def read_data(
             return read_ratings(rows, annotator, group)
         if "rating" in rows.first and holds_responses(rows):
             return pair_within_prompts(read_ratings(rows, None, group, are_rated=True), rows)
-        return read_pairs(rows, group, annotator, keep_all=is_styled, winner_codes=options.winner_codes)
+        return read_pairs(rows, group, annotator, as_rm_bench=is_styled, winner_codes=options.winner_codes)
 
     labels: Sequence[Any] = ()
     pool: Spool[Example] = Spool()

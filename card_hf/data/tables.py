@@ -52,21 +52,29 @@ def _fits(cells: list[str], width: int) -> bool:
 
 def _is_quoted(lines: Iterable[tuple[int, str]], delimiter: str, width: int) -> bool:
     """Whether quotation marks enclose cells, or else belong to the text, as they do in many TSV files."""
-    unclosed, has_text_quotes = None, False
+    unclosed, kinds = None, set()
     for number, line in lines:
         cells = line.rstrip("\n").split(delimiter)
-        if not _fits(cells, width) or any(cell.startswith('"') and '""' in cell for cell in cells):
+        if not _fits(cells, width):
             return True
         for cell in (cell for cell in cells if '"' in cell):
-            unclosed = unclosed or (number if cell.startswith('"') and cell.count('"') == 1 else None)
-            # Excel encloses a cell with a comma even between tabs.
-            has_text_quotes |= not re.fullmatch(r'"[^",;]*[,;][^"]*"', cell)
+            if not cell.startswith('"'):
+                # No program writes this, unless it ends a cell of several lines.
+                kinds.add("plain" if unclosed else "bare")
+            elif '""' in cell:
+                kinds.add("escaped")
+            elif not re.fullmatch(r'"[^",;]*[,;][^"]*"', cell):
+                # Excel encloses a cell with a comma even between tabs, but no other.
+                kinds.add("plain")
+            unclosed = unclosed or (number if cell.startswith('"') and cell.count('"') % 2 else None)
+    if not kinds or ("escaped" in kinds and "bare" not in kinds):
+        return True
     if unclosed and (delimiter != "\t" or width == 1):
         raise InputError(
             f"line {unclosed} opens a quotation mark that would swallow the next lines, though each looks like a row. "
             f"{HOW_TO_QUOTE} If it is one text already, put the header's names in double quotes too."
         )
-    return delimiter != "\t" or not has_text_quotes
+    return delimiter != "\t"
 
 
 def _refuse_title(opening: list[tuple[int, str]], named_columns: Collection[str]) -> None:

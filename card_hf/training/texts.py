@@ -16,11 +16,10 @@ from card_hf.commands.train.settings import TrainOptions
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
-from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses
+from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses, read_rewrites
 from card_hf.data.options import NAMEABLE_COLUMNS
 from card_hf.data.preferences import Preferences
 from card_hf.data.ratings import pair_ratings, read_ratings
-from card_hf.data.rewrites import read_rewrites
 from card_hf.data.row_stream import RowStream
 from card_hf.data.splits import sample_pairs
 from card_hf.data.spool import Spool
@@ -62,7 +61,8 @@ class TrainingTexts:
         needs_labels: bool = True,
     ) -> "TrainingTexts":
         named = parse_surrogates(as_specs(surrogate))
-        rewritten, notes = read_rewrites(rewrites, options.rewrite_kind, columns_of(named))
+        rewritten = () if rewrites is None else read_rewrites(load_rows(rewrites), options.rewrite_kind)
+        notes: list[str] = []
         pairs: Sequence[Pair] = ()
         pool: Spool[Any] = Spool()
         for name, source in {"train_dataset": dataset, "unlabeled": unlabeled}.items():

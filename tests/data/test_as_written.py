@@ -88,7 +88,13 @@ def test_a_file_that_describes_the_data_is_named_and_a_split_can_be_chosen(tmp_p
 
 
 @pytest.mark.parametrize(
-    "texts", [['"Yes"', '"12 wide', "no", '3"', "so"], ['"Yes" I said', "no"], ['"Yes"', "no"], ['a 5" nail', '"x']]
+    "texts",
+    [
+        ['"Yes"', '"12 wide', "no", '3"', "so"],
+        ['"Yes" I said', "no"],
+        ['"Yes"', "no"],
+        ['a 5" nail', '"x', '"""doc"""'],
+    ],
 )
 def test_quotation_marks_between_tabs_belong_to_the_text(tmp_path, texts):
     (tmp_path / "a.tsv").write_text("prompt\tresponse\n" + "".join(f"Q?\t{text}\n" for text in texts))

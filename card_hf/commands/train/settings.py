@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from card_hf.data.options import PairColumns, ResponseColumns, RewriteOptions
+from card_hf.data.options import DataOptions
 from card_hf.errors import InputError
 from card_hf.flags import DEFAULT_DTYPE, DTYPES, MAX_BATCH_TOKENS, option
 from card_hf.scoring.options import SWITCH
@@ -53,7 +53,7 @@ def _as_list(names: str | list[str] | None) -> list[str]:
 
 
 @dataclass(kw_only=True)
-class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
+class TrainOptions(DataOptions):
     """Unprefixed training settings are stage 2's, and those that start with `vae_` are stage 1's."""
 
     method: str = option("card", "Our recipe, the paper's, or no debiasing.", choices=tuple(METHODS))
@@ -152,7 +152,7 @@ class TrainOptions(PairColumns, ResponseColumns, RewriteOptions):
         rate, batch_size = DEFAULT_STEPS[self.tune if self.tunes_on_labels else "head"]
         self.learning_rate = self.learning_rate or rate
         self.per_device_train_batch_size = self.per_device_train_batch_size or batch_size
-        self.check_rewrite_kind()
+        super().__post_init__()
         if self.method == "vanilla" and (self.tune != "head" or self.strength):
             raise InputError("The vanilla method has no stage 1, so it takes no tune, use_peft or strength.")
         if self.annotator_column is not None and (changed := self._changed(NOT_FOR_ANNOTATORS)):
