@@ -76,7 +76,7 @@ def read_pairs(
 
     RM-Bench counts a tie as wrong, so `as_rm_bench` skips none. It also gives each pair the column `difficulty`.
     """
-    rows.reserved.update(filter(None, (group_column, annotator_column, as_rm_bench and "error_key")))
+    rows.reserved.update(filter(None, (group_column, annotator_column, "error_key" if as_rm_bench else None)))
     codes = () if winner_codes is None else parse_codes(winner_codes)
     pairs: Spool[Pair] = Spool()
 

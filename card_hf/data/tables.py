@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from card_hf.data.columns import Row, folded
 from card_hf.errors import InputError
@@ -29,7 +29,7 @@ def parse_table(file: TextIO, delimiters: str, named_columns: Collection[str]) -
     is_quoted = '"' in start or _is_quoted(itertools.chain(opening, filled), delimiter, start.count(delimiter) + 1)
     file.seek(0)
     csv.field_size_limit(2**31 - 1)
-    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
     table = csv.reader(itertools.islice(file, number - 1, None), delimiter=delimiter, quoting=quoting, strict=True)
     row = 1
     try:

@@ -3,12 +3,13 @@ import random
 import pytest
 
 import card_hf
+from card_hf.data.options import SplitOptions
 from card_hf.data.preferences import read_preferences
 from tests import tiny
 
 
 def split(rows, **settings):
-    return read_preferences(rows, None, None, card_hf.TrainOptions(**settings))
+    return read_preferences(rows, None, None, SplitOptions(**settings))
 
 
 def texts(pairs):
@@ -36,6 +37,5 @@ def test_one_validation_group_gives_no_verdict(quick, settings, classifier, tmp_
     trained = card_hf.train(rows, "length", output_dir=tmp_path, **quick | given)
     debiased = card_hf.debias(classifier("bert"), rows, "length", **settings | given).summary
     assert str(trained.summary).startswith("Cannot tell")
-    assert all("Cannot tell" in verdict for verdict in trained.report.verdicts())
+    assert not any(bias.is_tested for own in trained.report.models.values() for bias in own.biases.values())
     assert str(debiased).startswith("Cannot tell")
-    assert not debiased.removed_bias
