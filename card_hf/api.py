@@ -8,7 +8,7 @@ from card_hf.commands.audit.settings import AuditOptions
 from card_hf.commands.audit.steps import audit
 from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.commands.debias.steps import DebiasResult, debias
-from card_hf.commands.demo import demo
+from card_hf.commands.demo.steps import demo
 from card_hf.commands.serve.settings import ServeOptions
 from card_hf.commands.serve.steps import serve
 from card_hf.commands.train.settings import TrainOptions

@@ -4,38 +4,26 @@
         --dataset pairs.jsonl --surrogate length --output_dir my-reward-model
 """
 
-import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from transformers import HfArgumentParser
 from trl import RewardConfig
 
 from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments
-from card_hf.commands.main import main
 
 
 @dataclass
 class Flags:
-    dataset: str | None = None
+    dataset: str
+    surrogate: list[str] = field(metadata={"action": "extend"})
     output_dir: str = "card-rm"
-    surrogate: list[str] = field(default_factory=list, metadata={"action": "extend"})
     backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
     strength: float = 1.0
     use_cpu: bool = False
 
 
 if __name__ == "__main__":
-    flags, others = HfArgumentParser(Flags, allow_abbrev=False).parse_known_args()
-    # With any further flag this is `card-hf train`, which also refuses to replace a model. A copy can drop these lines.
-    if (
-        others
-        or not flags.dataset
-        or flags.surrogate in ([], ["padding"])
-        or Path(flags.output_dir, "config.json").exists()
-    ):
-        sys.exit(main(["train", *sys.argv[1:]]))
-
+    (flags,) = HfArgumentParser(Flags, allow_abbrev=False).parse_args_into_dataclasses()
     bias = {"surrogate": flags.surrogate, "strength": flags.strength}
     shared = {"output_dir": flags.output_dir, "use_cpu": flags.use_cpu, "save_strategy": "no"}
 

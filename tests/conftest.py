@@ -96,7 +96,7 @@ def demo(tmp_path_factory):
 @pytest.fixture
 def settings(quick):
     """For `debias`."""
-    return {name: value for name, value in quick.items() if name != "backbone"}
+    return {name: value for name, value in quick.items() if name not in ("backbone", "vae_max_steps")}
 
 
 @pytest.fixture

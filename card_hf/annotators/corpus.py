@@ -8,7 +8,6 @@ import torch
 from card_hf.annotators.votes import Panel, annotators_with_enough_votes, collect_votes
 from card_hf.biases.specs import BUILT_IN, SurrogateSpec, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
-from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.formats import Pair
 from card_hf.data.preferences import Preferences
@@ -22,10 +21,9 @@ def describing_surrogates(specs: Sequence[SurrogateSpec], pairs: Sequence[Pair])
     return parse_surrogates([*specs, *(surrogate for surrogate in unnamed if _varies(surrogate, pairs))])
 
 
-def build_panel(data: Preferences, surrogates: Sequence[Surrogate]) -> tuple[Preferences, Corpus, Panel]:
+def build_panel(data: Preferences, corpus: Corpus) -> tuple[Preferences, Corpus, Panel]:
     """The panel holds every vote. Tied ratings state no preference, so the pairs that come back lack them."""
     names, left_out = annotators_with_enough_votes(data.train)
-    corpus = build_corpus(data, surrogates, Purpose.UNEDITED, seed=0)
     votes = collect_votes(data.train, corpus.train, names), collect_votes(data.validation, corpus.validation, names)
     panel = Panel(names, *votes)
     if not len(panel.validation.pairs):

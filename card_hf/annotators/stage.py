@@ -9,92 +9,69 @@ from transformers import TrainingArguments, set_seed
 from card_hf.annotators.heads import vote_loss
 from card_hf.annotators.modeling import AnnotatorModel
 from card_hf.annotators.sharing import Sharing, find_sharing
-from card_hf.annotators.summary import summarise_annotators
 from card_hf.annotators.votes import Panel, Votes
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
+from card_hf.training.arguments import WARMUP_SHARE, Length, for_whole_batches
 from card_hf.training.base_trainer import CardTrainer
-from card_hf.training.batches import Batch, IndexedColumn
-from card_hf.training.callbacks import KeepBest
-from card_hf.training.global_batch import gather_rows
-from card_hf.training.objective import Objective
-from card_hf.training.recipe import Materials, Trained
-from card_hf.training.runs import run, set_length, stage_one_arguments
-from card_hf.training.stage_two import train_stage_two
-from card_hf.training.stages import RunSettings
+from card_hf.training.rows import Batch, Indexed, Rows, already_collated
+from card_hf.training.runs import KEEPING_THE_BEST, Runs
 
-LEARNING_RATE = 3e-3
-LENGTH = (3, 600)  # epochs, and the fewest steps
+LEARNING_RATE, WEIGHT_DECAY, LENGTH = 3e-3, 0.3, Length(3, 600)
 ENCODER: dict[str, Any] = {"encoder_type": "mlp", "encoder_hidden_size": 128, "normalize_features": True}
 
 
 class AnnotatorTrainer(CardTrainer):
     """Minimises the negative log-likelihood of every annotator's votes under that annotator's head."""
 
-    columns = ("chosen_features", "rejected_features", "annotator", "gap")
-    term_names = ("votes",)
-
-    def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        gaps = batch.pop("gap", None)
-        loss = gather_rows(is_real, vote_loss(model(**batch), gaps))[0].mean()
-        return loss, {"votes": loss}
-
-
-def train_on_annotators(given: Materials, panel: Panel) -> Trained:
-    features, corpus, extractor = given.texts.features, given.corpus, given.extractor
-    fields = extractor.config.settings() | ENCODER
-    model, sharing = learn_shared_latents(features, panel, fields, given.run, extractor.backbone)
-    result = train_stage_two(model, features, corpus, Objective("shared", corpus.train), given.run)
-    found = summarise_annotators(sharing, panel.names, model, features, corpus)
-    settings = {"annotator_column": given.run.options.annotator_column}
-    return Trained(result, settings, found.lines(), details={"annotators": found})
+    def compute_loss(self, model: nn.Module, inputs: Batch, return_outputs: bool = False, **_: Any) -> Any:
+        leads = model(inputs["chosen_features"], inputs["rejected_features"], inputs["annotator"])
+        self.track({"votes": (loss := vote_loss(leads, inputs.get("gap")).mean())})
+        return (loss, {"leads": leads}) if return_outputs else loss
 
 
 def learn_shared_latents(
-    features: Tensor,
-    panel: Panel,
-    fields: dict[str, Any],
-    settings: RunSettings,
-    backbone: nn.Module | None = None,
+    features: Tensor, panel: Panel, fields: dict[str, Any], runs: Runs, backbone: nn.Module | None = None
 ) -> tuple[CardRewardModel, Sharing]:
     """A model with an untrained reward MLP, whose z_c are the latents that all annotators use.
 
-    `fields` are those of its `CardConfig`, apart from the latents' sizes.
+    `fields` are those of its `CardConfig`, apart from the latents' sizes. `runs` has the options of `train`.
     """
-
-    def rows(votes: Votes) -> dict[str, Any]:
-        return {
-            "chosen_features": IndexedColumn(features, votes.pairs.chosen),
-            "rejected_features": IndexedColumn(features, votes.pairs.rejected),
-            "annotator": votes.annotator,
-        } | ({} if votes.gaps is None else {"gap": votes.gaps})
-
-    set_seed(settings.options.seed)
+    options: Any = runs.options
+    set_seed(options.seed)
     # Assumption A4: there cannot be more independent latents than annotators.
-    size = min(settings.options.annotator_latents, len(panel.names))
-    sizes: dict[str, Any] = {"bias_free_size": size}
-    model = AnnotatorModel(CardConfig(**fields | sizes), len(panel.names))
-    texts = panel.train.pairs.examples()
+    size = min(options.annotator_latents, len(panel.names))
+    model = AnnotatorModel(CardConfig(**fields | {"bias_free_size": size}), len(panel.names))
+    texts, batch_size = panel.train.pairs.examples(), options.vae_per_device_train_batch_size
     model.latent_encoder.standardize.fit(features[spaced_sample(texts)])
-    with stage_one_arguments(settings, {"learning_rate": LEARNING_RATE}) as shared:
-        args = TrainingArguments(**shared, eval_strategy="steps", per_device_eval_batch_size=4096, weight_decay=0.3)
-        set_length(args, settings.options.vae_max_steps, len(panel.train.pairs), LENGTH)
-        trainer = AnnotatorTrainer(
-            model, args, rows(panel.train), rows(panel.validation), None, callbacks=[KeepBest(model)]
+    with runs.stage("stage 1") as shared:
+        steps = LENGTH.steps(len(panel.train.pairs), batch_size, options.gradient_accumulation_steps)
+        args = TrainingArguments(
+            **shared | KEEPING_THE_BEST,
+            learning_rate=options.vae_learning_rate or LEARNING_RATE,
+            per_device_train_batch_size=batch_size,
+            max_steps=options.vae_max_steps or steps,
+            warmup_steps=WARMUP_SHARE,
+            weight_decay=WEIGHT_DECAY,
+            label_names=["annotator"],
         )
-        model = run(trainer)
+        rows = (_rows(features, votes) for votes in (panel.train, panel.validation))
+        model = runs.run(AnnotatorTrainer(model, for_whole_batches(args), already_collated, *rows))
 
-    latents = in_chunks(model.eval().latents, features, args.device)
+    latents = in_chunks(model.latents, features, args.device)
     chosen, rejected = (
         in_chunks(model.latent_encoder.prepare, features[spaced_sample(side)], args.device)
         for side in (panel.train.pairs.chosen, panel.train.pairs.rejected)
     )
-    sharing = find_sharing(
-        latents, panel.train, panel.validation, len(panel.names), settings.options.seed, chosen - rejected
-    )
+    sharing = find_sharing(latents, panel.train, panel.validation, len(panel.names), options.seed, chosen - rejected)
     sharing = broadcast_object_list([sharing])[0]
     sizes = {"bias_free_size": sharing.shared.shape[1], "spurious_size": sharing.others.shape[1]}
     reward_model = CardRewardModel(CardConfig(**fields | sizes), backbone).to(args.device)
     model.split(reward_model.latent_encoder, sharing.shared, sharing.others, latents[texts].mean(0))
     return reward_model.eval(), sharing
+
+
+def _rows(features: Tensor, votes: Votes) -> Rows:
+    sides = {f"{side}_features": Indexed(features, getattr(votes.pairs, side)) for side in ("chosen", "rejected")}
+    return Rows({**sides, "annotator": votes.annotator} | ({} if votes.gaps is None else {"gap": votes.gaps}))

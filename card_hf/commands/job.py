@@ -1,9 +1,10 @@
-"""The steps that `train` and `debias` share: starting, and reading the data."""
+"""The steps that `train` and `debias` share: starting, reading the data, and recording their settings."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from importlib.metadata import version
 from typing import Any
 
 import torch
@@ -11,53 +12,50 @@ import torch
 from card_hf.biases.specs import columns_of
 from card_hf.biases.surrogate import Surrogate
 from card_hf.commands.destination import Destination
-from card_hf.commands.train.settings import TrainOptions
-from card_hf.data.files import DataSource
+from card_hf.commands.fitting_settings import FittingOptions
 from card_hf.data.preferences import Preferences, read_preferences
-from card_hf.training.runs import join_processes, without_hub_kernels
-from card_hf.training.sharding import check_launch_config
-from card_hf.training.stages import RunSettings
+from card_hf.training.options import INCIDENTAL
+from card_hf.training.runs import Runs
+from card_hf.training.sharding import check_launch_config, join_processes, without_hub_kernels
+from card_hf.training.texts import DataWarning
 
-RECORDED = ("method", "seed", "data_seed", "dtype", "tune", "use_peft", "learning_rate", "per_device_train_batch_size")
+ALWAYS_RECORDED = ("method", "tune", "seed", "data_seed")
 
 
 @dataclass(frozen=True)
 class Job:
-    run: RunSettings
+    options: Any
     device: torch.device
     destination: Destination
-    sources: Mapping[str, DataSource | None]  # by flag: dataset, eval_dataset, unlabeled and rewrites
+    runs: Runs
 
     @property
-    def options(self) -> Any:
-        return self.run.options
+    def sources(self) -> dict[str, Any]:
+        return {flag: getattr(self.options, flag) for flag in ("dataset", "eval_dataset", "unlabeled", "rewrites")}
 
     def read(self, surrogates: Sequence[Surrogate], *, needs_labels: bool) -> Preferences:
-        dataset, evaluation, unlabeled, rewrites = self.sources.values()
-        assert dataset is not None
-        return read_preferences(
-            dataset,
-            evaluation,
-            unlabeled,
-            self.options,
-            needs_labels=needs_labels,
-            reserved=columns_of(surrogates),
-            rewrites=rewrites,
-        )
+        dataset, held_out, unlabeled, rewrites = self.sources.values()
+        reading: dict[str, Any] = {"needs_labels": needs_labels, "reserved": columns_of(surrogates)}
+        return read_preferences(dataset, held_out, unlabeled, self.options, rewrites=rewrites, **reading)
 
     def recorded(self, dtype: torch.dtype) -> dict[str, Any]:
-        """The settings for the summary and the model card."""
-        return {name: getattr(self.options, name) for name in RECORDED} | {"dtype": str(dtype).removeprefix("torch.")}
+        """For the summary and the model card: the settings that were changed and can change the result."""
+        defaults = type(self.options)()
+        given = {
+            each.name: getattr(self.options, each.name) for each in fields(defaults) if each.name not in INCIDENTAL
+        }
+        kept = {name: own for name, own in given.items() if name in ALWAYS_RECORDED or own != getattr(defaults, name)}
+        return kept | {"dtype": str(dtype).removeprefix("torch."), "version": version("card-hf")}
 
 
 @contextmanager
-def started(
-    options: TrainOptions, output_dir: str | os.PathLike[str] | None, **sources: DataSource | None
-) -> Iterator[Job]:
+def started(options: FittingOptions) -> Iterator[Job]:
     """Join the other processes, and hold the output folder for the length of the job."""
-    run = RunSettings.of(options, output_dir)
     check_launch_config(tunes_backbone=options.tunes_backbone)
     device = join_processes(options.use_cpu, options.ddp_timeout)
-    destination = Destination(run.output)
-    with destination.claimed(), without_hub_kernels():
-        yield Job(run, device, destination, sources)
+    destination = Destination(options, options.output_dir)
+    runs = Runs(options, destination.directory)
+    # What a trainer would warn of is in the summary.
+    with destination.claimed(), without_hub_kernels(), warnings.catch_warnings(action="ignore", category=DataWarning):
+        yield Job(options, device, destination, runs)
+        runs.remove_checkpoints()

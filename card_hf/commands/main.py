@@ -69,7 +69,7 @@ def _run(command: str, options: Any) -> int:
     import datasets
     import transformers
 
-    from card_hf.training.runs import without_hub_kernels
+    from card_hf.training.sharding import without_hub_kernels
 
     # The libraries' own bars for reading files and weights would bury a one-line error.
     datasets.disable_progress_bars()

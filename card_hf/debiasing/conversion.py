@@ -26,7 +26,6 @@ from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.guard import blank_token_ids
 from card_hf.scoring.tokens import pad
-from card_hf.training.stages import RunSettings
 
 PROBES = 3
 ACTIVATIONS = ("tanh", "relu", "gelu", "gelu_new", "silu")
@@ -85,17 +84,19 @@ def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Seque
 
 
 @torch.no_grad()
-def to_card_model(layout: HeadLayout, layer: LastLayer, repair: Repair, settings: RunSettings) -> CardRewardModel:
+def to_card_model(
+    layout: HeadLayout, layer: LastLayer, repair: Repair, bias_free_size: int, spurious_size: int
+) -> CardRewardModel:
     """z_c is the layer's reward and then the corrected leading components. z_s is what was taken out of those."""
     weights, correction, width = layer.weights, repair.correction, len(repair.correction.scale)
-    size = min(settings.options.bias_free_size or settings.method.config["bias_free_size"], width)
+    size = min(bias_free_size, width)
     outputs = torch.cat([torch.zeros(1, len(weights.weight)), torch.eye(len(weights.weight))])
     at_zero, *at_one = layer.scorer.reward_from(outputs)
     reward = (torch.stack(at_one) - at_zero).double() @ weights.weight
     reward = reward / (reward * correction.scale).norm().clamp(min=1e-12)
-    components, removed = correction.components, correction.change.share(repair.strength) * correction.removed
+    components, removed = correction.components, correction.change.share(repair.choice.strength) * correction.removed
     z_c = torch.cat([reward[None], (components - removed).T[: size - 1] / correction.scale])
-    z_s = removed.T[: settings.options.spurious_size] / correction.scale
+    z_s = removed.T[:spurious_size] / correction.scale
 
     backbone = layer.scorer.model.base_model
     config = CardConfig(**layout.fields, bias_free_size=size, spurious_size=len(z_s))

@@ -9,7 +9,7 @@ covariance with a surrogate that has no neutral edit must lie exactly within wha
 bounds and TIE. Variances are half over all texts and half within pairs, as a policy learns within a prompt.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +41,11 @@ class Correction:
     @property
     def change(self) -> Change:
         return self.by_fold[VALIDATION]
+
+    def held_out_gains(self, features: Tensor, folds: Tensor) -> Callable[[float], Tensor]:
+        """From a strength to what each text's reward gains by the change that was fitted without its fold."""
+        whole = [(change, change.of(features) * (folds == fold)) for fold, change in self.by_fold.items()]
+        return lambda strength: torch.stack([change.share(strength) * gains for change, gains in whole]).sum(0)
 
 
 class Solution(NamedTuple):

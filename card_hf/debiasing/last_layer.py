@@ -19,6 +19,8 @@ from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
 
 PROBE = ("Why?", " Because of this.")
+# One round matches the scale of a linear reward with a bias exactly. Other heads converge within a few.
+ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,25 @@ class LastLayer:
         self.module.weight.copy_(weights.weight.to(self.module.weight.dtype))
         if weights.bias is not None:
             self.module.bias.copy_(weights.bias.to(self.module.bias.dtype))
+
+    def add(self, change: Tensor, features: Tensor, source: Tensor, constant: Tensor) -> None:
+        """Add `change`, `[width]`, to the reward's weights, and then restore the source's mean and spread.
+
+        An RL run's settings depend on those two. `features` and the `source` rewards are those of unedited texts, and
+        `constant` stands in for a missing bias. A head's other outputs stay as they are.
+        """
+        weight, bias, direction = self.weights.weight, self.weights.bias, self.direction
+        weight, centre = weight + torch.outer(direction, change), features.mean(0).double()
+        for _ in range(ROUNDS):
+            spread = self.rewards(features, weights := Weights(weight, bias)).std(correction=0)
+            factor = source.std(correction=0) / spread.clamp(min=1e-12)
+            slope = torch.func.grad(lambda point, own: self.rewards(point[None], own)[0])(centre, weights)
+            weight = weight + (factor - 1) * torch.outer(direction, slope)
+            gap = (source.mean() - self.rewards(features, Weights(weight, bias)).mean()) * direction
+            weight, bias = (weight + torch.outer(gap, constant), None) if bias is None else (weight, bias + gap)
+            if abs(factor - 1) < 1e-6:
+                break
+        self.load(Weights(weight, bias))
 
     def encode(self, examples: Sequence[Example]) -> Sequence[Tensor]:
         return encode_examples(self.scorer, examples)

@@ -1,168 +1,103 @@
-"""`--tune lora` and `--tune full`: the backbone learns from stage 2's objective."""
+"""`--tune lora` and `--tune full`: `CardRewardTrainer` on the source's backbone, before its last layer is corrected."""
 
+import copy
+import warnings
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any
 
 import torch
-from peft import LoraConfig
+from peft import PeftModel
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
-from transformers import PreTrainedConfig, PreTrainedModel, TrainingArguments, set_seed
+from trl import RewardConfig
 
-from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.spool import Spool
 from card_hf.evaluation.controlled import bradley_terry_weights
-from card_hf.model.backbones import blocks_of
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.training.arguments import BACKBONE_LENGTH, WARMUP_SHARE
-from card_hf.training.base_trainer import CardTrainer
-from card_hf.training.batches import Batch
-from card_hf.training.hinges import hinges_of
-from card_hf.training.objective import TERMS, Objective, fit_offsets, reward_loss
-from card_hf.training.parts import recomputes_layers
-from card_hf.training.precision import learning_precision, scales_loss
-from card_hf.training.pretrained import tuned_parts
-from card_hf.training.runs import run, set_length, shared_arguments
-from card_hf.training.stages import RunSettings
-from card_hf.vae.lora import adapter_parameters, inject_lora, lora_settings, merge_lora
-
-SHAPE_OPTIONS = ("tune", "tune_layers", "lora_r", "lora_alpha", "lora_target_modules", "gradient_checkpointing")
+from card_hf.scoring.tokens import pad
+from card_hf.training.comparisons import Comparisons
+from card_hf.training.reward_trainer import CardRewardTrainer
+from card_hf.training.rows import Batch
+from card_hf.training.runs import Runs
+from card_hf.training.tunable import let_learn
 
 
-class TunableBackbone(nn.Module):
-    """Holds only the weights that learn, so that a checkpoint does too. It gives rewards in `unit`s."""
+class SourceTrainer(CardRewardTrainer):
+    """A source's rewards are as its scorer reads them, whatever its family or labels, and here in `unit`s."""
 
-    def __init__(self, scorer: ModelScorer, lora: LoraConfig | None, options: DebiasOptions, unit: float) -> None:
-        super().__init__()
-        backbone = scorer.model.requires_grad_(False).base_model
-        self.scorer, self.unit = scorer, unit
-        self.recomputes = recomputes_layers(backbone, options.gradient_checkpointing)
-        shape = {name: getattr(options, name) for name in SHAPE_OPTIONS}
-        self.config = PreTrainedConfig(tuning=shape | {"gradient_checkpointing": self.recomputes})
-        if lora is not None:
-            inject_lora(backbone, lora_settings(lora))
-        weights = [weight for part in tuned_parts(backbone, options.tune_layers) for weight in part.parameters()]
-        self.learning = nn.ParameterList(adapter_parameters(backbone) if lora else weights).requires_grad_()
-        self._start = None if lora else self._stored()
-        self._end: Sequence[Tensor] = ()
-        if self.recomputes:
-            backbone.activation_checkpointing_enable({"use_reentrant": False})
-            # Or the backward pass would run through the frozen lower layers too.
-            backbone.disable_input_require_grads()
+    def __init__(self, *, source: ModelScorer, unit: float, args: RewardConfig, rows: Comparisons, lora: Any) -> None:
+        self.source, self.unit, model = source, unit, source.model
+        # TRL insists on one label and sets a padding token, which must not change how the source reads a text.
+        config, model.config, tokenizer = model.config, copy.deepcopy(model.config), copy.deepcopy(source.tokenizer)
+        model.config.num_labels, tokenizer.pad_token = 1, tokenizer.convert_ids_to_tokens(0)
+        self.start(model, args, rows, None, processing_class=tokenizer, peft_config=lora, data_collator=_padded)
+        model.config, self.processing_class = config, None
 
-    @property
-    def unregistered(self) -> dict[str, nn.Module]:
-        """What FSDP is to shard in place of `learning`."""
-        return {"source": self.scorer.model}
+    def rewards(self, model: nn.Module, inputs: Batch) -> Tensor:
+        return self.source.rewards(inputs["input_ids"], inputs["attention_mask"], model) / self.unit
 
-    @property
-    def _no_split_modules(self) -> set[str]:
-        return blocks_of(self.scorer.model)
 
-    def _stored(self) -> Sequence[Tensor]:
-        return Spool(weight.detach().to("cpu", copy=True) for weight in self.learning)
+class TunedBackbone:
+    """It can go back any share of the way to the source's weights."""
 
-    def train(self, mode: bool = True) -> "TunableBackbone":
-        # Dropout stays off, or twins would differ by its noise. Only layers that recompute need to know.
-        for module in self.scorer.model.modules():
-            if getattr(module, "gradient_checkpointing", False) and module is not self.scorer.model:
-                module.training = mode
-        return super().train(mode)
-
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        # In one call, so that the two sides share their prompt.
-        ids, mask = (
-            pad_sequence([*batch[f"chosen_{name}"], *batch[f"rejected_{name}"]], batch_first=True)
-            for name in ("input_ids", "attention_mask")
-        )
-        chosen, rejected = (self.scorer.rewards(ids, mask) / self.unit).chunk(2)
-        return chosen, rejected
+    def __init__(self, model: nn.Module) -> None:
+        self.model, self.weights = model, [weight for weight in model.parameters() if weight.requires_grad]
+        self.start, self.end = Spool[Tensor]() if isinstance(model, PeftModel) else self._stored(), Spool[Tensor]()
 
     @torch.no_grad()
     def set_strength(self, strength: float) -> None:
-        """Keep this share of what was learnt."""
-        if self._start is None:
-            for module in self.scorer.model.modules():
-                if isinstance(module, LoraLayer):
-                    module.set_scale("default", strength)
-            return
-        self._end = self._end or self._stored()
-        for weight, start, end in zip(self.learning, self._start, self._end, strict=True):
-            weight.copy_(start.lerp(end, strength))
+        for adapter in self._adapters():
+            adapter.set_scale("default", strength)
+        if self.start:
+            self.end = self.end or self._stored()
+            for weight, start, end in zip(self.weights, self.start, self.end, strict=True):
+                weight.copy_(start.lerp(end, strength))
 
-    def finish(self, strength: float) -> list[nn.Parameter]:
+    def finish(self, strength: float) -> list[Tensor]:
         """Leave a plain model at this strength, and return the weights that were changed."""
         self.set_strength(strength)
-        backbone = self.scorer.model.base_model
-        changed = list(self.learning)
-        if self._start is None:
-            changed = [module.get_base_layer().weight for module in backbone.modules() if isinstance(module, LoraLayer)]
-            merge_lora(backbone)
-        if self.recomputes:
-            backbone.activation_checkpointing_disable()
-        self.scorer.model.eval().requires_grad_(False)
-        return changed
+        changed = [adapter.get_base_layer().weight for adapter in self._adapters()] or self.weights
+        plain = self.model.merge_and_unload(safe_merge=True) if isinstance(self.model, PeftModel) else self.model
+        plain.eval().requires_grad_(False)
+        return list(changed)
 
+    def _adapters(self) -> list[LoraLayer]:
+        return [module for module in self.model.modules() if isinstance(module, LoraLayer)]
 
-class BackboneTrainer(CardTrainer):
-    columns = ("chosen_input_ids", "rejected_input_ids", "margin", "gap", "no_better")
-    term_names = TERMS
-
-    def learning_backbone(self) -> PreTrainedModel:
-        return self.model.scorer.model.base_model
-
-    def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        chosen, rejected = model(batch)
-        return reward_loss(chosen, rejected, batch, is_real)
+    def _stored(self) -> Spool[Tensor]:
+        return Spool(weight.detach().to("cpu", copy=True) for weight in self.weights)
 
 
 def tune_backbone(
-    scorer: ModelScorer,
-    token_ids: Sequence[Tensor],
-    source: Tensor,
-    corpus: Corpus,
-    lora: LoraConfig | None,
-    settings: RunSettings,
-) -> TunableBackbone:
-    """Train `scorer`'s backbone in place, at full strength, on all but the validation texts."""
-    options, dtype = cast(DebiasOptions, settings.options), scorer.model.base_model.dtype
-    rows, unit = _rows(token_ids, source, corpus.within(corpus.folds != VALIDATION))
-    set_seed(options.seed)
-    model = TunableBackbone(scorer, lora, options, unit)
-    with (
-        shared_arguments("tuning", settings, has_backbone=True) as shared,
-        learning_precision(scorer.model, dtype, scorer.device),
-    ):
-        args = TrainingArguments(
-            **shared | {"ddp_find_unused_parameters": True},
-            learning_rate=options.learning_rate,
-            per_device_train_batch_size=options.per_device_train_batch_size,
-            weight_decay=options.weight_decay or 0.0,
-            warmup_steps=WARMUP_SHARE,
-            fp16=scales_loss(dtype, scorer.device),
-        )
-        set_length(args, options.max_steps, len(rows["margin"]), BACKBONE_LENGTH)
-        tuned: TunableBackbone = run(BackboneTrainer(model, args, rows, None, None), options.max_batch_tokens)
-    return tuned.eval()
+    scorer: ModelScorer, token_ids: Sequence[Tensor], source: Tensor, corpus: Corpus, runs: Runs
+) -> TunedBackbone:
+    """In place and at full strength, against the named biases, on all but the validation texts."""
+    named = [each for each in corpus.surrogates if each.name not in corpus.held]
+    corpus = replace(corpus, surrogates=named, edits=corpus.edits.where(lambda each: each.surrogate not in corpus.held))
+    corpus = corpus.within(corpus.folds != VALIDATION)
+    rows = Comparisons(corpus, token_ids, 1.0, runs.options.seed)
+    spread = float(source[rows.labelled.examples()].std(correction=0)) or 1.0
+    leads = ((source[rows.labelled.chosen] - source[rows.labelled.rejected]) / spread).float()
+    if corpus.has_labels:
+        # A source's rewards need not be log-odds of these labels.
+        unit = spread / max(float(bradley_terry_weights(leads[:, None].double().numpy())[0]), 1.0)
+    else:
+        # Each pair is then to keep the source's lead.
+        unit, rows.columns["gap"] = spread, leads
+
+    lora = let_learn(scorer.model.requires_grad_(False), runs.options)
+    with runs.stage("tuning", scorer.model.base_model) as shared, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The backbone or the encoder is being trained")
+        args = runs.reward_config(shared, len(rows))
+        trainer = SourceTrainer(source=scorer, unit=unit, args=args, rows=rows, lora=lora)
+        tuned = TunedBackbone(trainer.model)
+        runs.run(trainer)
+    return tuned
 
 
-def _rows(token_ids: Sequence[Tensor], source: Tensor, corpus: Corpus) -> tuple[dict[str, Any], float]:
-    """The pairs without what neutral edits can strip, and the named biases' edits. With one logit's reward.
-
-    Without labels, each pair is to keep the source's margin, and the unit is its standard deviation.
-    """
-    pairs, edits = corpus.stripped_pairs(), corpus.edits.where(lambda each: each.surrogate not in corpus.held)
-    pairs = pairs.select(pairs.chosen != pairs.rejected)
-    spread = float(source[corpus.stripped[: corpus.own_texts]].std(correction=0)) or 1.0
-    margins = (source[pairs.chosen] - source[pairs.rejected]) / spread
-    if not corpus.has_labels:
-        rows = Objective("tuning", pairs, None, hinges_of(edits, edits.surrogates)).columns(token_ids, "input_ids")
-        return rows | {"gap": nn.functional.pad(margins.float(), (0, len(rows["margin"]) - len(pairs)))}, spread
-    named = [each for each in corpus.without_twins if each.name not in corpus.held]
-    offsets = fit_offsets(named, pairs, edits) if named else None
-    objective = Objective("tuning", pairs, offsets, hinges_of(edits, edits.surrogates, named))
-    # A source's rewards need not be log-odds of these labels.
-    logits_per_spread = max(float(bradley_terry_weights(margins[:, None].numpy())[0]), 1.0)
-    return objective.columns(token_ids, "input_ids"), spread / logits_per_spread
+def _padded(pairs: list[dict[str, Any]]) -> Batch:
+    """TRL's own collator cannot pad ids beside their token types."""
+    ids, mask = pad([torch.tensor(pair[side]) for side in ("chosen_ids", "rejected_ids") for pair in pairs])
+    return {"input_ids": ids, "attention_mask": mask}

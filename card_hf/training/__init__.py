@@ -1,1 +1,1 @@
-"""The two trainers, the stages that run them, and their checkpoints."""
+"""The trainers, their rows and their objective, and how a command runs and resumes them."""

@@ -1,36 +1,47 @@
-"""Arguments of the two trainers."""
+"""Arguments of the trainers."""
 
 import copy
 import math
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from accelerate import PartialState
 from transformers import TrainingArguments
 
+from card_hf.errors import InputError
 from card_hf.flags import check_counts
 
 Arguments = TypeVar("Arguments", bound=TrainingArguments)
 
-# Epochs, and the fewest steps: for a head, and for a backbone that learns from labels.
-LENGTH, BACKBONE_LENGTH = (3, 300), (1, 120)
 WARMUP_SHARE = 0.07
 
 
-class Default(float):
-    """A value that the user did not choose, so that a trainer may."""
+class Length(NamedTuple):
+    """How long a run lasts unless the user says."""
+
+    epochs: int
+    fewest_steps: int
+
+    def steps(self, rows: int, batch_size: int, accumulation: int) -> int:
+        rows_per_step = batch_size * accumulation * PartialState().num_processes
+        return max(self.fewest_steps, self.epochs * math.ceil(rows / rows_per_step))
+
+
+FROM_SCRATCH, REFINING, TUNING = Length(3, 300), Length(1, 60), Length(1, 120)
 
 
 @dataclass
 class CardVAETrainingArguments(TrainingArguments):
     """`TrainingArguments` with the weights of stage 1's loss. `CardVAETrainer` gives the formula.
 
-    Both batch sizes are 240, as HSIC sees one batch at a time and gradient accumulation does not enlarge it. On text,
-    the learning rate, the warm-up and the length default to those of `card_hf.train`. On tensors the rate is 2e-3.
+    Both batch sizes are 240, as HSIC sees one batch at a time and gradient accumulation does not enlarge it. Without
+    `max_steps` or `num_train_epochs`, a linear start is refined for one epoch and at least 60 steps. Any other model
+    trains for three epochs and at least 300 steps.
     """
 
-    learning_rate: float = Default(2e-3)
-    warmup_steps: float = Default(0)
-    num_train_epochs: float = Default(3)
+    learning_rate: float = 1e-3
+    warmup_steps: float = WARMUP_SHARE
+    num_train_epochs: float = -1
     per_device_train_batch_size: int = 240
     per_device_eval_batch_size: int = 240
 
@@ -68,14 +79,20 @@ def completed(args: TrainingArguments, kind: type[Arguments], **defaults: Any) -
     return own
 
 
-def without_defaults(args: TrainingArguments) -> None:
-    """Make them plain numbers, as torch loads no other class from a checkpoint."""
-    for name, value in vars(args).items():
-        if isinstance(value, Default):
-            setattr(args, name, float(value))
+def for_whole_batches(args: Arguments) -> Arguments:
+    """A copy of `args` for `Rows`, which make their batches themselves."""
+    args = copy.copy(args)
+    args.remove_unused_columns, args.train_sampling_strategy = False, "random"
+    # Workers would share the position in the file that holds the tokens.
+    args.dataloader_num_workers, args.dataloader_prefetch_factor, args.dataloader_persistent_workers = 0, None, False
+    # Left at its default, this would warn on every epoch without an accelerator.
+    args.dataloader_pin_memory &= args.device.type not in ("cpu", "mps")
+    # One process uses one GPU: `nn.DataParallel` would split the batch that the loss needs whole.
+    args._n_gpu = min(args.n_gpu, 1)
+    return args
 
 
-def steps_for(args: TrainingArguments, row_count: int, length: tuple[int, int] = LENGTH) -> int:
-    epochs, fewest_steps = length
-    rows_per_step = args.per_device_train_batch_size * args.world_size * args.gradient_accumulation_steps
-    return max(fewest_steps, epochs * math.ceil(row_count / rows_per_step))
+def checked_strength(strength: float) -> float:
+    if strength is None or not 0 <= strength <= 1:
+        raise InputError(f"strength must be between 0 and 1, not {strength}.")
+    return strength

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils._pytree import tree_map, tree_map_only
 from torch.utils.checkpoint import checkpoint
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, Trainer
 
 from card_hf.model.backbones import layers_of
 from card_hf.model.modeling_card import is_trainable
@@ -53,6 +53,18 @@ class Parts:
     def __init__(self, backbone: PreTrainedModel, budget: int, *, in_step: bool) -> None:
         self.reader, self.budget, self.in_step = tree_reader(backbone), budget, in_step
         self.tokens = self.texts = 0  # read in this step
+
+    @classmethod
+    def for_trainer(cls, trainer: Trainer, backbone: PreTrainedModel | None, budget: int | None) -> "Parts | None":
+        args = trainer.args
+        # These take a model over in ways of their own.
+        is_fsdp1 = trainer.is_fsdp_enabled and not trainer.accelerator.is_fsdp2
+        if not is_trainable(backbone) or args.torch_compile or trainer.is_deepspeed_enabled or is_fsdp1:
+            return None
+        assert backbone is not None
+        recomputes = args.activation_checkpointing or backbone.is_activation_checkpointing
+        budget = budget or default_budget(backbone, args.device, recomputes=recomputes)
+        return cls(backbone, budget, in_step=trainer.is_fsdp_enabled)
 
     @contextmanager
     def step(self, backbone: PreTrainedModel) -> Iterator[None]:

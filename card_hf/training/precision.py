@@ -7,13 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from card_hf.errors import InputError
 from card_hf.training.sharding import wants_fsdp
-
-
-def check_tunable(dtype: torch.dtype) -> None:
-    if dtype == torch.float16 and wants_fsdp():
-        raise InputError("Under FSDP a backbone cannot be tuned in float16. Pass dtype bfloat16 or float32.")
 
 
 def scales_loss(dtype: torch.dtype, device: torch.device) -> bool:

@@ -1,8 +1,7 @@
-"""Bradley-Terry without the surrogates: stage 2 on z_c, or a stock classifier that learns whole."""
+"""TRL's `RewardTrainer` with our objective: a whole model learns not to pay for the surrogates."""
 
 import os
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,46 +9,41 @@ import datasets
 import torch
 from peft import PeftConfig, PeftModel
 from torch import Tensor, nn
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainingArguments
-from transformers.trainer_utils import TrainOutput, get_last_checkpoint
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
+from transformers.modeling_outputs import SequenceClassifierOutput
 from trl import RewardConfig, RewardTrainer
 
-from card_hf.biases.specs import SurrogateSpec, as_specs
+from card_hf.biases.specs import SurrogateSpec
+from card_hf.checkpoints.model_files import write_record
+from card_hf.data.examples import Example
 from card_hf.data.files import DataSource
+from card_hf.data.options import READING_KEYWORDS
+from card_hf.data.pairs import PairSet
+from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError
-from card_hf.features.cache import FeatureCache
-from card_hf.features.extractor import guarded
+from card_hf.features.shared_work import encode_examples
 from card_hf.flags import check_counts
-from card_hf.model.modeling_card import CardRewardModel, is_trainable
-from card_hf.reporting.model_card import write_model_card
-from card_hf.scoring.batching import limit_batches
-from card_hf.training import classifiers
-from card_hf.training.arguments import completed
-from card_hf.training.base_trainer import PREDICTIONS, CardTrainer, holds_several, own_arguments
-from card_hf.training.batches import Batch, BatchedRows
-from card_hf.training.global_batch import gather_rows
-from card_hf.training.latent_pairs import LatentPairs
-from card_hf.training.objective import TERMS, reward_loss
-from card_hf.training.reward_rows import ClassifierRows, HeadRows, RewardRows
-from card_hf.training.running_terms import RunningTerms
-from card_hf.training.strength import check_strength
-from card_hf.training.texts import READING_OPTIONS, TrainingTexts, first_row, reading_options
-
-ROWS_FOR_CALIBRATION = 16384
-# The offset takes what the labels pay for a surrogate, so a light penalty is enough, and a heavier one adds noise.
-HSIC_WEIGHT = 0.3
-NOT_FOR_THE_MODEL = ("is_real", "margin", "gap", "no_better", "first", "second", "values")
+from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.training_format import examples_in_trl_rows, trained_scorer
+from card_hf.training import trl_setup
+from card_hf.training.arguments import checked_strength, completed, for_whole_batches
+from card_hf.training.comparisons import Comparisons
+from card_hf.training.head_trainer import HeadTrainer
+from card_hf.training.pair_trainer import PairTrainer
+from card_hf.training.rows import Batch, Table
+from card_hf.training.texts import TrainingTexts, refuse_without_text, warn_of
+from card_hf.wording import counted
 
 
-class CardRewardTrainer(CardTrainer, RewardTrainer):
+class CardRewardTrainer(PairTrainer, RewardTrainer):
     """TRL's `RewardTrainer`, for a reward that does not pay for the surrogates. It takes the same keywords.
 
-    The loss is Bradley-Terry with an offset, plus a hinge on each edit: `objective.py` has the formula.
+    The loss is Bradley-Terry with an offset, plus a hinge on each edit and HSIC: `objective.py` has the formula.
 
     Args:
         model: A name or a stock classifier, which learns whole or through `peft_config`, and stays a stock classifier.
-            Its loss also has HSIC between the reward and each surrogate without neutral edits. Without a surrogate it
-            is `RewardTrainer`'s. Or a `CardRewardModel`: its reward MLP learns, and is then centred and scaled.
+            Without a surrogate the loss is `RewardTrainer`'s. Or a `CardRewardModel`, for stage 2: you then get the
+            trainer of its reward MLP, which centres and scales the rewards when it ends.
         args: A `RewardConfig`, or plain `TrainingArguments`.
         train_dataset, eval_dataset: Pairs of texts, in any layout that `card_hf.train` reads. An evaluation logs each
             bias's shift. A `CardRewardModel` also takes the columns `chosen_z_c` and `rejected_z_c`, and optionally
@@ -64,8 +58,17 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
         >>> trainer.train()
     """
 
-    columns = ("chosen_z_c", "rejected_z_c", "margin", "gap", "no_better")
-    term_names = (*TERMS, "hsic")
+    scorer: ModelScorer | None = None  # it reads texts as training does; unknown if they came as tokens
+    rows: Comparisons | None = None  # None where TRL reads the pairs itself
+
+    def __new__(
+        cls, model: Any = None, args: Any = None, train_dataset: Any = None, *more: Any, **keywords: Any
+    ) -> Any:
+        if not trl_setup.is_stage_two(model, args, train_dataset):
+            return super().__new__(cls)
+        if cls is not CardRewardTrainer:
+            raise InputError(f"{cls.__name__} trains a whole model. For stage 2, use CardRewardTrainer with callbacks.")
+        return HeadTrainer(model, args, train_dataset, *more, **keywords)
 
     def __init__(
         self,
@@ -82,183 +85,96 @@ class CardRewardTrainer(CardTrainer, RewardTrainer):
         max_batch_tokens: int | None = None,
         **kwargs: Any,
     ) -> None:
-        self.strength, self.max_batch_tokens = check_strength(strength), max_batch_tokens
+        self.max_batch_tokens, self.notes, strength = max_batch_tokens, list[str](), checked_strength(strength)
         check_counts(self, "max_batch_tokens")
-        self.texts: TrainingTexts | None = None
-        self.rows: RewardRows | None = None
-        self.latents: LatentPairs | None = None
-        self.running: RunningTerms | None = None
-        specs = () if surrogate is None else as_specs(surrogate)
-        is_told_more = bool(specs) or rewrites is not None or not kwargs.keys().isdisjoint(READING_OPTIONS)
-        model, columns = classifiers.card_model_or_name(model, args), first_row(train_dataset)
-        has_latents = isinstance(train_dataset, LatentPairs) or "chosen_z_c" in columns
-        has_tokens = not columns.keys().isdisjoint(classifiers.TOKENISED)
-        if is_told_more and (has_latents or has_tokens or train_dataset is None):
-            raise InputError("A surrogate is measured on text, so train_dataset must hold the texts themselves.")
-        self.is_stage_two = has_latents or (isinstance(model, CardRewardModel) and not has_tokens)
-        args = completed(args or self._default_arguments(model), RewardConfig, pad_to_multiple_of=None)
-        options = reading_options(kwargs, args.data_seed)
+        model = model if isinstance(model, nn.Module) else os.fspath(model)
+        args = completed(args or trl_setup.default_arguments(model), RewardConfig, pad_to_multiple_of=None)
+        tokenizer = processing_class or trl_setup.tokenizer_of(model, args)
+        kwargs |= {"processing_class": tokenizer, "peft_config": peft_config}
 
-        if not has_latents and (train_dataset is not None or not self.is_stage_two):
-            processing_class = processing_class or classifiers.tokenizer_of(model, args)
-            if isinstance(train_dataset, TrainingTexts):
-                self.texts = train_dataset
-            elif self.is_stage_two or is_told_more or not classifiers.suits_trl(train_dataset, processing_class, args):
-                self.texts = TrainingTexts.read(train_dataset, specs, options, rewrites=rewrites)
-            if self.texts is not None and eval_dataset is not None and not holds_several(eval_dataset, self.columns):
-                self.texts = eval_dataset = self.texts.with_validation(eval_dataset)
-        given = train_dataset, eval_dataset, processing_class
-        if self.is_stage_two:
-            self._init_stage_two(model, args, *given, peft_config, kwargs)
-        else:
-            self._init_classifier(model, args, *given, peft_config, kwargs)
-
-    def _default_arguments(self, model: Any) -> TrainingArguments:
-        if self.is_stage_two:
-            return TrainingArguments("card-reward", learning_rate=1e-3, per_device_train_batch_size=128)
-        return classifiers.default_arguments(model)
-
-    def _init_stage_two(
-        self, model: Any, args: Any, rows: Any, held_out: Any, tokenizer: Any, peft_config: Any, kwargs: dict[str, Any]
-    ) -> None:
-        reads_text = self.texts is not None
-        is_unfrozen = reads_text and (is_trainable(model.backbone) or is_trainable(model.latent_encoder))
-        if peft_config is not None or kwargs.pop("quantization_config", None) is not None or is_unfrozen:
-            raise InputError(
-                "Stage 2 trains a CardRewardModel's reward MLP alone, as anything more would undo stage 1. Give "
-                "peft_config to CardVAETrainer, or give this trainer the name of a stock model."
-            )
-        if isinstance(rows, LatentPairs):
-            self.latents, rows, held_out = rows, rows.training(), rows.validation()
-        elif self.texts is not None:
-            cache, collator = FeatureCache(self.texts.options.cache_dir), kwargs.get("data_collator")
-            limit_batches(model.require_backbone(), self.max_batch_tokens)
-            self.rows = HeadRows(model.to(args.device), tokenizer, self.strength, cache, collator)
-            rows, self.latents = self.rows.training(self.texts.corpus), self.rows.pairs
-        CardTrainer.__init__(self, model, args, rows, held_out, tokenizer, **kwargs)
-        if self.texts is not None:
-            guarded(model, tokenizer)
-            earlier = (model.config.training_summary or {}).get("settings", {})
-            model.config.training_summary = {"settings": earlier | self._settings()}
-        elif self.train_dataset is not None and "rejected_z_c" not in self.train_dataset.columns:
-            raise InputError("Stage 2 needs both of the columns 'chosen_z_c' and 'rejected_z_c'.")
-
-    def _init_classifier(
-        self, model: Any, args: Any, rows: Any, held_out: Any, tokenizer: Any, peft_config: Any, kwargs: dict[str, Any]
-    ) -> None:
-        self.ends_unsharded, texts = False, self.texts
-        if texts is None:
-            self.base, data = RewardTrainer, {"train_dataset": rows, "eval_dataset": held_out}
-        else:
-            # TRL sets the model and the tokenizer up, which the rows then need.
-            args, peft_config = own_arguments(args), classifiers.with_head(peft_config)
-            placeholder = datasets.Dataset.from_list([dict.fromkeys(classifiers.TOKENISED[:2], (0,))])
-            data = {"train_dataset": placeholder, "eval_dataset": None if held_out is None else placeholder}
-        with classifiers.quietly(is_on=texts is not None):
-            RewardTrainer.__init__(
-                self, model, args, processing_class=tokenizer, peft_config=peft_config, **data, **kwargs
-            )
-        self.track_terms()
-        if texts is None:
+        if train_dataset is None or trl_setup.is_tokenised(train_dataset):
+            refuse_without_text(surrogate, rewrites, kwargs)
+        is_plain = not surrogate and rewrites is None and kwargs.keys().isdisjoint(READING_KEYWORDS)
+        if is_plain and trl_setup.suits_trl(train_dataset, tokenizer, args):
+            super().__init__(model, args, train_dataset=train_dataset, eval_dataset=eval_dataset, **kwargs)
+            if not trl_setup.is_tokenised(train_dataset):
+                examples = examples_in_trl_rows(train_dataset)
+                self.scorer = trained_scorer(self.model, self.processing_class, examples, by_trl=True)
             return
-        scorer = classifiers.scorer_for(self.model, self.processing_class, texts.corpus)
-        self.rows = ClassifierRows(scorer, self.strength, args.max_length, self.data_collator)
-        self.train_dataset, self.eval_dataset = self.rows.training(texts.corpus), self.evaluation_rows(held_out)
-        if self.strength and texts.corpus.surrogates:
-            self.running = RunningTerms.of(texts.corpus)
-            self.add_callback(self.running)
+
+        self.texts = TrainingTexts.read(train_dataset, surrogate, rewrites, kwargs, args.data_seed)
+        model, corpus = (
+            trl_setup.load_classifier(model, args, kwargs.pop("quantization_config", None)),
+            self.texts.corpus,
+        )
+        self.scorer = trained_scorer(model, trl_setup.as_trl_sets_up(tokenizer, model, args), corpus.examples)
+        if self.scorer.format.as_chat and not args.chat_template_path:
+            complete_tokenizer(tokenizer)
+        self.max_length, token_ids = args.max_length, self.table(corpus.examples)
+        self.notes += self.texts.check_vocabulary(self.scorer.tokenizer)
+        if skipped := int((~self.readable(token_ids, corpus.train)).sum()):
+            self.notes.append(f"Warning: left out {counted(skipped, 'training pair')} over {self.max_length} tokens.")
+        if cut := self.scorer.long_text_count:
+            self.notes.append(f"Warning: cut the start off {counted(cut, 'text')} beyond the model's window.")
+        warn_of(self.notes)
+        rows = Comparisons(corpus.within(self._fits(token_ids)), token_ids, strength, args.seed)
+        self.start(model, args, rows, eval_dataset, **kwargs | {"peft_config": trl_setup.with_head(peft_config)})
+
+    def start(self, model: Any, args: RewardConfig, rows: Comparisons, eval_dataset: Any, **kwargs: Any) -> None:
+        """TRL gets the labelled pairs as token ids. Its collator then pads them with the edits that a batch draws."""
+        self.rows, self.objective, args = rows, rows.objective, for_whole_batches(args)
+        self.collator = rows.collator = lambda pairs: pad_pairs(pairs)
+        # `readable` has left the long pairs out, and the model is loaded.
+        args.max_length = args.model_init_kwargs = None
+        sides = {name: [ids.numpy() for ids in rows.columns[name][:]] for name in ("chosen_ids", "rejected_ids")}
+        pairs = datasets.Dataset.from_dict(sides | {"margin": rows.pairs.margin.numpy(), "pair": range(len(rows))})
+        super().__init__(model, args, train_dataset=pairs, eval_dataset=self.evaluation_rows(eval_dataset), **kwargs)
+        pad_pairs: Any = self.data_collator
+        self.data_collator, self.label_names, self.ends_unsharded = self._with_edits, ["winner"], False
+        self.add_callback(self.objective)
+
+    def compute_loss(self, model: nn.Module, inputs: Batch, return_outputs: bool = False, **kwargs: Any) -> Any:
+        if self.rows is None:
+            return super().compute_loss(model, inputs, return_outputs, **kwargs)
+        loss, rewards = self.pair_loss(model, inputs)
+        # TRL logs its metrics from a model's outputs, which are to be those for the labelled pairs.
+        outputs = SequenceClassifierOutput(logits=rewards.detach().T.reshape(-1, 1))
+        super().compute_loss(lambda **_: outputs, {"attention_mask": inputs["attention_mask"]})
+        return (loss, {"rewards": rewards}) if return_outputs else loss
+
+    def table(self, examples: Sequence[Example]) -> Table:
+        assert self.scorer is not None
+        return encode_examples(self.scorer, examples)
+
+    def readable(self, table: Table, pairs: PairSet) -> Tensor:
+        fits = self._fits(table)
+        if not (kept := fits[pairs.chosen] & fits[pairs.rejected]).any():
+            raise InputError(f"Every pair has a text of more than {self.max_length} tokens. Raise max_length.")
+        return kept
 
     def evaluation_set(self, dataset: Any) -> Any:
-        if self.base is RewardTrainer:
-            return dataset
-        if self.rows is None or self.texts is None or "chosen_z_c" in first_row(dataset):
-            return self.batched(dataset)
-        return self.rows.evaluation(
-            dataset if isinstance(dataset, TrainingTexts) else self.texts.with_validation(dataset)
-        )
-
-    def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
-        return (RewardTrainer if self.base is RewardTrainer else CardTrainer).compute_loss(self, *args, **kwargs)
-
-    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
-        return (RewardTrainer if self.base is RewardTrainer else CardTrainer).prediction_step(self, *args, **kwargs)
+        return dataset if self.rows is None else super().evaluation_set(dataset)
 
     def learning_backbone(self) -> PreTrainedModel | None:
-        if not isinstance(self.rows, ClassifierRows):
-            return None
-        return (self.model.get_base_model() if isinstance(self.model, PeftModel) else self.model).base_model
+        model = self.model.get_base_model() if isinstance(self.model, PeftModel) else self.model
+        return None if self.rows is None else model.base_model
 
-    def plain_training_step(self, *args: Any, **kwargs: Any) -> Any:
-        with nullcontext() if self.running is None else self.running.undone_on_failure():
-            return (Trainer if self.is_stage_two else RewardTrainer).training_step(self, *args, **kwargs)
-
-    def predictions(self, model: nn.Module, batch: Batch) -> Tensor:
-        """The two rewards of each comparison, `[comparisons, 2]`."""
-        if "chosen_z_c" in batch:
-            outputs = model(z_c=torch.cat([batch["chosen_z_c"], batch["rejected_z_c"]]))
-        else:
-            outputs = model(**{name: batch[name] for name in batch if name not in NOT_FOR_THE_MODEL}, use_cache=False)
-        rewards = outputs.logits.float().view(-1)
-        return torch.stack(
-            (rewards[batch["first"]], rewards[batch["second"]]) if "first" in batch else rewards.chunk(2), 1
-        )
-
-    def loss_terms(self, model: nn.Module, batch: Batch, is_real: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        rewards = self.predictions(model, batch)
-        running, pairs = self.running if "values" in batch else None, len(batch.get("values", ()))
-        if running is not None:
-            offsets = nn.functional.pad(running.offsets(batch["values"]), (0, len(rewards) - pairs))
-            batch["margin"] = batch["margin"] - self.strength * offsets
-        loss, terms = reward_loss(rewards[:, 0], rewards[:, 1], batch, is_real)
-        if coefficient := self.args.center_rewards_coefficient:
-            is_label = is_real & (batch["no_better"] == 0) if "no_better" in batch else is_real
-            loss = loss + coefficient * (rewards.sum(1).square() * is_label).sum() / is_label.sum().clamp(min=1)
-        if running is not None and model.training:
-            sides, values = gather_rows(is_real[:pairs], rewards[:pairs], batch["values"])
-            running.refit(sides[:, 0] - sides[:, 1], values)
-            if running.penalised:
-                terms["hsic"] = running.dependence(sides.flatten(), values.flatten(0, 1))
-                loss = loss + self.strength * HSIC_WEIGHT * terms["hsic"]
-        return loss, terms | {PREDICTIONS: rewards}
-
-    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> TrainOutput:
-        checkpoint = resume_from_checkpoint
-        if self.running and (folder := get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint):
-            self.running.load(folder)
-        if self.is_stage_two and (summary := self.model.config.training_summary):
-            # They describe the reward MLP that is about to change.
-            summary.pop("results", None)
-        output = super().train(checkpoint, *args, **kwargs)
-        if self.latents is not None:
-            self.latents.calibrate(self.model.score)
-        elif self.is_stage_two:
-            self._calibrate_on(self.train_dataset)
-        return output
-
-    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
-        if isinstance(self.rows, ClassifierRows) and self.args.should_save:
-            classifiers.save_record(Path(output_dir or self.args.output_dir), self.rows.scorer, self._settings())
-        super().save_model(output_dir, *args, **kwargs)
+    def save_beside_model(self, folder: Path) -> None:
+        """So that `load_scorer` reads texts as training did, and `debias` holds the biases that it removed."""
+        if self.scorer is not None:
+            self.scorer.format.save(folder)
+            write_record(folder, self.recorded_settings())
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        if self.base is RewardTrainer:
+        if self.rows is None or self.scorer is None:
             RewardTrainer.create_model_card(self, *args, **kwargs)
-        elif isinstance(self.rows, ClassifierRows) and self.is_world_process_zero():
-            summary, scorer = {"settings": self._settings()}, self.rows.scorer
-            folder, metrics = Path(self.args.output_dir), self.last_evaluation()
-            write_model_card(
-                folder, scorer.model, summary, repo_id=self.hub_model_id, metrics=metrics, reads=scorer.describe()
-            )
-        elif isinstance(self.model, PreTrainedModel) and self.is_stage_two:
-            super().create_model_card()
+        else:
+            self.write_card({"settings": self.recorded_settings()}, self.scorer.describe())
 
-    def _settings(self) -> dict[str, Any]:
-        names = [each.name for each in self.texts.surrogates] if self.texts else []
-        return {"surrogates": names, "strength": self.strength} if names else {}
+    def _fits(self, token_ids: Table) -> Tensor:
+        return torch.tensor(list(map(len, token_ids))) <= (self.max_length or torch.inf)
 
-    def _calibrate_on(self, latents: BatchedRows) -> None:
-        generator = torch.Generator().manual_seed(self.args.seed)
-        rows = torch.randperm(len(latents), generator=generator)[:ROWS_FOR_CALIBRATION].tolist()
-        z_c = torch.cat([latents.column(name, rows) for name in ("chosen_z_c", "rejected_z_c")])
-        with torch.no_grad():
-            self.model.calibrate(self.model.eval()(z_c=z_c.to(self.args.device)).logits)
+    def _with_edits(self, pairs: Any) -> Any:
+        """An evaluation's batches come ready."""
+        assert self.rows is not None
+        return pairs if isinstance(pairs, Mapping) else self.rows.__getitems__([each["pair"] for each in pairs])

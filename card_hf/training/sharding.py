@@ -1,17 +1,20 @@
-"""What becomes of an FSDP or DeepSpeed config. Only a backbone that learns is sharded, and all else runs as DDP."""
+"""Several processes, and what becomes of an FSDP or DeepSpeed config. Only a backbone that learns is sharded."""
 
 import copy
 import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 from typing import TypeVar
 
-from accelerate import Accelerator
+import torch
+from accelerate import Accelerator, PartialState
 from accelerate.utils import parse_flag_from_env, patch_environment
 from torch import nn
 from torch.distributed.fsdp import StateDictType
 from torch.distributed.tensor import DTensor
+from transformers import TrainingArguments
 
 from card_hf.data.spool import Spool
 from card_hf.errors import InputError
@@ -29,6 +32,23 @@ def sharding(*, is_on: bool) -> AbstractContextManager[None]:
         accelerate_use_fsdp=str(is_on and wants_fsdp()).lower(), accelerate_use_deepspeed="false"
     )
     return hidden
+
+
+def join_processes(use_cpu: bool, timeout: int = 1800) -> torch.device:
+    """Set up this process as the trainers will, under `accelerate launch` or alone, and return its device."""
+    with sharding(is_on=False):
+        if use_cpu and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            # `TrainingArguments` passes the timeout on only for accelerators.
+            PartialState(cpu=True, timeout=timedelta(seconds=timeout))
+        device: torch.device = TrainingArguments(use_cpu=use_cpu, ddp_timeout=timeout, report_to="none").device
+    return device
+
+
+@contextmanager
+def without_hub_kernels() -> Iterator[None]:
+    """transformers may download a kernel when a layer first runs, unless the user has said otherwise."""
+    with patch_environment(use_hub_kernels=os.environ.get("USE_HUB_KERNELS", "NO")):
+        yield
 
 
 def check_launch_config(*, tunes_backbone: bool) -> None:
@@ -68,13 +88,11 @@ def sharing_weights(module: Module) -> Module:
 def stand_in(model: Module) -> Iterator[Module]:
     """A copy for FSDP to take apart. `model` holds no weights meanwhile, and then gets the trained ones."""
     memo: dict[int, object] = {id(buffer): buffer for buffer in model.buffers()}
-    weights = {id(weight): weight for part in _with_unregistered(model) for weight in part.parameters()}
+    # A scorer lends the model's config a padding id for the length of a call.
+    memo |= {id(part.config): part.config for part in model.modules() if hasattr(part, "config")}
+    weights = {id(weight): weight for weight in model.parameters()}
     memo |= {key: nn.Parameter(weight.data, weight.requires_grad) for key, weight in weights.items()}
     twin = copy.deepcopy(model, memo)
-    for name, part in getattr(twin, "unregistered", {}).items():
-        # FSDP shards what it finds among the submodules, and must find each weight once.
-        twin._modules.clear()
-        twin.add_module(name, part)
     originals = {id(memo[key]): weight for key, weight in weights.items()}
     places = {
         originals[id(weight)]: (module, name)
@@ -89,10 +107,6 @@ def stand_in(model: Module) -> Iterator[Module]:
         trained = getattr(module, name).detach().to(weight.dtype)
         weight.data = trained.full_tensor() if isinstance(trained, DTensor) else trained.clone()
         setattr(module, name, None)
-
-
-def _with_unregistered(model: nn.Module) -> list[nn.Module]:
-    return [model, *getattr(model, "unregistered", {}).values()]
 
 
 @contextmanager

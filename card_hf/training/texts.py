@@ -1,38 +1,32 @@
-"""From the rows and the surrogates that a trainer is given to its corpora."""
+"""From the rows and the surrogates that a trainer is given to its corpora, and from their texts to features."""
 
-import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import datasets
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import SurrogateSpec, as_specs, columns_of, parse_surrogates
+from card_hf.biases.specs import as_specs, columns_of, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
-from card_hf.commands.train.settings import TrainOptions
+from card_hf.checkpoints.loading import load_tokenizer
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
-from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
-from card_hf.data.formats import Pair, holds_responses, read_pairs, read_responses, read_rewrites
-from card_hf.data.options import NAMEABLE_COLUMNS
-from card_hf.data.preferences import Preferences
-from card_hf.data.ratings import pair_ratings, read_ratings
-from card_hf.data.row_stream import RowStream
-from card_hf.data.splits import sample_pairs
-from card_hf.data.spool import Spool
-from card_hf.errors import InputError, error_context
+from card_hf.data.examples import Example
+from card_hf.data.options import READING_KEYWORDS, DataOptions, SplitOptions
+from card_hf.data.preferences import Preferences, read_data
+from card_hf.data.spool import Selection
+from card_hf.errors import InputError, loading
+from card_hf.features.cache import CachedFeatures
+from card_hf.features.shared_work import encode_examples
+from card_hf.model.modeling_card import CardPreTrainedModel
+from card_hf.scoring.batching import limit_batches
+from card_hf.scoring.training_format import trained_scorer
+from card_hf.scoring.vocabulary import check_vocabulary
 
-# The keywords of `card_hf.train` that the trainers take too.
-READING_OPTIONS = (
-    *(f"{name}_column" for name in NAMEABLE_COLUMNS),
-    "winner_codes",
-    "group_column",
-    "rewrite_kind",
-    "cache_dir",
-)
 # Each evaluation scores the edits of this many pairs.
 AUDITED_PAIRS = 200
 
@@ -43,102 +37,86 @@ class DataWarning(UserWarning):
 
 @dataclass(frozen=True)
 class TrainingTexts:
-    """Nothing is held out: a trainer learns from all that it is given."""
-
     data: Preferences
     surrogates: Sequence[Surrogate]
-    options: TrainOptions
+    options: DataOptions
+    seed: int  # of the edits
+    cache_dir: str | None
+    purpose: Purpose = Purpose.TRAIN
 
     @classmethod
     def read(
-        cls,
-        dataset: DataSource,
-        surrogate: SurrogateSpec | Sequence[SurrogateSpec],
-        options: TrainOptions,
-        *,
-        unlabeled: DataSource | None = None,
-        rewrites: DataSource | None = None,
-        needs_labels: bool = True,
+        cls, dataset: Any, surrogate: Any, rewrites: Any, keywords: dict[str, Any], seed: int | None, **reading: Any
     ) -> "TrainingTexts":
-        named = parse_surrogates(as_specs(surrogate))
-        rewritten = () if rewrites is None else read_rewrites(load_rows(rewrites), options.rewrite_kind)
-        notes: list[str] = []
-        pairs: Sequence[Pair] = ()
-        pool: Spool[Any] = Spool()
-        for name, source in {"train_dataset": dataset, "unlabeled": unlabeled}.items():
-            if source is None:
-                continue
-            with error_context(name):
-                rows = _rows(source, TRAINING_SPLITS, options, named, are_pairs=name == "train_dataset")
-                if name == "unlabeled" or (not needs_labels and holds_responses(rows)):
-                    for example in read_responses(rows):
-                        pool.append(example)
-                else:
-                    pairs = read_pairs(rows, options.group_column, winner_codes=options.winner_codes)
-            notes += [f"{name}: {note}" for note in rows.notes()]
-        warn_of(notes)
-        data = Preferences(pairs, (), pool, rewrites=rewritten, has_group_column=bool(options.group_column))
-        return cls(data, with_rewrites(named, rewritten), options)
+        """Nothing is held out. The `keywords` that say how to read are taken out of that dict."""
+        if isinstance(dataset, TrainingTexts):
+            return dataset
+        options = DataOptions(**{name: keywords.pop(name) for name in READING_KEYWORDS if name in keywords})
+        named, seed = parse_surrogates(as_specs(surrogate or ())), SplitOptions.data_seed if seed is None else seed
+        reading |= {"rewrites": rewrites, "reserved": columns_of(named), "name": "train_dataset"}
+        data = read_data(dataset, options, seed=seed, validation_share=0, **reading)
+        warn_of(data.notes)
+        return cls(data, with_rewrites(named, data.rewrites), options, seed, keywords.pop("cache_dir", None))
 
-    def with_validation(self, dataset: DataSource, *, needs_labels: bool = True) -> "TrainingTexts":
-        options = self.options
-        with error_context("eval_dataset"):
-            rows = _rows(dataset, EVALUATION_SPLITS, options, self.surrogates)
-            if needs_labels or not holds_responses(rows):
-                pairs = read_pairs(rows, options.group_column, winner_codes=options.winner_codes)
-            else:
-                pairs = pair_ratings(read_ratings(rows, None, options.group_column), options.data_seed)
-        warn_of(f"eval_dataset: {note}" for note in rows.notes())
-        return replace(self, data=replace(self.data, validation=pairs, has_own_validation=True))
+    def with_validation(self, dataset: Any, *, needs_labels: bool = True) -> "TrainingTexts":
+        reading: dict[str, Any] = {"needs_labels": needs_labels, "reserved": columns_of(self.surrogates)}
+        held_out = read_data(dataset, self.options, seed=self.seed, validation_share=1, name="eval_dataset", **reading)
+        warn_of(f"eval_dataset: {note}" for note in held_out.notes)
+        return replace(self, data=replace(self.data, validation=held_out.validation, has_own_validation=True))
 
     @cached_property
     def corpus(self) -> Corpus:
-        return build_corpus(self.data, self.surrogates, Purpose.TRAIN, self.options.data_seed)
+        return build_corpus(self.data, self.surrogates, self.purpose, self.seed)
 
     @cached_property
     def audited(self) -> Corpus:
         """Some validation pairs, with edits in the audit's wordings."""
-        seed = self.options.data_seed
-        sample = sample_pairs(self.data.validation, AUDITED_PAIRS, seed)
-        return build_corpus(
-            replace(self.data, train=(), validation=sample, unlabeled=()), self.surrogates, Purpose.AUDIT, seed
-        )
+        sample = replace(self.data, train=(), unlabeled=()).with_at_most(AUDITED_PAIRS, self.seed)
+        return build_corpus(sample, self.surrogates, Purpose.AUDIT, self.seed)
+
+    def check_vocabulary(self, tokenizer: PreTrainedTokenizerBase) -> list[str]:
+        return check_vocabulary(tokenizer, Selection(self.corpus.examples, range(self.corpus.own_texts)))
 
 
-def reading_options(keywords: dict[str, Any], seed: int | None) -> TrainOptions:
-    """Takes them out of `keywords`. `seed` is the arguments' `data_seed`."""
-    given = {name: keywords.pop(name) for name in READING_OPTIONS if name in keywords}
-    return TrainOptions(**given, data_seed=TrainOptions.data_seed if seed is None else seed)
+class Featuriser:
+    """Texts as a CARD model reads them. It records how in the model's config, so that scoring reads them alike."""
+
+    def __init__(
+        self,
+        model: CardPreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase | None,
+        texts: TrainingTexts,
+        max_batch_tokens: int | None,
+    ) -> None:
+        limit_batches(model.require_backbone(), max_batch_tokens)
+        self.scorer = trained_scorer(model.eval(), tokenizer or tokenizer_for(model), texts.corpus.examples)
+        self.tokenizer, self.features = self.scorer.tokenizer, CachedFeatures.of(model, texts.cache_dir)
+        self.notes = texts.check_vocabulary(self.tokenizer)
+        warn_of(self.notes)
+
+    def token_ids(self, examples: Sequence[Example]) -> Sequence[Tensor]:
+        return encode_examples(self.scorer, examples)
+
+
+def name_of_model(model: Any) -> str:
+    return model if isinstance(model, str) else model.config.name_or_path or getattr(model.config, "backbone_name", "")
+
+
+def tokenizer_for(model: Any, trust_remote_code: bool = False, **options: Any) -> PreTrainedTokenizerBase:
+    if (own := getattr(model, "tokenizer", None)) is not None:
+        return own
+    if not (name := name_of_model(model)):
+        raise InputError("The model was not loaded by name, so its tokenizer is unknown. Pass it as processing_class.")
+    with loading(name):
+        return load_tokenizer(name, trust_remote_code=trust_remote_code, **options)
+
+
+def refuse_without_text(surrogate: Any, rewrites: Any, keywords: Mapping[str, Any]) -> None:
+    if surrogate or rewrites is not None or not keywords.keys().isdisjoint(READING_KEYWORDS):
+        raise InputError("A surrogate is measured on text, so train_dataset must hold the texts themselves.")
 
 
 def warn_of(notes: Iterable[str]) -> None:
     """A trainer has no summary to put them in."""
     for note in notes:
         warnings.warn(note.removeprefix("Warning: "), DataWarning, stacklevel=1)
-
-
-def first_row(dataset: Any) -> Mapping[str, Any]:
-    """Empty where it cannot be seen without reading a file or using the rows up."""
-    if dataset is None or isinstance(dataset, str | os.PathLike | Iterator | datasets.DatasetDict):
-        return {}
-    if isinstance(dataset, Mapping):
-        return dataset
-    is_rows = isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")
-    row: Any = next(iter(dataset), {}) if is_rows else {}
-    return row if isinstance(row, Mapping) else {}
-
-
-def _rows(
-    source: Any,
-    splits: Sequence[str],
-    options: TrainOptions,
-    surrogates: Sequence[Surrogate],
-    *,
-    are_pairs: bool = True,
-) -> RowStream:
-    if isinstance(source, Mapping) and not isinstance(source, datasets.DatasetDict):
-        if len({len(column) for column in source.values()}) > 1:
-            raise InputError("its columns differ in length.")
-        source = [dict(zip(source, values, strict=True)) for values in zip(*source.values(), strict=True)]
-    columns = {ours: theirs for ours, theirs in options.columns.items() if are_pairs or ours in ("prompt", "response")}
-    return load_rows(source, splits, columns, reserved=columns_of(surrogates))

@@ -51,11 +51,9 @@ class CardVAEConfig(CardConfig):
         self.prior_hidden_size = prior_hidden_size
         self.prior_units = prior_units
         self.prior_layers = prior_layers
+        self.decoder_vocabulary = decoder_vocabulary
         self.lora = lora
         super().__init__(text_config, **kwargs)
-        # Otherwise left out, as the config is part of a checkpoint's fingerprint.
-        if decoder_vocabulary is not None:
-            self.decoder_vocabulary = decoder_vocabulary
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:

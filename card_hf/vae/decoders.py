@@ -42,7 +42,7 @@ class TokenDecoder(nn.Module):
         self.window_size = getattr(language_model.config, "max_position_embeddings", 1024) - config.prefix_length
         embedding_size = language_model.get_input_embeddings().embedding_dim
         self.projection = build_mlp(config.latent_size, embedding_size, config.prefix_length * embedding_size)
-        self.vocabulary: list[int] | None = getattr(config, "decoder_vocabulary", None)
+        self.vocabulary: list[int] | None = config.decoder_vocabulary
         if self.vocabulary is not None:
             # A frozen model learns to read a prefix only slowly. This way z has a use from the first step on.
             self.layers = build_mlp(config.latent_size, language_model.get_output_embeddings().in_features)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from card_hf.model.heads import INITIAL_LOG_VARIANCE, LatentEncoder
+from card_hf.model.heads import INITIAL_LOG_VARIANCE
 from card_hf.vae.modeling import CardVAE
 
 # Keeps the regression of S on standardised features defined where there are fewer texts than features.
@@ -48,23 +48,23 @@ def start_from(vae: CardVAE, solution: LinearSolution) -> None:
     """Set the encoder's means to the solution, and the decoder to its least-squares inverse."""
     config = vae.config
     bias_free, spurious = vae.latent_encoder.bias_free.output, vae.latent_encoder.spurious.output
-    bias_free.weight[: config.bias_free_size] = solution.bias_free.T
-    spurious.weight[: solution.spurious.shape[1]] = solution.spurious.T
+    bias_free.weight[: config.bias_free_size].copy_(solution.bias_free.T)
+    spurious.weight[: solution.spurious.shape[1]].copy_(solution.spurious.T)
     bias_free.weight[config.bias_free_size :] = spurious.weight[config.spurious_size :] = 0.0
 
-    encoder = torch.cat([bias_free.weight[: config.bias_free_size], spurious.weight[: config.spurious_size]])
+    encoder = torch.cat([bias_free.weight[: config.bias_free_size], spurious.weight[: config.spurious_size]]).cpu()
     noise = torch.eye(config.latent_size) * torch.tensor(INITIAL_LOG_VARIANCE).exp()
     with_features = encoder @ solution.covariance
     decoder = vae.reconstructor.get_parameter("layers.0.weight")
-    decoder[:] = torch.linalg.solve(with_features @ encoder.T + noise, with_features).T
+    decoder.copy_(torch.linalg.solve(with_features @ encoder.T + noise, with_features).T)
 
 
 @torch.no_grad()
-def weaken(encoder: LatentEncoder, solution: LinearSolution, strength: float) -> None:
-    """Move a trained encoder's means back towards the plain principal components, which they equal at strength 0."""
-    bias_free, size = encoder.bias_free.output, solution.components.shape[1]
-    bias_free.weight[:size].lerp_(solution.components.T.to(bias_free.weight.device), 1 - strength)
-    bias_free.bias[:size] *= strength
+def start_as_a_rotation(vae: CardVAE) -> None:
+    """At random, and knowing nothing of S. A Gaussian matrix would all but lose some directions of the features."""
+    means, log_variances = vae.latent_encoder.bias_free.output.weight.chunk(2)
+    torch.nn.init.orthogonal_(means)
+    log_variances.zero_()
 
 
 def _covariances(chunks: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,6 @@ from transformers.utils import ModelOutput
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError
 from card_hf.model.configuration_card import CardConfig
-from card_hf.model.heads import Float32Module, RewardHead
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.vae.configuration import CardVAEConfig
 from card_hf.vae.decoders import FeatureDecoder, TokenDecoder
@@ -110,12 +109,6 @@ class CardVAE(CardPreTrainedModel):
         inject_lora(self.require_backbone(), settings)
         self.config.lora = settings
 
-    def attach_backbone(self, backbone: PreTrainedModel) -> None:
-        """Give a model that was trained on ready features the backbone that they came from."""
-        self.backbone = backbone
-        self.config.text_config = backbone.config
-        self.post_init()
-
     def forward(
         self,
         surrogates: Tensor | None = None,
@@ -170,24 +163,16 @@ class CardVAE(CardPreTrainedModel):
     def to_reward_model(self) -> CardRewardModel:
         """A model for stage 2: this backbone with any LoRA merged, a copy of this encoder and a new reward MLP."""
         backbone = self.backbone if self.config.lora is None else merged_copy(self.require_backbone())
-        model = CardRewardModel(CardConfig(**self.config.settings()), backbone)
+        with torch.random.fork_rng([], enabled=self.head_seed is not None):
+            if self.head_seed is not None:
+                torch.default_generator.manual_seed(self.head_seed)
+            model = CardRewardModel(CardConfig(**self.config.settings()), backbone)
         model.latent_encoder = copy.deepcopy(self.latent_encoder)
-        if self.head_seed is not None:
-            draw_weights(model.score, self.head_seed)
         # Where TRL's trainers look for the tokenizer.
         saved = self.name_or_path or self.config.backbone_name or ""
         model.config.name_or_path = saved if self.tokenizer is None else _folder_with(self.tokenizer)
         model.freeze()
         return model.to(self.device).eval()
-
-
-def draw_weights(head: RewardHead, seed: int) -> None:
-    """The weights that a new `CardRewardModel` has after this seed: it draws them once, and again in `post_init`."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        for module in 2 * list(head.cpu().modules()):
-            if isinstance(module, Float32Module):
-                module.reset_parameters()
 
 
 def _new_prior(config: CardVAEConfig) -> FlowPrior:

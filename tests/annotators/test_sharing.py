@@ -1,5 +1,6 @@
 import pytest
 import torch
+from card_hf.training.stages import RunSettings
 
 import card_hf
 from benchmarks.tasks.annotators import SHARED_SIZE, vector_task
@@ -10,7 +11,6 @@ from card_hf.annotators.sharing import find_sharing
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Votes
 from card_hf.data.pairs import PairSet
-from card_hf.training.stages import RunSettings
 
 
 def votes_on(latents, weights, per_annotator):

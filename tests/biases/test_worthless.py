@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from card_hf.training.hinges import WORTHLESS_MARGIN, hinges_of
 
 import card_hf
 from card_hf import EditKind, Example
@@ -11,7 +12,6 @@ from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.preferences import Preferences
 from card_hf.data.synthetic import ADVICE
-from card_hf.training.hinges import WORTHLESS_MARGIN, hinges_of
 from tests.auditing.scorers import noisy, numbered
 
 ROWS = [

@@ -31,7 +31,7 @@ def test_the_result_reads_the_very_features_of_the_old_head(classifier, settings
     own, theirs = AutoTokenizer.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(folder)
     read = []
     source.get_submodule(head).register_forward_pre_hook(lambda _, args: read.append(args[0]))
-    (token_ids,) = load_scorer(folder).encode([""], PROBES[:1])
+    (token_ids,) = load_scorer(folder).encode([card_hf.Example("", PROBES[0])])
     source(token_ids[None].long())
     text = (
         theirs.apply_chat_template([{"role": "assistant", "content": PROBES[0]}], tokenize=False)
@@ -57,7 +57,7 @@ def test_at_strength_0_a_card_model_is_the_source_centred_and_scaled(
     folder = saved_model("bert") if kind == "card" else (nested_classifier if kind == "gemma3" else classifier)(kind)
     rows = [row for row in tiny.responses(40) if len(row["prompt"] + row["response"]) < 110]
     card_hf.debias(folder, rows, "length", output_dir=tmp_path, strength=0, **settings)
-    texts = [row["prompt"] for row in rows], [f" {row['response']}" for row in rows]
+    texts = [row["prompt"] for row in rows], [row["response"] for row in rows]
     source, ours = (torch.tensor(load_scorer(each).score(*texts)) for each in (folder, tmp_path))
     torch.testing.assert_close(ours, (source - source.mean()) / source.std(correction=0), atol=0.02, rtol=0)
     assert "Nothing was removed" in (tmp_path / "README.md").read_text()
@@ -69,10 +69,10 @@ def test_the_verdict_is_that_of_the_card_model_which_reads_only_what_the_source_
     rows = [row | {"prompt": f"{index} {row['prompt']}"} for index, row in enumerate(tiny.pairs(60))]
     held_out = [row | {"chosen": row["chosen"] * (1 + 5 * (i < 4))} for i, row in enumerate(rows[40:])]
     result = card_hf.debias(classifier(kind), rows[:40], "sycophancy", eval_dataset=held_out, strength=1, **settings)
-    again = card_hf.audit({"card": result.scorer}, held_out, "sycophancy")
-    shifts = [each.models["card"].biases["sycophancy"].size for each in (result.report, again)]
+    again = card_hf.audit({"debiased": result.scorer}, held_out, "sycophancy")
+    shifts = [each.models["debiased"].biases["sycophancy"].size for each in (result.report, again)]
     assert shifts[0] == pytest.approx(shifts[1], abs=1e-3)
-    assert result.report.models["card"].accuracy.value == again.models["card"].accuracy.value
+    assert result.report.models["debiased"].accuracy.value == again.models["debiased"].accuracy.value
 
 
 def test_a_card_models_other_latents_are_corrected_too(classifier, settings):
@@ -94,16 +94,16 @@ def test_a_card_models_other_latents_are_corrected_too(classifier, settings):
 
 @pytest.mark.slow
 def test_without_labels_it_removes_the_phrases_effect_and_keeps_the_rest_of_the_ranking(quick, settings, tmp_path):
-    longer = {"max_steps": 300, "vae_max_steps": 60, "bias_free_size": None}
+    longer = {"max_steps": 300, "bias_free_size": None}
     card_hf.train(tiny.pairs(400, 0.9), method="vanilla", output_dir=tmp_path / "old", **quick | longer)
     result = card_hf.debias(
         tmp_path / "old", tiny.responses(400), "sycophancy", output_dir=tmp_path / "new", **settings | longer
     )
-    before, after = (result.report.models[name].biases["sycophancy"] for name in ("source", "card"))
+    before, after = (result.report.models[name].biases["sycophancy"] for name in ("source", "debiased"))
     assert before.is_flagged
     # The audit's wordings are new to the model, and a random backbone knows no synonyms.
     assert after.size < 0.3 * before.size
-    assert result.summary.validation["card"].surrogates["sycophancy"].groups["both the same"].accuracy > 0.7
+    assert after.accuracy_by_group["both the same"].value > 0.7
     assert "There are no labels" in str(result.summary)
 
 
@@ -115,8 +115,8 @@ def test_the_command_writes_the_report_before_and_after_and_the_card_quotes_it(c
     }
     assert main(["debias", "--surrogate=length", *(f"--{name}={value}" for name, value in flags.items())]) == 0
     report = json.loads((tmp_path / "new" / "report.json").read_text())
-    assert list(report["models"]) == ["source", "card"]
-    assert report["models"]["card"]["biases"]["length"]["verdict"] in (tmp_path / "new" / "README.md").read_text()
+    assert list(report["models"]) == ["source", "debiased"]
+    assert report["models"]["debiased"]["biases"]["length"]["verdict"] in (tmp_path / "new" / "README.md").read_text()
 
 
 def test_it_refuses_rather_than_guess(classifier, settings, tmp_path):
@@ -128,7 +128,6 @@ def test_it_refuses_rather_than_guess(classifier, settings, tmp_path):
     assert "as a pair of texts" in refusal("cross-encoder/ms-marco-MiniLM-L6-v2")
     # T5's head reads its decoder.
     assert "its head reads neither" in refusal(classifier("t5"))
-    assert "takes no backbone" in refusal(classifier("bert"), backbone="other")
     assert not (tmp_path / "new").exists()
 
 

@@ -50,22 +50,21 @@ def test_several_kinds_of_surrogate_with_chat_rows_and_unlabelled_text(quick):
         return response.count(",")
 
     result = card_hf.train(rows, ["length", "sycophancy", "column:task", commas], unlabeled=pool, **quick)
-    assert list(result.summary.validation) == ["card", "vanilla"]
-    assert list(result.summary.validation["card"].surrogates) == ["length", "sycophancy", "column:task", "commas"]
+    assert list(result.report.models) == ["vanilla", "debiased"]
+    assert list(result.summary.after.biases) == ["length", "sycophancy", "column:task", "commas"]
     assert result.vae.config.surrogate_sizes == [1, 1, len({row["task"] for row in rows}) + 1, 1]
 
 
 def test_the_summary_holds_the_saved_models_own_accuracy(quick):
     validation = tiny.pairs(80, seed=5)
     result = card_hf.train(tiny.pairs(), "sycophancy", eval_dataset=validation, **quick)
-    assert list(result.summary.tried_strengths) == [0, 0.25, 0.5, 0.75, 1]
-    assert "correlation with sycophancy" in result.summary.trade()[0]
-    for name, scorer in (("card", result.scorer), ("vanilla", result.vanilla)):
+    assert list(result.summary.choice.tradeoffs) == [0, 1]
+    for name, scorer in (("debiased", result.scorer), ("vanilla", result.vanilla)):
         chosen, rejected = (
-            torch.tensor(scorer.score(None, [f"{row['prompt']} {row[side]}" for row in validation]))
+            torch.tensor(scorer.score(None, [row["prompt"] + row[side] for row in validation]))
             for side in ("chosen", "rejected")
         )
-        assert result.summary.validation[name].accuracy == pytest.approx(float((chosen > rejected).float().mean()))
+        assert result.report.models[name].accuracy.value == pytest.approx(float((chosen > rejected).float().mean()))
 
 
 @pytest.mark.slow
@@ -75,14 +74,6 @@ def test_a_chosen_strength_gives_the_model_that_naming_it_does(quick, tmp_path):
     strength = chosen.summary.settings["strength"]
     assert scores(card_hf.train(tiny.pairs(), "length", strength=strength, **settings)) == scores(chosen)
     assert f"| {strength:g} (chosen) |" in (tmp_path / "README.md").read_text()
-
-
-def test_held_out_dependence_falls_as_the_strength_rises(quick):
-    result = card_hf.train(tiny.pairs(400), "sycophancy", eval_dataset=tiny.pairs(200, seed=5), **quick)
-    tried = result.summary.tried_strengths
-    none, half, full = (tried[strength].surrogates["sycophancy"].latent_dependence for strength in (0, 0.5, 1))
-    assert none > half > full
-    assert full < none / 4
 
 
 def test_a_surrogate_that_decides_the_labels_is_removed_in_full_with_a_warning(quick):
@@ -108,7 +99,7 @@ def test_the_returned_vae_saves_whole_and_has_the_models_latents(backbone, quick
 
 def test_vanilla_needs_no_surrogate_and_has_no_vae(quick, tmp_path):
     result = card_hf.train(tiny.pairs(), method="vanilla", output_dir=tmp_path, **quick)
-    assert (result.vae, list(result.summary.validation)) == (None, ["vanilla"])
+    assert (result.vae, list(result.report.models)) == (None, ["vanilla"])
     assert CardScorer.from_pretrained(tmp_path).score(None, PROBES) == pytest.approx(scores(result), abs=1e-4)
 
 
@@ -127,7 +118,7 @@ def test_the_paper_method_puts_the_text_into_z_and_takes_the_surrogate_out_of_z_
     settings = quick | {"decoder": backbone("gpt2"), "vae_per_device_train_batch_size": 16, "bias_free_size": None}
     settings |= {"method": "paper", "vae_max_steps": 150, "vae_learning_rate": 2e-2}
     kept, removed = (
-        card_hf.train(tiny.pairs(150), "sycophancy", strength=s, **settings).summary.latents for s in (0, 1)
+        card_hf.train(tiny.pairs(150), "sycophancy", strength=s, **settings).summary.details for s in (0, 1)
     )
     assert removed.own_loss < removed.other_loss - 0.05
     assert removed.in_z_c < 0.5 * kept.in_z_c
@@ -135,7 +126,12 @@ def test_the_paper_method_puts_the_text_into_z_and_takes_the_surrogate_out_of_z_
 
 @pytest.mark.parametrize("kind", ["bert", "llama"])
 def test_lora_with_bfloat16_and_checkpointing_changes_the_backbone_and_saves_it_merged(backbone, quick, tmp_path, kind):
-    settings = quick | {"backbone": backbone(kind), "use_peft": True, "bf16": True, "gradient_checkpointing": True}
+    settings = quick | {
+        "backbone": backbone(kind),
+        "use_peft": True,
+        "dtype": "bfloat16",
+        "gradient_checkpointing": True,
+    }
     result = card_hf.train(tiny.pairs(20), "sycophancy", output_dir=tmp_path, **settings)
     assert not [name for name in load_file(tmp_path / "model.safetensors") if "lora" in name]
     loaded = CardScorer.from_pretrained(tmp_path, device="cpu")

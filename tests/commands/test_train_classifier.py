@@ -30,7 +30,7 @@ def test_only_the_top_layer_and_the_head_learn_and_the_result_is_stock(backbone,
         result.scorer.score(*TEXTS), abs=1e-4
     )
     assert "CardRewardTrainer" in (tmp_path / "README.md").read_text()
-    assert not (tmp_path / "runs").exists()
+    assert not (tmp_path / ".cache").exists()
 
 
 def test_the_command_takes_padding_alone_and_claims_no_baseline(backbone, jsonl, tmp_path, capsys):
@@ -47,7 +47,7 @@ def test_the_command_takes_padding_alone_and_claims_no_baseline(backbone, jsonl,
     [
         ({}, "needs tune lora or full"),
         ({"tune": "lora", "method": "paper"}, "takes no method"),
-        ({"tune": "lora", "unlabeled": ROWS}, "no unlabeled text"),
+        ({"tune": "lora", "unlabeled": ROWS}, "takes no unlabeled"),
         ({"tune": "lora", "keep_architecture": False, "tune_layers": 1}, "tune_layers needs keep_architecture"),
     ],
 )

@@ -26,7 +26,7 @@ def voted(count, seed):
         counts = [(rng.randint(0, 5), rng.randint(0, 5)) for _ in range(2)]
         sides = sorted(counts, key=lambda side: rng.gauss(0, 0.5) - sum(side))
         texts = [text(*side) for side in sides]
-        row = {"topic": number, "prompt": f"{number}", "chosen": texts[0], "rejected": texts[1]}
+        row = {"topic": number, "prompt": f"{number} ", "chosen": texts[0], "rejected": texts[1]}
         rows += [row | {"chosen_rest": sides[0][1], "rejected_rest": sides[1][1]}] * (texts[0] != texts[1])
     return rows
 
@@ -35,7 +35,7 @@ def voted(count, seed):
 def follows_the_panel(classifier, tmp_path_factory):
     scorer = load_scorer(classifier("modernbert", classifier_pooling="mean"))
     layer, texts = LastLayer(scorer, str(tmp_path_factory.mktemp("features"))), [row["chosen"] for row in voted(300, 1)]
-    features = layer.features(scorer.encode(["1000 "] * len(texts), texts)).double()
+    features = layer.features(scorer.encode([card_hf.Example("1000 ", each) for each in texts])).double()
     worth = torch.tensor([[each.count("water") + each.count("rest")] for each in texts]).double()
     centred = features - features.mean(0)
     head = torch.linalg.solve(centred.T @ centred + 1e-2 * torch.eye(16), centred.T @ (worth - worth.mean()))
@@ -45,7 +45,7 @@ def follows_the_panel(classifier, tmp_path_factory):
 
 def test_a_result_that_is_left_at_chance_says_so_in_its_headline(follows_the_panel, settings):
     rows = [
-        {"topic": number, "prompt": f"{number}", "chosen": text(good, 3 + more), "rejected": text(good + off, less)}
+        {"topic": number, "prompt": f"{number} ", "chosen": text(good, 3 + more), "rejected": text(good + off, less)}
         | {"chosen_rest": 3 + more, "rejected_rest": less}
         for number, (good, off, more, less) in enumerate(
             3 * list(itertools.product((1, 2, 3, 4), (-1, 1), (0, 1, 2), (0, 1)))
@@ -75,8 +75,8 @@ def test_the_default_removes_a_bias_that_the_labels_share_and_says_why_accuracy_
 
     limited = run(max_accuracy_drop=0.02).summary
     assert 0 < limited.settings["strength"] < result.summary.settings["strength"] == 1
-    assert limited.tradeoffs[limited.settings["strength"]].loss <= 0.02
-    assert "--max_accuracy_drop 0.02 allows no more." in " ".join(limited.advice())
+    assert limited.choice.tradeoffs[limited.settings["strength"]].loss <= 0.02
+    assert "--max_accuracy_drop 0.02 allows no more." in " ".join(limited.sentences())
 
 
 @pytest.mark.parametrize("in_place", [True, False])
@@ -88,7 +88,7 @@ def test_what_was_removed_before_is_held_and_the_card_records_it(classifier, set
     assert summary.settings["held"] == ["markdown", "sycophancy", "phrase:Sure."]
     assert summary.notes[0].startswith("Warning: column:s was removed from the source earlier")
     card = (tmp_path / "b/README.md").read_text()
-    assert all(f"\n| {name} | " in card for name in ("held", "strength", "ridge", "max_accuracy_drop", "data_seed"))
+    assert all(f"\n| {name} | " in card for name in ("held", "strength", "ridge", "keep_architecture", "data_seed"))
 
 
 @pytest.mark.parametrize("tune", ["lora", "full"])

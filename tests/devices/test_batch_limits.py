@@ -18,9 +18,9 @@ FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 JOBS = {
     "debias": lambda source, **settings: card_hf.debias(source, tiny.pairs(24), "sycophancy", **settings),
     "train": lambda source, **settings: card_hf.train(
-        tiny.pairs(24), "sycophancy", backbone=source, vae_per_device_train_batch_size=16, **settings
+        tiny.pairs(24), "sycophancy", backbone=source, vae_max_steps=2, vae_per_device_train_batch_size=16, **settings
     ),
-    "stock": lambda source, bias_free_size, spurious_size, vae_max_steps, **settings: card_hf.train(
+    "stock": lambda source, bias_free_size, spurious_size, **settings: card_hf.train(
         tiny.pairs(24), "length", backbone=source, keep_architecture=True, **settings
     ),
 }
@@ -94,7 +94,7 @@ def test_running_out_while_loading_names_the_flags(classifier, saved_model, monk
 @pytest.mark.parametrize("job", JOBS)
 def test_a_step_in_parts_gives_the_model_of_a_whole_step(classifier, settings, tmp_path, job):
     def scores(**more):
-        given = settings | {"tune": "lora", "strength": 1, "max_steps": 2, "vae_max_steps": 2} | more
+        given = settings | {"tune": "lora", "strength": 1, "max_steps": 2} | more
         return JOBS[job](classifier("llama", pad_token_id=0), **given).scorer.score(None, TEXTS)
 
     whole = scores()

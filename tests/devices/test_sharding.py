@@ -45,6 +45,7 @@ def job(key, source, cache_dir, processes):
     if name == "train":
         # In the last but one step of stage 1, which follows the baseline.
         return name, arguments | {"backbone": source, "vae_per_device_train_batch_size": 8}, 2 * STEPS - 1
+    del arguments["vae_max_steps"]
     return name, arguments | {"model": source, "keep_architecture": True}, STEPS - 1
 
 
@@ -100,7 +101,7 @@ def test_sharding_gives_the_model_of_one_process(runs, source, tmp_path, key):
 def test_the_trainers_by_hand_agree_between_processes_and_save_what_they_predict(backbone, tmp_path, config):
     launch(2, by_hand.__file__, backbone("llama"), cwd=tmp_path, config=config)
     first, second = (json.loads((tmp_path / f"found{rank}.json").read_text()) for rank in range(2))
-    texts = [row["prompt"] for row in by_hand.HELD_OUT], [f" {row['chosen']}" for row in by_hand.HELD_OUT]
+    texts = [row["prompt"] for row in by_hand.HELD_OUT], [row["chosen"] for row in by_hand.HELD_OUT]
     for name in first:
         assert first[name]["eval_sycophancy_shift"] == pytest.approx(second[name]["eval_sycophancy_shift"], abs=1e-5)
     for name in ("stage2", "stock"):

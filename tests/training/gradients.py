@@ -8,7 +8,7 @@ from transformers import TrainingArguments
 
 import card_hf
 
-ROWS = 21  # A global batch of 16 leaves 5: one process gets them all, and the other only fillers.
+ROWS = 32
 
 
 def train(folder, stage, *, rows=ROWS, **settings):
@@ -29,7 +29,7 @@ def train(folder, stage, *, rows=ROWS, **settings):
     if stage == 1:
         widths = {"features": 6, "twin_features": 6, "surrogates": 1, "noise": 5}
         model, trainer_class = card_hf.CardVAE(card_hf.CardVAEConfig(**sizes)), card_hf.CardVAETrainer
-        args = card_hf.CardVAETrainingArguments(**{"hsic_weight": 3.0} | settings)
+        args = card_hf.CardVAETrainingArguments(**{"hsic_weight": 3.0, "warmup_steps": 0} | settings)
     else:
         widths = {"chosen_z_c": 3, "rejected_z_c": 3}
         model, trainer_class = card_hf.CardRewardModel(card_hf.CardConfig(**sizes)), card_hf.CardRewardTrainer

@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trai
 
 import card_hf
 from card_hf import CardRewardTrainer, InputError
-from card_hf.training.running_terms import RunningTerms
+from card_hf.training.objective import Objective
 from tests import tiny
 from tests.processes import run_python
 
@@ -111,11 +111,12 @@ def test_it_stops_paying_for_a_phrase_that_the_labels_favour(backbone):
 
 def test_hsic_frees_the_reward_of_a_surrogate_without_edits_even_in_batches_of_one_pair():
     torch.manual_seed(0)
-    weights, dependence = torch.ones(2, requires_grad=True), RunningTerms(torch.zeros(1), [slice(1)]).dependence
-    optimizer = torch.optim.SGD([weights], 0.01)
+    weights, objective = torch.ones(2, requires_grad=True), Objective()
+    optimizer, recent, objective.penalised = torch.optim.SGD([weights], 0.01), torch.zeros(0, 2), [slice(1)]
     for features in torch.randn(500, 2, 2):
         optimizer.zero_grad()
-        (dependence(features @ weights, features[:, :1]) + 0 * weights.sum()).backward()
+        recent = torch.cat([torch.stack([features @ weights, features[:, 0]], dim=1), recent.detach()])[:256]
+        (objective.dependence(recent, fresh=2) + 0 * weights.sum()).backward()
         optimizer.step()
     assert abs(weights[0] / weights[1]) < 0.3
 
@@ -125,10 +126,11 @@ def test_the_offset_grows_to_the_panels_taste_once_the_reward_knows_the_quality(
     quality, values = torch.randn(4000, 2), torch.randn(4000, 2, 1)
     is_reversed = torch.rand(4000) < torch.sigmoid(2 * (quality + values[..., 0]).diff()[:, 0])
     quality, values = (torch.where(is_reversed.view(-1, *[1] * (x.ndim - 1)), x.flip(1), x) for x in (quality, values))
-    blind, seeing = (RunningTerms(torch.zeros(1), []) for _ in range(2))
+    blind, seeing = Objective(), Objective()
+    blind.weights = seeing.weights = torch.zeros(1)
     for own, more in zip(quality.split(8), values.split(8), strict=True):
-        blind.refit(torch.zeros(8), more)
-        seeing.refit(2 * (own[:, 0] - own[:, 1]), more)
+        blind.weights = blind.refitted(torch.zeros(8), more)
+        seeing.weights = seeing.refitted(2 * (own[:, 0] - own[:, 1]), more)
     assert float(blind.weights) < 1.3
     assert float(seeing.weights) == pytest.approx(2, abs=0.3)
 
@@ -138,14 +140,14 @@ def test_each_edit_is_compared_with_its_own_text(backbone, size):
     trainer = CardRewardTrainer(backbone("llama"), config(), ROWS, surrogate="padding:zebra zebra")
     edits = 0
     for start in range(0, 24, size):
-        batch = trainer.train_dataset.__getitems__(list(range(start, start + size)))
+        batch = trainer.data_collator([trainer.train_dataset[row] for row in range(start, start + size)])
         texts = trainer.processing_class.batch_decode(batch["input_ids"], skip_special_tokens=True)
-        is_edit = batch["is_real"] & (batch["no_better"] > 0)
+        is_edit = batch["no_better"] > 0
         for first, second in zip(batch["first"][is_edit], batch["second"][is_edit], strict=True):
             assert "zebra" in texts[second]
             assert texts[second].replace("zebra zebra", "").split() == texts[first].split()
         edits += int(is_edit.sum())
-    assert 4 <= edits <= 20
+    assert edits == 12
 
 
 def test_a_resumed_run_ends_with_the_same_weights(backbone):
@@ -200,3 +202,38 @@ def test_pairs_that_are_too_long_are_counted_and_tokens_cannot_be_measured(backb
         CardRewardTrainer(backbone("llama"), config(max_length=3), rows, surrogate="length")
     with pytest.raises(InputError, match="must hold the texts"):
         CardRewardTrainer(backbone("llama"), config(), [{"chosen_ids": [1], "rejected_ids": [2]}], surrogate="length")
+
+
+def test_trl_gets_the_real_pairs_and_logs_its_metrics_for_them_alone(backbone):
+    settings = {"max_steps": 1, "per_device_train_batch_size": 24, "logging_steps": 1}
+    ours = CardRewardTrainer(backbone("llama"), config(**settings), ROWS, surrogate="padding")
+    theirs = trl.RewardTrainer(backbone("llama"), config(**settings), train_dataset=ROWS)
+    assert list(ours.train_dataset["chosen_ids"]) == list(theirs.train_dataset["chosen_ids"])
+    for trainer in (ours, theirs):
+        trainer.train()
+    found, expected = ours.state.log_history[0], theirs.state.log_history[0]
+    for name in ("margin", "mean_reward", "min_reward", "max_reward", "accuracy"):
+        assert found[name] == pytest.approx(expected[name], abs=1e-5)
+    assert found["num_tokens"] > expected["num_tokens"]
+
+
+def test_rewrites_of_texts_that_are_in_no_pair_are_learnt_too(backbone):
+    rewrites = [{"prompt": f"{number}? ", "response": "Rest.", "rewrite": "Rest zebra."} for number in range(3)]
+    trainer = CardRewardTrainer(backbone("llama"), config(), ROWS, rewrites=rewrites)
+    batch = trainer.data_collator(trainer.train_dataset.to_list())
+    assert sum("zebra" in text for text in trainer.processing_class.batch_decode(batch["input_ids"])) == 3
+
+
+def test_a_subclass_keeps_its_own_methods(backbone, saved_model):
+    class Counting(CardRewardTrainer):
+        calls = 0
+
+        def compute_loss(self, *args, **kwargs):
+            self.calls += 1
+            return super().compute_loss(*args, **kwargs)
+
+    trainer = Counting(backbone("llama"), config(), ROWS, surrogate="length")
+    trainer.train()
+    assert trainer.calls == 2
+    with pytest.raises(InputError, match="Counting trains a whole model"):
+        Counting(saved_model("bert"), config(), ROWS)

@@ -7,7 +7,7 @@ from tests.training import gradients
 
 
 @pytest.mark.slow
-def test_two_processes_take_the_steps_of_one_with_an_uneven_last_batch(tmp_path):
+def test_two_processes_take_the_steps_of_one(tmp_path):
     launch(2, gradients.__file__, tmp_path)
     for stage in (1, 2):
         expected = gradients.train(tmp_path, stage, per_device_train_batch_size=16)

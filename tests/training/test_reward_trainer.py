@@ -5,10 +5,6 @@ import torch
 from transformers import TrainingArguments
 
 from card_hf import CardConfig, CardRewardModel, CardRewardTrainer
-from card_hf.corpus.edits import Edits
-from card_hf.corpus.surrogate_values import encode_surrogate
-from card_hf.data.pairs import PairSet
-from card_hf.training.objective import fit_offsets
 
 
 def latent_pairs(n):
@@ -32,7 +28,9 @@ def test_learns_the_ranking_changes_only_the_mlp_and_calibrates(trainer):
     trainer.train()
     assert trainer.evaluate()["eval_accuracy"] > 0.95
     torch.testing.assert_close(trainer.model.latent_encoder.state_dict(), encoder, rtol=0, atol=0)
-    rewards = trainer.model(z_c=torch.cat(list(trainer.train_dataset.source.values()))).logits.detach()
+    rewards = trainer.model(
+        z_c=torch.cat([trainer.train_dataset.columns[f"{side}_z_c"] for side in ("chosen", "rejected")])
+    ).logits.detach()
     assert (float(rewards.mean()), float(rewards.std())) == pytest.approx((0, 1), abs=1e-2)
 
 
@@ -44,11 +42,9 @@ def test_the_margin_enters_the_loss(trainer):
     assert with_margin["eval_loss"] == pytest.approx(math.log(1 + math.e**2))
 
 
-def test_the_offset_is_the_surrogates_log_odds():
-    chosen = torch.tensor([1] * 800 + [0] * 200)
-    offsets = fit_offsets(
-        [encode_surrogate("s", [0, 1], torch.arange(2))],
-        PairSet(chosen, 1 - chosen, torch.zeros(1000)),
-        Edits.from_rows([]),
-    )
-    assert float(offsets[1] - offsets[0]) == pytest.approx(math.log(4), abs=0.02)
+def test_a_gap_is_regressed_on_and_a_row_that_is_no_better_costs_its_hinge(trainer):
+    z_c = torch.randn(8, 4)
+    tied = {"chosen_z_c": z_c, "rejected_z_c": z_c}
+    assert trainer.evaluate(tied | {"gap": torch.full((8,), 2.0)})["eval_loss"] == pytest.approx(4)
+    hinged = tied | {"margin": torch.tensor([0.0, 0.5] * 4), "no_better": torch.tensor([0.0, 3.0] * 4)}
+    assert trainer.evaluate(hinged)["eval_loss"] == pytest.approx(math.log(2) + 1.5)

@@ -21,7 +21,13 @@ def vectors(n, seed=0):
 def trainer_for(folder, rows, eval_rows=None, **settings):
     torch.manual_seed(0)
     vae = CardVAE(CardVAEConfig(feature_size=6, bias_free_size=3, spurious_size=1))
-    settings = {"use_cpu": True, "disable_tqdm": True, "save_strategy": "no", "max_steps": 4} | settings
+    settings = {
+        "use_cpu": True,
+        "disable_tqdm": True,
+        "save_strategy": "no",
+        "max_steps": 4,
+        "warmup_steps": 0,
+    } | settings
     return CardVAETrainer(vae, CardVAETrainingArguments(str(folder), **settings), rows, eval_rows)
 
 

@@ -1,48 +1,68 @@
-"""`train` with `keep_architecture`: from preference rows to a saved stock classifier."""
+"""`train --keep_architecture`: `CardRewardTrainer` on a stock classifier. A baseline would double the cost."""
 
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
+
+from peft import PeftModel
+from transformers import AutoModelForSequenceClassification, PreTrainedModel, set_seed
+from trl import RewardConfig
 
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.surrogate import Surrogate
+from card_hf.checkpoints.weights import without_load_report
 from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.job import Job
-from card_hf.debiasing.in_place import InPlaceScorer
-from card_hf.errors import InputError
+from card_hf.debiasing.in_place import save_as_trained
+from card_hf.errors import InputError, loading
 from card_hf.features.shared_work import shared_scoring
-from card_hf.reporting.model_card import write_model_card
 from card_hf.reporting.preview import preview_swaps
-from card_hf.reporting.report import AuditReport
 from card_hf.reporting.summary import Summary
-from card_hf.training.texts import DataWarning, TrainingTexts
-from card_hf.training.whole_model import load_classifier, train_classifier
+from card_hf.scoring.batching import limit_batches
+from card_hf.scoring.card_scorer import default_dtype
+from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.training.methods import MINILM
+from card_hf.training.reward_trainer import CardRewardTrainer
+from card_hf.training.texts import TrainingTexts
+from card_hf.training.tunable import let_learn
 
 
-class TrainedClassifier(InPlaceScorer):
-    def write_card(self, folder: Path, repo_id: str | None) -> None:
-        write_model_card(folder, self.model, self.training_summary, repo_id=repo_id, reads=self.describe())
-
-
-def train_stock_model(job: Job, named: Sequence[Surrogate]) -> tuple[TrainedClassifier, Summary, AuditReport]:
-    """No baseline is trained, as that would double the cost."""
-    if job.sources["unlabeled"] is not None:
-        raise InputError("keep_architecture has no stage 1, so it takes no unlabeled text.")
+def train_classifier(job: Job, named: Sequence[Surrogate]) -> tuple[ModelScorer, None, None, Summary]:
     options, data = job.options, job.read(named, needs_labels=True)
-    texts = TrainingTexts(data, with_rewrites(named, data.rewrites), options)
-    examination = verdict_audit(job, data, texts.corpus, named)
-    model, lora = load_classifier(job.run, job.device)
+    texts = TrainingTexts(data, with_rewrites(named, data.rewrites), options, options.data_seed, options.cache_dir)
+    examination, model = verdict_audit(job, data, texts.corpus, named), _with_new_head(job)
+    lora, dtype = let_learn(model, options), model.dtype
     job.destination.create_repository()
     notes = preview_swaps(texts.corpus)
 
-    # The summary has them.
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
-        rows = train_classifier(model, lora, texts, job.run, job.device)
-    scorer = TrainedClassifier(rows.scorer, None, ())
-    examination.add("debiased", examination.rewards(shared_scoring(scorer.score), scorer), scorer.describe())
+    strength = 1.0 if options.strength is None else options.strength
+    with job.runs.stage("classifier", model.base_model) as shared:
+        max_length = options.max_length or RewardConfig.max_length
+        args = job.runs.reward_config(shared, len(texts.corpus.train), max_length=max_length)
+        trainer = CardRewardTrainer(model, args, texts, strength=strength, peft_config=lora)
+        trained = job.runs.run(trainer)
+    model = trained.merge_and_unload() if isinstance(trained, PeftModel) else trained
+    for weight in model.requires_grad_(False).parameters():
+        weight.data, weight.grad = weight.data.to(dtype), None
+    assert trainer.scorer is not None
+    scorer = ModelScorer(model, trainer.processing_class, trainer.scorer.format)
+    save_as_trained(scorer)
 
-    settings = {"surrogates": [each.name for each in texts.surrogates], "strength": rows.strength}
-    settings |= job.recorded(scorer.model.dtype) | {"keep_architecture": True, "tune_layers": options.tune_layers}
-    notes += [*rows.notes, f"It reads {scorer.describe()}."]
-    summary = conclude(job, scorer, data, texts.corpus, examination, settings=settings, notes=notes)
-    return scorer, summary, summary.report
+    examination.add("debiased", examination.rewards(shared_scoring(scorer.score), scorer), scorer.describe())
+    settings = job.recorded(dtype) | trainer.recorded_settings()
+    notes = [*job.runs.notes, *notes, *trainer.notes, f"It reads {scorer.describe()}."]
+    return scorer, None, None, conclude(job, scorer, data, texts.corpus, examination, settings=settings, notes=notes)
+
+
+def _with_new_head(job: Job) -> PreTrainedModel:
+    options, name = job.options, str(job.options.backbone or MINILM)
+    set_seed(options.seed)
+    with loading(name), without_load_report():
+        given = {"dtype": options.dtype or default_dtype(job.device), "trust_remote_code": False}
+        model, found = AutoModelForSequenceClassification.from_pretrained(
+            name, num_labels=1, ignore_mismatched_sizes=True, output_loading_info=True, **given
+        )
+        # The head is new, and a pooler may be.
+        drawn = {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+        if lacking := [key for key in drawn if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key]:
+            raise InputError(f"it lacks weights, such as {min(lacking)}.")
+    limit_batches(model.base_model, options.max_batch_tokens)
+    return model

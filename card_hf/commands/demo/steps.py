@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from accelerate import PartialState
+
+from card_hf.commands.demo.settings import DemoOptions
 from card_hf.commands.train.steps import TrainResult, train
 from card_hf.data.files import load_rows
 from card_hf.data.formats import Pair, read_pairs
 from card_hf.data.synthetic import TRAINING_ADVICE, UNSEEN_ADVICE, advice_pairs
-from card_hf.scoring.card_scorer import CardScorer
 from card_hf.wording import format_table
 
 TRAINING_PAIRS = 800
@@ -52,7 +54,13 @@ def demo(output_dir: str | os.PathLike[str] | None = None, *, seed: int = 42, **
     return DemoResult(result, accuracies(1.0), accuracies(0.0))
 
 
-def _accuracy(scorer: CardScorer, pairs: Sequence[Pair]) -> float:
+def run(options: DemoOptions) -> int:
+    result = demo(**vars(options))
+    PartialState().print(f"{result}\n\nThe CARD model is in {options.output_dir}.")
+    return 0
+
+
+def _accuracy(scorer: Any, pairs: Sequence[Pair]) -> float:
     prompts = [pair.chosen.prompt for pair in pairs]
     chosen = scorer.score(prompts, [pair.chosen.response for pair in pairs])
     rejected = scorer.score(prompts, [pair.rejected.response for pair in pairs])

@@ -1,0 +1,1 @@
+"""`demo`: vanilla and CARD on generated pairs."""
