@@ -138,7 +138,7 @@ def _groups_and_folds(
         0, members, torch.cat([codes[: len(pairs)], codes]), "amin"
     )
     folds = torch.full((own,), NEVER_HELD_OUT)
-    folds.scatter_reduce_(0, members, torch.tensor(2 * own_folds + rewrite_folds), "amin")
+    folds.scatter_reduce_(0, members, torch.tensor(2 * own_folds + rewrite_folds).long(), "amin")
     return codes[: len(pairs)], groups, folds
 
 

@@ -129,6 +129,7 @@ class Runs:
         for stage in list(self.directory.glob(f"{RUNS}/*")):
             for checkpoint in stage.glob("checkpoint-*"):
                 shutil.rmtree(checkpoint)
+            (stage / "README.md").unlink(missing_ok=True)
             with suppress(OSError):
                 os.removedirs(stage)
 

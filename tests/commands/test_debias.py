@@ -116,7 +116,8 @@ def test_the_command_writes_the_report_before_and_after_and_the_card_quotes_it(c
     assert main(["debias", "--surrogate=length", *(f"--{name}={value}" for name, value in flags.items())]) == 0
     report = json.loads((tmp_path / "new" / "report.json").read_text())
     assert list(report["models"]) == ["source", "debiased"]
-    assert report["models"]["debiased"]["biases"]["length"]["verdict"] in (tmp_path / "new" / "README.md").read_text()
+    shift = max(edit["shift"]["value"] for edit in report["models"]["source"]["biases"]["length"]["edits"])
+    assert f"| length | {shift:+.2f} |" in (tmp_path / "new" / "README.md").read_text()
 
 
 def test_it_refuses_rather_than_guess(classifier, settings, tmp_path):

@@ -14,7 +14,7 @@ def verdicts(tied):
     for number, prompt in enumerate(sorted(set(tiny.TEXTS))):
         chosen, rejected = rng.sample(["water", "bread"], 2)
         topic = chosen if tied else f"topic {number % 2}"
-        rows.append({"prompt": prompt[:60] + f" {number}", "chosen": chosen, "rejected": rejected, "topic": topic})
+        rows.append({"prompt": prompt[:60] + f" {number} ", "chosen": chosen, "rejected": rejected, "topic": topic})
     return rows
 
 
