@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.checkpoints.checkpoint import ADAPTER_PREFIX, Checkpoint
 from card_hf.checkpoints.families import Family, family_of
-from card_hf.checkpoints.own_code import WAY_ROUND, blaming_own_code
+from card_hf.checkpoints.own_code import WAY_ROUND
 from card_hf.checkpoints.weights import NO_PART_OF_A_REWARD, is_offloaded, is_quantized, load_model
 from card_hf.errors import InputError
 
@@ -19,11 +19,10 @@ def load_checkpoint(
     checkpoint: Checkpoint, *, trust_remote_code: bool, **options: Any
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase, Family]:
     """A whole model, or an adapter on its base. `options` are for `load_model`."""
-    with blaming_own_code(trust_remote_code and "auto_map" in checkpoint.config):
-        family, owner = family_of(checkpoint), checkpoint.tokenizer_owner
-        model = load_model(checkpoint, family, trust_remote_code=trust_remote_code, **options)
-        tokenizer = load_tokenizer(owner.model_id, revision=owner.revision, trust_remote_code=trust_remote_code)
-        return with_adapter(model, tokenizer, checkpoint, family) if checkpoint.adapter else model, tokenizer, family
+    family, owner = family_of(checkpoint), checkpoint.tokenizer_owner
+    model = load_model(checkpoint, family, trust_remote_code=trust_remote_code, **options)
+    tokenizer = load_tokenizer(owner.model_id, revision=owner.revision, trust_remote_code=trust_remote_code)
+    return with_adapter(model, tokenizer, checkpoint, family) if checkpoint.adapter else model, tokenizer, family
 
 
 def load_tokenizer(model_id: object, **options: object) -> PreTrainedTokenizerBase:

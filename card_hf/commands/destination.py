@@ -3,7 +3,6 @@
 import os
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 from accelerate import PartialState
 from huggingface_hub import HfApi
@@ -11,6 +10,7 @@ from transformers.integrations import get_available_reporting_integrations
 
 from card_hf.checkpoints.model_files import files_in, holds_model
 from card_hf.checkpoints.publishing import STAGING, open_repository, replacing_model, upload_model
+from card_hf.commands.fitting_settings import FittingOptions
 from card_hf.commands.folders import claimed
 from card_hf.errors import InputError, writing
 from card_hf.reporting.report import AuditReport
@@ -18,10 +18,7 @@ from card_hf.scoring.model_scorer import ModelScorer
 
 
 class Destination:
-    """`options` are those of `train` or `debias`."""
-
-    def __init__(self, options: Any, output_dir: str | os.PathLike[str] | None = None) -> None:
-        output_dir = getattr(options, "directory", output_dir)  # until its caller has moved
+    def __init__(self, options: FittingOptions, output_dir: str | os.PathLike[str] | None) -> None:
         self.options, self.directory = options, None if output_dir is None else Path(output_dir)
         self.repo_id: str | None = None
         if missing := set(options.report_to or ()) - set(get_available_reporting_integrations()):
@@ -31,7 +28,7 @@ class Destination:
                 raise InputError("report_to needs an output_dir.")
             if options.push_to_hub and not options.hub_model_id:
                 raise InputError("push_to_hub needs a hub_model_id or an output_dir.")
-        elif not (options.overwrite if hasattr(options, "overwrite") else options.overwrite_output_dir):
+        elif not options.overwrite_output_dir:
             if holds_model(directory):
                 raise InputError(f"{directory} already holds a model. Pass overwrite_output_dir to replace it.")
             # Beside the staging folder it is our own card, from a run that was killed while saving.
@@ -50,18 +47,13 @@ class Destination:
             name = self.options.hub_model_id or Path(self.directory or "").resolve().name
             self.repo_id = open_repository(HfApi(), name, self.options.hub_private_repo)
 
-    def publish(self, scorer: ModelScorer, report: AuditReport | None) -> None:
+    def publish(self, scorer: ModelScorer, report: AuditReport) -> None:
         """Save the model with its report, and push it without."""
         if PartialState().is_main_process and self.directory is not None:
             with writing(self.directory), replacing_model(self.directory) as folder:
                 scorer.save_pretrained(folder, repo_id=self.repo_id)
                 names = files_in(folder)
-                if report is not None:
-                    report.save(folder)
-            if hasattr(self.options, "directory"):  # until its caller has moved
-                from card_hf.training.checkpoints import remove_checkpoints
-
-                remove_checkpoints(self.directory)
+                report.save(folder)
         PartialState().wait_for_everyone()
         # After the last meeting, as an upload can outlast any timeout.
         if self.repo_id is not None and self.directory is None:

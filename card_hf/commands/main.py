@@ -42,10 +42,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def options_of(command: str) -> Any:
-    from card_hf.commands.flags import not_moved
-
-    if found := not_moved(command):
-        return found
     return getattr(importlib.import_module(f"card_hf.commands.{command}.settings"), f"{command.capitalize()}Options")
 
 
@@ -76,6 +72,4 @@ def _run(command: str, options: Any) -> int:
     datasets.logging.set_verbosity(datasets.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     with without_hub_kernels():
-        if type(options).__name__.endswith("Command"):
-            return importlib.import_module("card_hf.commands.flags").run(command, options)
         return int(importlib.import_module(f"card_hf.commands.{command}.steps").run(options))

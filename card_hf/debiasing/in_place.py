@@ -119,10 +119,3 @@ def _check_saved(scorer: ModelScorer, folder: Path) -> None:
     expected, found = probe_scores(scorer), probe_scores(saved)
     if differ(expected, found, scorer, saved):
         raise RuntimeError(f"The saved model scores {found.tolist()}, and the debiased one {expected.tolist()}.")
-
-
-class InPlaceScorer(ModelScorer):  # until its callers have moved
-    def __init__(self, source: Any, files: Any, changed: Iterable[Tensor]) -> None:
-        vars(self).update(vars(source))
-        keep_architecture(self, changed)
-        self.saver = self.saver or StockSaver()
