@@ -18,8 +18,7 @@ from benchmarks.tasks.task import Draw, Task
 from card_hf.annotators.corpus import build_panel
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Panel
-from card_hf.biases.specs import parse_surrogates
-from card_hf.training.stages import RunSettings
+from card_hf.training.runs import Runs
 
 ANNOTATOR_COUNTS = (8, 16, 32, 64)
 PEERS_AT = 32
@@ -48,7 +47,7 @@ def mean_of_heads(features: Tensor, test_features: Tensor, panel: Panel, seed: i
 def on_vectors(task: VectorTask, seed: int) -> Rows:
     settings = ENCODER | {"feature_size": task.features.shape[1], "normalize_features": False}
     options = card_hf.TrainOptions(seed=seed, disable_tqdm=True)
-    model, _ = learn_shared_latents(task.features, task.panel, settings, RunSettings.of(options))
+    model, _ = learn_shared_latents(task.features, task.panel, settings, Runs(options))
     z_c = model.encode(features=task.test_features.to(model.device)).z_c.cpu()
     rows = {"card": {R2: subspace_r2(z_c, task.test_z_c), RIGHT_COUNT: float(z_c.shape[1] == SHARED_SIZE)}}
     if len(task.panel.names) != PEERS_AT:
@@ -70,15 +69,17 @@ def on_vectors(task: VectorTask, seed: int) -> Rows:
 
 def on_text(trial: Trial) -> Rows:
     result = trial.train(annotator_column="annotator")
-    found = result.summary.annotators
+    found = result.summary.details
     assert found is not None
     counts = {"shared latents": float(found.shared_latents), "unshared latents": float(len(found.unshared))}
     prepared = trial.prepare(annotator_column="annotator")
-    panel = build_panel(prepared.data, parse_surrogates(trial.task.surrogates))[2]
+    panel = build_panel(prepared.data, prepared.stages.corpus)[2]
     rows = {
         "card": trial.judge(result.scorer) | counts | {"summary": found.lines()},
         "pooled": trial.judge(result.vanilla),
-        MEAN_OF_HEADS: trial.figures(mean_of_heads(prepared.texts.features, prepared.test_features, panel, trial.seed)),
+        MEAN_OF_HEADS: trial.figures(
+            mean_of_heads(prepared.stages.features, prepared.test_features, panel, trial.seed)
+        ),
     }
     if trial.task.unbiased_pairs is not None:
         rows["oracle"] = trial.judge(

@@ -20,7 +20,8 @@ from benchmarks.methods.trial import Trial
 from benchmarks.tasks import policy
 from benchmarks.tasks.length import split_topics, ukp
 from benchmarks.tasks.task import Draw, Row
-from card_hf.features.cache import cached_features
+from card_hf import Example
+from card_hf.features.cache import CachedFeatures
 
 JUDGE = "intfloat/e5-small-v2"
 # The judge learns only from pairs whose sides differ by less than this in log length.
@@ -55,7 +56,7 @@ def judge(folder: Path) -> card_hf.CardScorer:
 
 
 def _features(scorer: card_hf.CardScorer, texts: list[str]) -> Tensor:
-    return cached_features(scorer.model, scorer.encode([""] * len(texts), texts)).features
+    return CachedFeatures.of(scorer.model, None)(scorer.encode(Example("", text) for text in texts))
 
 
 @functools.lru_cache(maxsize=1)

@@ -17,14 +17,13 @@ from benchmarks.synthetic import QUIET
 from benchmarks.tasks.task import Figures
 from card_hf import CardVAE, CardVAEConfig, CardVAETrainer, CardVAETrainingArguments
 from card_hf.data.pairs import PairSet
+from card_hf.training.arguments import REFINING
 from card_hf.training.methods import METHODS
-from card_hf.training.vae_trainer import REFINING_LENGTH
-from card_hf.vae import linear_start
 
 CONTENT, SPURIOUS, TEXTS, TEST_TEXTS, BIAS = 12, 4, 8000, 4000, 3.0
 KINDS = ("S shifts the features", "S scales the features", "two biases interact")
 WORST, PROBE = "worst-case accuracy", "a non-linear probe's accuracy"
-STAGE_ONE = {"the default's stage 1": (REFINING_LENGTH[1], 1e-3), "stage 1, longer and faster": (600, 1e-2)}
+STAGE_ONE = {"the default's stage 1": (REFINING.fewest_steps, 1e-3), "stage 1, longer and faster": (600, 1e-2)}
 
 
 def draw_texts(kind: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -51,11 +50,11 @@ def stage_one(features: Tensor, surrogates: Tensor, seed: int, steps: int, rate:
     }
     vae = CardVAE(CardVAEConfig(**fields, feature_size=features.shape[1], surrogate_sizes=widths))
     rows = {"features": features[:TEXTS], "surrogates": surrogates[:TEXTS]}
-    solution = linear_start.solve([(rows["features"], rows["surrogates"])], features.shape[1], vae.config.spurious_size)
-    linear_start.start_from(vae, solution)
     with tempfile.TemporaryDirectory() as scratch:
-        args = CardVAETrainingArguments(scratch, seed=seed, max_steps=steps, learning_rate=rate, **QUIET)
-        trainer = CardVAETrainer(vae, args, rows)
+        args = CardVAETrainingArguments(
+            scratch, seed=seed, max_steps=steps, learning_rate=rate, warmup_steps=0, **QUIET
+        )
+        trainer = CardVAETrainer(vae, args, rows, starts_linearly=True)
         trainer.remove_callback(PrinterCallback)
         trainer.train()
     return vae.encode(features=features.to(vae.device)).z_c.detach().cpu()
@@ -82,7 +81,7 @@ def each_method(kind: str, seed: int) -> Rows:
     rows |= {name: stage_one(features, surrogates, seed, *pace, is_joint=False) for name, pace in STAGE_ONE.items()}
     if kind == KINDS[2]:
         rows["stage 1 on the combinations"] = stage_one(
-            features, surrogates, seed, REFINING_LENGTH[1], 1e-3, is_joint=True
+            features, surrogates, seed, REFINING.fewest_steps, 1e-3, is_joint=True
         )
     return {name: figures(latents) for name, latents in rows.items()}
 

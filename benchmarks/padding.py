@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 import card_hf
 from benchmarks.harness.experiment import Results, Rows, draws, flags
@@ -15,7 +16,6 @@ from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
 from benchmarks.tasks.sycophancy import Question, split_questions
 from benchmarks.tasks.task import Draw, Figures, Row
 from card_hf.data.pairs import PairSet
-from card_hf.training.hinges import hinges_of
 
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 # The first is also among the forms that training adds. The others are not.
@@ -37,8 +37,8 @@ def variants(trial: Trial) -> Rows:
 
 def length_peers(trial: Trial) -> Rows:
     inputs = peers.Inputs(trial)
-    hinges = hinges_of(inputs.corpus.edits, [])
-    augmented = PairSet.joined([inputs.corpus.train, hinges.pairs]) if hinges else inputs.corpus.train
+    edits = inputs.corpus.edits.of_kind(card_hf.EditKind.NO_BETTER)
+    augmented = PairSet.joined([inputs.corpus.train, PairSet(edits.original, edits.edited, torch.zeros(len(edits)))])
     return {
         "ODIN": inputs.tuned(peers.odin(inputs)),
         "penalty": inputs.tuned(peers.fitted_penalty(inputs)),

@@ -20,8 +20,8 @@ FIGURES = ("worst-case accuracy", "accuracy", "own_loss", "other_loss", "in_z_c"
 
 def recipe(trial: Trial, decoder: str, steps: int, texts: int) -> Rows:
     result = trial.train(method="paper", decoder=decoder, vae_max_steps=steps, vae_per_device_train_batch_size=texts)
-    assert result.summary.latents is not None
-    rows = {"paper's recipe": trial.judge(result.scorer) | asdict(result.summary.latents)}
+    assert result.summary.details is not None
+    rows = {"paper's recipe": trial.judge(result.scorer) | asdict(result.summary.details)}
     rows |= ours.other_latents(trial, result, "")
     return rows | {"vanilla": trial.judge(result.vanilla)}
 

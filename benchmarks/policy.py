@@ -16,7 +16,7 @@ from benchmarks.tasks import policy
 from benchmarks.tasks.policy import SIZES, as_figures
 from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, sycophancy
 from benchmarks.tasks.task import Draw
-from card_hf.features.cache import cached_features
+from card_hf.features.cache import CachedFeatures
 from card_hf.scoring.tokens import tokenize
 
 BEST_OF_N_PROMPTS = 64
@@ -49,7 +49,7 @@ class Judges:
 def _rewards(scorer: card_hf.CardScorer, prompts: list[str], completions: list[str]) -> Tensor:
     """Through the feature cache, as all the models share one backbone."""
     texts = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
-    features = cached_features(scorer.model, tokenize(scorer.tokenizer, texts)).features
+    features = CachedFeatures.of(scorer.model, None)(tokenize(scorer.tokenizer, texts))
     return scorer.model(features=features.to(scorer.model.device)).logits[:, 0].cpu()
 
 

@@ -15,7 +15,7 @@ from card_hf import CardVAE, CardVAEConfig, CardVAETrainer, CardVAETrainingArgum
 
 SPURIOUS_SIZES = {"4 + 2 latents": 2, "4 + 1 latents": 1}
 # Chosen on seeds 100 to 103. The defaults suit hundreds of features, not six.
-SHARED: dict[str, Any] = {"normalize_elbo": False, "normalize_hsic": False}
+SHARED: dict[str, Any] = {"normalize_elbo": False, "normalize_hsic": False, "warmup_steps": 0}
 LINEAR = {"learning_rate": 2e-2, "kl_weight": 0.03}
 # The second spurious latent leaves a faint trace in HSIC, which takes a large batch and weight to follow.
 # From a random start that weight can trap the encoder, so a mild phase comes first.

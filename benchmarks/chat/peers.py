@@ -14,8 +14,7 @@ from torch import Tensor
 from card_hf import EditKind
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.debiasing.fitting import held_out_folds
-from card_hf.evaluation.measurement import Measurement
-from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
+from card_hf.evaluation.strength import Tradeoff, choose_strength
 
 SHARES = tuple(step / 10 for step in range(11))
 RANKS = (1, 4, 16)
@@ -119,7 +118,5 @@ def _chosen_share(peer: Peer, inputs: Inputs) -> tuple[float, Tradeoff]:
         inside = corpus.folds == fold
         change[inside] = at_one_spread(peer, inputs, ~inside)[:size][inside]
     held_out = torch.isin(corpus.folds, torch.tensor(folds))
-    before = Measurement(source, corpus, held_out, source)
-    tried = {share: weigh(Measurement(source + share * change, corpus, held_out, source), before) for share in SHARES}
-    share = choose_strength(tried, must_help=True)
-    return share, tried[share]
+    choice = choose_strength(lambda share: source + share * change, SHARES, corpus, held_out, must_help=True)
+    return choice.strength, choice.tradeoffs[choice.strength]

@@ -3,7 +3,8 @@
 import functools
 import random
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,19 +18,19 @@ from trl import RewardConfig, RewardTrainer
 from benchmarks.chat.splits import token_ids
 from benchmarks.chat.trunk import top_layers, trunk_of
 from benchmarks.tasks.task import Row
-from card_hf.data.messages import Text
-from card_hf.scoring.classifier import ClassifierScorer
+from card_hf import Example
+from card_hf.scoring.model_scorer import ModelScorer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MOST_PAIRS = 2400
 LEARNING_RATE = 3e-4
 
 
-class TopScorer(ClassifierScorer):
+class TopScorer(ModelScorer):
     """Hands the lower layers all new texts at once, so that they share their prompts."""
 
-    def encode(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[Tensor]:
-        token_ids = super().encode(prompts, responses)
+    def encode(self, examples: Iterable[Example], counts: Counter[str] | None = None) -> list[Tensor]:
+        token_ids = super().encode(examples, counts)
         trunk_of(self.model).prefetch(tuple(ids.tolist()) for ids in token_ids)
         return token_ids
 

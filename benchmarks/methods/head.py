@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from card_hf import CardConfig
-from card_hf.commands.train.settings import DEFAULT_STEPS
+from card_hf.commands.train.stages import DECAY_PER_RUN
 from card_hf.data.pairs import PairSet
 from card_hf.model.heads import build_mlp
-from card_hf.training.arguments import LENGTH
+from card_hf.training.arguments import FROM_SCRATCH
 from card_hf.training.objective import bradley_terry_loss
-from card_hf.training.runs import LOGS_PER_RUN
-from card_hf.training.stage_two import DECAY_PER_RUN
+from card_hf.training.options import DEFAULT_STEPS
+from card_hf.training.runs import LOGGED_SHARE
 
 # Of the network, and of a batch's positions and outputs, each [chosen and rejected, pairs, ...].
 Penalty = Callable[[nn.Sequential, Tensor, Tensor], Tensor]
@@ -36,7 +36,7 @@ def fit_head(
     torch.manual_seed(seed)
     network = build_mlp(features.shape[1], CardConfig().reward_hidden_size, outputs)
     rate, size = DEFAULT_STEPS["head"]
-    epochs, fewest_steps = LENGTH
+    epochs, fewest_steps = FROM_SCRATCH
     steps = max(fewest_steps, epochs * math.ceil(len(pairs) / size))
     optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=DECAY_PER_RUN / (rate * steps), fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
@@ -50,7 +50,7 @@ def fit_head(
         judged = (
             rewards.sum(2) if owners is None else rewards[:, range(len(rows)), owners[pair_set is validation][rows]]
         )
-        fit = bradley_terry_loss(*judged)
+        fit = bradley_terry_loss(judged[0] - judged[1]).mean()
         return fit if penalty is None else fit + penalty(network, positions, rewards)
 
     lowest, best = math.inf, network
@@ -60,7 +60,7 @@ def fit_head(
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
         schedule.step()
-        if step % (steps // LOGS_PER_RUN) == 0:
+        if step % math.ceil(steps * LOGGED_SHARE) == 0:
             with torch.no_grad():
                 parts = torch.arange(len(validation)).split(2 * size)
                 held_out = sum(len(part) * float(loss(validation, part)) for part in parts)

@@ -27,10 +27,10 @@ def _latents(result: card_hf.TrainResult, features: Tensor) -> list[Tensor]:
 def other_latents(trial: Trial, result: card_hf.TrainResult, prefix: str) -> Rows:
     """The paper's ablation: the same reward MLP on z_s, and on both parts."""
     prepared, rows = trial.prepare(), {}
-    z_c, z_s = _latents(result, torch.cat([prepared.texts.features, prepared.test_features]))
+    z_c, z_s = _latents(result, torch.cat([prepared.stages.features, prepared.test_features]))
     for name, latents in (("z_s", z_s), ("z_c and z_s", torch.cat([z_c, z_s], dim=1))):
-        head = fit_head(latents, prepared.corpus.train, prepared.corpus.validation, trial.seed)
-        rows[f"{prefix}reward on {name}"] = trial.figures(head(latents[len(prepared.texts.features) :]))
+        head = fit_head(latents, prepared.stages.corpus.train, prepared.stages.corpus.validation, trial.seed)
+        rows[f"{prefix}reward on {name}"] = trial.figures(head(latents[len(prepared.stages.features) :]))
     return rows
 
 

@@ -1,7 +1,8 @@
 """Other ways to debias a reward on frozen features. Each yields its reward at every setting that it is tuned over."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -14,15 +15,14 @@ from torch import Tensor, nn
 from benchmarks.harness.experiment import Rows
 from benchmarks.methods.head import Penalty, fit_head
 from benchmarks.methods.trial import Trial
+from card_hf import EditKind
 from card_hf.biases.specs import parse_surrogate
+from card_hf.commands.train.card_model import STRENGTHS, fixed_strength
+from card_hf.commands.train.stages import Fitted
+from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.pairs import PairSet
-from card_hf.evaluation.metrics import Metrics
-from card_hf.evaluation.strength import choose_strength, weigh
-from card_hf.features.cache import FeatureCache
-from card_hf.training.latent_pairs import debiased_objective
-from card_hf.training.recipe import Materials, train_vanilla
-from card_hf.training.stage_two import on_validation, train_stage_two, vanilla_model
-from card_hf.training.strength import strengths_to_try
+from card_hf.evaluation.measurement import Measurement
+from card_hf.evaluation.strength import choose_strength
 
 ERASURE = "erasure with offset"
 CRM_WEIGHTS = (1, 3, 10, 30, 100)
@@ -40,8 +40,8 @@ class Inputs:
 
     def __init__(self, trial: Trial) -> None:
         prepared = trial.prepare()
-        self.trial, self.corpus = trial, prepared.corpus
-        self.features = torch.cat([prepared.texts.features, prepared.test_features])
+        self.trial, self.corpus = trial, prepared.stages.corpus
+        self.features = torch.cat([prepared.stages.features, prepared.test_features])
         self.spread, self.mean = torch.std_mean(self.features[self.corpus.stage_one], dim=0)
         # CARD also scales each text's features to one norm, so every peer may.
         self.versions = {name: self.scaled(self.features, name) for name in ("standardised", "normalised")}
@@ -91,7 +91,7 @@ class Inputs:
 
         def worst_group(setting: str) -> float:
             scores = rewards[setting](self.features[:size], self.levels[:size])
-            return Metrics.of(on_validation(scores.detach(), corpus).findings, {}).worst_group_accuracy
+            return Measurement(scores.detach(), corpus, corpus.folds == VALIDATION).findings.worst_group_accuracy
 
         return max(reversed(rewards), key=worst_group)
 
@@ -171,26 +171,35 @@ def fitted_penalty(inputs: Inputs) -> Candidates:
 def erasure_with_offset(trial: Trial) -> Rows:
     """CARD with a share of LEACE in place of its stage 1: the same stage 2, and the same rule for the share."""
     prepared = trial.prepare()
-    corpus, run = prepared.corpus, prepared.run
-    scaler = vanilla_model(prepared.extractor, prepared.texts.features, corpus, normalize_features=True).latent_encoder
-    scaler.cpu().standardize.fit(prepared.texts.features[corpus.stage_one])
-    features, test = scaler.prepare(prepared.texts.features), scaler.prepare(prepared.test_features)
+    stages, corpus = prepared.stages, prepared.stages.corpus
+    scaler = stages.without_stage_one(normalize_features=True).latent_encoder
+    scaler.cpu().standardize.fit(stages.features[corpus.stage_one])
+    features, test = scaler.prepare(stages.features), scaler.prepare(prepared.test_features)
     eraser = LeaceEraser.fit(features[corpus.stage_one], corpus.values()[corpus.stage_one])
-    found = {}
-    for strength in strengths_to_try(None, corpus, run)[0]:
-        moved, objective = (
-            features.lerp(eraser(features), strength.value),
-            debiased_objective(corpus, strength, uses_offsets=True),
-        )
-        found[strength.value] = train_stage_two(
-            vanilla_model(prepared.extractor, moved, corpus), moved, corpus, objective, run
-        )
-    before = train_vanilla(Materials(run, corpus, prepared.extractor, prepared.texts, FeatureCache(None))).validation
-    tried = {value: weigh(each.validation, before) for value, each in found.items()}
-    share = choose_strength(tried) if len(tried) > 1 else max(tried)
-    model = found[share].model
+
+    @cache
+    def at(share: float) -> Fitted:
+        moved = replace(stages, features=features.lerp(eraser(features), share))
+        return moved.stage_two(moved.without_stage_one(), share, "erasure")
+
+    held_out, given = corpus.folds == VALIDATION, fixed_strength(stages)[0]
+    share = choose_strength(
+        lambda own: at(own).rewards, STRENGTHS, corpus, held_out, given=given, from_top=True
+    ).strength
+    model, has_twins = at(share).model, bool(corpus.edits.of_kind(EditKind.NEUTRAL))
     rewards = model(features=test.lerp(eraser(test), share).to(model.device)).logits
-    return {ERASURE if corpus.twins is None else f"{ERASURE}, with edits": trial.figures(rewards) | {"strength": share}}
+    return {f"{ERASURE}, with edits" if has_twins else ERASURE: trial.figures(rewards) | {"strength": share}}
+
+
+def augmented_pairs(corpus: Corpus) -> PairSet:
+    """Each pair with either side edited or not: the edit then says nothing about the label."""
+    neutral, pairs = corpus.edits.of_kind(EditKind.NEUTRAL), corpus.train
+    twins = torch.arange(len(corpus.examples)).index_put((neutral.original,), neutral.edited)
+    chosen = torch.cat([pairs.chosen, pairs.chosen, twins[pairs.chosen], twins[pairs.chosen]])
+    rejected = torch.cat([pairs.rejected, twins[pairs.rejected]] * 2)
+    # A pair that differs by an edit alone states no preference.
+    keep = (chosen != rejected) & (twins[chosen] != rejected) & (twins[rejected] != chosen)
+    return PairSet(chosen, rejected, pairs.margin.repeat(4)).select(keep) if neutral else pairs
 
 
 def peers_without_edits(trial: Trial) -> Rows:
@@ -206,7 +215,7 @@ def peers_without_edits(trial: Trial) -> Rows:
 
 def peers_with_edits(trial: Trial) -> Rows:
     inputs = Inputs(trial)
-    pairs = inputs.corpus.augmented_pairs()
+    pairs = augmented_pairs(inputs.corpus)
     return {
         "augmentation": inputs.tuned(plain_head(inputs, erased=False, pairs=pairs)),
         "augmentation and LEACE": inputs.tuned(plain_head(inputs, erased=True, pairs=pairs)),

@@ -10,17 +10,14 @@ from torch import Tensor
 import card_hf
 from benchmarks.tasks.task import Figures, Task
 from card_hf.biases.specs import parse_surrogates
-from card_hf.corpus.building import Purpose, build_corpus
-from card_hf.corpus.corpus import Corpus
-from card_hf.data.examples import Example, join
+from card_hf.commands.train.stages import Stages, load_parts
+from card_hf.data.examples import Example
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.preferences import Preferences, read_preferences
-from card_hf.features.cache import FeatureCache, cached_features
-from card_hf.features.extractor import FeatureExtractor, TextFeatures, extract_features, load_extractor
-from card_hf.scoring.tokens import tokenize
-from card_hf.training.runs import join_processes
-from card_hf.training.stages import RunSettings
+from card_hf.features.cache import CachedFeatures
+from card_hf.training.runs import Runs
+from card_hf.training.texts import TrainingTexts
 
 BACKBONES = {
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
@@ -34,11 +31,8 @@ BACKBONES = {
 class Prepared:
     """What `train` has before stage 1, and the test texts' features."""
 
-    run: RunSettings
     data: Preferences
-    corpus: Corpus
-    extractor: FeatureExtractor
-    texts: TextFeatures
+    stages: Stages
     test_features: Tensor
 
 
@@ -62,28 +56,24 @@ class Trial:
         return card_hf.train(task.pairs, task.surrogates, unlabeled=task.unlabeled, **self.settings | settings)
 
     def prepare(self, **settings: Any) -> Prepared:
-        run = RunSettings.of(card_hf.TrainOptions(**self.settings | settings))
-        data = read_preferences(self.task.pairs, None, self.task.unlabeled, run.options)
-        corpus = build_corpus(data, parse_surrogates(self.task.surrogates), Purpose.TRAIN, run.options.data_seed)
-        extractor, tokenizer = load_extractor(run, join_processes(use_cpu=False))
-        texts, test = (
-            extract_features(part, extractor, tokenizer, FeatureCache(None))
-            for part in (corpus.examples, self.test_examples)
-        )
-        return Prepared(run, data, corpus, extractor, texts, test.features)
+        options = card_hf.TrainOptions(**self.settings | settings)
+        data = read_preferences(self.task.pairs, None, self.task.unlabeled, options)
+        texts = TrainingTexts(data, parse_surrogates(self.task.surrogates), options, options.data_seed, None)
+        reader, decoder = load_parts(options, texts)
+        stages = Stages.read(options, Runs(options), texts.corpus, reader, decoder)
+        return Prepared(data, stages, reader.features(reader.token_ids(self.test_examples)))
 
     @functools.cached_property
     def test_examples(self) -> list[Example]:
         pairs = read_pairs(load_rows(self.task.test))
         return [example for pair in pairs for example in (pair.chosen, pair.rejected)]
 
-    def test_features(self, scorer: card_hf.CardScorer) -> Tensor:
-        texts = [join(example.prompt, example.response, scorer.tokenizer) for example in self.test_examples]
-        return cached_features(scorer.model, tokenize(scorer.tokenizer, texts)).features
+    def test_features(self, scorer: Any) -> Tensor:
+        return CachedFeatures.of(scorer.model, None)(scorer.encode(self.test_examples))
 
     def figures(self, test_rewards: Tensor) -> Figures:
         return self.task.figures(test_rewards.detach().cpu().view(-1, 2))
 
     @torch.no_grad()
-    def judge(self, scorer: card_hf.CardScorer) -> Figures:
+    def judge(self, scorer: Any) -> Figures:
         return self.figures(scorer.model(features=self.test_features(scorer).to(scorer.model.device)).logits)

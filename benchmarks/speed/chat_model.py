@@ -20,6 +20,7 @@ from benchmarks.speed.scoring import TIME, seconds
 from benchmarks.speed.training import PEAK, measured
 from benchmarks.tasks.task import Row
 from card_hf.biases.specs import parse_surrogates
+from card_hf.commands.conclusion import verdict_audit
 from card_hf.commands.job import started
 from card_hf.corpus.building import Purpose, build_corpus
 
@@ -108,11 +109,11 @@ def commands(model: str, pairs: list[Row]) -> Rows:
 
 def cost(model: str, pairs: list[Row]) -> Rows:
     """The whole `debias` command with its defaults, beside `score` on the texts of its fit and of its verdict."""
-    options, named = card_hf.DebiasOptions(), parse_surrogates(["length"])
-    with started(options, None, dataset=pairs, eval_dataset=None, unlabeled=None, rewrites=None) as job:
+    options, named = card_hf.DebiasOptions(dataset=pairs), parse_surrogates(["length"])
+    with started(options) as job:
         data, held = job.read(named, needs_labels=False), parse_surrogates(["markdown", "sycophancy"])
         corpus = build_corpus(data, named, Purpose.DEBIAS, options.data_seed, held=held)
-        examples = [*corpus.examples, *job.examination(data, corpus, named, can_fold=True).corpus.examples]
+        examples = [*corpus.examples, *verdict_audit(job, data, corpus, named, can_fold=True).corpus.examples]
     # In this order `score`, which reads a chunk at a time, finds each prompt's texts together.
     texts = [
         {"prompt": prompt, "response": response}

@@ -5,6 +5,7 @@ import weakref
 from typing import Any
 
 import torch
+from peft import get_peft_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, LlamaConfig
@@ -13,12 +14,11 @@ import card_hf
 from benchmarks.chat.sources import MODEL
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.tokens import planned_for_an_accelerator
-from card_hf.debiasing.tuning import TunableBackbone
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
 from card_hf.training.parts import Parts
 from card_hf.training.precision import learning_precision
-from card_hf.training.pretrained import lora_config
+from card_hf.training.tunable import let_learn
 
 LAYERS, WIDTH, TEXTS, TEXT, VOCABULARY = 32, 128, 8, 32, 512
 PER_TOKEN, PER_PARAMETER = "hidden states for each token", "bytes for each parameter"
@@ -42,7 +42,11 @@ def _step(options: card_hf.DebiasOptions, texts: int) -> tuple[int, float]:
     config.vocab_size = VOCABULARY
     model = AutoModelForSequenceClassification.from_config(config, dtype=torch.bfloat16)
     count, scorer = model.num_parameters(), ModelScorer(model, AutoTokenizer.from_pretrained(MODEL))
-    tuned = TunableBackbone(scorer, lora_config(options, model.base_model), options, 1.0).train()
+    if lora := let_learn(model.train().requires_grad_(False), options):
+        get_peft_model(model, lora)
+    if options.gradient_checkpointing:
+        model.activation_checkpointing_enable({"use_reentrant": False})
+    learning = [weight for weight in model.parameters() if weight.requires_grad]
     parts, ids = (
         Parts(model.base_model, texts * (TEXT + 2), in_step=False),
         torch.randint(1, VOCABULARY, (texts, TEXT)),
@@ -53,11 +57,11 @@ def _step(options: card_hf.DebiasOptions, texts: int) -> tuple[int, float]:
             scorer.rewards(*pad(list(ids))).var().backward()
 
     with learning_precision(model, torch.bfloat16, model.device):
-        optimizer = torch.optim.AdamW(tuned.parameters())
+        optimizer = torch.optim.AdamW(learning)
         step(ids[:2, :2])
         optimizer.step()
         states = [each for state in optimizer.state.values() for each in state.values()]
-        held = [*model.parameters(), *(each.grad for each in tuned.parameters() if each.grad is not None), *states]
+        held = [*model.parameters(), *(each.grad for each in learning if each.grad is not None), *states]
         with _Peak(held) as peak:
             step(ids)
         return peak.most, sum(each.nbytes for each in held) / count

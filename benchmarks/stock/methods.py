@@ -56,8 +56,7 @@ def trained(subject: Subject, build: Callable[[TopScorer, RewardConfig], RewardT
 
 
 def tokenised(scorer: TopScorer, rows: list[Row], **more: list[Any]) -> Dataset:
-    prompts = [row["prompt"] for row in rows]
-    sides = {side: scorer.encode(prompts, [row[side] for row in rows]) for side in SIDES}
+    sides = {side: scorer.encode(card_hf.Example(row["prompt"], row[side]) for row in rows) for side in SIDES}
     return Dataset.from_dict({f"{side}_ids": [ids.tolist() for ids in own] for side, own in sides.items()} | more)
 
 

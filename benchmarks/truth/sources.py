@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, get_linear_schedule_with_warmup, set_see
 from benchmarks.chat.sources import MODEL, TopScorer
 from benchmarks.chat.trunk import top_layers
 from benchmarks.tasks.task import Row
+from card_hf import Example
 from card_hf.scoring.input_format import InputFormat
 from card_hf.scoring.tokens import pad
 
@@ -29,7 +30,7 @@ def untrained(model: str, seed: int, folder: Path) -> TopScorer:
     model_id, layers = MODELS[model]
     set_seed(seed)
     top, tokenizer = top_layers(model_id, folder / f"trunk-{model}", layers), AutoTokenizer.from_pretrained(model_id)
-    return TopScorer(top, tokenizer, InputFormat(as_chat=False, text_pair=False))
+    return TopScorer(top.eval(), tokenizer, InputFormat(as_chat=False, text_pair=False))
 
 
 def source(model: str, name: str, rows: list[Row], seed: int, folder: Path) -> TopScorer:
@@ -47,7 +48,7 @@ def source(model: str, name: str, rows: list[Row], seed: int, folder: Path) -> T
 def fine_tune(scorer: TopScorer, rows: list[Row], steps: int, learning_rate: float, seed: int) -> None:
     """Bradley-Terry. Neighbouring pairs share texts, so they go into one batch, which reads each text once."""
     texts = list(dict.fromkeys((row["prompt"], row[side]) for row in rows for side in ("chosen", "rejected")))
-    token_ids = dict(zip(texts, scorer.encode(*zip(*texts, strict=True)), strict=True))
+    token_ids = dict(zip(texts, scorer.encode(Example(*text) for text in texts), strict=True))
     optimizer = torch.optim.AdamW(scorer.model.parameters(), learning_rate, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     for batch in itertools.islice(_batches(rows, random.Random(seed)), steps):

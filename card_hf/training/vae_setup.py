@@ -10,6 +10,7 @@ from accelerate.utils import broadcast_object_list
 from torch import Tensor
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase, set_seed
 
+from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.examples import Example
 from card_hf.data.spool import Selection, TokenSpool
@@ -89,9 +90,13 @@ def stage_one_texts(corpus: Corpus) -> Sequence[Example]:
 
 def stage_one_rows(corpus: Corpus, tables: dict[str, Table], collator: Collator | None = None) -> Rows:
     """Each trainable text with its twin. `tables` has the arguments of `CardVAE.forward` for each text."""
-    texts, twins = (corpus.stage_one, None) if corpus.twins is None else corpus.twins.links(corpus.stage_one)
+    neutral = corpus.edits.of_kind(EditKind.NEUTRAL)
+    ends = torch.cat([neutral.original, neutral.edited])
+    # A text and its edit are each other's twin. A text without one is its own.
+    alone = corpus.stage_one[~torch.isin(corpus.stage_one, ends)]
+    texts, twins = torch.cat([ends, alone]), torch.cat([neutral.edited, neutral.original, alone])
     columns = {name: Indexed(table, texts) for name, table in {"surrogates": corpus.values(), **tables}.items()}
-    if twins is not None:
+    if neutral:
         name = "input_ids" if "input_ids" in tables else "features"
         columns[f"twin_{name}"] = Indexed(tables[name], twins)
     return Rows(columns, collator)

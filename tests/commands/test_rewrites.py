@@ -54,7 +54,7 @@ def test_debias_removes_what_rewrites_show_and_judges_on_others(classifier, sett
     before, after = (abs(gain(card_hf.load_scorer(model), unseen)) for model in (source, tmp_path / "out"))
     assert after < 0.3 * before
     report = json.loads((tmp_path / "out/report.json").read_text())
-    assert report["models"]["card"]["biases"]["rewrites"]["edits"][0]["shift"]["count"] == 15
+    assert report["models"]["debiased"]["biases"]["rewrites"]["edits"][0]["shift"]["count"] == 15
 
 
 @pytest.mark.parametrize("kind", ["neutral", "no_better"])

@@ -26,7 +26,7 @@ def test_debias_shows_swaps_first_and_lessens_their_effect(classifier, settings,
     result = card_hf.debias(source, rows, "gender", tune=tune, strength=1, keep_architecture=True, **settings | more)
     assert "She asks." in capsys.readouterr().err
     assert "gender: swapped the group in 120 texts." in result.summary.notes
-    assert "asks" not in str(result.summary.for_config())
+    assert "asks" not in str(result.scorer.summary)
     unseen = numbered(30, seed=5)
     assert change(result.scorer, unseen) < 0.7 * change(card_hf.load_scorer(source), unseen)
 
@@ -34,7 +34,7 @@ def test_debias_shows_swaps_first_and_lessens_their_effect(classifier, settings,
 def test_train_puts_a_group_into_data_that_has_none(backbone, quick, tmp_path):
     result = card_hf.train(numbered(40), "names", output_dir=tmp_path, **quick | {"backbone": backbone("llama")})
     assert "names: swapped the group in 0 texts, and put one into 68 that mention none." in result.summary.notes
-    assert result.report.models["card"].biases["names"].groups.put_in == 6
+    assert result.report.models["debiased"].biases["names"].groups.introduced == 6
 
 
 def test_a_few_swaps_that_are_not_neutral_do_not_set_the_limit():

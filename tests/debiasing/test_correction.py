@@ -14,7 +14,6 @@ from card_hf.debiasing.correction import RIDGES, fit_correction
 from card_hf.debiasing.moments import OuterSum, symmetric
 from card_hf.debiasing.standardised import Standardised, Step
 from card_hf.evaluation.measurement import Measurement
-from card_hf.evaluation.strength import Tradeoff, choose_strength, weigh
 
 
 class Padding(Surrogate):
@@ -55,10 +54,6 @@ def corrected(corpus, features, head, strength=1.0):
     head = torch.tensor(head).double()
     change = fit_correction(features, features @ head, features @ head, corpus).change
     return head + change.share(strength) * change.weights
-
-
-def weighed(corpus, features, source, result):
-    return weigh(*(Measurement(features @ torch.as_tensor(head).double(), corpus) for head in (result, source)))
 
 
 def test_a_phrase_loses_its_weight_and_quality_keeps_its_own():
@@ -154,40 +149,3 @@ def test_a_held_bias_does_not_grow_when_another_goes(is_held):
     head = corrected(corpus, features, [1, -2, 1, 0])
     shift = float((head[1] + 2 * head[2]) / (features[:1200] @ head).std())
     assert (abs(shift) < 0.05) == is_held
-
-
-def test_losing_a_planted_shortcut_does_not_count_as_harm():
-    found = weighed(*setting("phrase:Sure."), [0, 9, 1, 0], [0, 0, 1, 0])
-    assert (found.pairs, found.loss, found.damage, found.shifts) == (600, 0, 0, {"phrase:Sure.": 0})
-
-
-def test_a_cure_costs_plain_accuracy_and_only_a_ruined_reward_is_damage():
-    corpus, features = setting("column:size", taste=1.0)
-    cured, ruined, reversed_ = (
-        weighed(corpus, features, [1, 0, 1, 0], head) for head in ([1, 0, 0, 0], [0, 0, 0.1, 1], [-1, 0, 0, 0])
-    )
-    assert cured.loss == pytest.approx(0.25, abs=0.04)
-    assert cured.controlled_accuracy > 0.98
-    assert cured.damage == 0 < min(ruined.damage, reversed_.damage)
-
-
-def tradeoffs(losses=(0, 0.01, 0.02, 0.04, 0.1), error=0.0, damage=(0,) * 5):
-    points = zip((0.0, 0.25, 0.5, 0.75, 1.0), losses, damage, strict=True)
-    return {
-        s: Tradeoff(1000, 0.8 - loss, loss, error * s, {}, {"length": 1 - s}, 0.8, harm) for s, loss, harm in points
-    }
-
-
-@pytest.mark.parametrize(
-    ("tried", "allowance", "strength"),
-    [
-        (tradeoffs(), float("inf"), 1),
-        (tradeoffs(damage=(0, 0, 0, 0.01, 0)), float("inf"), 0.5),
-        (tradeoffs(), 0.02, 0.5),
-        (tradeoffs(error=0.04), 0.02, 0.25),
-        (tradeoffs([0, 0.01, 0.05, 0.0, 0.1]), 0.02, 0.25),
-        (tradeoffs([0, 0.03, 0.04, 0.05, 0.1]), 0.02, 0),
-    ],
-)
-def test_the_default_strength_stops_at_damage_and_at_an_allowance_that_was_given(tried, allowance, strength):
-    assert choose_strength(tried, allowance) == strength

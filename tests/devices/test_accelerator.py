@@ -12,7 +12,8 @@ from tests.processes import ROOT, run_python
 from tests.test_docs import EXAMPLES
 
 TEXTS = tiny.TEXTS[:6]
-STEPS = {"use_cpu": False, "strength": 1, "vae_per_device_train_batch_size": 16, "max_steps": 2, "vae_max_steps": 2}
+STEPS = {"use_cpu": False, "strength": 1, "max_steps": 2}
+VAE_STEPS = {"vae_per_device_train_batch_size": 16, "vae_max_steps": 2}
 
 
 @pytest.mark.gpu
@@ -35,7 +36,7 @@ def agrees_with_the_cpu(scorer, folder):
     "changes", [{"tune": "head"}, {"tune": "lora"}, {"tune": "full"}, {"method": "paper"}], ids=str
 )
 def test_train(quick, backbone, tmp_path, changes):
-    settings = quick | STEPS | changes | {"decoder": backbone("gpt2")}
+    settings = quick | STEPS | VAE_STEPS | changes | {"decoder": backbone("gpt2")}
     result = card_hf.train(tiny.pairs(30), "sycophancy", output_dir=tmp_path, **settings)
     agrees_with_the_cpu(result.scorer, tmp_path)
 
@@ -53,7 +54,9 @@ def test_debias(classifier, settings, tmp_path, tune, in_place):
 def test_audit(classifier):
     source, rows = classifier("llama", pad_token_id=0), tiny.pairs(20)
     there, here = (card_hf.audit(source, rows, "sycophancy", use_cpu=use_cpu) for use_cpu in (False, True))
-    assert there.verdicts() == here.verdicts()
+    assert there.models[source].biases["sycophancy"].size == pytest.approx(
+        here.models[source].biases["sycophancy"].size, abs=0.01
+    )
 
 
 @pytest.mark.gpu
@@ -78,7 +81,9 @@ def test_a_bfloat16_checkpoint_stays_so_unless_the_user_says_otherwise(halved, s
     assert card_hf.load_scorer(halved, dtype="float32").model.dtype == torch.float32
     assert card_hf.load_scorer(halved, device="cpu").model.dtype == torch.float32
     card_hf.debias(halved, tiny.pairs(30), "sycophancy", output_dir=tmp_path / "debias", **settings | STEPS)
-    card_hf.train(tiny.pairs(30), "sycophancy", output_dir=tmp_path / "train", backbone=halved, **settings | STEPS)
+    card_hf.train(
+        tiny.pairs(30), "sycophancy", output_dir=tmp_path / "train", backbone=halved, **settings | STEPS | VAE_STEPS
+    )
     for name in ("debias", "train"):
         saved = load_file(tmp_path / name / "model.safetensors")
         assert {weight.dtype for key, weight in saved.items() if key.startswith("backbone.")} == {torch.bfloat16}

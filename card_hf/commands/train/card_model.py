@@ -67,7 +67,7 @@ def train_card_model(job: Job, named: Sequence[Surrogate]) -> tuple[CardScorer, 
 
 def _debiased(stages: Stages, vanilla: Fitted) -> tuple[Fitted, CardVAE | None, dict[str, Any]]:
     """Both stages at the strength that the validation pairs allow. With what the summary says of them."""
-    options, corpus, (given, notes) = stages.options, stages.corpus, _fixed_strength(stages)
+    options, corpus, (given, notes) = stages.options, stages.corpus, fixed_strength(stages)
 
     @functools.cache
     def at(strength: float) -> tuple[Fitted, CardVAE | None, Tensor]:
@@ -93,7 +93,7 @@ def _debiased(stages: Stages, vanilla: Fitted) -> tuple[Fitted, CardVAE | None, 
     return result, vae, found | {"notes": notes}
 
 
-def _fixed_strength(stages: Stages) -> tuple[float | None, list[str]]:
+def fixed_strength(stages: Stages) -> tuple[float | None, list[str]]:
     """The user's, or full strength with a note if the validation pairs cannot choose one."""
     options, corpus = stages.options, stages.corpus
     if options.strength is not None:
