@@ -23,7 +23,7 @@ class GroupInputs(peers.Inputs):
 
 def other_methods(trial: Trial) -> Rows:
     inputs = GroupInputs(trial)
-    pairs = inputs.corpus.augmented_pairs()
+    pairs = peers.augmented_pairs(inputs.corpus)
     return {
         "CRM": inputs.tuned(peers.crm(inputs, conditional=False)),
         "CRM, conditional": inputs.tuned(peers.crm(inputs, conditional=True)),

@@ -15,16 +15,16 @@ from tests import tiny
 
 STEPS = 6  # each of vanilla, stage 1 and stage 2
 TOKENS_PER_SHARD = 1000
-# The event, a part of its path, which occurrence is fatal, and the optimiser steps that are then left to do.
+# The event, a part of its path, which occurrence is fatal, and the optimiser steps that then still change a weight.
 MOMENTS = {
     "features": ("os.rename", "cache", 3, 18),
     "vanilla": ("step", "", 5, 14),
     "stage 1": ("step", "", 9, 10),
-    "half a checkpoint": ("open", "stage1/checkpoint-4/trainer_state.json", 1, 10),
+    "half a checkpoint": ("open", "stage-1-at-strength-1/checkpoint-4/trainer_state.json", 1, 10),
     "stage 2": ("step", "", 17, 2),
     "stage 1 with LoRA": ("step", "", 11, 8),
     "writing the model": ("open", "report.html", 1, 0),
-    "moving the model": ("os.rename", ".saving/config.json", 1, 0),
+    "moving the model": ("os.rename", "model/.saving/config.json", 1, 0),
 }
 
 

@@ -14,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import card_hf
 from card_hf import CardScorer, InputError
 from card_hf.features import cache as feature_cache
+from card_hf.training.runs import RUNS
 from tests import tiny
 from tests.commands import killed
 from tests.processes import run_python
@@ -28,11 +29,15 @@ def killed_runs(quick, tmp_path_factory):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Counts optimiser steps, under the threads and shards of the killed runs."""
+    """Counts optimiser steps, under the threads and shards of the killed runs. A finished stage's idle one is none."""
     monkeypatch.setattr(feature_cache, "CPU_TOKENS_PER_SHARD", killed.TOKENS_PER_SHARD)
     taken, threads = [], torch.get_num_threads()
     torch.set_num_threads(1)
-    with register_optimizer_step_post_hook(lambda *_: taken.append(1)):
+
+    def count(optimizer, *_):
+        taken.extend([1] * bool(next(iter(optimizer.state.values()))["step"] <= killed.STEPS))
+
+    with register_optimizer_step_post_hook(count):
         yield taken
     torch.set_num_threads(threads)
 
@@ -77,12 +82,12 @@ def no_file_beyond(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("settings", [{}, {"save_steps": 2}], ids=["saving", "checkpoint"])
-def test_a_full_disk_leaves_the_earlier_model_whole(saved_model, quick, tmp_path, capsys, settings):
+@pytest.mark.parametrize("size", [30_000, 100_000], ids=["checkpoint", "saving"])
+def test_a_full_disk_leaves_the_earlier_model_whole(saved_model, quick, tmp_path, size):
     folder = shutil.copytree(saved_model("bert"), tmp_path / "model")
     before = contents(folder)
-    settings = quick | settings | {"output_dir": folder, "overwrite_output_dir": True, "strength": 0.5}
-    with no_file_beyond(30_000), pytest.raises(OSError, match=r"Cannot write to .*is the disk full"):
+    settings = quick | {"output_dir": folder, "overwrite_output_dir": True, "strength": 0.5}
+    with no_file_beyond(size), pytest.raises(OSError, match=r"Cannot write to .*is the disk full"):
         card_hf.train(tiny.pairs(), "length", **settings)
     assert contents(folder) == before
     card_hf.train(tiny.pairs(), "length", **settings)
@@ -111,7 +116,7 @@ def start_training(quick, dataset, folder, **settings):
 @pytest.mark.slow
 def test_ctrl_c_exits_without_a_traceback(quick, jsonl, tmp_path):
     with start_training(quick, jsonl(tiny.pairs()), tmp_path / "model", max_steps=10**6, disable_tqdm=False) as run:
-        next(line for line in run.stderr if "stage2" in line)
+        next(line for line in run.stderr if "vanilla" in line)
         run.send_signal(signal.SIGINT)
         rest = run.stderr.read()
     assert run.returncode == 130
@@ -133,7 +138,7 @@ def test_two_runs_at_once_share_a_cache(quick, jsonl, tmp_path):
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "trainer_state.json", "rng_state.pth"])
 def test_a_checkpoint_that_was_cut_short_gives_way_to_the_one_before(killed_runs, quick, steps, tmp_path, name):
     folders = [shutil.copytree(killed_runs["stage 1 with LoRA"], tmp_path / each) for each in ("damaged", "whole")]
-    path = max(folders[0].glob("model/runs/stage1/checkpoint-*/complete")).with_name(name)
+    path = max(folders[0].glob(f"model/{RUNS}/stage-1*/checkpoint-*/seal.json")).with_name(name)
     path.write_bytes(path.read_bytes()[:100])
     killed.train(folders[0], quick, "stage 1 with LoRA")
     assert len(steps) == 10  # two more than from the last checkpoint

@@ -1,0 +1,32 @@
+"""What training uses of other libraries beyond their public interfaces. An upgrade that drops one fails here."""
+
+import inspect
+
+import torch
+import trl.trainer.utils
+from torch.utils import _pytree
+from transformers import Trainer, TrainingArguments
+
+
+def test_one_process_can_be_kept_to_one_gpu(tmp_path):
+    args = TrainingArguments(tmp_path, use_cpu=True)
+    args._n_gpu = args.n_gpu + 1
+    assert args.n_gpu == args._n_gpu
+
+
+def test_save_model_tells_a_checkpoint_from_a_model():
+    assert "_internal_call" in inspect.signature(Trainer.save_model).parameters
+
+
+def test_a_conversion_that_fsdp_follows_can_pick_its_weights():
+    layer = torch.nn.Linear(2, 2)
+    layer._apply(lambda tensor: tensor.double() if tensor.ndim == 1 else tensor)
+    assert (layer.weight.dtype, layer.bias.dtype) == (torch.float32, torch.float64)
+
+
+def test_a_models_outputs_can_be_mapped():
+    assert _pytree.tree_map(max, {"a": 1}, {"a": 2}) == _pytree.tree_map_only(int, lambda x: x + 1, {"a": 1})
+
+
+def test_trl_lends_its_way_of_loading_a_model():
+    assert list(inspect.signature(trl.trainer.utils.create_model_from_path).parameters)[:2] == ["model_id", "architecture"]
