@@ -89,6 +89,6 @@ def test_the_same_inputs_resume_to_the_same_model_and_the_screen_says_so(backbon
 def test_a_setting_that_is_added_later_is_part_of_the_identity():
     @dataclass(kw_only=True)
     class Later(card_hf.TrainOptions):
-        novelty: int = 0
+        novelty: float = 0.0
 
     assert identity_of(Later()) == identity_of(Later(disable_tqdm=True)) != identity_of(Later(novelty=1))
