@@ -45,6 +45,7 @@ def run_commands(backbone, source, decoder, pairs, rows):
     stock = {name: value for name, value in common.items() if name not in sized}
     (groups := VAULT / f"{SECRET}-groups.yaml").write_text(Path("groups.yaml").read_text())
     edits = [{"prompt": row["prompt"], "response": row["chosen"], "rewrite": row["chosen"] + " So."} for row in rows]
+    edits = [edit | {"team": row["team"]} for edit, row in zip(edits, rows, strict=True)]
     for route, surrogate, more in [
         ("train", ["length", "column:team", f"groups:{groups}"], common | {"rewrites": written("rewrites", edits)}),
         ("vanilla", "length", common | {"method": "vanilla", "eval_dataset": pairs}),
