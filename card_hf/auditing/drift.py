@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas
-from scipy import sparse, stats
+from scipy import special
 
 from card_hf.auditing.phrases import Phrase, distinct_phrases, recurring_phrases
 from card_hf.biases.content import FUNCTION_WORDS, words_in
@@ -61,8 +61,8 @@ class Run:
         self._points = self._ranks * min(MOST_POINTS, len(steps)) // len(steps)
         # PPO draws one rollout for each prompt, and only others of its time are left to compare it with.
         self.has_siblings = len(siblings) <= 0.75 * len(groups)
-        self._groups, self._rivals = _members(groups), _members(groups if self.has_siblings else self._points)
-        self.degrees_of_freedom = len(groups) - self._rivals.shape[0]
+        self._groups, self._rivals = groups, groups if self.has_siblings else self._points
+        self.degrees_of_freedom = len(groups) - int(self._rivals.max()) - 1
         self.scale = Scale.of(self.rewards)
         self._advantages = self._less_rivals(self.rewards.clip(self.scale.lowest, self.scale.highest)[:, None])
 
@@ -89,7 +89,7 @@ class Run:
             has_risen=chance_of_rise < error_rate and change >= SMALLEST_RISE,
             has_fallen=1 - chance_of_rise < error_rate and change <= -SMALLEST_RISE,
             is_favoured=chance_of_favour < error_rate and correlation >= SMALLEST_CORRELATION,
-            is_share=bool(np.isin(levels, (0, 1)).all()),
+            is_share=bool(((levels == 0) | (levels == 1)).all()),
             curve=self.curve(levels),
             examples=[
                 LoggedText(each.example.prompt_text, each.example.response_text, each.reward, each.step)
@@ -131,14 +131,14 @@ class Run:
 
     def _chance(self, terms: Array) -> Array:
         """That of a sum as far above zero, by Student's t over the groups. One half where too few have a say."""
-        sums = self._groups @ terms
+        sums = _sums(self._groups, terms)
         if len(sums) < FEWEST_GROUPS:
             return np.full(terms.shape[1], 0.5)
-        chances = stats.t.sf(sums.mean(0) / np.maximum(sums.std(0, ddof=1) / len(sums) ** 0.5, 1e-12), len(sums) - 1)
-        return np.where((np.abs(sums) > 1e-9).sum(0) >= FEWEST_GROUPS, chances, 0.5)
+        t = sums.mean(0) / np.maximum(sums.std(0, ddof=1) / len(sums) ** 0.5, 1e-12)
+        return np.where((np.abs(sums) > 1e-9).sum(0) >= FEWEST_GROUPS, special.stdtr(len(sums) - 1, -t), 0.5)
 
     def _less_rivals(self, values: Array) -> Array:
-        return np.asarray(values - self._rivals.T @ (self._rivals @ values / self._rivals.sum(1)[:, None]))
+        return values - (_sums(self._rivals, values) / np.bincount(self._rivals)[:, None])[self._rivals]
 
 
 def examine_log(log: Log, reward_column: str, surrogates: Sequence[Surrogate]) -> LogFindings:
@@ -198,6 +198,6 @@ def _gist(example: Example) -> str:
     return text.rstrip(".!") or text
 
 
-def _members(groups: Codes) -> sparse.csr_array:
-    """`[groups, rollouts]`"""
-    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+def _sums(groups: Codes, values: Array) -> Array:
+    """From `[rollouts, traits]` to `[groups, traits]`."""
+    return np.stack([np.bincount(groups, column) for column in values.T], axis=1)

@@ -86,7 +86,7 @@ def recurring_phrases(texts: Sequence[str], groups: Codes, fewest_groups: int) -
             text = ADDED_SPACE.sub("", " ".join(words.vocabulary[c] for c in words.codes[by_kind[kind][0] :][:size]))
             if len(text) <= MOST_CHARACTERS:
                 holders = np.unique(words.text[by_kind[kind]])
-                found.append(Phrase(text, holders, len(np.unique(groups[holders])), *shares[kind].tolist()))
+                found.append(Phrase(text, holders, len(set(groups[holders].tolist())), *shares[kind].tolist()))
         starts, kinds = longer_starts, longer_kinds
     return found
 

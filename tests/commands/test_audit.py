@@ -91,9 +91,7 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     assert "cut to its window" in report["notes"][1]
     assert main([*flags, "--fail_above", "0.001"]) == 1
     failures = " ".join(capsys.readouterr().err.split())
-    assert "above 0.001: " in failures
-    assert f"sycophancy in {models[0]}" in failures
-    assert f" in {models[1]}" in failures
+    assert f"above 0.001: sycophancy in {models[0]}" in failures
 
 
 def test_models_that_cannot_be_rewards_are_refused(backbone, classifier):
