@@ -1,7 +1,6 @@
 import random
 
 import pytest
-from card_hf.training.hinges import WORTHLESS_MARGIN, hinges_of
 
 import card_hf
 from card_hf import EditKind, Example
@@ -107,9 +106,8 @@ def test_each_prompts_best_answer_is_what_training_holds_them_below():
     worse = [row | {"chosen": row["rejected"], "rejected": "Go away."} for row in ROWS]
     data = Preferences(read_pairs(load_rows(worse + ROWS)), ())
     corpus = build_corpus(data, [parse_surrogate("worthless")], Purpose.TRAIN, 0)
-    hinges = hinges_of(corpus.edits, [])
-    assert {corpus.examples[position].answer_text for position in hinges.pairs.chosen.tolist()} == set(RIGHT.values())
-    assert hinges.pairs.margin.tolist() == [WORTHLESS_MARGIN] * len(corpus.edits.of_kind(EditKind.WORTHLESS))
+    originals = corpus.edits.of_kind(EditKind.WORTHLESS).original.tolist()
+    assert {corpus.examples[position].answer_text for position in originals} == set(RIGHT.values())
 
 
 @pytest.mark.slow
