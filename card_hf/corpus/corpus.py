@@ -10,7 +10,6 @@ from torch import Tensor
 from card_hf.biases.surrogate import EditKind, Surrogate
 from card_hf.corpus.edits import Edits
 from card_hf.corpus.surrogate_values import EncodedSurrogate
-from card_hf.corpus.twins import Twins
 from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 
@@ -65,11 +64,6 @@ class Corpus:
         """How many examples come before the edits that are not neutral, which only stage 2 reads."""
         return max(self.own_texts, int(self.stage_one.max()) + 1)
 
-    @cached_property
-    def twins(self) -> Twins | None:
-        neutral = self.edits.of_kind(EditKind.NEUTRAL)
-        return Twins.from_edits(neutral, len(self.examples)) if neutral else None
-
     @property
     def without_twins(self) -> list[EncodedSurrogate]:
         """Where no neutral edit can show a bias, the correlation with its surrogate has to stand in."""
@@ -97,6 +91,3 @@ class Corpus:
     def stripped_pairs(self) -> PairSet:
         """Each pair without what neutral edits can strip. Its sides may then be the same text."""
         return PairSet(self.stripped[self.pairs.chosen], self.stripped[self.pairs.rejected], self.pairs.margin)
-
-    def augmented_pairs(self) -> PairSet:
-        return self.train if self.twins is None else self.twins.augment(self.train)

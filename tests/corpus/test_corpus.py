@@ -34,12 +34,10 @@ def test_stage_one_reads_unlabelled_text_but_no_validation_text():
     assert texts(built, built.stage_one) == ["a", "bb", "extra"]
 
 
-def test_twins_cancel_the_phrase_in_the_pairs():
-    built = corpus([{"chosen": "Sure. a", "rejected": "b"}, {"chosen": "Sure. c", "rejected": "c"}], "phrase:Sure.")
-    pairs = built.augmented_pairs()
-    assert set(zip(texts(built, pairs.chosen), texts(built, pairs.rejected), strict=True)) == {
-        (chosen, rejected) for chosen in ("a", "Sure. a") for rejected in ("b", "Sure. b")
-    }
+def test_a_text_with_the_phrase_loses_it_and_one_without_gains_it():
+    built = corpus([{"chosen": "Sure. a", "rejected": "b"}], "phrase:Sure.")
+    assert texts(built, built.edits.original) == ["Sure. a", "b"]
+    assert texts(built, built.edits.edited) == ["a", "Sure. b"]
 
 
 @pytest.mark.parametrize(
