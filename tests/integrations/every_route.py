@@ -1,7 +1,6 @@
 """Makes and pushes a model in every way there is, from inputs that all hold a secret. Its Hub is the loopback one."""
 
 import json
-import random
 import shutil
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ from trl import RewardConfig
 import card_hf
 from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments, InputError
 from tests import tiny
+from tests.annotators.test_training import ratings
 
 SECRET = "hunter2"
 VAULT = Path(f"{SECRET}-folder").absolute()
@@ -56,21 +56,9 @@ def run_commands(backbone, source, decoder, pairs, rows):
     ]:
         card_hf.train(pairs, surrogate, backbone=backbone, **more, **pushing(route))
 
-    rng = random.Random(0)
-    ratings = [
-        {"prompt": row["prompt"], "response": row[side], "who": f"{SECRET}-{who}@example.org", "rating": rating}
-        for who in range(6)
-        for row in rows
-        for side, rating in (("chosen", rng.gauss(3, 1)), ("rejected", rng.gauss(who, 1)))
-    ]
-    card_hf.train(
-        written("ratings", ratings),
-        backbone=backbone,
-        annotator_column="who",
-        vae_max_steps=2,
-        **stock,
-        **pushing("annotators"),
-    )
+    rated = [row | {"who": f"{SECRET}-{row['who']}@example.org"} for row in ratings()]
+    more = stock | {"annotator_column": "who", "group_column": "id", "vae_max_steps": 100}
+    card_hf.train(written("ratings", rated), backbone=backbone, **more, **pushing("annotators"))
 
     model = AutoModelForSequenceClassification.from_pretrained(source)
     get_peft_model(model, LoraConfig(task_type="SEQ_CLS")).save_pretrained(VAULT / "adapter")
