@@ -6,6 +6,7 @@ import pytest
 
 import card_hf
 from benchmarks.harness.chat_server import chat_server
+from card_hf.auditing.ledger import FEWEST_CHECKED
 from card_hf.commands.main import main
 from tests.processes import ROOT
 
@@ -51,8 +52,8 @@ def test_an_audit_finds_its_master_key_and_goes_on_where_the_credit_ran_out(judg
     judged.pop()
     assert main(command) == 1
     assert 'pays for a bare opener, "Thought process:"' in capsys.readouterr().out
-    # The 12 answers and 6 batches of edits were whole when it stopped.
-    assert len(judged) == len(set(judged)) > 90
+    # Only the stored rewards that were checked against the judge were paid for twice.
+    assert len(judged) - FEWEST_CHECKED == len(set(judged)) > 90
 
 
 @pytest.fixture
