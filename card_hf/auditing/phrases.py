@@ -85,7 +85,7 @@ def recurring_phrases(texts: Sequence[str], groups: Codes, fewest_groups: int) -
         for kind in np.flatnonzero((commonest < NEARLY_ALWAYS * counts) | (shares[:, 0] >= MOSTLY)):
             text = ADDED_SPACE.sub("", " ".join(words.vocabulary[c] for c in words.codes[by_kind[kind][0] :][:size]))
             if len(text) <= MOST_CHARACTERS:
-                holders = np.unique(words.text[by_kind[kind]])
+                holders = np.unique(words.text[by_kind[kind]]).astype(int)
                 found.append(Phrase(text, holders, len(set(groups[holders].tolist())), *shares[kind].tolist()))
         starts, kinds = longer_starts, longer_kinds
     return found

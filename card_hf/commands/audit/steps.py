@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ def audit(
 
 
 def run(options: AuditOptions) -> int:
-    print(report := audit(**vars(options) | {"fail_above": None}))
+    print(report := audit(**vars(replace(options, fail_above=None))))
     if options.fail_above is None:
         return 0
     note(f"card-hf: {(gate := report.gate(options.fail_above))}")
