@@ -22,10 +22,10 @@ from card_hf.model.configuration_card import POOLINGS, CardConfig
 from card_hf.model.heads import HeadLayer
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.model.windows import split_into_windows
-from card_hf.scoring.card_scorer import CardScorer
-from card_hf.scoring.classifier import ClassifierScorer
-from card_hf.scoring.guard import blank_token_ids
+from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
+from card_hf.scoring.training_format import blank_token_ids
 
 PROBES = 3
 ACTIVATIONS = ("tanh", "relu", "gelu", "gelu_new", "silu")
@@ -42,10 +42,10 @@ class HeadLayout:
 
 
 @torch.no_grad()
-def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Sequence[Example]) -> HeadLayout:
+def find_head_layout(source: ModelScorer, layer: LastLayer, examples: Sequence[Example]) -> HeadLayout:
     """Try each way of pooling, and each usual hidden layer, until one gives that input for a few of `examples`."""
     backbone = source.model.base_model
-    if source.text_pair:
+    if source.format.text_pair:
         raise InputError(f"it reads prompt and response as a pair of texts, and a CARD model reads one text. {REMEDY}")
     if type(backbone).__module__.partition(".")[0] != "transformers" or backbone is source.model:
         raise InputError(f"its backbone is not one of transformers' own, which a CARD model needs. {REMEDY}")
@@ -57,7 +57,7 @@ def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Seque
     expected = layer.inputs(*(part.to(backbone.device) for part in pad(layer.encode(probes))))
     tolerance = max(8 * torch.finfo(backbone.dtype).eps, 1e-4) * expected.norm(dim=1)
     fields = describe_backbone(backbone, source.tokenizer)
-    fields |= {"feature_layers": [-1], "as_chat": source.format.as_chat, "response_guard": source.guard.level}
+    fields |= {"feature_layers": [-1]} | {name: getattr(source.format, name) for name in FORMAT_FIELDS}
     poolings = [name for name in POOLINGS if name != "pooler" or getattr(backbone, "pooler", None) is not None]
     # Whether there are boundary tokens depends on the template, and for a causal head on its padding id.
     prefixes, suffixes = ([fields[name], list[int]()] for name in ("prefix_token_ids", "suffix_token_ids"))
@@ -68,9 +68,7 @@ def find_head_layout(source: ClassifierScorer, layer: LastLayer, examples: Seque
     for prefix, suffix, pooling in itertools.product(prefixes, suffixes, reversed(poolings)):
         fields = fields | {"pooling": pooling, "prefix_token_ids": prefix, "suffix_token_ids": suffix}
         extractor = FeatureExtractor(CardConfig(**fields, encoder_type="identity"), backbone).eval()
-        token_ids = CardScorer(extractor, source.tokenizer).encode(
-            [probe.prompt for probe in probes], [probe.response for probe in probes]
-        )
+        token_ids = CardScorer(extractor, source.tokenizer).encode(probes)
         features = extractor.features(*(part.to(backbone.device) for part in pad(token_ids)))
         for layout in _with_hidden_layers(fields, source, layer):
             found = features if layout.head_layer is None else layout.head_layer(features)
@@ -136,7 +134,7 @@ def converted_rewards(scorer: CardScorer, layer: LastLayer, repair: Repair, exam
     return rewards
 
 
-def _with_hidden_layers(fields: dict[str, Any], source: ClassifierScorer, layer: LastLayer) -> list[HeadLayout]:
+def _with_hidden_layers(fields: dict[str, Any], source: ModelScorer, layer: LastLayer) -> list[HeadLayout]:
     inside = {*source.model.base_model.modules(), layer.module}
     outside = [module for module in source.model.modules() if module not in inside]
     dense = [module for module in outside if isinstance(module, nn.Linear)]

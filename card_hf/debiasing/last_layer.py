@@ -1,5 +1,6 @@
 """A reward model's last linear layer: what it reads, and the rewards that other weights in it would give."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,14 +12,14 @@ from torch import Tensor, nn
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.errors import InputError
-from card_hf.features.cache import Featurizer, featurize, fingerprint
+from card_hf.features.cache import CachedFeatures, fingerprint
 from card_hf.features.shared_work import encode_examples
 from card_hf.features.tables import ROWS_PER_CHUNK
 from card_hf.model.heads import Float32Linear
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.tokens import pad
 
-PROBE = ("Why?", " Because of this.")
+PROBE = Example("Why?", " Because of this.")
 # One round matches the scale of a linear reward with a bias exactly. Other heads converge within a few.
 ROUNDS = 20
 
@@ -34,7 +35,7 @@ class LastLayer:
 
     def __init__(self, scorer: ModelScorer, cache_dir: str | None) -> None:
         self.scorer, self.cache_dir = scorer, cache_dir
-        tokens, mask = (part.to(scorer.model.device) for part in pad(scorer.encode(*zip(PROBE, strict=True))))
+        tokens, mask = (part.to(scorer.model.device) for part in pad(scorer.encode([PROBE], Counter())))
         layers = {
             layer: name for name, layer in scorer.model.named_modules() if isinstance(layer, nn.Linear | Float32Linear)
         }
@@ -88,7 +89,7 @@ class LastLayer:
 
     def features(self, token_ids: Sequence[Tensor]) -> Tensor:
         """The layer's input for each text, `[texts, width]`, through the feature cache."""
-        return featurize(self._featurizer, token_ids, self.cache_dir).features
+        return self._cache(token_ids)
 
     def rewards(self, features: Tensor, weights: Weights | None = None) -> Tensor:
         weights = weights or self.weights
@@ -123,7 +124,7 @@ class LastLayer:
         return inputs.float()
 
     @cached_property
-    def _featurizer(self) -> Featurizer:
+    def _cache(self) -> CachedFeatures:
         model = self.scorer.model
         key = fingerprint(model, model.config, [type(model).__name__, self.name])
-        return Featurizer(self.inputs, key, self.module.weight.shape[1], model.device, model.base_model)
+        return CachedFeatures(self.inputs, self.module.weight.shape[1], model.base_model, key, self.cache_dir)

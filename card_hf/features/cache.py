@@ -114,25 +114,3 @@ class CachedFeatures:
                 if hits := {key: position for position, key in enumerate(keys) if key in unread}:
                     stored = shard.get_tensor("features")[list(hits.values())]
                     features[[unread.pop(key) for key in hits]] = stored
-
-
-# bridge
-class FeatureCache:
-    def __init__(self, cache_dir):
-        self.cache_dir = cache_dir
-
-    def features(self, model, token_ids):
-        return __import__("types").SimpleNamespace(features=CachedFeatures.of(model, self.cache_dir)(token_ids))
-
-
-def cached_features(model, token_ids, cache_dir=None):
-    return FeatureCache(cache_dir).features(model, token_ids)
-
-
-def Featurizer(*fields):
-    return fields
-
-
-def featurize(fields, token_ids, cache_dir):
-    cached = CachedFeatures(fields[0], fields[2], fields[4], fields[1], cache_dir)
-    return __import__("types").SimpleNamespace(features=cached(token_ids))

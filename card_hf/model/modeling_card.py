@@ -267,7 +267,3 @@ class CardRewardModel(CardPreTrainedModel):
 
 CardConfig.register_for_auto_class()
 CardRewardModel.register_for_auto_class("AutoModel")
-
-
-def follow_umask(folder):  # bridge
-    pass

@@ -75,8 +75,6 @@ class CardScorer(ModelScorer):
             return cls(model, tokenizer)
 
     def encode(self, examples: Iterable[Example], counts: Counter[str] | None = None) -> list[Tensor]:
-        if isinstance(counts, list | tuple):  # bridge
-            examples, counts = list(map(Example, examples, counts)), None  # bridge
         token_ids, config = super().encode(examples, counts), self.model.config
         lengths = (text_mask(*pad([ids]), config).sum() for ids in token_ids if len(ids) > config.window_capacity)
         (self.counts if counts is None else counts)[LONG] += sum(int(own > config.window_capacity) for own in lengths)

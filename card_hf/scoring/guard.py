@@ -95,7 +95,3 @@ class ResponseGuard:
 
 def _spaced(token: regex.Match[str]) -> str:
     return f"{token[0][0]} {token[0][1:]}"
-
-
-def blank_token_ids(tokenizer):  # bridge
-    return __import__("card_hf.scoring.training_format", fromlist=["_"]).blank_token_ids(tokenizer)

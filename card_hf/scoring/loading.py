@@ -16,7 +16,6 @@ from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer, default_device, default_dtype
-from card_hf.scoring.classifier import ClassifierScorer
 from card_hf.scoring.exported import import_openvino
 from card_hf.scoring.function_files import names_function
 from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
@@ -128,7 +127,7 @@ def _load(
         model.config.update({name: chosen[name] for name in FORMAT_FIELDS if name in chosen})
         return CardScorer(model, tokenizer)
     input_format = detect_format(model, tokenizer, takes_pairs=family.takes_pairs, **chosen)
-    scorer = ClassifierScorer(model, tokenizer, input_format, family)
+    scorer = ModelScorer(model, tokenizer, input_format, family)
     scorer.name = os.path.basename(os.path.abspath(checkpoint.model_id))
     scorer.checkpoint, scorer.trusts_remote_code = checkpoint, trust_remote_code
     scorer.longest_batched = longest_batched(scorer)

@@ -99,8 +99,6 @@ class ModelScorer(BaseScorer):
 
     def encode(self, examples: Iterable[Example], counts: Counter[str] | None = None) -> list[Tensor]:
         """Each text's tokens. What is worth a note is added to `counts`, by default the scorer's own."""
-        if isinstance(counts, list | tuple):  # bridge
-            examples, counts = list(map(Example, examples, counts)), None  # bridge
         return self.reader.encode(examples, self.counts if counts is None else counts)
 
     def read(self, token_ids: Sequence[Tensor]) -> Tensor:
@@ -222,6 +220,3 @@ def _label_index(model: PreTrainedModel, label: str | None) -> int:
     if not matches:
         raise InputError(f"it has no label {label!r}; its labels are {', '.join(indices)}.")
     return indices[matches[0]]
-
-
-SaveableScorer = ModelScorer  # bridge

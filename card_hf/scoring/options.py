@@ -5,8 +5,6 @@ from typing import Any
 
 from card_hf.flags import HARDWARE, MAX_BATCH_TOKENS, MODEL, option
 
-# The flag alone means true.
-SWITCH: dict[str, Any] = {"nargs": "?", "const": True}
 GUARDS = ("none", "tokens", "all")
 RUNTIMES = ("torch", "openvino")
 

@@ -106,7 +106,7 @@ def columns_in(examples: Sequence[Example]) -> dict[str, list[Any]]:
     return {name: [each.columns.get(name) for each in examples] for name in names if name not in ours}
 
 
-def checked_rewards(given: Any, responses: Sequence[Text], *, allows_none: bool = True) -> list[Reward]:
+def checked_rewards(given: Any, responses: Sequence[Text]) -> list[Reward]:
     """What a function or a server gave, as floats. NaN means None, as it does to TRL."""
     demand = f"it must give one finite reward for each of {len(responses)} texts"
     try:

@@ -81,7 +81,3 @@ def if_it_fits(function: Callable[..., Result], *args: Any) -> Result | None:
         if not is_out_of_memory(error):
             raise
     return None
-
-
-def count_long_texts(token_ids, config):  # bridge
-    return sum(len(ids) > config.window_capacity for ids in token_ids)

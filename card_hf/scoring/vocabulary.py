@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedTokenizerBase
 
-from card_hf.checkpoints.loading import load_tokenizer as load_tokenizer  # bridge
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
 

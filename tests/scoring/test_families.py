@@ -9,7 +9,7 @@ from datasets import Dataset
 from peft import AutoPeftModelForSequenceClassification, LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from card_hf import InputError, load_scorer
+from card_hf import Example, InputError, load_scorer
 from card_hf.scoring.tokens import pad
 from tests import tiny
 from tests.scoring import checkpoints as built
@@ -170,7 +170,7 @@ def test_a_long_text_does_not_move_the_scores_of_its_batch(backbone, tmp_path, k
     model = AutoModelForSequenceClassification.from_config(AutoConfig.for_model(kind, **settings))
     scorer = load_scorer(built.save(model, backbone("llama"), tmp_path))
     prompts, responses = ["How?"] * 6, ["water" + " bread" * count + "." for count in (35, 41, 47, 53, 59, 65)]
-    token_ids = scorer.encode(prompts, responses)
+    token_ids = scorer.encode(map(Example, prompts, responses))
     assert len(token_ids[0]) < 90 < len(token_ids[-2])
     with torch.no_grad():
         expected = [scorer.model(ids[None].long()).logits for ids in token_ids]

@@ -31,7 +31,7 @@ def chat_model(request, saved_model, classifier):
 
 
 def special_tokens(scorer, prompt, response):
-    return [token for token in scorer.encode([prompt], [response])[0].tolist() if token < 3]
+    return [token for token in scorer.encode([card_hf.Example(prompt, response)])[0].tolist() if token < 3]
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,7 @@ ROUTES = {
 
 
 def scored_tokens(scorer, rows):
+    scorer.score(None, ["The first call also tries the backbone on made-up ids."])
     with texts_read() as seen:
         for row in rows:
             columns = {name: [row[name]] * 2 for name in ("tools", "chat_template_kwargs") if name in row}
