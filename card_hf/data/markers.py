@@ -21,12 +21,10 @@ ROLE_MARKER = re.compile(r"<\|\w+\|>|\[/?INST\]")
 
 def as_turns(prompt: Text, response: Text) -> tuple[Text, Text]:
     """A user's and an assistant's turn. Message lists stay as they are."""
-    if not isinstance(response, str) or not isinstance(prompt, str):
-        return prompt, response
-    if turns := bare_turns(prompt):
+    if isinstance(prompt, str) and isinstance(response, str) and (turns := bare_turns(prompt)):
         *asked, (_, begun) = turns
         return [{"role": role, "content": text} for role, text in asked], as_messages(begun + response, "assistant")
-    return as_messages(prompt, "user") if prompt else [], as_messages(response, "assistant")
+    return as_messages(prompt, "user") if prompt != "" else [], as_messages(response, "assistant")
 
 
 class TemplateMarkers:

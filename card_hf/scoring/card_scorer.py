@@ -29,7 +29,6 @@ from card_hf.scoring.tokens import pad
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
 # The fields of `InputFormat` that a CARD model's config has.
 FORMAT_FIELDS = ("as_chat", "response_guard", "chat_template_kwargs")
-LONG = "read in several windows"
 
 
 class CardScorer(ModelScorer):
@@ -43,6 +42,7 @@ class CardScorer(ModelScorer):
     model: CardRewardModel
     name = "card_reward"
     reads_whole_texts = True
+    long_texts = "read in several windows"
 
     def __init__(self, model: CardPreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         fields = {name: getattr(model.config, name) for name in FORMAT_FIELDS}
@@ -75,9 +75,10 @@ class CardScorer(ModelScorer):
             return cls(model, tokenizer)
 
     def encode(self, examples: Iterable[Example], counts: Counter[str] | None = None) -> list[Tensor]:
+        counts = self.counts if counts is None else counts
         token_ids, config = super().encode(examples, counts), self.model.config
         lengths = (text_mask(*pad([ids]), config).sum() for ids in token_ids if len(ids) > config.window_capacity)
-        (self.counts if counts is None else counts)[LONG] += sum(int(own > config.window_capacity) for own in lengths)
+        counts[self.long_texts] += sum(int(length > config.window_capacity) for length in lengths)
         return token_ids
 
     def rewards(self, tokens: Tensor, attention_mask: Tensor, forward: Forward | None = None) -> Tensor:
@@ -86,10 +87,6 @@ class CardScorer(ModelScorer):
     def reward_from(self, outputs: Tensor) -> Tensor:
         calibration = self.model.score.calibration
         return (outputs[:, 0] - calibration.mean.to(outputs)) / calibration.std.to(outputs)
-
-    @property
-    def long_text_count(self) -> int:
-        return self.counts[LONG]
 
     def calibrate(self, prompts: Sequence[Text | None] | None, responses: Sequence[Text]) -> None:
         """Centre and scale the rewards on these texts, as is needed after training with another trainer."""

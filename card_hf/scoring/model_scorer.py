@@ -32,6 +32,7 @@ class ModelScorer(BaseScorer):
     """Scores with a sequence classifier, reading each text as its trainer did."""
 
     reads_whole_texts = False
+    long_texts = CUT  # how a note calls those that exceed the window
     checkpoint: Checkpoint | None = None  # from which it was loaded
     trusts_remote_code = False
     longest_batched = math.inf  # beside a text of more tokens, a score would depend on the batch
@@ -158,7 +159,7 @@ class ModelScorer(BaseScorer):
     @property
     def long_text_count(self) -> int:
         """How many of the texts so far exceeded the window."""
-        return self.counts[CUT]
+        return self.counts[self.long_texts]
 
     def cuts_off_difference(self, first: Example, second: Example) -> bool:
         """Equal tokens alone do not show it: a tokenizer may ignore white space, and the model is then immune."""

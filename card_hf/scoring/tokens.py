@@ -1,9 +1,8 @@
 """From texts to batches of token ids."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,13 +10,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.spool import Selection, TokenSpool, chunks
-from card_hf.errors import SMALLER_WEIGHTS, is_out_of_memory, needing_memory
+from card_hf.errors import SMALLER_WEIGHTS, InputError, is_out_of_memory
 from card_hf.scoring.batching import budget_for, limit_batches, plan_batches
 from card_hf.scoring.cpu_kernels import fast_linear_layers
 from card_hf.scoring.prefixes import tree_reader
 from card_hf.scoring.rerouting import Route, rerouted
-
-Result = TypeVar("Result")
 
 
 def tokenize(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> Sequence[Tensor]:
@@ -49,12 +46,6 @@ def map_batches(
     reader = tree_reader(backbone) if token_ids[0].ndim == 1 else None
     reader = replace(reader, attends_in_blocks=False) if reader and runtime else reader
     budget, order, outputs = budget_for(backbone, device, reader), list[int](), []
-
-    def read(texts: list[Tensor]) -> Tensor:
-        alone = needing_memory(f"on one text of {len(texts[0])} tokens", SMALLER_WEIGHTS)
-        with fast_linear_layers(device), alone if len(texts) == 1 else nullcontext():
-            return function(*(part.to(device) for part in pad(texts)))
-
     with ExitStack() as routes:
         for route in (runtime, reader):
             if route is not None and backbone is not None:
@@ -63,21 +54,19 @@ def map_batches(
             plan = plan_batches(Selection(token_ids, rest), budget, device, reader, is_exported=runtime is not None)
             for places, size in plan:
                 batch = [rest[place] for place in places]
-                if (found := if_it_fits(read, [token_ids[position] for position in batch])) is None:
+                try:
+                    with fast_linear_layers(device):
+                        outputs.append(function(*(part.to(device) for part in pad([token_ids[row] for row in batch]))))
+                except Exception as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    if len(batch) == 1:
+                        raise InputError(
+                            f"Ran out of memory on one text of {size} tokens. {SMALLER_WEIGHTS}"
+                        ) from error
                     budget = max(min(budget, size) // 2, 1)
                     if backbone is not None:
                         limit_batches(backbone, budget)
                     break
-                outputs.append(found)
                 order += batch
     return torch.cat(outputs).cpu()[torch.tensor(order).argsort()]
-
-
-def if_it_fits(function: Callable[..., Result], *args: Any) -> Result | None:
-    """None if it runs out of memory. By then the error has let go of its tensors, so a smaller try has their room."""
-    try:
-        return function(*args)
-    except Exception as error:
-        if not is_out_of_memory(error):
-            raise
-    return None

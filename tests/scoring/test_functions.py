@@ -111,6 +111,11 @@ def test_a_function_gets_the_texts_as_they_were_written(response, as_chat):
     assert {(row["prompt"], response) for row in rows} <= seen
 
 
+def test_a_function_that_wants_messages_gets_both_sides_so():
+    scorer = load_scorer(lambda prompts, completions: [len(completions[0][0]["content"])], as_chat=True)
+    assert scorer.score([[{"role": "user", "content": "How?"}]], ["Rest."]) == [5]
+
+
 def test_score_takes_a_file_and_gives_each_row_its_own_text_and_columns(file, jsonl, capsys):
     rows = [{"prompt": "Q?", "completion": "4", "solution": own} for own in ("4", "5", None)]
     data = jsonl([*rows, {"prompt": "Q?", "completion": "4"}])

@@ -61,14 +61,14 @@ def source(classifier, tmp_path_factory):
 
 
 @contextlib.contextmanager
-def texts_read():
+def texts_read(with_gradients=False):
     """The token ids of each text that any Llama backbone is called with, without padding."""
     seen, call = set(), LlamaModel.__call__
 
     def watching(self, input_ids=None, **kwargs):
         mask = kwargs.get("attention_mask")
         mask = torch.ones_like(input_ids) if mask is None else mask
-        if mask.ndim == 2:
+        if mask.ndim == 2 and (torch.is_grad_enabled() or not with_gradients):
             seen.update(tuple(ids[own.bool()].tolist()) for ids, own in zip(input_ids, mask, strict=True))
         return call(self, input_ids=input_ids, **kwargs)
 
@@ -77,9 +77,9 @@ def texts_read():
         yield seen
 
 
-def arguments(folder, kind=RewardConfig):
+def arguments(folder, kind=RewardConfig, **settings):
     quick = {"num_train_epochs": 1, "per_device_train_batch_size": 12, "save_strategy": "no", "disable_tqdm": True}
-    return kind(str(folder), use_cpu=True, bf16=False, **quick)
+    return kind(str(folder), use_cpu=True, bf16=False, **quick, **settings)
 
 
 def length(prompt, response):
@@ -109,7 +109,7 @@ def both_stages(source, rows, folder):
 
 def by_command(command, *given, folder, **options):
     settings = {"cache_dir": str(folder.parent / "cache"), "use_cpu": True, "strength": 1, "output_dir": folder}
-    command(*given, length, **tiny.QUICK | settings | options)
+    command(*given, length, max_steps=4, disable_tqdm=True, **settings, **options)
 
 
 def lora():
@@ -123,9 +123,11 @@ ROUTES = {
     "with LoRA and a surrogate": lambda *given: by_trainer(*given, peft_config=lora(), surrogate=length),
     "stage 2": lambda source, rows, folder: stage_two(source, rows, folder, cache_dir=str(folder / "cache")),
     "both stages": both_stages,
-    "train": lambda source, rows, folder: by_command(card_hf.train, rows, folder=folder, backbone=source),
+    "train": lambda source, rows, folder: by_command(
+        card_hf.train, rows, folder=folder, backbone=source, vae_max_steps=4
+    ),
     "train keep_architecture": lambda source, rows, folder: by_command(
-        card_hf.train, rows, folder=folder, backbone=source, keep_architecture=True
+        card_hf.train, rows, folder=folder, backbone=source, keep_architecture=True, tune="lora"
     ),
     "debias tune": lambda source, rows, folder: by_command(
         card_hf.debias, source, rows, folder=folder, tune="lora", keep_architecture=True
@@ -133,15 +135,21 @@ ROUTES = {
 }
 
 
+def parted(row, side):
+    if "prompt" in row:
+        return row["prompt"], row[side]
+    if isinstance(row[side], list):
+        return row[side][:-1], row[side][-1:]
+    asked, marker, response = row[side].rpartition("Assistant:")
+    return asked + marker, response
+
+
 def scored_tokens(scorer, rows):
     scorer.score(None, ["The first call also tries the backbone on made-up ids."])
     with texts_read() as seen:
         for row in rows:
             columns = {name: [row[name]] * 2 for name in ("tools", "chat_template_kwargs") if name in row}
-            if "prompt" in row or isinstance(row["chosen"], str):
-                scorer([row.get("prompt", "")] * 2, [row[side] for side in SIDES], **columns)
-            else:
-                scorer([row[side][:-1] for side in SIDES], [row[side][-1:] for side in SIDES], **columns)
+            scorer(*zip(*(parted(row, side) for side in SIDES), strict=True), **columns)
     return seen
 
 
@@ -174,13 +182,15 @@ def cases():
 @pytest.mark.parametrize(("route", "layout"), list(cases()))
 def test_the_loaded_scorer_reads_the_tokens_of_training_and_those_are_trls(source, tmp_path, route, layout):
     rows = LAYOUTS[layout]
-    with texts_read() as learnt:
+    with texts_read() as read, texts_read(with_gradients=True) as learnt:
         ROUTES[route](source, rows, tmp_path / "model")
     scorer, tokenizer = load_scorer(tmp_path / "model"), AutoTokenizer.from_pretrained(source)
     scored = scored_tokens(scorer, rows)
     assert len(scored) == 2 * len(rows)
-    assert scored <= learnt
-    if layout == "the same chat_template_kwargs":
+    assert scored <= read
+    # A CARD model learns from features. The commands hold some rows out.
+    assert isinstance(scorer, CardScorer) or len(scored & learnt) > len(rows)
+    if layout == "the same chat_template_kwargs" and route != "debias tune":
         assert scored_tokens(scorer, MESSAGES) == scored
     if route == "debias tune":
         # It goes on reading as its source does, which sends plain strings through the template.
@@ -198,3 +208,19 @@ def test_an_encoder_with_an_end_token_gets_it_after_plain_strings_as_from_trl(cl
     by_trainer(classifier("bert"), STRINGS, tmp_path, processing_class=tokenizer, **options)
     (ids,) = load_scorer(tmp_path).encode([card_hf.Example("Why?", "Rest.")])
     assert ids.tolist() == tokenizer("Why?Rest.[SEP]").input_ids
+
+
+@pytest.mark.trl
+@pytest.mark.parametrize("options", [{}, {"surrogate": length}])
+@pytest.mark.parametrize("rows", [STRINGS, MESSAGES])
+def test_the_template_and_the_end_token_that_the_arguments_set_are_kept(source, tmp_path, rows, options):
+    (tmp_path / "other.jinja").write_text(tiny.CHATML)
+    settings = {"chat_template_path": str(tmp_path / "other.jinja"), "eos_token": "<|start|>"}
+    dataset = Dataset.from_list(rows)
+    trainer = CardRewardTrainer(
+        source, args=arguments(tmp_path / "model", **settings), train_dataset=dataset, **options
+    )
+    with texts_read(with_gradients=True) as learnt:
+        trainer.train()
+    trainer.save_model()
+    assert scored_tokens(load_scorer(tmp_path / "model"), rows) == learnt
