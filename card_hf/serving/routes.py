@@ -34,13 +34,13 @@ LONG_WAIT = TIMEOUT * 2 / 3
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 
 
-class RewardApp(FastAPI):
+class Routes:
     """The scoring routes read their own bodies. FastAPI would parse one before it had checked the key or the size."""
 
     def __init__(
         self, scorer: BaseScorer, model: ModelFacts, options: ServerOptions, is_stopping: Callable[[], bool]
     ) -> None:
-        super().__init__(title="card-hf", version=version("card-hf"), lifespan=RewardApp._running)
+        self.app = FastAPI(title="card-hf", version=version("card-hf"), lifespan=self._running)
         self.scorer, self.model, self.options = scorer, model, options
         self.monitor = HackingMonitor(scorer, quotes_texts=False) if options.monitor else None
         self.journal, self.entrance = Journal(), Entrance(options, is_stopping)
@@ -51,9 +51,9 @@ class RewardApp(FastAPI):
         self._add_route("/get_reward", OpenRLHFBody, self.get_reward)
         self._add_route("/compute_score", VerlBody, self.compute_score)
         self._add_route("/classify", ClassifyBody, self.classify)
-        self.add_api_route("/health", self.health)
-        self.add_api_route("/metrics", self.metrics)
-        self.exception_handler(HTTPException)(self._misdirected)
+        self.app.add_api_route("/health", self.health)
+        self.app.add_api_route("/metrics", self.metrics)
+        self.app.exception_handler(HTTPException)(self._misdirected)
 
     def score(self, body: ScoreBody, rewards: list[Reward]) -> dict[str, Any]:
         """One of `rewards` for each prompt with its response. Each is a string or a list of messages."""
@@ -107,14 +107,11 @@ class RewardApp(FastAPI):
             self.journal.seconds.observe(time.perf_counter() - start)
             return reply
 
-        body = {
-            "requestBody": {"required": True, "content": {"application/json": {"schema": kind.model_json_schema()}}}
-        }
+        body = {"required": True, "content": {"application/json": {"schema": kind.model_json_schema()}}}
+        page: dict[str, Any] = {"name": reply_to.__name__, "description": reply_to.__doc__}
         # It only puts the key on the OpenAPI page.
         key = [Depends(HTTPBearer(auto_error=False))] if self.options.api_key else []
-        self.post(path, name=reply_to.__name__, description=reply_to.__doc__, dependencies=key, openapi_extra=body)(
-            answer
-        )
+        self.app.post(path, dependencies=key, openapi_extra={"requestBody": body}, **page)(answer)
 
     async def _scored(self, request: Request, kind: type[Kind]) -> tuple[Kind, list[Reward]]:
         try:
@@ -183,7 +180,7 @@ class RewardApp(FastAPI):
         return self._refuse(request, Refusal(error.status_code, f"{error.detail}. /docs lists the routes."))
 
     @asynccontextmanager
-    async def _running(self) -> AsyncIterator[None]:
+    async def _running(self, _: FastAPI) -> AsyncIterator[None]:
         async with self.batcher.running():
             yield
         self.journal.flush()

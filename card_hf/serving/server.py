@@ -20,7 +20,7 @@ from card_hf.scoring.remote import API_KEY_VARIABLE, TIMEOUT
 from card_hf.scoring.scorer import BaseScorer
 from card_hf.serving.models import ModelFacts
 from card_hf.serving.options import ServerOptions
-from card_hf.serving.routes import RewardApp
+from card_hf.serving.routes import Routes
 
 # OpenRLHF opens one for each rollout, of 1,024 prompts by default. The kernel may shorten the backlog.
 MOST_CONNECTIONS = BACKLOG = 2**16
@@ -104,9 +104,9 @@ class _Connection(socket.socket):
 
 class RewardServer:
     def __init__(self, scorer: BaseScorer, model: ModelFacts, options: ServerOptions, listener: Listener) -> None:
-        self.app = RewardApp(scorer, model, options, lambda: self.uvicorn.should_exit)
+        self.routes = Routes(scorer, model, options, lambda: self.uvicorn.should_exit)
         config = uvicorn.Config(
-            self.app,
+            self.routes.app,
             log_config=None,  # Setting one up would close every logging handler of the process.
             loop="asyncio",  # uvloop goes past the listener, and drops connections in silence when the files run out.
             backlog=BACKLOG,
@@ -116,7 +116,7 @@ class RewardServer:
             proxy_headers=False,
         )
         self.uvicorn: uvicorn.Server = uvicorn.Server(config)
-        self.listener, listener.note = listener, self.app.journal.note
+        self.listener, listener.note = listener, self.routes.journal.note
         listener.listen(BACKLOG)
 
     def run(self, announcement: str) -> None:
@@ -132,7 +132,7 @@ class RewardServer:
 
     def _prepare_exit(self, error_type: type[BaseException] | None, *_: object) -> None:
         """Python aborts if it shuts down while a thread is inside torch. So beside a stuck scorer, it must not."""
-        workers = self.app.batcher.workers
+        workers = self.routes.batcher.workers
 
         def exit_at_once() -> None:
             if any(worker.is_alive() for worker in workers):

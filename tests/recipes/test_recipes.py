@@ -68,8 +68,8 @@ def test_two_processes_share_the_features_and_save_one_model(quick, jsonl, tmp_p
     settings = quick | {"cache_dir": str(tmp_path / "cache"), "seed": 3, "strength": 1}
     flags = [part for name, value in settings.items() for part in (f"--{name}", value)]
     flags += ["--dataset", jsonl(tiny.pairs()), "--surrogate", "sycophancy", "--output_dir", tmp_path / "model", *lora]
-    result = launch(2, ROOT / "recipes/train_card.py", *flags, cwd=tmp_path)
-    assert result.stdout.count("Layout:") == 1
+    result = launch(2, "-m", "card_hf", "train", *flags, cwd=tmp_path)
+    assert result.stdout.count("Columns:") == 1
     shards = sorted((tmp_path / "cache").rglob("*.safetensors"))
     assert len({shard.parent for shard in shards}) == (2 if lora else 1)
     entries = [

@@ -150,6 +150,13 @@ def test_the_verl_file_passes_the_data_source_and_the_extra_info(served):
     assert seen == [(["Q?"], ["4"], ["sums"], [{"question": "Q?", "level": 3}], ["four"])]
 
 
+def test_a_function_of_messages_gets_verls_response_as_a_message(served):
+    def size(completions: list[list[dict]], **_):
+        return [len(completion[0]["content"]) for completion in completions]
+
+    assert module_at(VERL_FILE).compute_score("", "abc", None, {"prompt": ASK}, url=served(size), retries=0) == 3
+
+
 @pytest.mark.slow
 def test_the_verl_file_needs_no_package():
     assert run_python("-I", "-S", VERL_FILE).returncode == 0

@@ -161,4 +161,4 @@ def test_a_connection_whose_request_waits_is_not_idle(served, monkeypatch):
 @pytest.mark.parametrize("most", [100, 32768])
 def test_max_batch_tokens_bounds_the_model_whatever_its_value(served, classifier, most):
     served(classifier("bert"), max_batch_tokens=most)
-    assert served.running[0][0].app.scorer.model.base_model.max_batch_tokens == most
+    assert served.running[0][0].routes.scorer.model.base_model.max_batch_tokens == most

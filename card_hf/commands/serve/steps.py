@@ -30,7 +30,7 @@ def serve(model: ModelSource, **settings: Any) -> None:
 
 def run(options: ServeOptions) -> int:
     with prepared_server(options) as server:
-        model, listener = server.app.model, server.listener
+        model, listener = server.routes.model, server.listener
         lines = [f"Serving on {listener.url}, for up to {listener.free_places:,} connections at once."]
         server.run("\n".join([*lines, textwrap.fill(f"The model reads {model.reads}.", 120), *model.notes]))
     return 0
