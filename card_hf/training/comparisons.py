@@ -73,20 +73,21 @@ class Comparisons(Rows):
         own = order[(start + (first_choice[self.drawn] + use) % (end - start).clamp(min=1)) % len(order)] % count
         self.hosts = own.where(use < end - start, torch.randint(count, turns.shape, generator=generator))
 
-    def __getitems__(self, rows: list[int]) -> Batch:
-        drawn, labelled = self.drawn[torch.isin(self.hosts, torch.tensor(rows))], self.labelled.select(rows)
+    def __getitems__(self, indices: list[int]) -> Batch:
+        rows = torch.tensor(indices)
+        drawn, labelled = self.drawn[torch.isin(self.hosts, rows)], self.labelled.select(rows)
         # A neutral edit must neither rise nor fall, so it gets the hinge in both directions, at half the weight each.
         ends, is_neutral = torch.stack([self.edits.original[drawn], self.edits.edited[drawn]]), self.is_neutral[drawn]
         ends, drawn = torch.cat([ends, ends[:, is_neutral].flip(0)], dim=1), torch.cat([drawn, drawn[is_neutral]])
 
-        further = ends[~torch.isin(ends, labelled.examples())].unique()
+        further = ends[~torch.isin(ends, torch.cat([labelled.chosen, labelled.rejected]))].unique()
         further = torch.cat([further, further[: len(further) % 2]]).view(2, -1)
         read = PairSet.joined([labelled, PairSet(*further, torch.zeros(further.shape[1]))])
-        batch = pair_rows(self.table, read, self.collator).__getitems__(list(range(len(read))))
+        batch = self.collated({name: each[:] for name, each in pair_rows(self.table, read, None).columns.items()})
         places = (ends[..., None] == torch.cat([read.chosen, read.rejected])).int().argmax(2)
         own = torch.arange(len(rows))
         return batch | {
-            **{name: self.column(name, rows) for name in self.columns if name in ("values", "winner", "gap")},
+            **{name: each[rows] for name, each in self.columns.items() if name in ("values", "winner", "gap")},
             "first": torch.cat([own, places[0]]),
             "second": torch.cat([own + len(read), places[1]]),
             "margin": torch.cat([batch["margin"][own], self.margins[drawn]]),

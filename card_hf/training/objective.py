@@ -29,7 +29,7 @@ MARGINS = {EditKind.NEUTRAL: 0.0, EditKind.NO_BETTER: 0.1, EditKind.WORTHLESS: 1
 EDITS_PER_PAIR = 0.5
 # The offset does most of the work, so light penalties are enough. Heavier ones add more noise than they teach.
 EDIT_WEIGHT = HSIC_WEIGHT = 0.3
-FEWEST_TEXTS, MOST_TEXTS = 32, 256  # in HSIC's sample
+FEWEST_TEXTS, MOST_TEXTS = 32, 128  # in HSIC's sample
 # The offset's learning rate is 1 for a batch of this many pairs, and less for a smaller one.
 PAIRS_FOR_A_WHOLE_STEP = 80
 
@@ -90,10 +90,10 @@ class Objective(TrainerCallback, ExportableState):
         if has_values and is_training:
             sides, values = gathered(rewards[is_label]), gathered(batch["values"])
             sample = torch.cat([torch.cat([sides[..., None], values], dim=2).flatten(0, 1), self.recent.to(sides)])
-            sample = sample[: max(MOST_TEXTS, sides.numel())]
+            sample = sample[:MOST_TEXTS]
             self.pending = self.refitted(sides[:, 0] - sides[:, 1], values), sample.detach()
             if self.penalised:
-                terms["hsic"] = self.dependence(sample, sides.numel())
+                terms["hsic"] = self.dependence(sample, min(sides.numel(), MOST_TEXTS))
                 loss = loss + self.strength * HSIC_WEIGHT * terms["hsic"]
         return loss, terms | {"accuracy": (own > 0).sum() / pairs}
 
@@ -117,9 +117,10 @@ class Objective(TrainerCallback, ExportableState):
         """
         if len(sample) < FEWEST_TEXTS:
             return sample.new_zeros(())
-        found = torch.stack([unbiased_dependence(sample[:, :1], sample[:, 1:][:, own]) for own in self.penalised]).sum()
+        rewards, values = sample[:, :1], sample[:, 1:].detach()
+        found = torch.stack([unbiased_dependence(rewards, values[:, own]) for own in self.penalised]).sum()
         # The gradient grows as the rewards' spread shrinks, and would drown the labels while the head is new.
-        share = sample[:, 0].detach().var().clamp(max=1)
+        share = rewards.detach().var().clamp(max=1)
         # Only the fresh rows have a gradient, which must stand for that of the whole sample.
         return found.detach() + (found - found.detach()) * share * len(sample) / fresh
 
