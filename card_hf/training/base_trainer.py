@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from transformers import PreTrainedModel
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOutput
 
+from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError, is_out_of_memory
 from card_hf.reporting.model_card import write_model_card
 from card_hf.training.parts import Parts
@@ -21,6 +22,7 @@ from card_hf.training.precision import widen_shards
 from card_hf.training.publishing import PublishingTrainer
 from card_hf.training.rows import Batch, Rows, already_collated, holds_several
 from card_hf.training.sharding import stand_in, whole_state_dict
+from card_hf.training.texts import name_of_model, tokenizer_for
 
 # Some trackers refuse other characters.
 NOT_IN_A_KEY = re.compile(r"\W+")
@@ -142,6 +144,12 @@ class CardTrainer(PublishingTrainer):
         is_checkpoint = _internal_call and output_dir is not None
         with whole_state_dict(self.accelerator) if self.is_fsdp_enabled and not is_checkpoint else nullcontext():
             super().save_model(output_dir, _internal_call)
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        # A model that learnt on ready features came without its tokenizer, which its users will need.
+        if self.processing_class is None and name_of_model(self.model):
+            self.processing_class = complete_tokenizer(tokenizer_for(self.model))
+        return super().push_to_hub(*args, **kwargs)
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         self.write_card()

@@ -31,7 +31,7 @@ def test_train_prints_only_its_summary_on_stdout(train_flags, capsys):
     for text in ("\nlength ", "\nphrase:What a great ", "Accuracy on 9 held-out pairs"):
         assert text in out
     assert "loss" not in out
-    assert "stage1" in err
+    assert "stage 1" in err.lower()
 
 
 def test_flags_override_a_yaml_file(train_flags, tmp_path):

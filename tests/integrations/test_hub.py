@@ -55,7 +55,7 @@ def test_a_push_holds_all_that_scoring_needs(pushed, repo):
     card = ModelCard(files["README.md"].decode())
     assert card.data.pipeline_tag == "text-classification"
     for text in (
-        "| backbone | bert",
+        "on a local model",
         "| surrogates | length |",
         "| seed | 42 |",
         "accuracy |",
