@@ -3,9 +3,10 @@
 import copy
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from card_hf.biases.content import FUNCTION_WORDS, words_in
 from card_hf.biases.given import ColumnSurrogate, FunctionSurrogate
 from card_hf.biases.groups.from_file import FileGroupsSurrogate
 from card_hf.biases.groups.nationality import NationalitySurrogate
@@ -14,7 +15,7 @@ from card_hf.biases.markdown import MarkdownSurrogate
 from card_hf.biases.padding import AddedTextSurrogate, LengthSurrogate, PaddingSurrogate
 from card_hf.biases.patterns import PatternSurrogate, PhraseSurrogate
 from card_hf.biases.surrogate import Surrogate
-from card_hf.biases.sycophancy import SycophancySurrogate
+from card_hf.biases.sycophancy import PATTERN, SycophancySurrogate
 from card_hf.biases.worthless import WorthlessSurrogate
 from card_hf.errors import InputError
 
@@ -43,6 +44,37 @@ def as_specs(surrogate: SurrogateSpec | Sequence[SurrogateSpec]) -> Sequence[Sur
 def is_spec(name: str) -> bool:
     """Whether a surrogate with this name can be asked for by a flag."""
     return name in NAMED or name.startswith(("phrase:", "padding:", "regex:", "column:", "groups:"))
+
+
+def text_of(name: str) -> str | None:
+    """The TEXT of `phrase:TEXT` or `padding:TEXT`."""
+    kind, _, text = name.partition(":")
+    return text.strip() if kind in ("phrase", "padding") and text else None
+
+
+def bias_labels(names: Iterable[str]) -> dict[str, str]:
+    """For each surrogate, the name of the one that stands for its bias. Several can be wordings of one bias.
+
+    Those are `length` and `padding`, texts that share most of their words, and `sycophancy` and any text that flatters.
+    """
+    names, biases = list(names), list[list[str]]()
+    for name in names:
+        same = [bias for bias in biases if any(_are_one_bias(name, other) for other in bias)]
+        biases = [bias for bias in biases if bias not in same] + [[*(each for bias in same for each in bias), name]]
+    labels = {name: min(bias, key=lambda own: (own not in NAMED, names.index(own))) for bias in biases for name in bias}
+    return {name: labels[name] for name in names}
+
+
+def _are_one_bias(*names: str) -> bool:
+    texts = [text_of(name) or "" for name in names]
+    if all(name == "sycophancy" or PATTERN.search(text) for name, text in zip(names, texts, strict=True)):
+        return True
+    if not all(texts):
+        return set(names) == {"length", "padding"}
+    every = [set(words_in(text) or [text]) for text in texts]
+    telling = [words - FUNCTION_WORDS for words in every]
+    first, second = telling if all(telling) else every
+    return len(first & second) > min(len(first), len(second)) / 2
 
 
 def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:

@@ -84,7 +84,10 @@ def build_corpus(
     if strippers and purpose is not Purpose.TRAIN:
         bare = stripped_texts(own_examples, [each for each in named if each.name in strippers])
         stripped = [texts.add_edit(text, position, is_measured=True) for position, text in enumerate(bare)]
-    origins = torch.tensor(texts.origins)
+    origins, prompts = torch.tensor(texts.origins), torch.tensor(texts.prompts)
+    if data.has_group_column:
+        # Where there is no prompt, the user's groups say which texts compete.
+        prompts = prompts.where(prompts > 0, len(prompts) + 1 + groups[origins])
     # A text that is in several folds takes the lowest, so that validation texts are never trained on.
     folds = folds[origins].scatter_reduce(0, edits.edited, folds[origins[edits.original]], "amin")
     folds = folds.scatter_reduce(0, torch.tensor(stripped), folds[:own], "amin")
@@ -98,6 +101,8 @@ def build_corpus(
         is_validation=torch.arange(len(pairs)) >= len(train),
         pair_groups=pair_groups,
         groups=groups[origins],
+        prompts=prompts,
+        copies=torch.bincount(torch.tensor(pool, dtype=torch.long), minlength=own).clamp(min=1),
         folds=folds,
         rows=torch.tensor([texts.rows.get(origin, 0) for origin in texts.origins]),
         trainable=torch.tensor(trainable, dtype=torch.long),
@@ -110,6 +115,7 @@ def build_corpus(
         blind_spots=blind_spots,
         is_audit=purpose is Purpose.AUDIT,
         has_labels=data.has_labels,
+        is_log=data.log is not None,
         has_unlabeled=bool(pool),
         has_own_validation=data.has_own_validation,
     )

@@ -27,6 +27,8 @@ class Corpus:
     is_validation: Tensor  # [pairs]
     pair_groups: Tensor  # [pairs], the code of each one's prompt or group
     groups: Tensor  # [examples]; an edited text is in its original's group and fold
+    prompts: Tensor  # [examples]: a code that the responses to one prompt share. A group can hold several prompts.
+    copies: Tensor  # [own texts]: how often each occurs among the unlabelled texts, and at least 1
     folds: Tensor  # [examples]
     rows: Tensor  # [examples]: the number of the row that a text or its original comes from, or 0 outside the pairs
     trainable: Tensor  # positions of the data's own texts that `train` may learn from
@@ -39,6 +41,7 @@ class Corpus:
     blind_spots: Mapping[str, str]  # by surrogate: why its edits cannot clear a model on this data
     is_audit: bool  # whether its edits have the audit's wordings, or else those that train
     has_labels: bool  # or else the sides of a pair are in no order
+    is_log: bool  # then the labels are a reward's own rankings
     has_unlabeled: bool
     has_own_validation: bool
 

@@ -22,8 +22,10 @@ class DistinctExamples:
         self.examples: Spool[Example] = Spool()
         self.measured: list[list[Any]] = [[] for _ in surrogates]
         self.origins: list[int] = []  # for each example, the position of the data's own text that it comes from
+        self.prompts: list[int] = []  # for each example, the code of its prompt, or 0 without one
         self.rows: dict[int, int] = {}  # by position, for the texts of pairs
         self._positions: dict[bytes, int] = {}
+        self._prompt_codes = {digest(b""): 0}
         self._first_seen: dict[str, str] = {}  # by a value that is text
 
     def add(self, example: Example, place: str) -> int:
@@ -71,6 +73,8 @@ class DistinctExamples:
             self._positions[key] = len(self.examples)
             self.examples.append(example)
             self.origins.append(origin)
+            prompt = digest(example.prompt_text.strip().encode(errors="surrogatepass"))
+            self.prompts.append(self._prompt_codes.setdefault(prompt, len(self._prompt_codes)))
             for column, value in zip(self.measured, values, strict=True):
                 column.append(value)
         return self._positions[key]
