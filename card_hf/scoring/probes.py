@@ -25,7 +25,8 @@ PROBES = (
 def probe_scores(scorer: ModelScorer, *, together: bool = False) -> Tensor:
     token_ids = scorer.encode(PROBES, Counter())
     batches = [token_ids] if together else [[ids] for ids in token_ids]
-    return torch.cat([scorer.rewards(*(part.to(scorer.device) for part in pad(batch))).cpu() for batch in batches])
+    device = scorer.device
+    return torch.cat([scorer.rewards(ids.to(device), mask.to(device)).cpu() for ids, mask in map(pad, batches)])
 
 
 def differ(first: Tensor, second: Tensor, *scorers: ModelScorer) -> bool:

@@ -15,8 +15,9 @@ from transformers import PreTrainedModel
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOutput
 
 from card_hf.data.templates import complete_tokenizer
-from card_hf.errors import InputError, is_out_of_memory
+from card_hf.errors import InputError
 from card_hf.reporting.model_card import write_model_card
+from card_hf.scoring.tokens import until_it_fits
 from card_hf.training.parts import Parts
 from card_hf.training.precision import widen_shards
 from card_hf.training.publishing import PublishingTrainer
@@ -98,14 +99,15 @@ class CardTrainer(PublishingTrainer):
             return super().training_step(model, *args, **kwargs)
         # Other processes would wait for this one, and earlier batches' gradients must not get half of this one's.
         can_repeat = self.args.world_size == 1 and all(weight.grad is None for weight in model.parameters())
-        while True:
-            try:
-                with self._parts.step(self.learning_backbone()):
-                    return super().training_step(model, *args, **kwargs)
-            except Exception as error:
-                if not (is_out_of_memory(error) and can_repeat and self._parts.shrink()):
-                    raise
-            model.zero_grad()
+        parts, step = self._parts, super().training_step
+
+        def attempt() -> Any:
+            if can_repeat:
+                model.zero_grad()
+            with parts.step(self.learning_backbone()):
+                return step(model, *args, **kwargs)
+
+        return until_it_fits(attempt, lambda: can_repeat and parts.shrink())
 
     def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
         # `Trainer` calls this after it has sharded the model, and before it loads a checkpoint.
