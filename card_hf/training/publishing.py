@@ -14,6 +14,7 @@ from card_hf.checkpoints.publishing import open_repository, replacing_model, upl
 class PublishingTrainer(Trainer):
     """`Trainer` uploads all of `output_dir` and deletes nothing, so an older adapter would load instead."""
 
+    hub_model_id: Any
     _upload: Any = None  # of the latest checkpoint, in the background
 
     def save_beside_model(self, folder: Path) -> None:
