@@ -5,8 +5,8 @@ import pytest
 
 from tests.processes import ROOT
 
-LAYERS = """cli jobs serving auditing debiasing annotators training evaluation features scoring corpus vae biases data
-    model options""".split()  # noqa: SIM905
+LAYERS = """commands serving auditing debiasing annotators training features scoring checkpoints reporting evaluation
+    corpus vae biases data model""".split()  # noqa: SIM905
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("card_hf/**/*.py")}
 
 
@@ -24,7 +24,7 @@ def imports(module):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    above = set(LAYERS[: LAYERS.index(layer)]) | ({"api"} if layer != "cli" else set())
+    above = set(LAYERS[: LAYERS.index(layer)]) | {"api"}
     for module in (name for name in MODULES if name.startswith(f"card_hf.{layer}.")):
         assert not {name.split(".")[1] for name in imports(module)} & above, module
 

@@ -53,6 +53,8 @@ class Comparisons(Rows):
         strips = self.edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises)
         stripped = torch.arange(len(table)).index_put((strips.original,), strips.edited)
         self.labelled = PairSet(stripped[self.pairs.chosen], stripped[self.pairs.rejected], self.pairs.margin)
+        # A collator takes texts two by two, so an odd one gets a short partner.
+        self.filler = torch.tensor([min(range(min(len(table), 100)), key=lambda text: len(table[text]))])
         values = pair_values(corpus, self.pairs)
         super().__init__(pair_rows(table, self.labelled, collator, values=values, **more).columns, collator)
         self.draw_edits(0)
@@ -81,7 +83,7 @@ class Comparisons(Rows):
         ends, drawn = torch.cat([ends, ends[:, is_neutral].flip(0)], dim=1), torch.cat([drawn, drawn[is_neutral]])
 
         further = ends[~torch.isin(ends, torch.cat([labelled.chosen, labelled.rejected]))].unique()
-        further = torch.cat([further, further[: len(further) % 2]]).view(2, -1)
+        further = torch.cat([further, self.filler[: len(further) % 2]]).view(2, -1)
         read = PairSet.joined([labelled, PairSet(*further, torch.zeros(further.shape[1]))])
         batch = self.collated({name: each[:] for name, each in pair_rows(self.table, read, None).columns.items()})
         places = (ends[..., None] == torch.cat([read.chosen, read.rejected])).int().argmax(2)
