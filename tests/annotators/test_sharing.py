@@ -1,6 +1,5 @@
 import pytest
 import torch
-from card_hf.training.stages import RunSettings
 
 import card_hf
 from benchmarks.tasks.annotators import SHARED_SIZE, vector_task
@@ -11,6 +10,7 @@ from card_hf.annotators.sharing import find_sharing
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.votes import Votes
 from card_hf.data.pairs import PairSet
+from card_hf.training.runs import Runs
 
 
 def votes_on(latents, weights, per_annotator):
@@ -94,7 +94,7 @@ def test_a_known_shared_subspace_is_recovered_through_a_nonlinear_mixing():
     task = vector_task(seed=100, annotators=32)
     settings = ENCODER | {"feature_size": task.features.shape[1], "normalize_features": False}
     options = card_hf.TrainOptions(disable_tqdm=True, use_cpu=True)
-    model, _ = learn_shared_latents(task.features, task.panel, settings, RunSettings.of(options))
+    model, _ = learn_shared_latents(task.features, task.panel, settings, Runs(options))
     z_c = model.encode(features=task.test_features[:1000]).z_c
     assert z_c.shape[1] == SHARED_SIZE
     assert subspace_r2(z_c, task.test_z_c[:1000]) > 0.9
