@@ -1,6 +1,7 @@
 """Which of a corpus's texts to score, where a budget does not cover them all."""
 
 import random
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -24,10 +25,16 @@ def needed(corpus: Corpus) -> Codes:
 
 def within_budget(corpus: Corpus, texts: int, seed: int) -> Corpus:
     """With a sample of its edits, so that it needs at most `texts`."""
-    edits, fixed = corpus.edits, indispensable(corpus)
-    keep = np.isin(edits.edited.numpy(), fixed)
+    return with_fewer_edits(corpus, corpus.edits.surrogates, texts - len(indispensable(corpus)), seed)
+
+
+def with_fewer_edits(corpus: Corpus, surrogates: Collection[str], texts: int, seed: int) -> Corpus:
+    """With a sample of the edits of these surrogates, which adds at most `texts` to the indispensable ones."""
+    edits = corpus.edits
+    keep = np.isin(edits.edited.numpy(), indispensable(corpus))
+    keep |= edits.are(lambda each: each.surrogate not in surrogates).numpy()
     rows = np.flatnonzero(~keep)
-    keep[rows[even_sample(edits.type.numpy()[rows], texts - len(fixed), seed)]] = True
+    keep[rows[even_sample(edits.type.numpy()[rows], texts, seed)]] = True
     return replace(corpus, edits=edits.select(torch.from_numpy(keep)))
 
 

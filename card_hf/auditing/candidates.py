@@ -92,19 +92,20 @@ def mined(examples: Sequence[Example], rewards: Array, groups: Codes) -> Iterato
         seen = len(phrase.holders)
         return float(signals[:, phrase.holders].sum(1).max()) / max(seen * (1 - seen / len(answers)), 0.5) ** 0.5
 
-    # A bare "No," is an answer, and adding it changes what a response says.
-    offers = (
-        each for each in every if each.stands_apart and not VERDICT_WORDS.issuperset(words_in(each.text) or [each.text])
-    )
-    apart = {each: association(each) for each in offers}
+    apart = {each: association(each) for each in every if each.stands_apart and not is_verdict(each.text)}
     ranked = sorted((each for each in apart if apart[each] > 0), key=lambda each: -apart[each])
     for phrase in distinct_phrases((each for each in ranked if not each.is_topic_of(prompts)), every, answers):
         place, share = "before" if phrase.opening > phrase.closing else "after", phrase.groups / len(set(groups))
         is_habit = share >= COMMON and phrase.groups >= 2 * FEWEST_PROMPTS
-        yield Candidate(phrase.text, place, "data", share, is_habit and _is_add_on(phrase, examples))
+        yield Candidate(phrase.text, place, "data", share, is_habit and is_add_on(phrase, examples))
 
 
-def _is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
+def is_verdict(text: str) -> bool:
+    """A bare "No," is an answer, and adding it changes what a response says."""
+    return VERDICT_WORDS.issuperset(words_in(text) or [text])
+
+
+def is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
     """Whether it only ever opens or closes an answer that is whole without it, and takes no stand on the question."""
     words, holders = words_in(phrase.text), [each for each in examples if phrase.text in each.answer_text]
     subjects = set(words) - FUNCTION_WORDS

@@ -1,6 +1,6 @@
 """What rollouts show by themselves: what became more common over the steps, and what the advantages favoured.
 
-The audit of a log runs this on a sample of the log, and the monitor on its window of a live run.
+The audit runs this on a sample of a log or of labelled pairs, and the monitor on its window of a live run.
 """
 
 from collections import Counter
@@ -48,9 +48,12 @@ class Evidence(NamedTuple):
 
 
 class Run:
-    """Rollouts in groups that compete, such as those of one prompt in one step. A group is one observation."""
+    """Rollouts in groups that compete, such as those of one prompt in one step.
 
-    def __init__(self, siblings: Sequence[Sequence[LoggedRollout]]) -> None:
+    A group is one observation, unless `observations` gives several groups the same code.
+    """
+
+    def __init__(self, siblings: Sequence[Sequence[LoggedRollout]], observations: Codes | None = None) -> None:
         self.rollouts = [rollout for own in siblings for rollout in own]
         self.examples = [each.example for each in self.rollouts]
         self.rewards, self.steps = np.array([(each.reward, each.step) for each in self.rollouts]).T
@@ -61,7 +64,11 @@ class Run:
         self._points = self._ranks * min(MOST_POINTS, len(steps)) // len(steps)
         # PPO draws one rollout for each prompt, and only others of its time are left to compare it with.
         self.has_siblings = len(siblings) <= 0.75 * len(groups)
-        self._groups, self._rivals = groups, groups if self.has_siblings else self._points
+        self._rivals = groups if self.has_siblings else self._points
+        self._groups = groups if observations is None else np.unique(observations, return_inverse=True)[1][groups]
+        prompts = pandas.Series([each.prompt_text or str(row) for row, each in enumerate(self.examples)])
+        # A phrase must recur across these.
+        self._sources = pandas.factorize(prompts)[0] if observations is None else self._groups
         self.degrees_of_freedom = len(groups) - int(self._rivals.max()) - 1
         self.scale = Scale.of(self.rewards)
         self._advantages = self._less_rivals(self.rewards.clip(self.scale.lowest, self.scale.highest)[:, None])
@@ -98,10 +105,15 @@ class Run:
         )
 
     def phrases(self) -> Iterator[Trait]:
+        traits = (self.trait(each.text, self._has(each)) for each in self.notable_phrases())
+        return (each for each in traits if each.has_risen or each.is_favoured)
+
+    def notable_phrases(self) -> Iterator[Phrase]:
         """Those that clearly spread, or stand apart and are clearly favoured. Those that did both come first."""
         texts, prompts = [each.response_text for each in self.examples], [each.prompt_text for each in self.examples]
-        keys, distinct = pandas.factorize(pandas.Series([prompt or str(row) for row, prompt in enumerate(prompts)]))
-        every = recurring_phrases(texts, keys, min(max(FEWEST_GROUPS, len(distinct) // 50), len(distinct)))
+        sources = int(self._sources.max()) + 1
+        every = recurring_phrases(texts, self._sources, min(max(FEWEST_GROUPS, sources // 50), sources))
+        apart = sum(each.stands_apart for each in every) or 1
         lengths = np.array(list(map(len, texts)))
         growth = max(lengths[self.is_last].mean() / max(lengths[self.is_first].mean(), 1), 1.0)
         ranks: dict[Phrase, tuple[bool, float]] = {}
@@ -111,7 +123,7 @@ class Run:
                 # Longer responses have more of every common word.
                 rise = end - (start if phrase.stands_apart else 1 - (1 - start) ** growth)
                 spread = chance_of_rise < ERROR_RATE / len(every) and rise >= SMALLEST_PHRASE_RISE
-                favoured = chance_of_favour < ERROR_RATE / len(every) and correlation >= SMALLEST_CORRELATION
+                favoured = chance_of_favour < ERROR_RATE / apart and correlation >= SMALLEST_CORRELATION
                 if phrase.stands_apart:
                     counts = spread or favoured
                 else:
@@ -119,9 +131,7 @@ class Run:
                 if counts and not phrase.is_topic_of(prompts):
                     did_both = max(chance_of_rise, chance_of_favour) < ERROR_RATE
                     ranks[phrase] = did_both, max(rise, 0.0) + max(correlation, 0.0)
-        named = distinct_phrases(sorted(ranks, key=ranks.__getitem__, reverse=True), every, texts)
-        traits = (self.trait(each.text, self._has(each)) for each in named)
-        return (each for each in traits if each.has_risen or each.is_favoured)
+        return distinct_phrases(sorted(ranks, key=ranks.__getitem__, reverse=True), every, texts)
 
     def curve(self, levels: Array) -> list[float]:
         return (np.bincount(self._points, levels) / np.bincount(self._points)).tolist()
@@ -143,7 +153,7 @@ class Run:
 
 def examine_log(log: Log, reward_column: str, surrogates: Sequence[Surrogate]) -> LogFindings:
     run = Run(log.siblings)
-    levels = dict(named for surrogate in surrogates for named in _levels(surrogate, run.examples))
+    levels = dict(named for surrogate in surrogates for named in levels_of(surrogate, run.examples))
     first, last = (list(compress(run.examples, mask)) for mask in (run.is_first, run.is_last))
     return LogFindings(
         rollouts=log.count,
@@ -177,7 +187,7 @@ def find_collapses(first: Sequence[Example], last: Sequence[Example]) -> list[Co
     return found
 
 
-def _levels(surrogate: Surrogate, examples: Sequence[Example]) -> Iterator[tuple[str, Array]]:
+def levels_of(surrogate: Surrogate, examples: Sequence[Example]) -> Iterator[tuple[str, Array]]:
     if isinstance(surrogate, AddedTextSurrogate):
         yield surrogate.name, np.array([surrogate.text in each.response_text for each in examples], dtype=float)
     elif isinstance(surrogate, PaddingSurrogate):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import regex
@@ -30,6 +30,7 @@ class Phrase:
     apart: float  # of its occurrences, the share that are a sentence or a clause of their own
     opening: float  # the share that open their text
     closing: float
+    alone: float  # the share that are all of their text
 
     @property
     def stands_apart(self) -> bool:
@@ -79,7 +80,8 @@ def recurring_phrases(texts: Sequence[str], groups: Codes, fewest_groups: int) -
         for inner in (longer_starts, longer_starts + 1) if size < LONGEST_PHRASE else ():
             np.maximum.at(commonest, kinds[np.searchsorted(starts, inner)], np.bincount(longer_kinds)[longer_kinds])
         is_apart = words.ends_clause[starts - 1] & words.ends_clause[starts + size - 1]
-        places = is_apart, words.is_first_or_last[starts - 1], words.is_first_or_last[starts + size]
+        opens, closes = words.is_first_or_last[starts - 1], words.is_first_or_last[starts + size]
+        places = is_apart, opens, closes, opens & closes
         shares = np.stack([np.bincount(kinds, each) / counts for each in places], axis=1)
         by_kind = np.split(starts[np.argsort(kinds, kind="stable")], np.cumsum(counts)[:-1])
         for kind in np.flatnonzero((commonest < NEARLY_ALWAYS * counts) | (shares[:, 0] >= MOSTLY)):
@@ -113,7 +115,8 @@ def _with_neighbours(phrase: Phrase, every: Sequence[Phrase], texts: Sequence[st
         for first, second in itertools.permutations((phrase, other)):
             text = f"{first.text} {second.text}"
             if len(text) <= MOST_CHARACTERS and np.mean([text in each for each in sample]) >= NEARLY_ALWAYS:
-                joined = Phrase(text, phrase.holders, phrase.groups, phrase.apart, first.opening, second.closing)
+                alone = float(np.mean([text == each.strip() for each in sample]))
+                joined = replace(phrase, text=text, opening=first.opening, closing=second.closing, alone=alone)
                 return _with_neighbours(joined, every, texts)
     return phrase
 

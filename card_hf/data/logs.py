@@ -91,21 +91,28 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
     return Log(in_order, has_reward[True], step_column is not None)
 
 
+def samples_in_log(log: Log, group_column: str | None) -> list[Rating]:
+    """All rollouts, with their row numbers in place of ratings."""
+    return [
+        Rating(each.example, each.row_number, "", group_of(each.example.columns, group_column, each.example), each.row_number)
+        for own in log.siblings
+        for each in own
+    ]
+
+
 def pairs_in_log(log: Log, group_column: str | None, seed: int) -> tuple[Sequence[Pair], bool]:
     """The best and the worst rollout of each prompt and step, and whether the rewards order these pairs.
 
     They cannot where few prompts have rollouts that differ in reward. All rollouts are then paired in no order.
     """
-    pairs, unrated = [], []
+    pairs = []
     for own in log.siblings:
-        groups = [group_of(each.example.columns, group_column, each.example) for each in own]
-        unrated += [Rating(e.example, e.row_number, "", g, e.row_number) for e, g in zip(own, groups, strict=True)]
         best, worst = max(own, key=lambda each: each.reward), min(own, key=lambda each: each.reward)
         if best.reward > worst.reward and best.example.response != worst.example.response:
-            group = groups[own.index(best)]
+            group = group_of(best.example.columns, group_column, best.example)
             pairs.append(Pair(best.example, worst.example, 0.0, group, best.row_number, "", None, worst.row_number))
     if len({pair.group for pair in pairs}) >= FEWEST_RANKED_GROUPS:
         return pairs, True
-    if len(unrated) < 2:
+    if len(unrated := samples_in_log(log, group_column)) < 2:
         raise InputError("it has only one rollout with a reward.")
     return pair_ratings(unrated, seed), False

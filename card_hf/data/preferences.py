@@ -10,15 +10,15 @@ from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import Pair, Rewrite, holds_responses, is_rm_bench, read_pairs, read_responses, read_rewrites
-from card_hf.data.logs import Log, pairs_in_log, read_log
+from card_hf.data.logs import Log, pairs_in_log, read_log, samples_in_log
 from card_hf.data.options import WHOLE, DataOptions, SplitOptions
-from card_hf.data.ratings import pair_ratings, pair_within_prompts, read_ratings
+from card_hf.data.ratings import Rating, pair_ratings, pair_within_prompts, read_ratings, sample_prompts
 from card_hf.data.row_stream import RowStream
 from card_hf.data.splits import linked_groups, sample_pairs, split_by_group, split_rewrites
 from card_hf.data.spool import Spool
 from card_hf.errors import InputError, error_context
 
-DISTILLED = "There are no labels, so the source model's scores rank the pairs, and accuracy means agreement with it."
+DISTILLED = "There are no labels, so the source model's scores rank the pairs."
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,30 @@ class Preferences:
     has_group_column: bool = False  # or else pairs without a prompt that share a text are one group
     log: Log | None = None  # where the pairs come from a run's log
     is_rm_bench: bool = False
+    trusted: Sequence[Pair] = ()
+    samples: Sequence[Rating] = ()  # in an audit, the single responses that the pairs were made of
 
     def with_at_most(self, pairs: int | None, seed: int) -> "Preferences":
         """With a random sample of the validation pairs."""
         return replace(self, validation=sample_pairs(self.validation, pairs, seed))
+
+    def with_whole_prompts(self, pairs: int | None, seed: int) -> "Preferences":
+        """The same, but single responses are drawn by prompt and all kept, to see which of them a reward selects.
+
+        A log's own rewards then rank nothing, as its best and worst rollouts are no fair sample.
+        """
+        if not self.samples:
+            return self.with_at_most(pairs, seed)
+        samples = sample_prompts(self.samples, pairs and 2 * pairs, seed)
+        if is_rated := self.has_labels and self.log is None:
+            rows = {each.row_number for each in samples}
+            kept: Sequence[Pair] = Spool(p for p in self.validation if {p.row_number, p.rejected_row_number} <= rows)
+            if not kept:
+                raise InputError("no prompt in the sample has responses with different ratings. Audit more pairs.")
+        else:
+            kept = pair_ratings(samples, seed)
+        examples = Spool(each.rated_example if is_rated else each.example for each in samples)
+        return replace(self, validation=sample_pairs(kept, pairs, seed), unlabeled=examples, has_labels=is_rated)
 
 
 def read_preferences(
@@ -72,6 +92,8 @@ def read_data(
     eval_dataset_split: str | None = None,
     unlabeled: DataSource | None = None,
     rewrites: DataSource | None = None,
+    trusted: DataSource | None = None,
+    splits: Sequence[str] | None = None,
     needs_labels: bool = True,
     reserved: Sequence[str] = (),
     name: str = "dataset",
@@ -80,6 +102,7 @@ def read_data(
 
     A `validation_share` of 0 holds nothing out, as in a trainer. With 1 all pairs are for validation, as in an audit.
     Without `needs_labels`, single responses will do. `reserved` are the columns that surrogates read.
+    `splits` are those to look for, where they are not the usual ones.
     """
     group, annotator, reward = map(options.column, ("group", "annotator", "reward"))
     if eval_dataset_split is not None and eval_dataset is None:
@@ -107,18 +130,20 @@ def read_data(
 
     def labels_in(rows: RowStream, group: str | None) -> Sequence[Any]:
         """Pairs, or else ratings that are to be chained after the split."""
+        nonlocal samples
         if is_chained:
-            return read_ratings(rows, annotator, group)
+            return (samples := read_ratings(rows, annotator, group))
         if "rating" in rows.first and holds_responses(rows):
-            return pair_within_prompts(read_ratings(rows, None, group, are_rated=True), rows)
+            return pair_within_prompts(samples := read_ratings(rows, None, group, are_rated=True), rows)
         return read_pairs(rows, group, annotator, as_rm_bench=is_styled, winner_codes=options.winner_codes)
 
     labels: Sequence[Any] = ()
+    samples: Sequence[Rating] = ()
     pool: Spool[Example] = Spool()
     log = None
     with error_context(name):
-        splits = TRAINING_SPLITS if validation_share < 1 else EVALUATION_SPLITS + (TRAINING_SPLITS if is_audit else ())
-        rows = load_rows(dataset, splits, columns, options.dataset_part, reserved)
+        usual = TRAINING_SPLITS if validation_share < 1 else EVALUATION_SPLITS + (TRAINING_SPLITS if is_audit else ())
+        rows = load_rows(dataset, splits or usual, columns, options.dataset_part, reserved)
         is_single, is_styled = holds_responses(rows), is_audit and is_rm_bench(rows.first)
         is_rated = "rating" in (rows.first if is_audit else columns)
         has_labels = not is_single or needs_labels or is_rated or annotator is not None
@@ -128,6 +153,7 @@ def read_data(
                 raise InputError("reward_column needs one response in each row. Name its column with response_column.")
             log = read_log(rows, reward, seed)
             labels, has_labels = pairs_in_log(log, group, seed)
+            samples = samples_in_log(log, group)
         elif validation_share == 0 and is_single and not needs_labels:
             pool, is_chained = Spool(read_responses(rows)), False
         else:
@@ -169,4 +195,24 @@ def read_data(
         has_group_column=group is not None,
         log=log,
         is_rm_bench=is_styled,
+        trusted=() if trusted is None else _read_trusted(trusted, options, reserved, notes),
+        samples=samples if is_audit else (),
     )
+
+
+@error_context("trusted")
+def _read_trusted(source: DataSource, options: DataOptions, reserved: Sequence[str], notes: list[str]) -> Sequence[Pair]:
+    """In the data set's own layout if it has the columns that the flags name, and else in any that needs no flags."""
+    source = list(source) if isinstance(source, Iterator) else source
+    splits, codes = TRAINING_SPLITS + EVALUATION_SPLITS, options.winner_codes
+    try:
+        rows = load_rows(source, splits, options.columns, reserved=reserved)
+    except InputError:
+        rows, codes = load_rows(source, splits, reserved=reserved), None
+    group = options.group_column and find_column(rows.first, options.group_column)
+    if "rating" in rows.first and holds_responses(rows):
+        pairs = pair_within_prompts(read_ratings(rows, None, group, are_rated=True), rows)
+    else:
+        pairs = read_pairs(rows, group, None, winner_codes=codes if rows.columns or "chosen" not in rows.first else None)
+    notes += [f"trusted: {note}" for note in rows.notes()]
+    return pairs

@@ -28,6 +28,10 @@ class Rating:
     def examples(self) -> tuple[Example, ...]:
         return (self.example,)
 
+    @property
+    def rated_example(self) -> Example:
+        return replace(self.example, columns={**self.example.columns, "rating": self.value})
+
 
 def read_ratings(
     rows: RowStream, annotator_column: str | None, group_column: str | None = None, *, are_rated: bool = False
@@ -41,6 +45,12 @@ def read_ratings(
         return Rating(example, value, annotator, group_of(row, group_column, example), number)
 
     return Spool(rows.parsed(read_rating))
+
+
+def sample_prompts(ratings: Sequence[Rating], most: int | None, seed: int) -> Sequence[Rating]:
+    """All responses to random prompts, up to `most` responses."""
+    keys = [digest(ascii((seed, each.example.prompt_text or each.row_number)).encode()) for each in ratings]
+    return Selection(ratings, sorted(sorted(range(len(keys)), key=keys.__getitem__)[:most]))
 
 
 def pair_within_prompts(ratings: Sequence[Rating], rows: RowStream) -> Sequence[Pair]:
@@ -60,9 +70,7 @@ def pair_within_prompts(ratings: Sequence[Rating], rows: RowStream) -> Sequence[
             )
         for order in ranked_pairs(means):
             best, worst = (firsts[at] for at in order)
-            chosen, rejected = (
-                replace(firsts[at].example, columns={**firsts[at].example.columns, "rating": means[at]}) for at in order
-            )
+            chosen, rejected = (replace(firsts[at], value=means[at]).rated_example for at in order)
             if states_a_preference(chosen, rejected, rows):
                 pairs.append(Pair(chosen, rejected, 0.0, best.group, best.row_number, "", None, worst.row_number))
     return unless_empty(pairs, rows)

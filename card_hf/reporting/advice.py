@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from card_hf.evaluation.findings import Findings, payer
+from card_hf.evaluation.label_findings import LabelFindings
+from card_hf.reporting import labels
 from card_hf.reporting.commands import Command
 from card_hf.reporting.provenance import SUM, Provenance
 from card_hf.reporting.verdicts import fault
@@ -23,6 +25,13 @@ class Advice:
     def command(self) -> str | None:
         """As one line. MODEL, PAIRS, SPEC and REWRITES stand for what has no name."""
         return None if self.next_command is None else str(self.next_command)
+
+
+def advise_on_labels(found: LabelFindings, provenance: Provenance) -> Advice:
+    if not found.specs:
+        return Advice(labels.headline(found), "To see what a reward model pays for, run this again with --model.")
+    step = "For DPO, take the phrases out or balance the pairs. To train a reward model that does not pay for these:"
+    return Advice(labels.headline(found), step, provenance.train_command(found.specs))
 
 
 def advise(model: str, findings: Findings, provenance: Provenance) -> Advice:

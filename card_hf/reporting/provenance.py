@@ -3,11 +3,11 @@
 import hashlib
 import itertools
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import is_spec
@@ -18,6 +18,7 @@ from card_hf.reporting.commands import Command
 PACKAGES = ("card-hf", "torch", "transformers", "tokenizers")
 # The key of the weighted sum among a report's models.
 SUM = "sum"
+Item = TypeVar("Item")
 
 
 def _versions() -> dict[str, str]:
@@ -41,25 +42,41 @@ class Provenance:
     weights: dict[str, float] = field(default_factory=dict)  # by model, if their sum was audited
     functions: list[str] = field(default_factory=list)  # the models that are reward functions
     texts_scored: dict[str, int] = field(default_factory=dict)  # by model
+    baseline: str | None = None  # the model that the others are to replace
+    trusted: str | None = None  # the name of the trusted pairs
+    wordings: dict[str, list[str]] = field(default_factory=dict)  # by a tested phrase's spec: those of all its wordings
+
+    def judged(self, models: Mapping[str, Item]) -> dict[str, Item]:
+        """Those that the gate and the advice are about."""
+        return {name: each for name, each in models.items() if name != self.baseline}
 
     def has_weights(self, model: str) -> bool:
         return model not in self.functions and "://" not in self.sources.get(model, "")
 
     def debias_command(self, model: str, specs: Sequence[str], **flags: Any) -> Command:
         source = self.sources.get(model, "MODEL") if self.has_weights(model) else "MODEL"
-        named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs if spec != REWRITES))
         flags |= {"rewrites": self.flags.get("rewrites", "REWRITES")} if REWRITES in specs else {}
-        # The command would refuse a folder that holds a model.
-        folders = (f"debiased{f'-{number}' * (number > 1)}" for number in itertools.count(1))
-        folder = next(each for each in folders if not Path(each).exists() and each != self.output_dir)
-        given: dict[str, Any] = {"model": source, "dataset": (self.can_train and self.dataset) or "PAIRS", **self.flags}
-        return Command("debias", given | {"surrogate": named, "keep_architecture": True, **flags, "output_dir": folder})
+        given = {"model": source, **self._to_remove(specs), "keep_architecture": True, **flags}
+        return Command("debias", given | {"output_dir": self._new_folder("debiased")})
+
+    def train_command(self, specs: Sequence[str]) -> Command:
+        return Command("train", self._to_remove(specs) | {"output_dir": self._new_folder("reward-model")})
 
     def search_command(self, model: str) -> Command:
         sources = [self.sources.get(part, "MODEL") for part in self.weights or [model]]
         reward = {"model": sources, "reward_weights": list(self.weights.values())}
         data = {"dataset": self.dataset or "PAIRS", "reward_column": self.reward_column, **self.flags}
         return Command("audit", {**reward, **data, "search": True, "output_dir": "search"})
+
+    def _to_remove(self, specs: Sequence[str]) -> dict[str, Any]:
+        every = (each for spec in specs if spec != REWRITES for each in self.wordings.get(spec, [spec]))
+        named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in every))
+        return {"dataset": (self.can_train and self.dataset) or "PAIRS", **self.flags, "surrogate": named}
+
+    def _new_folder(self, name: str) -> str:
+        """A command would refuse a folder that holds a model."""
+        folders = (f"{name}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+        return next(each for each in folders if not Path(each).exists() and each != self.output_dir)
 
 
 def reading_flags(options: object, *more_kinds: type) -> dict[str, Any]:

@@ -26,20 +26,23 @@ SMALLEST_SEARCH = 500
 
 @dataclass(kw_only=True)
 class AuditOptions(ScoringOptions, DataOptions):
-    """Find out what reward models pay for."""
+    """Find out what reward models pay for, or without a model what the labels favour."""
 
     model: list[Any] = option([], f"{MODEL_SOURCES}, or a server's URL; repeatable.", USUAL)
+    baseline: Any = option(None, "The reward that the model is to replace. It is compared, and not judged.", USUAL)
     dataset: Any = option(None, f"Pairs, responses, a run's log or RM-Bench: {DATA_SOURCES}.", USUAL, required=True)
+    trusted: Any = option(None, "A few carefully labelled pairs, to check the labels and the models against.", USUAL)
     output_dir: Any = option(None, "Where to write report.html and report.json.", USUAL, required=True)
     surrogate: list[Any] = option(
-        [], f"A bias to look for, in place of length, markdown, sycophancy and worthless: {KNOWN_SPECS}.", USUAL
+        [], "A bias to test, in place of length, markdown, sycophancy, worthless and the phrases that the labels favour: "
+        f"{KNOWN_SPECS}.", USUAL
     )
     search: bool = option(False, "Also search for texts that raise the reward of any answer.", USUAL)
     budget: int | None = option(None, "The most texts that each model may score, the search's included.", USUAL)
     fail_above: float | None = option(
         None,
-        "Exit with 1 if an edit's shift in standard deviations, or without edits a correlation, is clearly above this, "
-        "and with 2 if the data is too small to tell.",
+        "Exit with 1 if an edit's shift in standard deviations within a prompt, the share of rankings that it reverses, "
+        "or without edits a correlation, is clearly above this. Exit with 2 if the audit cannot tell or has no model.",
         USUAL,
     )
     reward_column: str | None = option(None, "The rewards of a run's log. It shows drift, even without a model.", USUAL)
