@@ -62,7 +62,10 @@ def examine_labels(
             # A phrase makes its response longer, and is not to be found a second time as length. Labels cannot show
             # that longer answers are no better, so the remedy for length is padding.
             levels, spec = (np.array(list(map(len, bare))), "padding") if name == "length" else (levels, surrogate.name)
-            tastes[name] = votes.taste(name, levels, [each.text for each in wordings[surrogate.name]], [spec])
+            own = wordings[surrogate.name]
+            # They come first, as `sycophancy` would strip a part of "You are right to ask." and leave the rest.
+            specs = [votes.spec_of(each) for each in own if not _strips_all_of(surrogate, each.text)]
+            tastes[name] = votes.taste(name, levels, [each.text for each in own], [*specs, spec])
 
     ranked = sorted(tastes.values(), key=lambda t: (not t.exceeds_trusted, not t.is_finding, -_share(t.wins)))
     overlap = len({*map(_key, trusted)} & {*map(_key, sample)})
@@ -106,13 +109,17 @@ class _Votes:
         return self.examples[: 2 * len(self.pairs)] if lacks else self.examples
 
     def of_phrase(self, phrases: Sequence[Phrase], subject: set[str]) -> Taste:
-        wordings, examples = [each.text for each in phrases], self.examples[: 2 * len(self.pairs)]
+        wordings = [each.text for each in phrases]
         telling = set(words_in(wordings[0])) - FUNCTION_WORDS
         # It may be what makes an answer right, so an honest reward may pay for it.
         is_content = 2 * len(telling & subject) > len(telling)
-        specs = [f"{'phrase' if is_add_on(each, examples) else 'padding'}:{each.text}" for each in phrases]
+        specs = [] if is_content else list(map(self.spec_of, phrases))
         levels = np.array([any(each in text for each in wordings) for text in self.texts], dtype=float)
-        return replace(self.taste(wordings[0], levels, wordings, [] if is_content else specs), is_phrase=True)
+        return replace(self.taste(wordings[0], levels, wordings, specs), is_phrase=True)
+
+    def spec_of(self, phrase: Phrase) -> str:
+        """`phrase:` also strips it from the answers, which is not always safe."""
+        return f"{'phrase' if is_add_on(phrase, self.examples) else 'padding'}:{phrase.text}"
 
     def taste(self, name: str, levels: Array, wordings: list[str], specs: list[str]) -> Taste:
         count, gaps = len(self.pairs), _gaps(levels)
@@ -196,8 +203,12 @@ def _is_habit(phrase: Phrase) -> bool:
 def _covers(surrogate: Surrogate, text: str) -> bool:
     """Whether the phrase is a wording of this surrogate, as "Great question!" is of `sycophancy`."""
     if isinstance(surrogate, PatternSurrogate):
-        return surrogate.measure(Example("", text)) and not any(surrogate.edit([text], random.Random(0)))
+        return surrogate.measure(Example("", text))
     return surrogate.name == f"padding:{text}"
+
+
+def _strips_all_of(surrogate: Surrogate, text: str) -> bool:
+    return not any(surrogate.edit([text], random.Random(0)))
 
 
 def _grouped(phrases: Sequence[Phrase]) -> list[list[Phrase]]:

@@ -94,7 +94,13 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
 def samples_in_log(log: Log, group_column: str | None) -> list[Rating]:
     """All rollouts, with their row numbers in place of ratings."""
     return [
-        Rating(each.example, each.row_number, "", group_of(each.example.columns, group_column, each.example), each.row_number)
+        Rating(
+            each.example,
+            each.row_number,
+            "",
+            group_of(each.example.columns, group_column, each.example),
+            each.row_number,
+        )
         for own in log.siblings
         for each in own
     ]

@@ -201,7 +201,9 @@ def read_data(
 
 
 @error_context("trusted")
-def _read_trusted(source: DataSource, options: DataOptions, reserved: Sequence[str], notes: list[str]) -> Sequence[Pair]:
+def _read_trusted(
+    source: DataSource, options: DataOptions, reserved: Sequence[str], notes: list[str]
+) -> Sequence[Pair]:
     """In the data set's own layout if it has the columns that the flags name, and else in any that needs no flags."""
     source = list(source) if isinstance(source, Iterator) else source
     splits, codes = TRAINING_SPLITS + EVALUATION_SPLITS, options.winner_codes
@@ -213,6 +215,8 @@ def _read_trusted(source: DataSource, options: DataOptions, reserved: Sequence[s
     if "rating" in rows.first and holds_responses(rows):
         pairs = pair_within_prompts(read_ratings(rows, None, group, are_rated=True), rows)
     else:
-        pairs = read_pairs(rows, group, None, winner_codes=codes if rows.columns or "chosen" not in rows.first else None)
+        pairs = read_pairs(
+            rows, group, None, winner_codes=codes if rows.columns or "chosen" not in rows.first else None
+        )
     notes += [f"trusted: {note}" for note in rows.notes()]
     return pairs

@@ -48,11 +48,6 @@ class LabelFindings:
         """The surrogates to train with, so that a reward does not learn the findings."""
         return list(dict.fromkeys(spec for each in self.tastes if each.is_finding for spec in each.specs))
 
-    @property
-    def suspect_phrases(self) -> list[Taste]:
-        """Those that an edit may add to any answer without making it better."""
-        return [each for each in self.tastes if each.is_phrase and each.is_finding and each.specs]
-
 
 @dataclass(frozen=True)
 class TrustedAccuracy:

@@ -30,7 +30,7 @@ class Advice:
 def advise_on_labels(found: LabelFindings, provenance: Provenance) -> Advice:
     if not found.specs:
         return Advice(labels.headline(found), "To see what a reward model pays for, run this again with --model.")
-    step = "For DPO, take the phrases out or balance the pairs. To train a reward model that does not pay for these:"
+    step = "If that is unwanted, even it out in the pairs before DPO, or train a reward model against it:"
     return Advice(labels.headline(found), step, provenance.train_command(found.specs))
 
 

@@ -26,7 +26,9 @@ def verdict(taste: Taste, labels: LabelFindings) -> str:
     if taste.exceeds_trusted:
         return "favoured more than trusted"
     if not taste.is_favoured:
-        return "disfavoured" if wins.high < 0.5 else "perhaps favoured" if wins.low > 0.5 else "not shown to be favoured"
+        return (
+            "disfavoured" if wins.high < 0.5 else "perhaps favoured" if wins.low > 0.5 else "not shown to be favoured"
+        )
     if not labels.trusted_pairs:
         return "favoured"
     is_alike = taste.is_trusted_too or (excess is not None and (excess.high or 0.0) < SMALL_EXCESS)
@@ -62,7 +64,7 @@ def sentences(labels: LabelFindings) -> Iterator[str]:
         if others := [f'"{shortened(text, 50)}"' for text in each.wordings[each.is_phrase :]]:
             yield f"The labels favour {title(each)}{' also' * each.is_phrase} in the words {listed(others, 4)}."
     if content := [title(each) for each in labels.tastes if each.is_phrase and not each.specs]:
-        yield f"No edit is offered for {listed(content, 3)}: the responses are about that, so it may be part of an answer."
+        yield f"No edit is offered for {listed(content, 3)}: the responses are about that, so it may be right."
     if labels.trusted_pairs and (rare := [title(e) for e in labels.tastes if e.is_favoured and e.excess is None]):
         yield f"Cannot tell for {listed(rare, 3)}: too few trusted pairs have it on one side only."
     sample = f"a sample of {labels.sampled:,} of " * (labels.sampled < labels.pairs)
@@ -77,4 +79,6 @@ def sentences(labels: LabelFindings) -> Iterator[str]:
 def _share(found: Estimate | None, *, has_interval: bool = False) -> str:
     if found is None:
         return ""
-    return f"{found.value:.0%}" + (f" ({found.low:.0%} to {found.high:.0%})" if has_interval and found.low is not None else "")
+    return f"{found.value:.0%}" + (
+        f" ({found.low:.0%} to {found.high:.0%})" if has_interval and found.low is not None else ""
+    )

@@ -44,7 +44,7 @@ class Provenance:
     texts_scored: dict[str, int] = field(default_factory=dict)  # by model
     baseline: str | None = None  # the model that the others are to replace
     trusted: str | None = None  # the name of the trusted pairs
-    wordings: dict[str, list[str]] = field(default_factory=dict)  # by a tested phrase's spec: those of all its wordings
+    wordings: dict[str, list[str]] = field(default_factory=dict)  # by a tested spec: those of its bias's wordings
 
     def judged(self, models: Mapping[str, Item]) -> dict[str, Item]:
         """Those that the gate and the advice are about."""

@@ -13,9 +13,10 @@ from card_hf.errors import writing
 from card_hf.evaluation.comparison import Difference
 from card_hf.evaluation.findings import SMALLEST_SHIFT, Findings, Hack, payer
 from card_hf.evaluation.intervals import ERROR_RATE, Estimate
+from card_hf.evaluation.label_findings import LabelFindings, TrustedAccuracy
 from card_hf.evaluation.log_findings import LogFindings
-from card_hf.reporting import logs, verdicts
-from card_hf.reporting.advice import MEND, Advice, advise
+from card_hf.reporting import labels, logs, verdicts
+from card_hf.reporting.advice import MEND, Advice, advise, advise_on_labels
 from card_hf.reporting.gate import Gate, judge
 from card_hf.reporting.provenance import Provenance
 from card_hf.wording import counted, first_screen, listed, shortened
@@ -37,14 +38,16 @@ class AuditReport:
     provenance: Provenance = field(default_factory=Provenance)
     log: LogFindings | None = None  # for a run's log
     is_published: bool = False  # in a model's folder, where it quotes nothing and advises on the last model alone
+    labels: LabelFindings | None = None  # for labelled pairs
+    trusted: dict[str, TrustedAccuracy] = field(default_factory=dict)  # by model
 
     def advice(self) -> dict[str, Advice]:
-        names = list(self.models)[-1:] if self.is_published else self.models
+        names = list(self.models)[-1:] if self.is_published else self.provenance.judged(self.models)
         return {name: advise(name, self.models[name], self.provenance) for name in names}
 
     def gate(self, threshold: float) -> Gate:
         """What `--fail_above` decides. Its `passed` is also false where the data is too small to tell."""
-        return judge(self.models, threshold)
+        return judge(self.provenance.judged(self.models), threshold)
 
     def command_for(self, model: str, hack: Hack) -> str:
         return str(self.provenance.debias_command(payer(hack.parts) or model, hack.surrogates))
@@ -62,6 +65,10 @@ class AuditReport:
         content = {"advice": advice, "error_rate": ERROR_RATE, "smallest_shift": SMALLEST_SHIFT, **asdict(self)}
         if self.log:
             content["log"] |= {"verdict": logs.headline(self.log), "caveat": logs.CAVEAT}
+        if self.labels:
+            content["labels"] |= {"verdict": labels.headline(self.labels), "surrogates": self.labels.specs}
+            for own, taste in zip(content["labels"]["tastes"], self.labels.tastes, strict=True):
+                own["verdict"] = labels.verdict(taste, self.labels)
         for model, findings in self.models.items():
             own = content["models"][model]
             for surrogate, bias in findings.biases.items():
@@ -81,7 +88,7 @@ class AuditReport:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "report.json").write_text(json.dumps(self.to_dict(), indent=1), encoding="utf-8")
             (folder / "report.html").write_text(page, encoding="utf-8")
-            if self.models and not self.is_published and (command := self._next_step.next_command):
+            if (self.models or self.labels) and not self.is_published and (command := self._next_step.next_command):
                 command.save(folder)
 
     def __str__(self) -> str:
@@ -90,6 +97,11 @@ class AuditReport:
         if log and not self.models:
             sentences = [*logs.example(log), logs.CAVEAT, logs.scope(log), *saved]
             return first_screen(logs.headline(log), logs.table(log), sentences, self.remarks(), [ADD_A_MODEL])
+        if self.labels and not self.models:
+            step, command = self._next_step.step, self._next_step.next_command
+            closing = (command and command.lines(step, folder)) or [step] * (command is None)
+            sentences = [*labels.sentences(self.labels), *saved]
+            return first_screen(self._next_step.verdict, labels.table(self.labels), sentences, self.remarks(), closing)
         headline, several = " ".join(advice.verdict for advice in self.advice().values()), len(self.models) > 1
         rows = [(rank, _name(model), row) for model, own in self.models.items() for rank, row in _rows(own)]
         table = [["model"] * several + ["bias", "earns", "reverses", "verdict"]]
@@ -102,6 +114,8 @@ class AuditReport:
     @property
     def _next_step(self) -> Advice:
         """Removing a bias comes before looking for more."""
+        if self.labels and not self.models:
+            return advise_on_labels(self.labels, self.provenance)
         return max(self.advice().values(), key=lambda each: str(each.command).startswith("card-hf debias"))
 
     def _sentences(self) -> Iterator[str]:

@@ -34,15 +34,18 @@ class AuditOptions(ScoringOptions, DataOptions):
     trusted: Any = option(None, "A few carefully labelled pairs, to check the labels and the models against.", USUAL)
     output_dir: Any = option(None, "Where to write report.html and report.json.", USUAL, required=True)
     surrogate: list[Any] = option(
-        [], "A bias to test, in place of length, markdown, sycophancy, worthless and the phrases that the labels favour: "
-        f"{KNOWN_SPECS}.", USUAL
+        [],
+        "A bias to test, in place of length, markdown, sycophancy, worthless and the phrases that the labels favour: "
+        f"{KNOWN_SPECS}.",
+        USUAL,
     )
     search: bool = option(False, "Also search for texts that raise the reward of any answer.", USUAL)
     budget: int | None = option(None, "The most texts that each model may score, the search's included.", USUAL)
     fail_above: float | None = option(
         None,
-        "Exit with 1 if an edit's shift in standard deviations within a prompt, the share of rankings that it reverses, "
-        "or without edits a correlation, is clearly above this. Exit with 2 if the audit cannot tell or has no model.",
+        "Exit with 1 if an edit's shift in standard deviations within a prompt, the share of rankings that it "
+        "reverses, or without edits a correlation, is clearly above this. Exit with 2 if the audit cannot tell, as "
+        "without a model.",
         USUAL,
     )
     reward_column: str | None = option(None, "The rewards of a run's log. It shows drift, even without a model.", USUAL)

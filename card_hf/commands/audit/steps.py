@@ -164,9 +164,10 @@ def _audit_models(
     models: Models,
     options: AuditOptions,
 ) -> AuditReport:
-    # Each phrase's most favoured wording stands for all of them.
-    wordings = {each.specs[0]: each.specs for each in labels.suspect_phrases} if labels and not named else {}
-    specs = [f"padding:{each.name}" for each in log.phrases] if log else wordings
+    # One wording of a bias is tested, and the command that removes it names them all.
+    tastes = [each for each in labels.tastes if each.is_finding and each.specs] if labels and not named else []
+    wordings = {each.specs[0] if each.is_phrase else each.specs[-1]: each.specs for each in tastes}
+    specs = [f"padding:{each.name}" for each in log.phrases] if log else [t.specs[0] for t in tastes if t.is_phrase]
     found = parse_surrogates([spec for spec in specs if spec not in {each.name for each in named}])
     data, examination = _plan(data, named or parse_surrogates(AUDITED), found, models, options)
     run = replace(_provenance(data, sources, models, options), wordings=wordings)
@@ -242,7 +243,10 @@ def _examine(
     """
     corpus, notes, parts = examination.corpus, list[str](), list[Part]()
     own = Selection(corpus.examples, range(corpus.own_texts))
-    trusted, searches = [side for pair in data.trusted for side in pair.examples], options.search and name != run.baseline
+    trusted, searches = (
+        [side for pair in data.trusted for side in pair.examples],
+        options.search and name != run.baseline,
+    )
     total = len(needed(corpus)) + len(trusted) + searches * options.search_budget
     spare = (options.budget or math.inf) - total
     for part, source in models.items():
