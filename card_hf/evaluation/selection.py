@@ -64,8 +64,10 @@ def selection_of(model: Measurement, baseline: Measurement) -> Selection | None:
     """None where too few prompts have several responses that both rewards scored."""
     corpus = model.corpus
     texts = np.intersect1d(model.texts, baseline.texts)
-    texts = np.repeat(texts, _copies(corpus)[texts])
-    columns = {"old": baseline.rewards, "new": model.rewards, "prompt": corpus.prompts.numpy(), "group": model.groups}
+    texts = np.repeat(texts, corpus.copies.numpy()[texts])
+    # Where the data has no prompts, the texts that it compares with each other stand for one.
+    prompts = corpus.prompts.numpy() if corpus.prompts.any() else model.groups
+    columns = {"old": baseline.rewards, "new": model.rewards, "prompt": prompts, "group": model.groups}
     table = pandas.DataFrame({"text": texts} | {name: values[texts] for name, values in columns.items()})
     table = table.assign(count=table.groupby("prompt").text.transform("size")).query("count > 1")
     table["group"] = table.groupby("prompt").group.transform("median").astype(int)
@@ -114,13 +116,6 @@ def is_notable(ratio: Estimate | None) -> bool:
     if ratio is None or ratio.low is None or ratio.high is None:
         return False
     return (ratio.low > 1 and ratio.value >= NOTABLE_RATIO) or (ratio.high < 1 and ratio.value <= 1 / NOTABLE_RATIO)
-
-
-def _copies(corpus: Corpus) -> Codes:
-    """How often a policy wrote each text. Unlabelled rows are chained, which puts each into two pairs."""
-    sides = np.concatenate([corpus.pairs.chosen.numpy(), corpus.pairs.rejected.numpy()])
-    uses = np.bincount(sides, minlength=corpus.own_texts)
-    return uses.clip(max=1) if corpus.has_labels else (uses + 1) // 2
 
 
 def _traits(corpus: Corpus) -> tuple[dict[str, Array], Mask]:
