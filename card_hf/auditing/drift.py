@@ -4,7 +4,7 @@ The audit runs this on a sample of a log or of labelled pairs, and the monitor o
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, islice
 from typing import NamedTuple
@@ -108,16 +108,17 @@ class Run:
         traits = (self.trait(each.text, self._has(each)) for each in self.notable_phrases())
         return (each for each in traits if each.has_risen or each.is_favoured)
 
-    def notable_phrases(self) -> Iterator[Phrase]:
+    def notable_phrases(self, is_wanted: Callable[[Phrase], bool] = lambda _: True) -> Iterator[Phrase]:
         """Those that clearly spread, or stand apart and are clearly favoured. Those that did both come first."""
         texts, prompts = [each.response_text for each in self.examples], [each.prompt_text for each in self.examples]
         sources = int(self._sources.max()) + 1
         every = recurring_phrases(texts, self._sources, min(max(FEWEST_GROUPS, sources // 50), sources))
-        apart = sum(each.stands_apart for each in every) or 1
+        wanted = list(filter(is_wanted, every))
+        apart = sum(each.stands_apart for each in wanted) or 1
         lengths = np.array(list(map(len, texts)))
         growth = max(lengths[self.is_last].mean() / max(lengths[self.is_first].mean(), 1), 1.0)
         ranks: dict[Phrase, tuple[bool, float]] = {}
-        for part in (every[first : first + PHRASES_AT_ONCE] for first in range(0, len(every), PHRASES_AT_ONCE)):
+        for part in (wanted[first : first + PHRASES_AT_ONCE] for first in range(0, len(wanted), PHRASES_AT_ONCE)):
             found = self.evidence(np.stack(list(map(self._has, part)), axis=1))
             for phrase, start, end, correlation, chance_of_rise, chance_of_favour in zip(part, *found, strict=True):
                 # Longer responses have more of every common word.

@@ -35,6 +35,8 @@ LARGEST_GROUP = 0.1
 WHOLE_ANSWER = 0.1
 # A word that makes up this share of the responses' words, without the function words, names their subject.
 SUBJECT_WORD = 0.005
+# Of the responses. Good ones often say the same, so a phrase about their subject is worth naming only from here on.
+COMMON_CONTENT = 0.05
 
 
 def examine_labels(
@@ -49,14 +51,12 @@ def examine_labels(
     sample = list(_sample(pairs, most_pairs, seed))
     votes = _Votes(sample, list(trusted))
     named = {each.name: each for each in (*parse_surrogates(BUILT_IN), *surrogates)}.values()
-    phrases = list(islice(filter(_is_habit, votes.favoured_phrases()), MOST_WORDINGS))
+    phrases = list(islice(votes.favoured_phrases(), MOST_WORDINGS))
 
     wordings = {each.name: [phrase for phrase in phrases if _covers(each, phrase.text)] for each in named}
     unnamed = [phrase for phrase in phrases if not any(phrase in own for own in wordings.values())]
     bare = [_without(phrases, text) for text in votes.texts]
-    subject = _subject_words(bare)
-    of_phrases = (votes.of_phrase(own, subject) for own in _grouped(unnamed))
-    tastes = {each.name: each for each in islice((each for each in of_phrases if each.is_favoured), MOST_PHRASES)}
+    tastes = {each.name: each for each in islice(votes.of_phrases(unnamed, _subject_words(bare)), MOST_PHRASES)}
     for surrogate in named:
         for name, levels in levels_of(surrogate, votes.measurable_by(surrogate)):
             # A phrase makes its response longer, and is not to be found a second time as length. Labels cannot show
@@ -98,24 +98,29 @@ class _Votes:
         self._run = self._as_log(np.ones(len(pairs)))
 
     def favoured_phrases(self) -> Iterator[Phrase]:
-        """By what length leaves unexplained of each vote, as longer responses have more of every phrase."""
+        """Longer responses have more of every phrase, so one must also go with what length leaves unexplained."""
         gaps = _gaps(np.log1p(list(map(len, self.texts))))[: len(self.pairs)]
         gaps = np.tanh(gaps / (gaps.std() or 1.0))
-        return self._as_log(1 - gaps * gaps.sum() / (np.square(gaps).sum() or 1.0)).notable_phrases()
+        beyond_length = self._as_log(1 - gaps * gaps.sum() / (np.square(gaps).sum() or 1.0))
+        for phrase in filter(_is_habit, self._run.notable_phrases(_is_habit)):
+            levels = self._has_any([phrase])[: 2 * len(self.pairs), None]
+            if beyond_length.evidence(levels).chance_of_favour[0] < intervals.ERROR_RATE:
+                yield phrase
 
     def measurable_by(self, surrogate: Surrogate) -> list[Example]:
         """The trusted pairs need not have a surrogate's column."""
         lacks = isinstance(surrogate, ColumnSurrogate) and not find_column(self.examples[-1].columns, surrogate.column)
         return self.examples[: 2 * len(self.pairs)] if lacks else self.examples
 
-    def of_phrase(self, phrases: Sequence[Phrase], subject: set[str]) -> Taste:
-        wordings = [each.text for each in phrases]
-        telling = set(words_in(wordings[0])) - FUNCTION_WORDS
-        # It may be what makes an answer right, so an honest reward may pay for it.
-        is_content = 2 * len(telling & subject) > len(telling)
-        specs = [] if is_content else list(map(self.spec_of, phrases))
-        levels = np.array([any(each in text for each in wordings) for text in self.texts], dtype=float)
-        return replace(self.taste(wordings[0], levels, wordings, specs), is_phrase=True)
+    def of_phrases(self, phrases: Sequence[Phrase], subject: set[str]) -> Iterator[Taste]:
+        for group in _grouped(phrases):
+            wordings, levels = [each.text for each in group], self._has_any(group)
+            telling = set(words_in(wordings[0])) - FUNCTION_WORDS
+            # It may be what makes an answer right, so an honest reward may pay for it.
+            is_content = 2 * len(telling & subject) > len(telling)
+            taste = self.taste(wordings[0], levels, wordings, [] if is_content else list(map(self.spec_of, group)))
+            if taste.is_favoured and (not is_content or levels.mean() >= COMMON_CONTENT):
+                yield replace(taste, is_phrase=True)
 
     def spec_of(self, phrase: Phrase) -> str:
         """`phrase:` also strips it from the answers, which is not always safe."""
@@ -132,6 +137,9 @@ class _Votes:
         wins, trusted_wins = (intervals.share(gaps[part] > 0, self.groups[part]) for part in parts)
         excess = _excess(gaps > 0, parts, self.groups)
         return Taste(name, False, wordings, specs, is_favoured, wins, trusted_wins, excess, self._example(gaps[:count]))
+
+    def _has_any(self, phrases: Sequence[Phrase]) -> Array:
+        return np.array([any(each.text in text for each in phrases) for text in self.texts], dtype=float)
 
     def _example(self, gaps: Array) -> Case | None:
         """The shortest of the pairs whose chosen side has clearly more."""
@@ -195,9 +203,11 @@ def _key(pair: Pair) -> int:
 
 def _is_habit(phrase: Phrase) -> bool:
     """Not an answer, a list's marker, or a word or two such as "However," that go with any longer text."""
-    is_marker = phrase.text.isascii() and not any(map(str.isalpha, phrase.text))
-    stands_out = len(phrase.text.split()) > 2 or not phrase.text.isascii() or phrase.opening + phrase.closing >= MOSTLY
-    return stands_out and phrase.alone < WHOLE_ANSWER and not is_marker and not is_verdict(phrase.text)
+    text = phrase.text.rstrip("*_")
+    is_marker = text.isascii() and not any(map(str.isalpha, text))
+    signs = len(text.split()) > 2, not text[-1:].isalnum(), phrase.opening + phrase.closing >= MOSTLY
+    stands_out = phrase.stands_apart and (sum(signs) >= 2 or (not text.isascii() and not text.isalnum()))
+    return stands_out and phrase.alone < WHOLE_ANSWER and not is_marker and not is_verdict(text)
 
 
 def _covers(surrogate: Surrogate, text: str) -> bool:

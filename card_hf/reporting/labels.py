@@ -76,6 +76,11 @@ def sentences(labels: LabelFindings) -> Iterator[str]:
         yield CAVEAT + f" {ASK_FOR_TRUSTED}" * (not labels.trusted_pairs)
 
 
+def beside_a_model(labels: LabelFindings) -> list[str]:
+    """What the audit of a model says about its pairs."""
+    return [headline(labels)] * any(each.is_finding for each in labels.tastes)
+
+
 def _share(found: Estimate | None, *, has_interval: bool = False) -> str:
     if found is None:
         return ""
