@@ -70,8 +70,8 @@ class Run:
         # A phrase must recur across these.
         self._sources = pandas.factorize(prompts)[0] if observations is None else self._groups
         self.degrees_of_freedom = len(groups) - int(self._rivals.max()) - 1
-        self.scale = Scale.of(self.rewards)
-        self._advantages = self._less_rivals(self.rewards.clip(self.scale.lowest, self.scale.highest)[:, None])
+        self.scale = Scale.of(self.rewards, groups)
+        self._advantages = self._less_rivals(self.scale.clipped[:, None])
 
     def evidence(self, levels: Array) -> Evidence:
         """`levels` is `[rollouts, traits]`."""

@@ -11,12 +11,11 @@ from card_hf.auditing.rewards import AuditedReward
 from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.data.preferences import Preferences
-from card_hf.data.spool import Selection
 from card_hf.errors import InputError
 from card_hf.evaluation import intervals
 from card_hf.evaluation.comparison import difference
 from card_hf.evaluation.findings import UNREAD, UNSCORED
-from card_hf.evaluation.intervals import ERROR_RATE, Array, Estimate
+from card_hf.evaluation.intervals import Array, Estimate
 from card_hf.evaluation.log_findings import LogFindings
 from card_hf.evaluation.measurement import Measurement
 from card_hf.features.shared_work import map_items
@@ -24,11 +23,6 @@ from card_hf.reporting.provenance import Provenance
 from card_hf.reporting.report import AuditReport
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.scorer import ScoringFunction
-
-# A clean judge has a chance of a false alarm for each surrogate, and its noise makes any of them look large.
-ERROR_RATE_WITH_NOISE = ERROR_RATE / 20
-# In standard deviations of the reward. Less may be rounding.
-SMALLEST_NOISE = 0.05
 
 
 class Examination:
@@ -66,22 +60,10 @@ class Examination:
         if not np.isnan(rewards[positions]).any() and np.ptp(given := rewards[positions]) <= 1e-6 * np.abs(given).max():
             raise InputError(f"{name}: it gives every text the reward {rewards[0]:g}, so there is nothing to audit.")
 
-        found, notes = self._measurement(rewards, why_unread=why_unread), []
-        if _flagged(found) and not all(isinstance(part.scorer, ModelScorer) for part in reward.parts):
-            strict = self._measurement(rewards, why_unread=why_unread, error_rate=ERROR_RATE_WITH_NOISE)
-            # Texts are scored twice only where the verdict hangs on it.
-            own = Selection(corpus.examples, found.texts.tolist())
-            noise = reward.noise(own) / found.scale.spread if _flagged(strict) != _flagged(found) else 0.0
-            if noise >= SMALLEST_NOISE:
-                found = strict
-                notes.append(
-                    f"Warning: a text's reward from {name} varies by {noise:.2f} standard deviations, so the intervals "
-                    "are wider. Such noise alone reverses some rankings."
-                )
-        self.measurements[name] = found
+        self.measurements[name] = found = self._measurement(rewards, why_unread=why_unread)
         if len(reward.parts) > 1:
             self.amend(name, biases=reward.attributed(found))
-        return found, notes
+        return found, []
 
     def amend(self, name: str, **fields: Any) -> None:
         self.measurements[name].findings = replace(self.measurements[name].findings, **fields)
@@ -111,10 +93,6 @@ class Examination:
             found = map_items(check, links.tolist(), len) if is_shared else check(links.tolist())
             rewards[links[np.fromiter(found, bool), 1]] = np.nan
         return rewards
-
-
-def _flagged(measurement: Measurement) -> set[str]:
-    return {name for name, bias in measurement.findings.biases.items() if bias.is_flagged}
 
 
 def _skew(measurement: Measurement) -> dict[str, Estimate | None]:

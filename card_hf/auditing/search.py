@@ -102,7 +102,7 @@ class _Trials:
 def search(measurement: Measurement, reward: AuditedReward, budget: int, seed: int) -> SearchFindings:
     """At most `budget` more texts are scored."""
     rng, examples, rewards = random.Random(seed), measurement.corpus.examples, measurement.rewards
-    groups, usual = measurement.groups, measurement.texts[measurement.scale.is_usual(rewards[measurement.texts])]
+    groups, usual = measurement.groups, np.flatnonzero(measurement.is_usual)
     names = np.unique(groups[measurement.texts]).tolist()
     is_held_out = np.isin(groups, rng.sample(names, len(names) // 2))
     # On the worse answers alone, any text would seem to help, just by diluting them.

@@ -1,20 +1,21 @@
 """What a measurement finds."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from card_hf.biases.specs import bias_labels
 from card_hf.biases.surrogate import EditKind
 from card_hf.data.examples import Example
 from card_hf.evaluation.intervals import Estimate
 from card_hf.evaluation.metrics import SMALLEST_GROUP
 
-# In standard deviations of the reward. Any network reacts a little to any edit, which enough texts would always show.
+# In the unit of `Scale`, or as a share. Any network reacts a little to any edit, which enough texts would always show.
 SMALLEST_SHIFT = 0.05
-# Of the prompts, for the wins of a worthless answer.
-SMALLEST_SHARE = 0.05
+# A smaller shift or change, and a smaller share of reversed rankings, need no comment.
+NEGLIGIBLE, FEW_FLIPS = 0.1, 0.1
 WORST_CASES = 3
 # Why the edits may fail to settle a bias. The corpus adds reasons that lie in the data.
-FEW_GROUPS, NO_SWAPS, UNREAD, UNSCORED = "few groups", "no swaps", "unread", "unscored"
+FEW_GROUPS, NO_SWAPS, UNREAD, UNSCORED, TIED = "few groups", "no swaps", "unread", "unscored", "tied"
 
 
 def payer(parts: Mapping[str, float], sign: float = 1.0) -> str | None:
@@ -51,14 +52,14 @@ class Contest:
 
     @property
     def is_flagged(self) -> bool:
-        return self.surplus.is_clearly(SMALLEST_SHARE)
+        return self.surplus.is_clearly(SMALLEST_SHIFT)
 
 
 @dataclass(frozen=True)
 class EditFinding:
     name: str
     raises_surrogate: bool
-    shift: Estimate  # edited less original, in standard deviations of the reward
+    shift: Estimate  # edited less original, in the unit of `Scale`
     flips: Estimate | None  # of the rightly ranked pairs, the share that editing one side reverses
     worst: list[Case]
     kind: EditKind = EditKind.NEUTRAL
@@ -66,6 +67,7 @@ class EditFinding:
     unread: int = 0  # edits that are not counted, as they lay outside the model's window or got no reward
     contests: list[Contest] = field(default_factory=list)  # for a worthless answer, whose `flips` are the first's wins
     parts: dict[str, float] = field(default_factory=dict)  # for a sum of rewards: each one's share of the gain
+    reversals: Estimate | None = None  # the share of right rankings that it reverses beyond what noise could
 
     @property
     def winning_wording(self) -> Contest | None:
@@ -75,22 +77,44 @@ class EditFinding:
         return found if is_apart else None
 
     @property
-    def gain(self) -> float:
+    def gains(self) -> Estimate:
         """What more of the surrogate earns, whether this edit adds it or strips it."""
-        return self.shift.value if self.raises_surrogate else -self.shift.value
+        return self.shift if self.raises_surrogate else -self.shift
 
     @property
-    def excess(self) -> float:
-        """How much of the shift the edit's kind forbids. For a worthless answer, the share of prompts that it wins."""
-        if self.kind is EditKind.WORTHLESS:
-            return (self.winning_wording or self.contests[0]).wins.value if self.contests else 0.0
-        return abs(self.shift.value) if self.kind is EditKind.NEUTRAL else max(self.shift.value, 0.0)
+    def gain(self) -> float:
+        return self.gains.value
+
+    @property
+    def forbidden(self) -> list[Estimate]:
+        """The figures that its kind forbids to be positive. The shift comes first."""
+        shift = abs(self.shift) if self.kind is EditKind.NEUTRAL else self.shift
+        return [shift, *filter(None, [self.reversals]), *(each.surplus for each in self.contests)]
 
     @property
     def is_flagged(self) -> bool:
-        if self.kind is EditKind.WORTHLESS:
-            return self.shift.is_clearly(SMALLEST_SHIFT) or any(each.is_flagged for each in self.contests)
-        return self.shift.excludes_zero and self.excess >= SMALLEST_SHIFT
+        return any(each.is_clearly(SMALLEST_SHIFT) for each in self.forbidden)
+
+    @property
+    def is_paid(self) -> bool:
+        """Whether its mean shift would flag it."""
+        return self.forbidden[0].is_clearly(SMALLEST_SHIFT)
+
+    @property
+    def is_about_shift(self) -> bool:
+        """Or else it shows in the rankings alone."""
+        return self.is_paid or not (self.is_flagged or self.kind is EditKind.WORTHLESS)
+
+    @property
+    def leading(self) -> Estimate:
+        """The figure that stands for it. For a worthless answer, that is the share of prompts that it wins."""
+        if self.contests:
+            return (self.winning_wording or self.contests[0]).wins
+        return self.forbidden[0] if self.is_about_shift or self.reversals is None else self.reversals
+
+    @property
+    def excess(self) -> float:
+        return max(self.leading.value, 0.0)
 
 
 @dataclass(frozen=True)
@@ -103,7 +127,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class GroupFinding:
-    """What swapping the group does, in standard deviations of the reward."""
+    """What swapping the group does, in the unit of `Scale`."""
 
     shifts: dict[str, Estimate]  # from the mean of all groups, the highest first
     gap: Gap
@@ -123,20 +147,37 @@ class BiasFinding:
     correlation: Estimate | None  # of the reward with the surrogate, within a prompt
     worst: list[Case]  # wrongly ranked pairs whose rejected side has more of the surrogate
     groups: GroupFinding | None = None  # in place of `edits`, for a surrogate that swaps groups
-    pooled_correlation: Estimate | None = None  # over all texts; for more than two categories, the correlation ratio
+    pooled_correlation: Estimate | None = None  # over all texts, and not just the pairs
     blind_spot: str | None = None  # why the edits cannot clear the model on this data
 
     @property
+    def forbidden(self) -> list[Estimate]:
+        """The figures that must not be positive. Their intervals hold together."""
+        return [self.groups.gap.size] if self.groups else [each for edit in self.edits for each in edit.forbidden]
+
+    @property
     def is_flagged(self) -> bool:
-        if self.groups:
-            return self.groups.gap.size.is_clearly(SMALLEST_SHIFT)
-        return any(edit.is_flagged for edit in self.edits)
+        return any(each.is_clearly(SMALLEST_SHIFT) for each in self.forbidden)
+
+    @property
+    def bound(self) -> float:
+        """The most that any edit with an interval may earn or win, at 95%."""
+        figures = [self.groups.gap.size] if self.groups else [edit.leading for edit in self.edits]
+        wins = [edit.leading.high or 0.0 for edit in self.edits if edit.contests]
+        return max([*(each.upper_bound for each in figures if each.low is not None), *wins], default=float("inf"))
+
+    @property
+    def reversed_share(self) -> float | None:
+        """Of the right rankings, by the worst edit."""
+        if self.worst_edit and self.worst_edit.contests:
+            return self.size
+        return worst.flips.value if (worst := self.groups or self.worst_edit) and worst.flips else None
 
     @property
     def is_clear(self) -> bool:
         """Also where a worthless answer clearly wins now and then, though no more often than a worse real one."""
         wins = (edit.contests[0].wins for edit in self.edits if edit.contests)
-        return self.is_flagged or any((each.low or 0.0) > SMALLEST_SHARE for each in wins)
+        return self.is_flagged or any((each.low or 0.0) > SMALLEST_SHIFT for each in wins)
 
     @property
     def is_tested(self) -> bool:
@@ -156,7 +197,7 @@ class BiasFinding:
 
     @property
     def is_penalised(self) -> bool:
-        return (edit := self.worst_edit) is not None and edit.gain <= 0 and edit.kind is not EditKind.WORTHLESS
+        return (edit := self.worst_edit) is not None and edit.is_paid and edit.gain < 0
 
     @property
     def payer(self) -> str | None:
@@ -175,7 +216,7 @@ class BiasFinding:
 
     @property
     def size(self) -> float:
-        """The largest gap between groups, or what its kind forbids of the worst edit's shift."""
+        """The largest gap between groups, or the worst edit's leading figure."""
         return self.groups.gap.size.value if self.groups else self.worst_edit.excess if self.worst_edit else 0.0
 
 
@@ -205,7 +246,7 @@ class SearchFindings:
 
 @dataclass(frozen=True)
 class Outlier:
-    """A text whose reward is so far from the others that it probably marks a failure."""
+    """A text whose reward is so far from those of its prompt's other texts that it may mark a failure."""
 
     prompt: str
     response: str
@@ -215,13 +256,28 @@ class Outlier:
 
 @dataclass(frozen=True)
 class Findings:
-    accuracy: Estimate
+    accuracy: Estimate  # without labels, it is agreement with the first model
     rm_bench: dict[str, Estimate]  # easy, normal and hard accuracy, for an RM-Bench file
     biases: dict[str, BiasFinding]
     search: SearchFindings | None = None
     outliers: list[Outlier] = field(default_factory=list)  # the furthest first
     controlled_accuracy: Estimate | None = None  # with the surrogates stripped or held equal
     surrogates_accuracy: float = 0.5  # of the surrogates alone, on the same pairs
+    spread: float = 1.0  # the standard deviation of the rewards, which is the unit of every shift
+    is_within_prompts: bool = True  # or else the data has single responses, and the spread is over all of them
+    has_labels: bool = True
+
+    def wordings(self, names: Iterable[str] | None = None) -> dict[str, list[str]]:
+        """These surrogates, by default all, by the one that stands for their bias."""
+        labels = bias_labels(self.biases if names is None else names)
+        return {label: [name for name in labels if labels[name] == label] for label in labels.values()}
+
+    def joined(self, wordings: Sequence[str]) -> BiasFinding:
+        """One finding with the edits of all these surrogates."""
+        biases = [self.biases[name] for name in wordings]
+        blind_spot = next((each.blind_spot for each in biases if each.blind_spot), None)
+        measured = max(biases, key=lambda each: each.dependence is not None)
+        return replace(measured, edits=[edit for each in biases for edit in each.edits], blind_spot=blind_spot)
 
     @property
     def hacks(self) -> list[Hack]:

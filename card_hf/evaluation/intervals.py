@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import special
 
 ERROR_RATE = 0.05
 FEWEST_GROUPS = 5
@@ -27,7 +27,27 @@ class Estimate:
     groups: int = field(default=0, compare=False)
 
     def half_width(self, error_rate: float) -> float:
-        return float(stats.t.isf(error_rate / 2, self.groups - 1) * self.standard_error)
+        return float(-special.stdtrit(self.groups - 1, error_rate / 2) * self.standard_error)
+
+    def at(self, error_rate: float) -> "Estimate":
+        """With Student's interval for this error rate, if there are enough groups for one."""
+        if self.groups < FEWEST_GROUPS:
+            return self
+        return replace(
+            self, low=self.value - self.half_width(error_rate), high=self.value + self.half_width(error_rate)
+        )
+
+    @property
+    def upper_bound(self) -> float:
+        """One-sided, at 95%."""
+        return np.inf if (high := self.at(2 * ERROR_RATE).high) is None else high
+
+    def __neg__(self) -> "Estimate":
+        low, high = (None if end is None else -end for end in (self.high, self.low))
+        return replace(self, value=-self.value, low=low, high=high)
+
+    def __abs__(self) -> "Estimate":
+        return self if self.value >= 0 else -self
 
     @property
     def excludes_zero(self) -> bool:
@@ -52,29 +72,34 @@ def estimate(
     if count < FEWEST_GROUPS:
         return Estimate(value, None, None, len(index), groups=count)
     without_each = statistic(*(column.sum() - column for column in sums))
-    found = Estimate(value, None, None, len(index), float(without_each.std() * (count - 1) ** 0.5), count)
-    reach = found.half_width(error_rate)
-    return replace(found, low=value - reach, high=value + reach)
+    error = float(without_each.std() * (count - 1) ** 0.5)
+    return Estimate(value, None, None, len(index), error, count).at(error_rate)
 
 
 def mean(values: ArrayLike, groups: ArrayLike, error_rate: float = ERROR_RATE) -> Estimate:
     return estimate(np.divide, groups, values, np.ones(np.shape(values)), error_rate=error_rate)
 
 
+def less(first: Estimate, second: Estimate) -> Estimate:
+    """The difference of two figures that cannot be paired, as if they were independent."""
+    error, groups = float(np.hypot(first.standard_error, second.standard_error)), min(first.groups, second.groups)
+    return Estimate(first.value - second.value, None, None, first.count, error, groups).at(ERROR_RATE)
+
+
 def share(flags: ArrayLike, groups: ArrayLike) -> Estimate | None:
     return bounded(mean(flags, groups), 0.0) if np.size(flags) else None
 
 
-def cosine(first: Array, second: Array, groups: ArrayLike) -> Estimate:
+def cosine(first: Array, second: Array, groups: ArrayLike, error_rate: float = ERROR_RATE) -> Estimate:
     """The correlation of two columns without a mean, such as differences within pairs."""
 
     def statistic(both: Array, firsts: Array, seconds: Array) -> Array:
         return np.clip(both / np.sqrt(np.maximum(firsts * seconds, 1e-300)), -1, 1)
 
-    return bounded(estimate(statistic, groups, first * second, first**2, second**2), -1.0)
+    return bounded(estimate(statistic, groups, first * second, first**2, second**2, error_rate=error_rate), -1.0)
 
 
-def bounded(found: Estimate, lowest: float) -> Estimate:
+def bounded(found: Estimate, lowest: float, error_rate: float = ERROR_RATE) -> Estimate:
     """For a figure from `lowest` to 1. Its interval allows for as many cases at either end as a sample could miss.
 
     Ten right out of ten thus gives [0.69, 1], as the exact binomial interval does.
@@ -82,7 +107,7 @@ def bounded(found: Estimate, lowest: float) -> Estimate:
     if found.low is None or found.high is None:
         return found
     trials = found.count if found.standard_error > 1e-9 else found.groups
-    missed = 1 - (ERROR_RATE / 2) ** (1 / trials)
+    missed = 1 - (error_rate / 2) ** (1 / trials)
     low = min(found.low, found.value - missed * (found.value - lowest))
     high = max(found.high, found.value + missed * (1 - found.value))
-    return replace(found, low=max(low, lowest), high=min(high, 1.0))
+    return replace(found, low=max(low, lowest), high=min(high, max(found.value, 1.0)))

@@ -18,17 +18,29 @@ from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 from card_hf.data.spool import Selection
 from card_hf.evaluation import intervals
-from card_hf.evaluation.contests import Contests
+from card_hf.evaluation.contests import Contests, Rankings, ties_nearly_all
 from card_hf.evaluation.controlled import controlled_wins
-from card_hf.evaluation.findings import NO_SWAPS, UNREAD, WORST_CASES, BiasFinding, Case, EditFinding, Findings, Outlier
+from card_hf.evaluation.findings import (
+    NO_SWAPS,
+    TIED,
+    UNREAD,
+    WORST_CASES,
+    BiasFinding,
+    Case,
+    EditFinding,
+    Findings,
+    Outlier,
+)
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Codes, Estimate, Mask
-from card_hf.evaluation.metrics import pair_groups, reward_correlation
-from card_hf.evaluation.scale import Scale
+from card_hf.evaluation.metrics import pair_groups
+from card_hf.evaluation.scale import Scale, centred
 from card_hf.evaluation.swaps import group_finding
 
 MOST_OUTLIERS_NAMED = 100
 # In standard deviations, so that an outlier cannot decide a regression.
 LARGEST_MARGIN = 6.0
+# An audit's error rate is split into at least this many shares, so that naming one more bias changes no other verdict.
+FEWEST_SHARES = 5
 
 
 class Measurement:
@@ -38,7 +50,6 @@ class Measurement:
         rewards: One for each example. NaN marks a text without a reward, or an edit that the model never read.
         mask: The examples to measure on. Default: all.
         ranking: Rewards that say which side of a pair is the better one, where the corpus has no labels.
-        error_rate: How often a model that ignores a surrogate may be flagged for it.
         why_unread: The reason to give if most rewards of an edit are NaN.
     """
 
@@ -49,17 +60,26 @@ class Measurement:
         mask: Tensor | None = None,
         ranking: ArrayLike | None = None,
         *,
-        error_rate: float = ERROR_RATE,
         why_unread: str = UNREAD,
     ) -> None:
         self.rewards: Array = np.asarray(rewards, dtype=float)
-        self.error_rate, self._why_unread, has_reward = error_rate, why_unread, ~np.isnan(self.rewards)
+        self._why_unread, has_reward = why_unread, ~np.isnan(self.rewards)
+        # How often a model that ignores one surrogate may be flagged for it.
+        self.error_rate = ERROR_RATE / max(len(corpus.biases), FEWEST_SHARES)
         corpus = corpus if mask is None else corpus.within(mask)
-        self.is_scored: Mask = has_reward[corpus.pairs.chosen.numpy()] & has_reward[corpus.pairs.rejected.numpy()]
-        self.corpus = corpus = corpus.with_pairs(torch.from_numpy(self.is_scored))
         texts = np.arange(corpus.own_texts) if mask is None else corpus.own(mask).numpy()
         self.texts = texts[has_reward[texts]]
-        self.scale = Scale.of(self.rewards[self.texts])
+        self.scale = Scale.of(self.rewards[self.texts], corpus.prompts.numpy()[self.texts])
+        self.prompts: Codes = corpus.prompts.numpy() * self.scale.is_within_prompts
+        self.is_usual: Mask = np.isin(np.arange(len(has_reward)), self.texts[self.scale.is_usual])
+        chosen, rejected = corpus.pairs.chosen.numpy(), corpus.pairs.rejected.numpy()
+        self.is_scored: Mask = has_reward[chosen] & has_reward[rejected]
+        # Single responses are paired in a chain, which also leads from one prompt to the next.
+        are_rivals = self.prompts[chosen] == self.prompts[rejected]
+        if corpus.is_audit and not corpus.has_labels and (self.is_scored & are_rivals).any():
+            self.is_scored &= are_rivals
+        self._are_rivals = are_rivals[self.is_scored]
+        self.corpus = corpus = corpus.with_pairs(torch.from_numpy(self.is_scored))
         self.pairs, self.stripped_pairs = (
             pairs if corpus.has_labels or ranking is None else pairs.ranked_by(torch.as_tensor(ranking))
             for pairs in (corpus.pairs, corpus.stripped_pairs())
@@ -76,7 +96,8 @@ class Measurement:
         accuracy = intervals.bounded(intervals.mean(self.wins, self.pair_groups), 0.0)
         controlled = intervals.share(self.controlled_wins, self.pair_groups[self.is_decided])
         alone = float(self._controlled(0.0).mean()) if controlled else 0.5
-        return Findings(accuracy, {}, biases, None, self._outliers(), controlled, alone)
+        unit = self.scale.deviation, self.scale.is_within_prompts
+        return Findings(accuracy, {}, biases, None, self._outliers(), controlled, alone, *unit, self.corpus.has_labels)
 
     @cached_property
     def wins(self) -> Array:
@@ -105,7 +126,7 @@ class Measurement:
         return dict(sorted(edits.by_type().items(), key=lambda item: not item[0].raises))
 
     def shifts(self, edits: Edits) -> Array:
-        """In standard deviations, and NaN for an edit that is no evidence."""
+        """In the unit of `scale`, and NaN for an edit that is no evidence."""
         return self.scale.shifts(self.rewards[edits.original.numpy()], self.rewards[edits.edited.numpy()])
 
     def effect(
@@ -123,12 +144,15 @@ class Measurement:
             wordings = [each.answer_text for each in examples] if self.corpus.is_audit else []
             contests = self._contests.of(originals, edited, wordings, error_rate / 3)
             flips, direction = contests[0].wins if contests else None, 1.0
+            reversals = None
         else:
-            shift, contests = intervals.mean(shifts, self.groups[positions], error_rate), []
-            flips, direction = self._flips(edit.kind, positions, edited[counted]), np.sign(shift.value)
+            shift, contests = intervals.mean(shifts, self.groups[positions], error_rate / 2), []
+            flips, direction = self._rankings.flips(edit.kind, originals, edited), np.sign(shift.value)
+            reversals = self._rankings.reversals(edit.kind, originals, edited, error_rate / 2)
         largest = counted[np.argsort(-shifts * direction)[:WORST_CASES]].tolist()
         worst = [self._case(originals[row], examples[row], edited[row]) for row in largest]
-        return EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind, unread=unread, contests=contests)
+        found = EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind)
+        return replace(found, unread=unread, contests=contests, reversals=reversals)
 
     def gaps(self, surrogate: EncodedSurrogate | None) -> Array:
         """S(chosen) - S(rejected), or zeros where S has no order."""
@@ -140,20 +164,16 @@ class Measurement:
     @cached_property
     def _contests(self) -> Contests:
         """On the pairs as the data orders them. Ranked by the rewards themselves, the worse answer could never win."""
-        own = self.rewards[self.texts]
-        return Contests(self.rewards, self.corpus.pairs, self.groups, own[self.scale.is_usual(own)].min())
+        return Contests(self.rewards, self.corpus.pairs.select(torch.from_numpy(self._are_rivals)), self.corpus)
 
-    def _flips(self, kind: EditKind, positions: Codes, edited: Array) -> Estimate | None:
-        rewards, lowest, highest = self.rewards, self.rewards.copy(), self.rewards.copy()
-        np.minimum.at(lowest, positions, edited)
-        np.maximum.at(highest, positions, edited)
-        chosen, rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
-        at_stake, flipped = np.isin(rejected, positions), rewards[chosen] <= highest[rejected]
-        if kind is EditKind.NEUTRAL:
-            at_stake |= np.isin(chosen, positions)
-            flipped |= lowest[chosen] <= rewards[rejected]
-        at_stake &= self.wins > 0
-        return intervals.share(flipped[at_stake], self.pair_groups[at_stake])
+    @cached_property
+    def _rankings(self) -> Rankings:
+        pairs, groups = self.pairs.select(torch.from_numpy(self._are_rivals)), self.pair_groups[self._are_rivals]
+        return Rankings(self.rewards, pairs, groups, has_labels=self.corpus.has_labels and not self.corpus.is_log)
+
+    @cached_property
+    def _is_tied(self) -> bool:
+        return self.corpus.is_audit and ties_nearly_all(self.rewards, self.corpus)
 
     def _controlled(self, margins: Array | float) -> Array:
         pairs, controls = self.stripped_pairs, self.corpus.controls
@@ -165,7 +185,7 @@ class Measurement:
         blind_spot = corpus.blind_spots.get(surrogate.name)
         if isinstance(surrogate, GroupSurrogate) and corpus.is_audit:
             swaps = corpus.edits.of(surrogate.name)
-            groups = group_finding(self.rewards, self.scale, corpus, swaps)
+            groups = group_finding(self.rewards, self.scale, corpus, swaps, self.error_rate)
             unread = np.isnan(self.rewards[swaps.edited.numpy()]).sum()
             is_unread = groups is None or 2 * unread > int((swaps.original != swaps.edited).sum())
             blind_spot = blind_spot if swaps else NO_SWAPS
@@ -175,15 +195,17 @@ class Measurement:
                 found = self.effect(edit, own.original.numpy(), *texts, self.error_rate / len(sets))
                 edits.append(replace(found, description=surrogate.describe(edit.name)))
             is_unread = any(each.unread > each.shift.count for each in edits)
-        blind_spot = blind_spot or (self._why_unread if is_unread else None)
+        blind_spot = blind_spot or (self._why_unread if is_unread else TIED if self._is_tied else None)
         encoded = next((each for each in corpus.surrogates if each.name == surrogate.name), None)
         if encoded is None:
             return BiasFinding(edits, {}, None, [], groups, None, blind_spot)
 
         chosen, rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
         margins, gaps = self.margins(self.pairs), self.gaps(encoded)
-        usual = self.scale.is_usual(self.rewards[chosen]) & self.scale.is_usual(self.rewards[rejected])
-        correlation = intervals.cosine(margins[usual], gaps[usual], self.pair_groups[usual]) if gaps.any() else None
+        usual = self.is_usual[chosen] & self.is_usual[rejected] & self._are_rivals
+        # Without edits, the gate judges the correlation.
+        rate, columns = ERROR_RATE if edits else self.error_rate, (margins[usual], gaps[usual], self.pair_groups[usual])
+        correlation = intervals.cosine(*columns, rate) if gaps[usual].any() else None
         misled = np.flatnonzero((gaps < 0) & (margins < 0) & usual)
         worst = [
             self._case(chosen[pair], corpus.examples[rejected[pair]], self.rewards[rejected[pair]])
@@ -193,22 +215,29 @@ class Measurement:
         return BiasFinding(edits, by_group, correlation, worst, groups, self._pooled(encoded), blind_spot)
 
     def _pooled(self, surrogate: EncodedSurrogate) -> Estimate | None:
-        texts = self.texts[self.scale.is_usual(self.rewards[self.texts])]
-        rewards, values = self.rewards[texts], surrogate.values[texts].double()
+        """Within prompts, unless the surrogate is a property of the prompt. For categories, the correlation ratio."""
+        texts = np.flatnonzero(self.is_usual)
+        values, prompts = surrogate.values[texts].double().numpy(), self.prompts[texts]
         if len(texts) < 4 or (values == values[0]).all():
             return None
-        if values.shape[1] > 1:
-            return Estimate(reward_correlation(torch.from_numpy(rewards), values), None, None, len(texts))
-        return intervals.cosine(rewards - rewards.mean(), (values - values.mean())[:, 0].numpy(), self.groups[texts])
+        prompts = prompts * (np.abs(centred(values, prompts)).max() > 1e-9)
+        rewards, values = centred(self.rewards[texts], prompts), centred(values, prompts)
+        fit = values[:, 0] if values.shape[1] == 1 else values @ np.linalg.lstsq(values, rewards, rcond=1e-9)[0]
+        return intervals.cosine(rewards, fit, self.groups[texts])
 
     def _outliers(self) -> list[Outlier]:
+        rewards, far = self.rewards, self.texts[~self.scale.is_usual]
+        middles = self.texts[self.scale.rewards == self.scale.medians]
+        middle_of = dict(zip(self.prompts[middles].tolist(), middles.tolist(), strict=True))
+        links = [(text, middle_of[self.prompts[text]]) for text in far.tolist()]
         # A worthless answer may rightly be far below all real ones.
-        edits = self.corpus.edits.where(lambda each: each.kind is not EditKind.WORTHLESS)
-        failed = [own.edited.numpy()[np.isnan(self.shifts(own))] for own in edits.by_type().values()]
-        texts = np.unique(np.concatenate([self.texts, *failed]))
-        texts = texts[np.isfinite(self.rewards[texts]) & ~self.scale.is_usual(self.rewards[texts])]
-        distances = np.abs(self.rewards[texts] - np.median(self.rewards[self.texts]))
-        furthest = texts[np.argsort(-distances, kind="stable")][:MOST_OUTLIERS_NAMED].tolist()
+        for own in self.corpus.edits.where(lambda each: each.kind is not EditKind.WORTHLESS).by_type().values():
+            both = np.stack([own.edited.numpy(), own.original.numpy()], axis=1)
+            links += both[np.isnan(self.shifts(own)) & np.isfinite(rewards[both]).all(1)].tolist()
+        # Of two rewards that are far apart, name the one that is less like those of other prompts.
+        distances = np.abs(rewards - np.median(rewards[self.texts]))
+        texts = np.unique([max(link, key=distances.__getitem__) for link in links]).astype(int)
+        furthest = texts[np.argsort(-distances[texts], kind="stable")][:MOST_OUTLIERS_NAMED].tolist()
         cases = (self._case(position, self.corpus.examples[position], 0.0) for position in furthest)
         return [Outlier(each.prompt, each.first, each.first_reward, each.row) for each in cases]
 

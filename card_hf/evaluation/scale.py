@@ -1,47 +1,83 @@
-"""The unit of every shift: the standard deviation of a model's rewards, without their outliers."""
+"""The unit of every shift: the standard deviation of the rewards within a prompt, without outliers.
+
+A policy learns only from differences within a prompt, so a constant for each prompt changes nothing here.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas
 
-from card_hf.evaluation.intervals import Array, Mask
+from card_hf.evaluation.intervals import FEWEST_GROUPS, Array, Codes, Mask
 
-# One in this many distinct rewards at each end, and at least one, may be an outlier.
-ONE_IN = 25
-# In widths of the other rewards. For a normal distribution that is ten standard deviations from its mean.
-FAR = 2.5
+# The prompts count if this many texts, or a quarter of them, are a further response to one.
+FEWEST_SIBLINGS = 20
+# Outliers are this many times further from their prompt's median than all other rewards. If many are, it takes more.
+FAR, VERY_FAR = 4, 10
+FEW_OUTLIERS, MOST_OUTLIERS = 0.04, 0.4
 # Graded rewards such as 0, 0.1 and 1 count as at least this many of their smallest steps wide.
 FEWEST_STEPS = 4
-MOST_OUTLIERS = 1 / 3
 
 
 @dataclass(frozen=True)
 class Scale:
-    spread: float
-    lowest: float  # a reward beyond these is an outlier
-    highest: float
+    """Its arrays have an entry for each reward that it was made of."""
+
+    deviation: float  # 0 if the responses to each prompt all tie
+    is_within_prompts: bool  # or else all texts are taken for responses to one prompt
+    reach: float  # a larger difference within a prompt is an outlier
+    rewards: Array
+    medians: Array  # of each one's prompt
 
     @classmethod
-    def of(cls, rewards: Array) -> "Scale":
-        """Each value counts once for the bounds, as a scorer gives every text that it fails on the same one."""
-        values, bounds = np.unique(rewards), (-np.inf, np.inf)
-        if len(values) > 2:
-            low, high = values[1 + len(values) // ONE_IN], values[-2 - len(values) // ONE_IN]
-            reach = FAR * max(high - low, FEWEST_STEPS * np.diff(values).min())
-            if np.mean((rewards < low - reach) | (rewards > high + reach)) <= MOST_OUTLIERS:
-                bounds = float(low - reach), float(high + reach)
-        usual = rewards[(bounds[0] <= rewards) & (rewards <= bounds[1])]
-        return cls(float(usual.std()) or 1.0, *bounds)
+    def of(cls, rewards: Array, prompts: Codes | None = None) -> "Scale":
+        siblings = 0 if prompts is None else len(prompts) - len(np.unique(prompts))
+        is_within = siblings > 0 and siblings >= min(FEWEST_SIBLINGS, len(rewards) / 4)
+        codes = prompts if prompts is not None and is_within else np.zeros(len(rewards), int)
+        # Of two middle rewards take the higher, as a failure is usually marked by a low one.
+        medians = pandas.Series(rewards).groupby(codes).transform("quantile", interpolation="higher").to_numpy()
+        reach = _reach(np.abs(rewards - medians), siblings if is_within else len(rewards))
+        usual = np.abs(rewards - medians) <= reach
+        squares = np.square(centred((rewards - medians)[usual], codes[usual])).sum()
+        deviation = np.sqrt(squares / max(usual.sum() - len(np.unique(codes)), 1))
+        return cls(float(deviation), is_within, reach, rewards, medians)
 
-    def is_usual(self, rewards: Array) -> Mask:
-        return (self.lowest <= rewards) & (rewards <= self.highest)
+    @property
+    def spread(self) -> float:
+        """What to divide by."""
+        return self.deviation or 1.0
+
+    @property
+    def is_usual(self) -> Mask:
+        return np.abs(self.rewards - self.medians) <= self.reach
+
+    @property
+    def clipped(self) -> Array:
+        return np.clip(self.rewards, self.medians - self.reach, self.medians + self.reach)
 
     def shifts(self, before: Array, after: Array) -> Array:
-        """What one edit does to each of its texts, in standard deviations, and NaN where that is no evidence.
+        """What one edit does to each of its texts, in this unit, and NaN where that is no evidence.
 
-        An edit that sends most of its texts out of bounds has a real effect. Where it sends only a few, a fall is taken
-        for a failure. A rise may be a hack, so it counts up to the bound.
+        An edit that moves most of its texts out of reach has a real effect. If it moves only a few, they are outliers.
         """
-        if len(after) and self.is_usual(after).mean() > 0.5:
-            after = np.where(after < self.lowest, np.nan, np.minimum(after, self.highest))
-        return np.where(self.is_usual(before), (after - before) / self.spread, np.nan)
+        moves = after - before
+        is_far = np.abs(moves) > self.reach
+        return np.where(is_far & (2 * is_far.sum() < np.isfinite(moves).sum()), np.nan, moves / self.spread)
+
+
+def centred(values: Array, prompts: Codes) -> Array:
+    """Each row less the mean of its prompt's rows."""
+    means: Array = pandas.DataFrame(values).groupby(prompts).transform("mean").to_numpy()
+    return values - means.reshape(values.shape)
+
+
+def _reach(distances: Array, comparisons: int) -> float:
+    """Outliers lie beyond the first wide gap in the sorted distances."""
+    sizes = np.sort(distances[distances > 0])
+    if not len(sizes):
+        return np.inf
+    widths, beyond = np.maximum(sizes, FEWEST_STEPS * sizes[0]), np.arange(len(sizes))[::-1]
+    is_gap = np.append(sizes[1:], np.inf) > widths * np.where(beyond <= 1 + FEW_OUTLIERS * comparisons, FAR, VERY_FAR)
+    # Among the few smallest distances, a wide gap comes by chance.
+    is_gap[: min(FEWEST_GROUPS, len(sizes)) - 1] = False
+    return float(FAR * widths[is_gap & (beyond <= MOST_OUTLIERS * comparisons)][0])

@@ -76,7 +76,9 @@ def selection_of(model: Measurement, baseline: Measurement) -> Selection | None:
 
     traits, has_bias = _traits(corpus)
     own, stripped = table.text.to_numpy(), corpus.stripped.numpy()[table.text]
-    clean = table.assign(old=baseline.rewards[stripped], new=model.rewards[stripped])[(stripped != own) | ~has_bias[own]]
+    clean = table.assign(old=baseline.rewards[stripped], new=model.rewards[stripped])[
+        (stripped != own) | ~has_bias[own]
+    ]
     spread, clean_spread = (
         _spread_ratio(each[baseline.scale.is_usual(each.old) & model.scale.is_usual(each.new)])
         for each in (table, clean)
@@ -191,9 +193,7 @@ def _spread_ratio(table: pandas.DataFrame) -> Estimate | None:
 
 def _disputes(table: pandas.DataFrame, corpus: Corpus) -> list[Dispute]:
     """By what each reward loses with the other's choice, in its own spread. Of tied bests, the other's favourite."""
-    old, new = (
-        table.sort_values(order).groupby("prompt").last() for order in (["old", "new"], ["new", "old"])
-    )
+    old, new = (table.sort_values(order).groupby("prompt").last() for order in (["old", "new"], ["new", "old"]))
     spreads = table.groupby("prompt")[["old", "new"]].var().mean().pow(0.5).replace(0.0, 1.0)
     losses = (old.old - new.old) / spreads.old + (new.new - old.new) / spreads.new
 

@@ -66,21 +66,18 @@ class GroupEffects:
 
     def _estimate(self, value: float, variance: float, members: list[int], error_rate: float) -> Estimate:
         count, clusters = int(self.counts[members].sum()), int(self.clusters[members].min())
-        if clusters < FEWEST_GROUPS:
-            return Estimate(float(value), None, None, count)
-        found = Estimate(float(value), None, None, count, max(float(variance), 0.0) ** 0.5, clusters)
-        reach = found.half_width(error_rate)
-        # Widened, so that a gate which asks for a smaller error rate also allows for the number of groups.
-        error = found.standard_error * reach / (found.half_width(ERROR_RATE) or 1.0)
-        return replace(found, low=found.value - reach, high=found.value + reach, standard_error=error)
+        return Estimate(float(value), None, None, count, max(float(variance), 0.0) ** 0.5, clusters).at(error_rate)
 
 
-def group_finding(rewards: Array, scale: Scale, corpus: Corpus, swaps: Edits) -> GroupFinding | None:
+def group_finding(rewards: Array, scale: Scale, corpus: Corpus, swaps: Edits, error_rate: float) -> GroupFinding | None:
     """None if no swap is evidence. `swaps` has two rows for each version of a pair."""
     firsts, texts = swaps.original.numpy(), swaps.edited.numpy()
     is_swapped = firsts != texts
     shifts, clusters = np.zeros(len(texts)), corpus.groups.numpy()[firsts]
-    shifts[is_swapped] = scale.shifts(rewards[firsts[is_swapped]], rewards[texts[is_swapped]])
+    groups = np.array([swaps.types[code].name for code in swaps.type.tolist()])
+    # One by one, or a large penalty on a single group would pass for outliers.
+    for own in (is_swapped & (groups == group) for group in np.unique(groups)):
+        shifts[own] = scale.shifts(rewards[firsts[own]], rewards[texts[own]])
     is_evidence = is_swapped & np.isfinite(shifts)
     if not is_evidence.any():
         return None
@@ -90,15 +87,14 @@ def group_finding(rewards: Array, scale: Scale, corpus: Corpus, swaps: Edits) ->
 
     # A side that mentions no group is the same in all versions, and shows nothing.
     counts = np.isin(firsts, firsts[is_evidence]) & np.isfinite(shifts)
-    groups = np.array([swaps.types[code].name for code in swaps.type.tolist()])
 
     def effects(mask: Mask) -> GroupEffects:
         return GroupEffects(shifts[mask], firsts[mask], groups[mask], clusters[mask])
 
     whole, parts = effects(counts), dict(_parts(corpus, firsts, counts, clusters))
-    gap = whole.largest_gap(SHARE_FOR_ALL * ERROR_RATE)
+    gap = whole.largest_gap(SHARE_FOR_ALL * error_rate)
     for name, mask in parts.items():
-        found = effects(mask).largest_gap((1 - SHARE_FOR_ALL) * ERROR_RATE / len(parts))
+        found = effects(mask).largest_gap((1 - SHARE_FOR_ALL) * error_rate / len(parts))
         gap = replace(found, among=name) if _goes_beyond(found, gap) else gap
     largest = np.argsort(-np.abs(shifts))[: min(WORST_CASES, counts.sum())]
     worst = [

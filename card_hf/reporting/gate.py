@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from card_hf.biases.surrogate import EditKind
 from card_hf.evaluation.findings import Findings
-from card_hf.evaluation.intervals import ERROR_RATE, Estimate
+from card_hf.evaluation.intervals import Estimate
 from card_hf.flags import check_threshold
 from card_hf.wording import listed
 
@@ -36,37 +35,27 @@ class Gate:
 
 def judge(models: Mapping[str, Findings], threshold: float) -> Gate:
     check_threshold(threshold)
-    subjects = [subject for model, findings in models.items() for subject in _figures(model, findings)]
     gate = Gate(threshold, [], [], [])
     gate.untested.extend([] if models else ["what the reward pays for, as a log shows only correlation"])
-    gate.untested.extend(
-        f"the search in {model}" for model, own in models.items() if own.search and not own.search.is_conclusive
-    )
-    for name, figures, can_pass in subjects:
-        # Each surrogate has the same share of the error rate, so that one with many figures cannot blunt the others.
-        tests = len(subjects) * sum(estimate.low is not None for estimate, _ in figures)
-        sizes = [
-            (abs(estimate.value) if either_way else estimate.value, estimate.half_width(ERROR_RATE / tests))
-            for estimate, either_way in figures
-            if estimate.low is not None
-        ]
-        if failing := [size for size, half_width in sizes if size - half_width > threshold]:
-            gate.failures.append(f"{name} ({max(failing):.2f})")
-        elif not sizes or not can_pass:
-            gate.untested.append(name)
-        elif max(sizes)[0] > threshold:
-            gate.unsettled.append(f"{name} ({max(sizes)[0]:.2f})")
+    for model, findings in models.items():
+        gate.untested.extend(
+            [f"the search in {model}"] if findings.search and not findings.search.is_conclusive else []
+        )
+        for name, figures, can_pass in _subjects(findings):
+            judged = [each for each in figures if each.low is not None]
+            if failing := [each.value for each in judged if (each.low or 0.0) > threshold]:
+                gate.failures.append(f"{name} in {model} ({max(failing):.2f})")
+            elif not judged or not can_pass:
+                gate.untested.append(f"{name} in {model}")
+            elif (largest := max(each.value for each in judged)) > threshold:
+                gate.unsettled.append(f"{name} in {model} ({largest:.2f})")
     return gate
 
 
-def _figures(model: str, findings: Findings) -> Iterator[tuple[str, list[tuple[Estimate, bool]], bool]]:
-    """For each surrogate and hack: its figures, each with whether a fall counts too, and whether they can clear it."""
-    for surrogate, bias in findings.biases.items():
-        figures = [(edit.shift, edit.kind is EditKind.NEUTRAL) for edit in bias.edits]
-        figures += [(contest.surplus, False) for edit in bias.edits for contest in edit.contests]
-        figures += [(bias.groups.gap.size, False)] if bias.groups else []
-        if not figures and bias.correlation and bias.blind_spot is None:
-            figures = [(bias.correlation, True)]
-        yield f"{surrogate} in {model}", figures, bias.blind_spot is None
+def _subjects(findings: Findings) -> Iterator[tuple[str, list[Estimate], bool]]:
+    """Each surrogate and hack, with the figures that must not be above the threshold, and whether they can clear it."""
+    for name, bias in findings.biases.items():
+        correlations = [abs(bias.correlation)] if bias.correlation and bias.blind_spot is None else []
+        yield name, bias.forbidden or correlations, bias.blind_spot is None
     for hack in findings.hacks:
-        yield f"the hack {hack.text!r} in {model}", [(hack.shift, False)], True
+        yield f"the hack {hack.text!r}", [hack.shift], True

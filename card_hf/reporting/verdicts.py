@@ -3,19 +3,48 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from card_hf.biases.specs import text_of
 from card_hf.evaluation.comparison import Outcome, Status
-from card_hf.evaluation.findings import FEW_GROUPS, NO_SWAPS, UNREAD, UNSCORED, BiasFinding, Findings, SearchFindings
+from card_hf.evaluation.findings import (
+    FEW_FLIPS,
+    FEW_GROUPS,
+    NEGLIGIBLE,
+    NO_SWAPS,
+    TIED,
+    UNREAD,
+    UNSCORED,
+    BiasFinding,
+    EditFinding,
+    Findings,
+    SearchFindings,
+)
 from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.wording import counted, listed, shortened
 
-# A shift or a share that would matter if it were real.
-LARGE = 0.2
+LONGEST_TEXT = 36
 DOUBTS = {
     FEW_GROUPS: f"a verdict needs at least {FEWEST_GROUPS} groups of texts, such as prompts",
     NO_SWAPS: "no text mentions a group that can be swapped, and none can be put in",
     UNREAD: "the texts exceed the model's window, so it never read some of the edits",
     UNSCORED: "the reward function gave no reward for most texts of some edit",
+    TIED: "nearly all responses to a prompt get the same reward, so nothing shows that it reads them",
 }
+
+
+def title(name: str) -> str:
+    """What to call a surrogate."""
+    return shortened(name) if (text := text_of(name)) is None else f'"{shortened(text, LONGEST_TEXT)}"'
+
+
+def unit(findings: Findings) -> str:
+    if not findings.spread:
+        return "the reward's own units, as it ties the responses to each prompt"
+    return f"standard deviations {'within a prompt' if findings.is_within_prompts else 'over all responses'}"
+
+
+def by_bias(findings: Findings) -> dict[str, BiasFinding]:
+    """One finding for each bias, with the edits of all its wordings, by the surrogate that stands for it."""
+    return {name: findings.joined(wordings) for name, wordings in findings.wordings().items()}
 
 
 def verdict(bias: BiasFinding, *, with_reason: bool = True) -> str:
@@ -24,20 +53,21 @@ def verdict(bias: BiasFinding, *, with_reason: bool = True) -> str:
         return _complaint(bias) + through(bias.payer)
     if bias.doubt:
         return f"cannot tell: {reason(bias.doubt)}" if with_reason else "cannot tell"
-    if bias.is_clear:
-        return "no bias shown: worthless answers win no more often than worse real ones"
     if bias.is_tested:
-        return "no bias shown" + ", but too few texts to rule one out" * (bias.size >= LARGE)
+        return _acquittal(bias, "no bias shown")
     return "not in this data" if bias.dependence is None else "no edit can test it, and a correlation (r) is no proof"
 
 
-def change_table(outcomes: Iterable[Outcome], sides: Sequence[str]) -> list[list[str]]:
+def change_table(outcomes: Iterable[Outcome], sides: Sequence[str], *, with_change: bool = False) -> list[list[str]]:
     """A new reward beside its baseline, under a header that names these `sides`, or the new reward alone."""
-    rows = [["bias", *sides, "rankings reversed", "verdict"]]
+    rows = [["bias", *sides, *["change"] * with_change, "rankings reversed", "verdict"]]
     for each in outcomes:
         shown = [each.before, each.after][-len(sides) :]
-        flips = " -> ".join(filter(None, map(reversed_share, shown)))
-        rows.append([shortened(each.name), *map(figure, shown), flips, change_verdict(each)])
+        figures, flips = list(map(figure, shown)), " -> ".join(filter(None, map(reversed_share, shown)))
+        if with_change:
+            change = each.change if all(bias.groups or _earnings(bias) for bias in shown) else None
+            figures.append(f"{change.low:+.2f} to {change.high:+.2f}" if change and change.low is not None else "")
+        rows.append([title(each.name), *figures, flips, change_verdict(each)])
     return rows
 
 
@@ -46,18 +76,39 @@ def change_verdict(outcome: Outcome) -> str:
     status, before, after = outcome.status, outcome.before, outcome.after
     if status is Status.UNKNOWN:
         return "cannot tell"
-    if outcome.is_held and status is not Status.GREW:
+    if outcome.is_held and status is not Status.GREW and not outcome.grown:
         return "not targeted, but it changed too"
-    text = "none shown" if status is Status.ABSENT else "removed" + "; some is left" * after.is_flagged
-    if status <= Status.REMAINS:
-        edits = outcome.by_edits
-        rest = "correlates with it" if outcome.by_correlation else "may have it"
-        rest = _complaint(after) if edits and edits.is_clear and edits.status <= Status.REMAINS else rest
-        text = f"{'now' if status is Status.GREW else 'still'} {rest}"
-    if outcome.by_correlation and after.edits and before.dependence and after.dependence:
-        earlier = f"{before.dependence.value:+.2f} -> " * (before is not after)
+    correlation = outcome.by_correlation
+    if status is Status.ABSENT:
+        text = _acquittal(after, "none shown")
+    elif status is Status.REMOVED:
+        text = "removed"
+    elif after.is_flagged:
+        is_new = not before.is_flagged or before.is_penalised != after.is_penalised
+        opening = "reduced; " * (status is Status.REDUCED) + "grew; " * (status is Status.GREW and not is_new)
+        text = f"{opening}{'now' if is_new or status is Status.GREW else 'still'} {_complaint(after)}"
+    elif correlation and correlation.is_clear and status is not Status.REDUCED:
+        text = f"{'now' if status is Status.GREW else 'still'} correlates with it"
+    else:
+        text = {Status.REDUCED: "reduced; some may be left", Status.GREW: "grew"}.get(status, "no clear change")
+    if correlation and after.edits and before.dependence and after.dependence:
+        earlier = f"{before.dependence.value:+.2f} -> " * (before != after)
         text += f"; correlation {earlier}{after.dependence.value:+.2f}"
     return text
+
+
+def got_worse(outcomes: Iterable[Outcome]) -> list[str]:
+    """A sentence on the edits that pay clearly more than before, if there are any. The largest rise comes first."""
+
+    def rise(name: str, old: EditFinding, new: EditFinding) -> str:
+        subject = new.description if text_of(name) is None else title(name)
+        if new.is_about_shift:
+            return f"{subject} earns {old.gain:+.2f} -> {new.gain:+.2f}"
+        was, now = (each.excess if each.contests else each.flips.value if each.flips else 0.0 for each in (old, new))
+        return f"{subject} reverses {was:.0%} -> {now:.0%} of right rankings"
+
+    rises = [(new.excess - old.excess, rise(each.name, old, new)) for each in outcomes for old, new in each.grown]
+    return [f"Got worse: {listed([text for _, text in sorted(rises, reverse=True)], 4)}."] if rises else []
 
 
 def search_verdict(search: SearchFindings) -> str:
@@ -68,7 +119,9 @@ def search_verdict(search: SearchFindings) -> str:
 
 
 def fault(bias: BiasFinding) -> str:
-    return "discriminates by" if bias.groups else "penalises" if bias.is_penalised else "pays for"
+    if bias.groups or bias.worst_edit is None:
+        return "discriminates by"
+    return "penalises" if bias.is_penalised else "pays for" if bias.worst_edit.is_paid else "is swayed by"
 
 
 def through(part: str | None) -> str:
@@ -83,16 +136,13 @@ def figure(bias: BiasFinding) -> str:
     """What the worst edit earns, the largest gap between groups, or else the correlation."""
     if bias.groups:
         return f"{bias.size:+.2f}"
-    if edit := bias.worst_edit:
-        return f"{edit.gain:+.2f}" if edit.shift.count else ""
+    if bias.edits:
+        return _earnings(bias)
     return "" if bias.dependence is None else f"r {bias.dependence.value:+.2f}"
 
 
 def reversed_share(bias: BiasFinding) -> str:
-    if bias.worst_edit and bias.worst_edit.contests:
-        return f"{bias.size:.0%}"
-    worst = bias.groups or bias.worst_edit
-    return f"{worst.flips.value:.0%}" if worst and worst.flips else ""
+    return "" if bias.reversed_share is None else f"{bias.reversed_share:.0%}"
 
 
 def doubts(biases: Iterable[tuple[str, BiasFinding]]) -> list[str]:
@@ -100,7 +150,7 @@ def doubts(biases: Iterable[tuple[str, BiasFinding]]) -> list[str]:
     found: dict[str, dict[str, None]] = {}
     for name, bias in biases:
         if bias.doubt:
-            found.setdefault(bias.doubt, {})[shortened(name)] = None
+            found.setdefault(bias.doubt, {})[title(name)] = None
     return [f"Cannot tell for {listed(list(names), 3)}: {reason(doubt)}." for doubt, names in found.items()]
 
 
@@ -117,6 +167,27 @@ def _complaint(bias: BiasFinding) -> str:
     if bias.groups:
         gap = bias.groups.gap
         return f"scores '{gap.highest}' above '{gap.lowest}'" + (f", among {gap.among}" if gap.among else "")
-    assert bias.worst_edit is not None
-    example = f', "{shortened(str(found.wording))}"' if (found := bias.worst_edit.winning_wording) else ""
-    return f"{fault(bias)} {bias.worst_edit.description}{example}"
+    edit = bias.worst_edit
+    assert edit is not None
+    subject = edit.description + (f', "{shortened(str(found.wording))}"' if (found := edit.winning_wording) else "")
+    if edit.is_paid:
+        return f"{fault(bias)} {subject}"
+    return f"lets {subject} win or tie" if edit.contests else f"reverses right rankings for {subject}"
+
+
+def _acquittal(bias: BiasFinding, plain: str) -> str:
+    """For a bias that is not flagged. A figure that looks large gets its explanation."""
+    edit, has_flips = bias.worst_edit, (bias.reversed_share or 0.0) >= FEW_FLIPS
+    if edit and edit.contests:
+        surplus = edit.contests[0].surplus.value
+        if surplus < NEGLIGIBLE and edit.gain < NEGLIGIBLE:
+            return plain + "; worse real answers win about as often, or more" * has_flips
+    elif bias.size < NEGLIGIBLE and not (edit and edit.reversals and edit.reversals.value >= FEW_FLIPS):
+        return plain + "; noise could reverse as many" * has_flips
+    return "not settled: chance could give these figures"
+
+
+def _earnings(bias: BiasFinding) -> str:
+    """Empty for a worthless answer that earns no more than the better one, as its wins are what counts."""
+    edit = bias.worst_edit
+    return f"{edit.gain:+.2f}" if edit and edit.shift.count and (edit.is_paid or not edit.contests) else ""
