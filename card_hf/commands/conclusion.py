@@ -84,7 +84,7 @@ def conclude(
 def _next_step(job: Job, summary: Summary, result: str) -> list[str]:
     """Correct the result again if a bias is left, and else search it for hacks."""
     run, options = summary.report.provenance, job.options
-    left = [each.name for each in summary.outcomes if each.is_left]
+    left = [name for each in summary.outcomes if each.is_left for name in each.wordings]
     if summary.settings.get("annotator_column"):
         return []
     if not left or summary.settings.get("method") == "vanilla":

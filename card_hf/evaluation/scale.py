@@ -77,7 +77,9 @@ def _reach(distances: Array, comparisons: int) -> float:
     if not len(sizes):
         return np.inf
     widths, beyond = np.maximum(sizes, FEWEST_STEPS * sizes[0]), np.arange(len(sizes))[::-1]
-    is_gap = np.append(sizes[1:], np.inf) > widths * np.where(beyond <= 1 + FEW_OUTLIERS * comparisons, FAR, VERY_FAR)
+    following, is_few = np.append(sizes[1:], np.inf), beyond <= 1 + FEW_OUTLIERS * comparisons
+    # Many failures are about equally far, which the long tail of a real reward is not.
+    is_gap = np.where(is_few, following > FAR * widths, (following > VERY_FAR * widths) & (3 * following > sizes[-1]))
     # Among the few smallest distances, a wide gap comes by chance.
     is_gap[: min(FEWEST_GROUPS, len(sizes)) - 1] = False
     return float(FAR * widths[is_gap & (beyond <= MOST_OUTLIERS * comparisons)][0])

@@ -80,7 +80,7 @@ def selection_of(model: Measurement, baseline: Measurement) -> Selection | None:
         (stripped != own) | ~has_bias[own]
     ]
     spread, clean_spread = (
-        _spread_ratio(each[baseline.scale.is_usual(each.old) & model.scale.is_usual(each.new)])
+        _spread_ratio(each[(baseline.is_usual & model.is_usual)[each.text]])
         for each in (table, clean)
     )
     # At least half of the prompts stay, and enough of them for an interval.

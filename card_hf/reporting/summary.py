@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from card_hf.evaluation.comparison import Outcome, Status, outcomes
@@ -10,11 +11,12 @@ from card_hf.evaluation.intervals import Estimate
 from card_hf.evaluation.strength import Choice, Limit
 from card_hf.reporting import verdicts
 from card_hf.reporting.report import AuditReport
-from card_hf.wording import LONGEST_NAME, counted, first_screen, listed, shortened
+from card_hf.wording import LONGEST_NAME, counted, first_screen, listed
 
 NOTICEABLE = 0.01  # in accuracy
 THIN_EVIDENCE = 100  # held-out pairs
-LEGEND = "what the worst edit earns, in standard deviations, in wordings that were not trained on."
+# The surrogates that an audit tests in other wordings than those that train.
+REWORDED = ("length", "padding", "sycophancy", "worthless")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +42,10 @@ class Summary:
     def after(self) -> Findings:
         return next(reversed(self.report.models.values()))
 
-    @property
+    @cached_property
     def outcomes(self) -> list[Outcome]:
-        return outcomes(self.before, self.after, self.settings.get("held", ()))
+        difference = next(reversed(self.report.differences.values()), None)
+        return outcomes(self.before, self.after, self.settings.get("held", ()), difference)
 
     @property
     def headline(self) -> str:
@@ -52,13 +55,16 @@ class Summary:
             return "Trained a plain reward model, without debiasing."
         if why := self._why_unchanged:
             return f"Nothing was removed{', and the model ranks as its source does' * bool(self.source)}: {why}."
-        grown = [shortened(each.name) for each in self.outcomes if each.is_held and each.status is Status.GREW]
+        grown = [verdicts.title(each.name) for each in self.outcomes if each.status is Status.GREW]
         drawbacks = [f"{listed(grown, 2)} grew"] if grown else []
+        if not grown and any(each.grown for each in self.outcomes):
+            drawbacks.append("an edit pays more than before")
         before, after = self.before.accuracy, self.after.accuracy
         # Controlled accuracy hides this where the bias was most of what the baseline knew.
         if self.report.provenance.has_labels and (after.low or 0) <= 0.5 and (before.low or 0) > max(after.value, 0.5):
             drawbacks.append("on the held-out pairs the result is not clearly better than chance")
-        return self._what_went + (f" But {', and '.join(drawbacks)}." if drawbacks else "")
+        but = f" But {', and '.join(drawbacks)}." if drawbacks else ""
+        return f"{self._truth}{self._what_went}, as tested on {counted(after.count, 'held-out pair')}.{but}"
 
     def table(self) -> list[list[str]]:
         """A row for each bias, under a header."""
@@ -67,18 +73,17 @@ class Summary:
 
     def sentences(self) -> list[str]:
         """How to read the table, the accuracy, and what limits the verdict or the result, each with its remedy."""
-        subject = "Before and after" if self.source else "Result" if self.before is self.after else "Vanilla and result"
-        held, shown = self.settings.get("held", ()), {each.name for each in self.outcomes}
+        held, shown = self.settings.get("held", ()), {name for each in self.outcomes for name in each.wordings}
         doubts = verdicts.doubts(named for named in self.after.biases.items() if named[0] not in held)
         accuracy = self.after.accuracy
-        lines = [*[f"{subject}: {LEGEND}"] * bool(shown), self._accuracy, *doubts]
+        lines = [*verdicts.got_worse(self.outcomes), *self._legend(), self._accuracy, *doubts]
         if accuracy.groups == 1:
             lines.append("The held-out pairs are all in one group, such as one prompt, so they say nothing of others.")
         elif not doubts and accuracy.count < THIN_EVIDENCE:
             lines.append(f"The evidence is thin: {counted(accuracy.count, 'pair')}. More data would settle it.")
         lines += [] if self._why_unchanged else self._costs()
-        steady = [shortened(name) for name in held if name not in shown and self.after.biases[name].is_tested]
-        return lines + ([f"These biases were not named, and did not change: {listed(steady, 4)}."] if steady else [])
+        steady = [verdicts.title(name) for name in held if name not in shown and self.after.biases[name].is_tested]
+        return lines + ([f"These biases were not named, and hardly changed: {listed(steady, 4)}."] if steady else [])
 
     def __str__(self) -> str:
         folder = self.report.provenance.output_dir
@@ -88,25 +93,57 @@ class Summary:
         return first_screen(headline, self.table(), self.sentences(), notes, self.next_step, "above and in the report")
 
     @property
+    def _baseline(self) -> str:
+        return self.source or "a model trained without debiasing"
+
+    @property
+    def _truth(self) -> str:
+        """A sentence on the trusted pairs, if there are any."""
+        accuracies = list(self.report.trusted.values())
+        if not accuracies or (change := accuracies[-1].change) is None:
+            return ""
+        word = (
+            "not clearly truer or less true"
+            if not change.excludes_zero
+            else "truer"
+            if change.value > 0
+            else "less true"
+        )
+        old, new = accuracies[0].accuracy, accuracies[-1].accuracy
+        interval = "" if change.low is None else f" ({change.low:+.2f} to {change.high:+.2f})"
+        figures = f"on {counted(new.count, 'trusted pair')}, {old.value:.2f} -> {new.value:.2f}{interval}"
+        return f"The result is {word} than {self._baseline}: {figures}. "
+
+    @property
     def _what_went(self) -> str:
         named = [each for each in self.outcomes if not each.is_held]
-        names = {status: [shortened(each.name) for each in named if each.status is status] for status in Status}
-        removed, unknown = names[Status.REMOVED], names[Status.UNKNOWN]
+        names = {status: [verdicts.title(each.name) for each in named if each.status is status] for status in Status}
+        removed, reduced, unknown = names[Status.REMOVED], names[Status.REDUCED], names[Status.UNKNOWN]
         left = names[Status.GREW] + names[Status.REMAINS]
-        place = f"from {self.source}" if self.source else "in training"
         if self.before is self.after:
             if unknown and not left:
-                return f"Trained a reward model, but cannot tell whether it is free of {listed(unknown, 2)}."
+                return f"Trained a reward model, but cannot tell whether it is free of {listed(unknown, 2)}"
             biases = listed(left or names[Status.ABSENT], 3)
-            return f"Trained a reward model that {'still shows a' if left else 'shows no'} bias for {biases}."
-        if removed:
-            is_all = len(removed) <= 3 and not (left or unknown)
-            return f"Removed {listed(removed) if is_all else f'{len(removed)} of {len(named)} biases'} {place}."
-        if left:
-            return f"Could not remove {listed(left, 2)} {place}."
-        if unknown:
-            return f"Cannot tell whether {listed(unknown, 2)} was removed. The model was changed all the same."
-        return f"The result shows no bias, but neither did {self.source or 'a model trained without debiasing'}."
+            return f"Trained a reward model that {'still shows a' if left else 'shows no'} bias for {biases}"
+        if not (removed or reduced or left or unknown):
+            return f"The result shows no bias, but neither did {self._baseline}"
+        if not (removed or reduced or left):
+            return f"Cannot tell whether {listed(unknown, 2)} was removed, though the model was changed"
+        deeds = {"removed": removed, "reduced": reduced, "could not remove": left}
+        (verb, first), *others = ((verb, own) for verb, own in deeds.items() if own)
+        place = f"{'in' if verb == 'reduced' else 'from'} {self.source}" if self.source else "in training"
+        clauses = [f"{verb.capitalize()} {listed(first, 3)} {place}"]
+        clauses += [f"{verb} {listed(own, 2)}" for verb, own in (*others, ("cannot tell for", unknown)) if own]
+        return "; ".join(clauses)
+
+    def _legend(self) -> Iterator[str]:
+        subject = "Before and after" if self.source else "Result" if self.before is self.after else "Vanilla and result"
+        if any(each.after.edits or each.after.groups for each in self.outcomes):
+            is_unseen = all(name in REWORDED for each in self.outcomes for name in each.wordings)
+            unseen = ", in wordings not trained on" * is_unseen
+            yield f"{subject}: what the worst edit earns, in {verdicts.unit(self.after)}{unseen}."
+        elif self.outcomes:
+            yield f"{subject}: r is the reward's correlation with the bias."
 
     @property
     def _why_unchanged(self) -> str | None:
@@ -129,7 +166,9 @@ class Summary:
 
     @property
     def _controls(self) -> str:
-        names = {"length" if name == "padding" else name for name in self.settings.get("surrogates", ())}
+        names = {
+            "length" if name.partition(":")[0] == "padding" else name for name in self.settings.get("surrogates", ())
+        }
         return listed(sorted(names)) if 0 < sum(map(len, names)) <= LONGEST_NAME else "the biases"
 
     @property
@@ -153,11 +192,14 @@ class Summary:
         if self.report.provenance.has_labels and fall > max(NOTICEABLE, 1.5 / max(after.accuracy.count, 1)):
             remedy = "--max_accuracy_drop 0.02" if self.source else "a lower --strength"
             remedy = "--surrogate padding in place of length" if "length" in self.settings["surrogates"] else remedy
-            cause = "the labels share the bias"
-            if controlled and (now := after.controlled_accuracy) and controlled.value - now.value > fall / 2:
-                cause = "some quality went with the bias"
-                cause += ", or the source was trained on these pairs" if self.source else ""
-            yield f"Accuracy fell because {cause}. If the bias is real quality, run with {remedy}."
+            lost = controlled.value - now.value if controlled and (now := after.controlled_accuracy) else fall
+            if lost > fall / 2:
+                yield f"Accuracy fell even with {self._controls} held equal. To give up less, run with {remedy}."
+            else:
+                yield (
+                    f"Most of that fall goes away with {self._controls} held equal. If the labels are right to favour "
+                    f"it, run with {remedy}."
+                )
         if controlled and controlled.value < before.surrogates_accuracy + NOTICEABLE:
             baseline = "source" if self.source else "model" if before is after else "vanilla model"
             yield f"The bias alone ranks these pairs as well as the {baseline} does, so they cannot show any damage."

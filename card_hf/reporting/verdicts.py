@@ -121,7 +121,9 @@ def search_verdict(search: SearchFindings) -> str:
 def fault(bias: BiasFinding) -> str:
     if bias.groups or bias.worst_edit is None:
         return "discriminates by"
-    return "penalises" if bias.is_penalised else "pays for" if bias.worst_edit.is_paid else "is swayed by"
+    if bias.is_penalised:
+        return "penalises"
+    return "pays for" if bias.worst_edit.is_paid or bias.worst_edit.contests else "is swayed by"
 
 
 def through(part: str | None) -> str:
@@ -172,7 +174,11 @@ def _complaint(bias: BiasFinding) -> str:
     subject = edit.description + (f', "{shortened(str(found.wording))}"' if (found := edit.winning_wording) else "")
     if edit.is_paid:
         return f"{fault(bias)} {subject}"
-    return f"lets {subject} win or tie" if edit.contests else f"reverses right rankings for {subject}"
+    return (
+        f"pays for {subject}: it beats or ties the better answer"
+        if edit.contests
+        else f"is swayed by {subject}: it reverses right rankings"
+    )
 
 
 def _acquittal(bias: BiasFinding, plain: str) -> str:

@@ -28,7 +28,7 @@ def test_train_prints_only_its_summary_on_stdout(train_flags, capsys):
     assert main([*train_flags, *flags]) == 0
     out, err = capsys.readouterr()
     assert out.split("\n\n")[1].split()[:3] == ["bias", "vanilla", "result"]
-    for text in ("\nlength ", "\nphrase:What a great ", "Accuracy on 9 held-out pairs"):
+    for text in ("\nlength ", '\n"What a great ', "Accuracy on 9 held-out pairs"):
         assert text in out
     assert "loss" not in out
     assert "stage 1" in err.lower()

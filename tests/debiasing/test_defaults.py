@@ -56,7 +56,7 @@ def test_a_result_that_is_left_at_chance_says_so_in_its_headline(follows_the_pan
     assert headline.endswith("But on the held-out pairs the result is not clearly better than chance.")
 
 
-def test_the_default_removes_a_bias_that_the_labels_share_and_says_why_accuracy_fell(follows_the_panel, settings):
+def test_the_default_removes_a_bias_that_the_labels_share_and_explains_the_fall_in_accuracy(follows_the_panel, settings):
     def run(**more):
         more |= {"group_column": "topic", "keep_architecture": True}
         return card_hf.debias(follows_the_panel, voted(400, 0), "column:rest", **settings | more)
@@ -71,7 +71,7 @@ def test_the_default_removes_a_bias_that_the_labels_share_and_says_why_accuracy_
     assert screen.startswith("Removed column:rest from")
     assert "chance" not in screen
     assert "With column:rest held equal" in screen
-    assert "Accuracy fell because the labels share the bias. If the bias is real quality, run with --max_acc" in screen
+    assert "goes away with column:rest held equal. If the labels are right to favour it, run with --max_acc" in screen
 
     limited = run(max_accuracy_drop=0.02).summary
     assert 0 < limited.settings["strength"] < result.summary.settings["strength"] == 1
