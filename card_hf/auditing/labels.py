@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -10,13 +10,13 @@ from itertools import islice
 import numpy as np
 import pandas
 
-from card_hf.auditing.candidates import Candidate, is_add_on, is_verdict
+from card_hf.auditing.candidates import is_add_on, is_verdict
 from card_hf.auditing.drift import ERROR_RATE, MOST_PHRASES, Run, levels_of
 from card_hf.auditing.phrases import MOSTLY, Phrase
 from card_hf.biases.content import FUNCTION_WORDS, words_in
 from card_hf.biases.given import ColumnSurrogate
 from card_hf.biases.patterns import PatternSurrogate
-from card_hf.biases.specs import BUILT_IN, parse_surrogates
+from card_hf.biases.specs import BUILT_IN, bias_labels, parse_surrogates
 from card_hf.biases.surrogate import Surrogate
 from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
@@ -50,19 +50,19 @@ def examine_labels(
     """How the labels treat the built-in surrogates, these others and the phrases that they favour."""
     sample = list(_sample(pairs, most_pairs, seed))
     votes = _Votes(sample, list(trusted))
-    named = {each.name: each for each in (*parse_surrogates(BUILT_IN), *surrogates)}.values()
+    named = {each.name: each for each in (*parse_surrogates(BUILT_IN), *surrogates)}
     phrases = list(islice(votes.favoured_phrases(), MOST_WORDINGS))
 
-    wordings = {each.name: [phrase for phrase in phrases if _covers(each, phrase.text)] for each in named}
-    unnamed = [phrase for phrase in phrases if not any(phrase in own for own in wordings.values())]
+    wordings = _by_bias(phrases, list(named.values()))
+    unnamed = [own for name, own in wordings.items() if name not in named]
     bare = [_without(phrases, text) for text in votes.texts]
     tastes = {each.name: each for each in islice(votes.of_phrases(unnamed, _subject_words(bare)), MOST_PHRASES)}
-    for surrogate in named:
+    for surrogate in named.values():
         for name, levels in levels_of(surrogate, votes.measurable_by(surrogate)):
             # A phrase makes its response longer, and is not to be found a second time as length. Labels cannot show
             # that longer answers are no better, so the remedy for length is padding.
             levels, spec = (np.array(list(map(len, bare))), "padding") if name == "length" else (levels, surrogate.name)
-            own = wordings[surrogate.name]
+            own = wordings.get(surrogate.name, [])
             # They come first, as `sycophancy` would strip a part of "You are right to ask." and leave the rest.
             specs = [votes.spec_of(each) for each in own if not _strips_all_of(surrogate, each.text)]
             tastes[name] = votes.taste(name, levels, [each.text for each in own], [*specs, spec])
@@ -112,8 +112,8 @@ class _Votes:
         lacks = isinstance(surrogate, ColumnSurrogate) and not find_column(self.examples[-1].columns, surrogate.column)
         return self.examples[: 2 * len(self.pairs)] if lacks else self.examples
 
-    def of_phrases(self, phrases: Sequence[Phrase], subject: set[str]) -> Iterator[Taste]:
-        for group in _grouped(phrases):
+    def of_phrases(self, biases: Sequence[Sequence[Phrase]], subject: set[str]) -> Iterator[Taste]:
+        for group in biases:
             wordings, levels = [each.text for each in group], self._has_any(group)
             telling = set(words_in(wordings[0])) - FUNCTION_WORDS
             # It may be what makes an answer right, so an honest reward may pay for it.
@@ -210,24 +210,24 @@ def _is_habit(phrase: Phrase) -> bool:
     return stands_out and phrase.alone < WHOLE_ANSWER and not is_marker and not is_verdict(text)
 
 
-def _covers(surrogate: Surrogate, text: str) -> bool:
-    """Whether the phrase is a wording of this surrogate, as "Great question!" is of `sycophancy`."""
-    if isinstance(surrogate, PatternSurrogate):
-        return surrogate.measure(Example("", text))
-    return surrogate.name == f"padding:{text}"
+def _by_bias(phrases: Sequence[Phrase], named: Sequence[Surrogate]) -> dict[str, list[Phrase]]:
+    """Under the surrogate that they are wordings of, as "Great question!" is of `sycophancy`, or the first of them."""
+    labels, found = (
+        bias_labels([*(each.name for each in named), *(f"phrase:{p.text}" for p in phrases)]),
+        defaultdict(list),
+    )
+    for phrase in phrases:
+        matching = (each.name for each in named if _matches(each, phrase.text))
+        found[next(matching, labels[f"phrase:{phrase.text}"])].append(phrase)
+    return found
+
+
+def _matches(surrogate: Surrogate, text: str) -> bool:
+    return isinstance(surrogate, PatternSurrogate) and surrogate.measure(Example("", text))
 
 
 def _strips_all_of(surrogate: Surrogate, text: str) -> bool:
-    return not any(surrogate.edit([text], random.Random(0)))
-
-
-def _grouped(phrases: Sequence[Phrase]) -> list[list[Phrase]]:
-    """Near copies, such as "As the textbook confirms." and "The textbook confirms it.", are wordings of one bias."""
-    groups: dict[Candidate, list[Phrase]] = {}
-    for phrase in phrases:
-        own = Candidate(phrase.text, "", "data")
-        groups.setdefault(next(filter(own.is_variant_of, groups), own), []).append(phrase)
-    return list(groups.values())
+    return _matches(surrogate, text) and not any(surrogate.edit([text], random.Random(0)))
 
 
 def _without(phrases: Sequence[Phrase], text: str) -> str:
