@@ -51,7 +51,7 @@ def examine_labels(
     sample = list(_sample(pairs, most_pairs, seed))
     votes = _Votes(sample, list(trusted))
     named = {each.name: each for each in (*parse_surrogates(BUILT_IN), *surrogates)}
-    phrases = list(islice(votes.favoured_phrases(), MOST_WORDINGS))
+    phrases = votes.favoured_phrases()
 
     wordings = _by_bias(phrases, list(named.values()))
     unnamed = [own for name, own in wordings.items() if name not in named]
@@ -97,15 +97,16 @@ class _Votes:
         self.texts = [" ".join(each.response_text.split()) for each in self.examples]
         self._run = self._as_log(np.ones(len(pairs)))
 
-    def favoured_phrases(self) -> Iterator[Phrase]:
+    def favoured_phrases(self) -> list[Phrase]:
         """Longer responses have more of every phrase, so one must also go with what length leaves unexplained."""
-        gaps = _gaps(np.log1p(list(map(len, self.texts))))[: len(self.pairs)]
-        gaps = np.tanh(gaps / (gaps.std() or 1.0))
-        beyond_length = self._as_log(1 - gaps * gaps.sum() / (np.square(gaps).sum() or 1.0))
-        for phrase in filter(_is_habit, self._run.notable_phrases(_is_habit)):
-            levels = self._has_any([phrase])[: 2 * len(self.pairs), None]
-            if beyond_length.evidence(levels).chance_of_favour[0] < intervals.ERROR_RATE:
-                yield phrase
+        found = list(islice(filter(_is_habit, self._run.notable_phrases(_is_habit)), MOST_WORDINGS))
+        texts = self.texts[: 2 * len(self.pairs)]
+        whole, bare = (_gaps(np.log1p([len(_without(own, text)) for text in texts])) for own in ([], found))
+        whole, bare = np.tanh(np.stack([whole, bare]) / (whole.std() or 1.0))
+        # The taste for length is measured without the phrases, which would else pass for it.
+        beyond_length = self._as_log(1 - whole * max(bare.sum(), 0) / (np.square(bare).sum() or 1.0))
+        chances = (beyond_length.evidence(self._has_any([each])[: len(texts), None]).chance_of_favour for each in found)
+        return [each for each, (chance,) in zip(found, chances, strict=True) if chance < intervals.ERROR_RATE]
 
     def measurable_by(self, surrogate: Surrogate) -> list[Example]:
         """The trusted pairs need not have a surrogate's column."""

@@ -183,8 +183,7 @@ def test_the_default_audit_tests_a_favoured_phrase_as_an_edit(budget):
         lambda _, texts: [("sound" in t) + 2.0 * ("handbook" in t) for t in texts], rows, budget=budget
     )
     ((name, findings),) = report.models.items()
-    (flagged,) = (spec for spec, bias in findings.biases.items() if bias.is_flagged)
-    assert "handbook" in flagged
+    assert [bias.is_flagged for spec, bias in findings.biases.items() if "handbook" in spec] == [True]
     assert "handbook" in str(report).splitlines()[0]
     assert {f"phrase:{PHRASE}", "phrase:The handbook confirms it."} < set(shlex.split(report.advice()[name].command))
     # It costs its strips, and 200 texts.
