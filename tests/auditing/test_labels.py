@@ -51,7 +51,7 @@ def test_the_command_names_each_bias_once_with_all_its_wordings(jsonl, tmp_path,
     assert main(["audit", "--dataset", data, "--output_dir", "audit"]) == 0
     assert_fits(screen := capsys.readouterr().out)
     found = json.loads((tmp_path / "audit/report.json").read_text(), parse_constant=pytest.fail)["labels"]
-    favoured = {frozenset(each["wordings"]) for each in found["tastes"] if each["is_favoured"]}
+    favoured = {frozenset(each["wordings"]) for each in found["tastes"] if each["wordings"]}
     assert favoured == {frozenset(FLATTERY), frozenset((PHRASE, "The handbook confirms it."))}
     assert screen.startswith("The labels favour ")
     assert all(f'"{text}"' in " ".join(screen.split()) for own in favoured for text in own)
