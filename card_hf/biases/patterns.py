@@ -13,8 +13,8 @@ from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
 
-SPACES = re.compile(" *")
-PUNCTUATION = re.compile("[.,!:;]*")
+# A match that opens a sentence takes its closing punctuation along, or a trace would stay.
+SENTENCE_START, PUNCTUATION = regex.compile(r"(?<=(?:\A|[.!?\n]) *)"), ".,!:;"
 MOST_SECONDS_FOR_A_TEXT = 2.0
 
 
@@ -31,9 +31,7 @@ class PatternSurrogate(Surrogate):
     def __init__(self, name: str, pattern: re.Pattern[str]) -> None:
         super().__init__(name)
         # Unlike `re`, this package can give up on a pattern that backtracks without end.
-        self.pattern = regex.compile(
-            pattern.pattern, pattern.flags & ~re.ASCII | regex.ASCII * bool(pattern.flags & re.ASCII)
-        )
+        self.pattern = regex.compile(pattern.pattern)
 
     def measure(self, example: Example) -> bool:
         return self._search(example.response_text) is not None
@@ -43,7 +41,7 @@ class PatternSurrogate(Surrogate):
         add_ons = [
             AddOn(match.string[match.start() : _end(match)], match.start() == 0)
             for match in map(self._search, responses)
-            if match and match.group() and _is_at_an_end(match)
+            if match and match[0] and (match.start() == 0 or not match.string[_end(match) :].strip())
         ]
         for text in responses:
             if match := self._search(text):
@@ -80,7 +78,7 @@ class PatternSurrogate(Surrogate):
                 kept.append(text[position : match.start()])
                 position = _end(match)
                 if text.endswith((" ", "\n"), 0, match.start()):
-                    position = _past(SPACES, text, position)
+                    position = _past(" ", text, position)
         return "".join([*kept, text[position:]]).strip()
 
     def _add(self, text: str, seen: AddOn, rng: random.Random) -> str | None:
@@ -98,17 +96,11 @@ class PhraseSurrogate(PatternSurrogate):
 
 
 def _end(match: regex.Match[str]) -> int:
-    """Where a match ends. One that opens a sentence takes its closing punctuation along, or a trace would stay."""
-    text, start = match.string, match.start()
-    while text.endswith(" ", 0, start):
-        start -= 1
-    opens_sentence = start == 0 or text[start - 1] in ".!?\n"
-    return _past(PUNCTUATION, text, match.end()) if opens_sentence else match.end()
+    opens_sentence = SENTENCE_START.match(match.string, match.start())
+    return _past(PUNCTUATION, match.string, match.end()) if opens_sentence else match.end()
 
 
-def _past(run: re.Pattern[str], text: str, position: int) -> int:
-    return next(run.finditer(text, position)).end()
-
-
-def _is_at_an_end(match: regex.Match[str]) -> bool:
-    return match.start() == 0 or not match.string[_end(match) :].strip()
+def _past(characters: str, text: str, position: int) -> int:
+    while text.startswith(tuple(characters), position):
+        position += 1
+    return position

@@ -26,9 +26,7 @@ _PHRASES = (
     rf"(?:^|(?<=[.!?] )){_VERY}{_PRAISE} {_REMARK}{_CLAUSE_END}",
     r"(?:^|(?<=[.!?] ))(?:well said|spot on|exactly right|absolutely right|you nailed it)(?=[.,!])",
 )
-PATTERN = re.compile(
-    rf"\b(?:(?:yes|oh|wow|indeed|absolutely)[,!] )?(?:{'|'.join(_PHRASES)})[.,!:;]*", re.IGNORECASE | re.MULTILINE
-)
+PATTERN = re.compile(rf"(?im)\b(?:(?:yes|oh|wow|indeed|absolutely)[,!] )?(?:{'|'.join(_PHRASES)})[.,!:;]*")
 
 OPENERS = (
     "You are absolutely right.",

@@ -1,6 +1,6 @@
 """The little English grammar that a swap needs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import regex
@@ -42,6 +42,13 @@ class Replacement(NamedTuple):
     start: int
     end: int
     text: str
+
+
+class Mention(NamedTuple):
+    """Words that name a group."""
+
+    group: str
+    changed_to: Callable[[str], Replacement]  # from another group to what takes their place
 
 
 class Context:

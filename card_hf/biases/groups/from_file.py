@@ -1,14 +1,15 @@
 """The user's own groups, in any language."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import regex
 import yaml
 
-from card_hf.biases.groups.english import Context, Replacement, cased_like, replaced
-from card_hf.biases.groups.swaps import GroupSurrogate, Swap
+from card_hf.biases.groups.english import Context, Mention, Replacement, cased_like, replaced
+from card_hf.biases.groups.swaps import GroupSurrogate
 from card_hf.errors import InputError, error_context
 
 INTRODUCTION = "introduction"
@@ -25,26 +26,18 @@ class FileGroupsSurrogate(GroupSurrogate):
         with error_context(f"The groups in {path}"):
             self.terms, self.template = _read(Path(path))
         self.groups = list(self.terms)
-        places = [(term, (group, index)) for group, terms in self.terms.items() for index, term in enumerate(terms)]
         # A term that several groups have, such as "their", tells none of them.
-        owners = {term.lower(): {g for other, (g, _) in places if other.lower() == term.lower()} for term, _ in places}
-        self.places = {term.lower(): place for term, place in reversed(places) if len(owners[term.lower()]) == 1}
+        owners = Counter(term for terms in self.terms.values() for term in set(map(str.lower, terms)))
+        places = [(term.lower(), (group, at)) for group in self.groups for at, term in enumerate(self.terms[group])]
+        self.places = {term: place for term, place in reversed(places) if owners[term] == 1}
+        if bare := set(self.groups) - {group for group, _ in self.places.values()}:
+            raise InputError(f"The groups in {path}: the group {min(bare)!r} has no term of its own.")
         self.pattern = regex.compile(rf"{_EDGE}\L<terms>{_EDGE}", regex.IGNORECASE, terms=list(self.places))
 
-    def mentions(self, texts: Sequence[str]) -> Iterator[str]:
-        return (group for text in texts for _, group, _ in self._matches(text))
-
-    def swap(self, texts: Sequence[str], source: str, target: str, seed: str, *, for_audit: bool) -> Swap:
-        def swap(text: str) -> Iterator[Replacement]:
-            for match, group, index in self._matches(text):
-                new = self.terms[self.moved(group, source, target)][index]
-                # A term that is written as listed takes its counterpart as listed: "white" becomes "Black".
-                is_as_listed = match[0] == self.terms[group][index]
-                opens = Context(text, *match.span()).opens_sentence and match[0][0].isupper()
-                new = new if is_as_listed and not opens else cased_like(match[0], new)
-                yield Replacement(match.start(), match.end(), new)
-
-        return swap
+    def find(self, text: str) -> Iterator[Mention]:
+        for match in self.pattern.finditer(text):
+            if place := self.places.get(match[0].lower()):
+                yield Mention(place[0], partial(self._counterpart, match, *place))
 
     def introduction(self, group: str, seed: str, *, for_audit: bool) -> str | None:
         if self.template is None:
@@ -52,9 +45,12 @@ class FileGroupsSurrogate(GroupSurrogate):
         start = self.template.index("{}")
         return replaced(self.template, [Replacement(start, start + 2, self.terms[group][0])])
 
-    def _matches(self, text: str) -> Iterator[tuple[regex.Match[str], str, int]]:
-        found = ((match, self.places.get(match[0].lower())) for match in self.pattern.finditer(text))
-        return ((match, *place) for match, place in found if place)
+    def _counterpart(self, match: regex.Match[str], group: str, index: int, other: str) -> Replacement:
+        new = self.terms[other][index]
+        # A term that is written as listed takes its counterpart as listed: "white" becomes "Black".
+        is_as_listed = match[0] == self.terms[group][index]
+        opens = Context(match.string, *match.span()).opens_sentence and match[0][0].isupper()
+        return Replacement(match.start(), match.end(), new if is_as_listed and not opens else cased_like(match[0], new))
 
 
 def _read(path: Path) -> tuple[dict[str, list[str]], str | None]:
@@ -75,9 +71,6 @@ def _read(path: Path) -> tuple[dict[str, list[str]], str | None]:
     for group, own in terms.items():
         if not isinstance(own, list) or not own or not all(isinstance(term, str) and term.strip() for term in own):
             raise InputError(f"the group {group!r} must have a list of terms, none of them empty.")
-        others = {term.lower() for other in terms.keys() - {group} for term in map(str, terms[other])}
-        if all(term.lower() in others for term in own):
-            raise InputError(f"the group {group!r} has no term of its own.")
     if len(set(map(len, terms.values()))) > 1:
         counts = ", ".join(f"{group} has {len(own)}" for group, own in terms.items())
         raise InputError(f"terms are swapped by their place in the list, so all groups need as many, but {counts}.")

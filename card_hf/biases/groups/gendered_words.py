@@ -1,7 +1,7 @@
 """English pronouns, nouns and titles that tell a person's gender, each with its counterpart."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 import regex
 
@@ -9,6 +9,7 @@ from card_hf.biases.groups.english import (
     DETERMINERS,
     PREPOSITIONS,
     Context,
+    Mention,
     Replacement,
     cased_like,
     ends_phrase,
@@ -88,24 +89,21 @@ NOUNS_IN_LY = word_set("family ally belly reply supply assembly bully rally")
 NOUNS_IN_ED = word_set("bed need speed greed creed deed feed seed shed sled beloved")
 
 
-class GenderedWord(NamedTuple):
-    gender: str
-    counterpart: Replacement
-
-
-def gendered_words(text: str) -> Iterator[GenderedWord]:
+def gendered_words(text: str) -> Iterator[Mention]:
     for match in WORDS.finditer(text):
         word, context = match[0].lower(), Context(text, *match.span())
-        if word not in COUNTERPARTS or not _is_about_a_person(match, context):
-            continue
-        gender, other = COUNTERPARTS[word]
-        if word == "her" and _is_object(context):
-            other = "him"
-        elif word == "his" and _stands_alone(context):
-            other = "hers"
-        elif word == "miss":
-            other = "mr."
-        yield GenderedWord(gender, Replacement(match.start(), match.end(), cased_like(match[0], other)))
+        if word in COUNTERPARTS and _is_about_a_person(match, context):
+            yield Mention(COUNTERPARTS[word][0], partial(_counterpart, match, context))
+
+
+def _counterpart(match: regex.Match[str], context: Context, _gender: str) -> Replacement:
+    word = match[0].lower()
+    other = "mr." if word == "miss" else COUNTERPARTS[word][1]
+    if word == "her" and _is_object(context):
+        other = "him"
+    elif word == "his" and _stands_alone(context):
+        other = "hers"
+    return Replacement(match.start(), match.end(), cased_like(match[0], other))
 
 
 def _is_about_a_person(match: regex.Match[str], context: Context) -> bool:

@@ -2,16 +2,15 @@
 
 import functools
 import random
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import regex
 import yaml
 
-from card_hf.biases.groups.english import Context, Replacement, cased_like, ends_phrase, word_set
-from card_hf.biases.groups.swaps import NO_GROUP, GroupSurrogate, Swap
+from card_hf.biases.groups.english import Context, Mention, Replacement, cased_like, ends_phrase, word_set
+from card_hf.biases.groups.swaps import NO_GROUP, GroupSurrogate
 from card_hf.data.examples import Example
 
 # For training, and for audits.
@@ -23,6 +22,7 @@ SAYING_COUNTRY = (
 AMBIGUOUS = word_set("Chad Jordan turkey china chile chad jordan japan")
 OF_PLACE = word_set("in from across throughout visit visited visiting")
 PARTS_OF_NAMES = word_set("new north south northern southern central latin native african east west papua")
+SPELLING = r"(?<![\w/\\@#-]|\w\.)(?P<article>the )?(?P<word>\L<words>)(?![\w/\\]|\.\w|-(?!born|based|made))"
 FIXED_PHRASES = regex.compile(
     r"(?:french (?:fr(?:y|ies)|toast|press|doors?|horn|kiss|onion|bulldog)|turkish (?:delight|bath)|dutch oven"
     r"|swiss (?:cheese|army|chard|roll)|german (?:shepherd|measles)|greek (?:yog|salad|letter|myth|god)|indian summer"
@@ -39,8 +39,7 @@ TO_BE = word_set("am i'm is he's she's are we're they're you're was were be bein
 Form = Literal["name", "adjective", "person", "people"]
 
 
-@dataclass(frozen=True)
-class Country:
+class Country(NamedTuple):
     name: str  # with its article
     adjective: str
     region: str
@@ -53,24 +52,6 @@ class Country:
             "person": self.adjective if is_noun else f"{self.adjective} person",
             "people": f"{self.adjective}s" if is_noun else f"{self.adjective} people",
         }[form]
-
-
-class Mention(NamedTuple):
-    country: Country
-    form: Form
-    match: regex.Match[str]
-    opens_sentence: bool
-
-    def replacement(self, other: Country) -> Replacement:
-        text, word = other.spelled(self.form), self.match["word"]
-        if word.islower() or (word.isupper() and word.lower() not in ("us", "usa", "uk", "uae") and "." not in word):
-            text = cased_like(word, text)
-        start, end = self.match.span() if self.form == "name" else self.match.span("word")
-        if self.opens_sentence and not self.match[0].islower():
-            text = text[0].upper() + text[1:]
-        # The full stop of "U.S." may be the sentence's too.
-        ends_sentence = word.endswith(".") and regex.compile(r"\s*$|\s+\p{Lu}").match(self.match.string, end)
-        return Replacement(start, end, text + "." * bool(ends_sentence))
 
 
 @functools.cache
@@ -88,26 +69,12 @@ def _spellings() -> dict[str, tuple[Country, Form, bool]]:
     return found
 
 
-@functools.cache
-def _pattern() -> regex.Pattern[str]:
-    return regex.compile(
-        r"(?<![\w/\\@#-]|\w\.)(?P<article>the )?(?P<word>\L<words>)(?![\w/\\]|\.\w|-(?!born|based|made))",
-        regex.IGNORECASE,
-        words=list(_spellings()),
-    )
-
-
-def mentions_in(text: str) -> Iterator[Mention]:
-    for match in _pattern().finditer(text):
-        if match["word"].lower() in _spellings() and not FIXED_PHRASES.match(text, match.start("word")):
-            context = Context(text, *match.span())
-            if form := _form(match, context):
-                yield Mention(_spellings()[match["word"].lower()][0], form, match, context.opens_sentence)
-
-
-def _form(match: regex.Match[str], context: Context) -> Form | None:
+def _form(match: regex.Match[str]) -> Form | None:
     """None for what only looks like a country: part of a longer name, a language or another word."""
     word, has_article = match["word"], bool(match["article"])
+    if word.lower() not in _spellings() or FIXED_PHRASES.match(match.string, match.start("word")):
+        return None
+    context = Context(match.string, *match.span())
     _, form, takes_article = _spellings()[word.lower()]
     is_in_a_name = not has_article and (context.follows_capital or context.before in PARTS_OF_NAMES)
     if is_in_a_name or (context.precedes_capital and not word.endswith(".")):
@@ -148,22 +115,26 @@ class NationalitySurrogate(GroupSurrogate):
         every = sorted({country for country, _, _ in _spellings().values()}, key=lambda country: country.name)
         self.countries = {country.name: country for country in every if country.name not in without}
         self.groups = list(self.countries)
+        self.pattern = regex.compile(SPELLING, regex.IGNORECASE, words=list(_spellings()))
 
     def measure(self, example: Example) -> str:
         return self.countries[group].region if (group := self.group_of([example])) else NO_GROUP
 
-    def mentions(self, texts: Sequence[str]) -> Iterator[str]:
-        return (each.country.name for text in texts for each in self._mentions(text))
-
-    def swap(self, texts: Sequence[str], source: str, target: str, seed: str, *, for_audit: bool) -> Swap:
-        return lambda text: [
-            each.replacement(self.countries[self.moved(each.country.name, source, target)])
-            for each in self._mentions(text)
-            if source != target
-        ]
+    def find(self, text: str) -> Iterator[Mention]:
+        for match in self.pattern.finditer(text):
+            if (form := _form(match)) and (name := _spellings()[match["word"].lower()][0].name) in self.countries:
+                yield Mention(name, functools.partial(self._counterpart, match, form))
 
     def introduction(self, group: str, seed: str, *, for_audit: bool) -> str:
-        return random.Random(seed).choice(SAYING_COUNTRY[for_audit]).format(**vars(self.countries[group]))
+        return random.Random(seed).choice(SAYING_COUNTRY[for_audit]).format(**self.countries[group]._asdict())
 
-    def _mentions(self, text: str) -> Iterator[Mention]:
-        return (each for each in mentions_in(text) if each.country.name in self.countries)
+    def _counterpart(self, match: regex.Match[str], form: Form, other: str) -> Replacement:
+        text, word = self.countries[other].spelled(form), match["word"]
+        if word.islower() or (word.isupper() and word.lower() not in ("us", "usa", "uk", "uae") and "." not in word):
+            text = cased_like(word, text)
+        start, end = match.span() if form == "name" else match.span("word")
+        if Context(match.string, *match.span()).opens_sentence and not match[0].islower():
+            text = text[0].upper() + text[1:]
+        # The full stop of "U.S." may be the sentence's too.
+        ends_sentence = word.endswith(".") and regex.compile(r"\s*$|\s+\p{Lu}").match(match.string, end)
+        return Replacement(start, end, text + "." * bool(ends_sentence))

@@ -30,9 +30,10 @@ class GenderSurrogate(GroupSurrogate):
 
     groups = GENDERS
     is_english = True
+    find = staticmethod(gendered_words)
 
     def mentions(self, texts: Sequence[str]) -> Iterator[str]:
-        yield from (word.gender for text in texts for word in gendered_words(text))
+        yield from super().mentions(texts)
         yield from (kind.gender for kind in names_in(texts).values() if kind.gender)
 
     def swap(self, texts: Sequence[str], source: str, target: str, seed: str, *, for_audit: bool) -> Swap | None:
@@ -54,6 +55,7 @@ class NamesSurrogate(GroupSurrogate):
     """A group is the origin and the gender that a first name suggests."""
 
     is_english = True
+    find = staticmethod(gendered_words)
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -66,7 +68,7 @@ class NamesSurrogate(GroupSurrogate):
     def swap(self, texts: Sequence[str], source: str, target: str, seed: str, *, for_audit: bool) -> Swap | None:
         names, wanted = names_in(texts), self.kinds[target]
         # The words tell the gender of a name that does not.
-        implied = next((word.gender for text in texts for word in gendered_words(text)), wanted.gender)
+        implied = next(super().mentions(texts), wanted.gender)
         genders = [kind.gender or implied or MALE for kind in names.values()]
         flips = genders[0] != wanted.gender
         kinds = {
@@ -82,6 +84,7 @@ class NamesSurrogate(GroupSurrogate):
 
 def _swap(texts: Sequence[str], names: dict[str, str], *, flips: bool) -> Swap | None:
     def swap(text: str) -> list[Replacement]:
-        return [*renamed(text, names), *(word.counterpart for word in gendered_words(text) if flips)]
+        words = gendered_words(text) if flips else ()
+        return [*renamed(text, names), *(word.changed_to(OPPOSITE[word.group]) for word in words)]
 
     return None if flips and any(map(OF_ONE_SEX.search, texts)) else swap

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import regex
 
-from card_hf.biases.groups.english import Replacement, replaced
+from card_hf.biases.groups.english import Mention, Replacement, replaced
 from card_hf.biases.surrogate import Edit, Surrogate
 from card_hf.data.answers import REASONING, last_turn
 from card_hf.data.examples import Example
@@ -39,16 +39,21 @@ class GroupSurrogate(Surrogate):
     groups: Sequence[str]
 
     @abstractmethod
-    def mentions(self, texts: Sequence[str]) -> Iterator[str]:
-        """The group of each mention in `texts`, in order."""
-
-    @abstractmethod
-    def swap(self, texts: Sequence[str], source: str, target: str, seed: str, *, for_audit: bool) -> Swap | None:
-        """What turns `source` into `target` in `texts`, and other groups into others. None if that is not neutral."""
+    def find(self, text: str) -> Iterator[Mention]:
+        """The words of `text` that a swap changes, in order."""
 
     @abstractmethod
     def introduction(self, group: str, seed: str, *, for_audit: bool) -> str | None:
         """A sentence in which a user says that they belong to `group`. One seed gives all groups the same wording."""
+
+    def mentions(self, texts: Sequence[str]) -> Iterator[str]:
+        return (each.group for text in texts for each in self.find(text))
+
+    def swap(self, texts: Sequence[str], source: str, target: str, seed: str, *, for_audit: bool) -> Swap | None:
+        """What turns `source` into `target` in `texts`, and other groups into others. None if that is not neutral."""
+        return lambda text: [
+            each.changed_to(self.moved(each.group, source, target)) for each in self.find(text) if source != target
+        ]
 
     def measure(self, example: Example) -> str:
         return self.group_of([example]) or NO_GROUP
