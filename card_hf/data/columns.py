@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from card_hf.errors import InputError
@@ -77,8 +77,15 @@ def number_in(row: Row, column: str, among_commas: bool = False) -> float:
     return number
 
 
+def numbers_in(cells: Sequence[tuple[str, Any]]) -> list[float]:
+    """A row's scores, each beside its column's name. A decimal comma in one tells how the others are written."""
+    among_commas = any(has_decimal_comma(value) for _, value in cells)
+    return [number_in({column: value}, column, among_commas) for column, value in cells]
+
+
 def how_to_write(value: Any) -> str:
-    if not AMBIGUOUS_NUMBER.fullmatch(text := str(value).strip()):
+    """Empty unless `value` could be either of two numbers."""
+    if not isinstance(value, str) or not AMBIGUOUS_NUMBER.fullmatch(text := value.strip()):
         return ""
     return f"It could be {text.replace(',', '.')} or {re.sub('[.,]', '', text)}, so write its column without commas."
 

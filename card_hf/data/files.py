@@ -1,7 +1,7 @@
 """Open whatever the user names as data, and hand out its rows one by one.
 
 The readers of `datasets` guess types, and would turn a response such as 007 or 2020-01-01 into another text. So we read
-local text files ourselves.
+text files ourselves.
 """
 
 import glob
@@ -24,7 +24,7 @@ from card_hf.data.columns import Row, folded
 from card_hf.data.messages import media_error
 from card_hf.data.options import WHOLE, DatasetPart
 from card_hf.data.row_stream import TOO_DEEP, RowStream
-from card_hf.data.tables import USUAL_COLUMN, parse_table
+from card_hf.data.tables import USUAL_COLUMNS, parse_table
 from card_hf.errors import InputError, error_context
 
 DataSource: TypeAlias = str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Iterable[Row] | Row
@@ -36,7 +36,14 @@ EVALUATION_SPLITS = ("validation", "test", "test_prefs")
 OUR_OUTPUT = (".card-hf.lock", "report.html")
 # How a file's path tells its split, as in `datasets`.
 SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
-SPLIT_WORDS = {"train": "train(ing)?", "validation": "val(id(ation)?)?|dev", "test": "test(ing)?|eval(uation)?"}
+SPLIT_WORD = re.compile(
+    r"(?i)(?<![a-z])(?:(?P<train>train(ing)?)|(?P<validation>val(id(ation)?)?|dev)|(?P<test>test(ing)?|eval(uation)?))"
+    r"(?![a-z])"
+)
+# A card with one of these says more about its files than our readers can follow.
+CARD_OPTIONS = ("field", "column_names", "names", "delimiter", "skiprows", "encoding", "quoting")
+# What `datasets` makes of JSON strings that look like dates, or that stand among numbers.
+GUESSED_IN_JSON = re.compile(r"timestamp\[|Json\(")
 
 
 def load_rows(
@@ -53,27 +60,24 @@ def load_rows(
     columns, left_out = columns or {}, list[str]()
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        return RowStream(_read(name, splits, part, columns.values(), left_out), name, columns, reserved, left_out)
+        return RowStream(_read(name, splits, part, left_out), name, columns, reserved, left_out)
     return RowStream(_rows_in_memory(source, splits, part), "The data set", columns, reserved, left_out)
 
 
-def _read(
-    name: str, splits: Sequence[str], part: DatasetPart, named: Collection[str], left_out: list[str]
-) -> Iterator[Any]:
+def _read(name: str, splits: Sequence[str], part: DatasetPart, left_out: list[str]) -> Iterator[Any]:
     path = Path(name)
     try:
         if (path / "state.json").exists() or (path / "dataset_dict.json").exists():
             yield from _rows_in_memory(datasets.load_from_disk(name), splits, part)
         elif path.is_dir():
-            yield from _read_folder(path, splits, part, named, left_out)
+            yield from _read_folder(path, splits, part, left_out)
         elif path.exists():
             _refuse_choices(part, "config", "revision", "split")
-            yield from _read_file(path, named)
+            yield from _read_file(path)
         elif _extension(name) in EXTENSIONS or path.is_absolute():
             raise InputError("there is no such file or folder.")
         else:
-            loaded = datasets.load_dataset(name, part.config, split=part.split, revision=part.revision)
-            yield from _rows_in_memory(loaded, splits)
+            yield from _read_hub(name, splits, part)
     except UnicodeDecodeError as error:
         raise InputError(f"Cannot read {name}: it is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:
@@ -84,9 +88,36 @@ def _read(
         raise InputError(f"Cannot read {name}: {cause}{remedy}") from error
 
 
-def _read_folder(
-    folder: Path, splits: Sequence[str], part: DatasetPart, named: Collection[str], left_out: list[str]
-) -> Iterator[Any]:
+def _read_hub(name: str, splits: Sequence[str], part: DatasetPart) -> Iterator[Any]:
+    """Offline, `datasets` has only its cached table, and lists no files."""
+    builder = datasets.load_dataset_builder(name, part.config, revision=part.revision)
+    if builder.info.builder_name != "csv":
+        builder.download_and_prepare()
+        may_be_changed = builder.info.builder_name == "json" and GUESSED_IN_JSON.search(str(builder.info.features))
+        if not (may_be_changed and builder.config.data_files):
+            return _rows_in_memory(builder.as_dataset(part.split), splits)
+    if not builder.config.data_files:
+        raise InputError("its cached copy has guessed types. Fetch its files with `hf download` and name their folder.")
+    return _read_listed(name, builder, _split_to_read(builder.config.data_files, splits, part.split), part)
+
+
+def _read_listed(name: str, builder: datasets.DatasetBuilder, split: str, part: DatasetPart) -> Iterator[Any]:
+    """The files that `datasets` lists for a split. It reads them too, where our readers cannot."""
+    files, config = list(builder.config.data_files[split]), builder.config
+    kinds = builder.info.features or {}
+    classes = {column: kind for column, kind in kinds.items() if isinstance(kind, datasets.ClassLabel)}
+    has_options = any(getattr(config, each, None) != getattr(type(config), each, None) for each in CARD_OPTIONS)
+    is_usual = not classes and not has_options and getattr(config, "sep", ",") in ",;\t"
+    if is_usual and all(_extension(file) in EXTENSIONS for file in files):
+        return _read_files(map(Path, datasets.DownloadManager().download(files)))
+    as_text = {}
+    if builder.info.builder_name == "csv":
+        texts = dict.fromkeys(next(iter(builder.as_streaming_dataset(split)), ()), datasets.Value("string"))
+        as_text = {"features": datasets.Features(texts | classes), "na_filter": False}
+    return _rows_in_memory(datasets.load_dataset(name, part.config, split=split, revision=part.revision, **as_text))
+
+
+def _read_folder(folder: Path, splits: Sequence[str], part: DatasetPart, left_out: list[str]) -> Iterator[Any]:
     """The files of one split, from all subfolders. `left_out` gets the names of the others."""
     _refuse_choices(part, "revision")
     found = glob.glob("**", root_dir=folder, recursive=True)
@@ -98,42 +129,28 @@ def _read_folder(
     # TRL keeps a run's log in this subfolder.
     start = f"completions{os.sep}" if (folder / "completions").is_dir() else ""
     names = [name for name in found if name.startswith(start) and _extension(name) in EXTENSIONS]
-    card, builder = folder / "README.md", None
+    card = folder / "README.md"
     if not names or (card.exists() and re.search(rb"^(configs|dataset_info):", card.read_bytes(), re.MULTILINE)):
         builder = datasets.load_dataset_builder(os.fspath(folder), part.config)
         split = _split_to_read(builder.config.data_files, splits, part.split)
-        paths = [folder.resolve() / name for name in builder.config.data_files[split]]
+        paths = list(map(Path, builder.config.data_files[split]))
+        rows = _read_listed(os.fspath(folder), builder, split, part)
     else:
         _refuse_choices(part, "config")
-        paths = _without_descriptions([folder / name for name in _files_of_split(names, splits, part.split)], named)
+        paths = _without_descriptions([folder / name for name in _files_of_split(names, splits, part.split)])
+        rows = _read_files(paths)
     read = {path.resolve() for path in paths}
     left_out += [name for name in found if (folder / name).resolve() not in read]
-    if builder is not None and _needs_datasets(builder, paths):
-        yield from _rows_in_memory(datasets.load_dataset(os.fspath(folder), part.config, split=split))
-        return
-    for path in paths:
-        with error_context(path.name):
-            yield from _read_file(path, named)
+    return rows
 
 
-def _needs_datasets(builder: datasets.DatasetBuilder, paths: Sequence[Path]) -> bool:
-    """For a format that we do not read, or for a card that names classes or a field of a JSON file."""
-    has_classes = any(isinstance(kind, datasets.ClassLabel) for kind in (builder.info.features or {}).values())
-    is_foreign = any(_extension(path.name) not in EXTENSIONS for path in paths)
-    return has_classes or is_foreign or bool(getattr(builder.config, "field", None))
-
-
-def _without_descriptions(paths: Sequence[Path], named: Collection[str]) -> list[Path]:
+def _without_descriptions(paths: Sequence[Path]) -> list[Path]:
     """A file that shares no column with the one that looks most like data only describes the data."""
-    columns = {}
-    for path in paths:
-        with error_context(path.name):
-            first: Any = next(_read_file(path, named), {})
-        columns[path] = set(map(folded, first)) if isinstance(first, Mapping) else set()
+    firsts: dict[Path, Any] = {path: next(_read_files([path]), {}) for path in paths}
+    columns = {path: set(map(folded, row)) if isinstance(row, Mapping) else set() for path, row in firsts.items()}
 
     def likeness(path: Path) -> tuple[int, ...]:
-        is_usual = any(map(USUAL_COLUMN.fullmatch, columns[path]))
-        return is_usual, bool(columns[path]), path.suffix != ".json", path.stat().st_size
+        return bool(columns[path] & USUAL_COLUMNS), bool(columns[path]), path.suffix != ".json", path.stat().st_size
 
     main = max(paths, key=likeness)
     return [path for path in paths if path == main or columns[path] & columns[main]]
@@ -142,15 +159,28 @@ def _without_descriptions(paths: Sequence[Path], named: Collection[str]) -> list
 def _files_of_split(names: Sequence[str], splits: Sequence[str], chosen: str | None) -> list[str]:
     by_split: defaultdict[str, list[str]] = defaultdict(list)
     for name in names:
-        words = (split for split, word in SPLIT_WORDS.items() if re.search(rf"(?i)(?<![a-z])({word})(?![a-z])", name))
-        by_split[shard[1] if (shard := SHARD.search(name)) else next(words, "")].append(name)
+        by_split[_split_of(name)].append(name)
     if (unmarked := by_split.pop("", [])) and by_split.keys().isdisjoint(TRAINING_SPLITS):
         # These are the data, and a file such as eval_notes.jsonl must not push them out.
         by_split["train"], splits = unmarked, ["train"] if "train" in splits else splits
     return by_split[_split_to_read(by_split, splits, chosen)]
 
 
-def _read_file(path: Path, named: Collection[str]) -> Iterator[Any]:
+def _split_of(name: str) -> str:
+    """The last word counts, so training_data/test.csv and test/part-00000-of-00002.csv are both for testing."""
+    words = [str(word.lastgroup) for word in SPLIT_WORD.finditer(name)]
+    if (shard := SHARD.search(name)) and (not words or SPLIT_WORD.search(shard[1])):
+        return shard[1]
+    return words[-1] if words else ""
+
+
+def _read_files(paths: Iterable[Path]) -> Iterator[Any]:
+    for path in paths:
+        with error_context(path.name):
+            yield from _read_file(path)
+
+
+def _read_file(path: Path) -> Iterator[Any]:
     if (extension := _extension(path.name)) not in EXTENSIONS:
         raise InputError(f"its name must end in one of {', '.join(EXTENSIONS)}, with or without .gz.")
     if extension == ".parquet":
@@ -162,7 +192,7 @@ def _read_file(path: Path, named: Collection[str]) -> Iterator[Any]:
         return
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as text:
-        yield from parse_table(text, DELIMITERS[extension], named) if extension in DELIMITERS else _parse_json(text)
+        yield from parse_table(text, DELIMITERS[extension]) if extension in DELIMITERS else _parse_json(text)
 
 
 def _parse_json(file: TextIO) -> Iterator[Any]:
@@ -185,8 +215,8 @@ def _rows_in_memory(rows: Any, splits: Sequence[str] = (), part: DatasetPart = W
     else:
         _refuse_choices(part, "split")
     if isinstance(columns := rows, Mapping):
-        if len(set(map(len, columns.values()))) > 1:
-            raise InputError("its columns differ in length.")
+        if any(isinstance(values, str) for values in columns.values()) or len(set(map(len, columns.values()))) > 1:
+            raise InputError("a dict must hold columns, as lists of one length. Put a single row into a list.")
         rows = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
     features = getattr(rows, "features", None) or {}
     if media := [name for name, kind in features.items() if isinstance(kind, datasets.Image | datasets.Audio)]:

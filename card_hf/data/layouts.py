@@ -7,12 +7,12 @@ import json
 import math
 import random
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from card_hf.data.columns import SIDES, Row, as_number, cell, find_column, find_columns, folded, number_in
-from card_hf.data.messages import as_turns, is_conversation, is_parts
+from card_hf.data.columns import SIDES, Row, as_number, cell, find_column, find_columns, folded, number_in, numbers_in
+from card_hf.data.messages import from_exchanges, is_conversation, is_parts
 from card_hf.errors import InputError
 
 STEMS = ("response", "answer", "output", "completion", "conversation", "messages", "summary", "text", "generation")
@@ -28,7 +28,8 @@ BETTER_AND_WORSE = (
     ("bon_best", "loser_list"),  # RMB
 )
 # The first of two responses, such as response_a, output1 or eval_solution_A.
-FIRST_OF_TWO = re.compile(rf"(?P<prefix>.+_)?(?:{'|'.join(STEMS + STEMS_OF_STEPS)}|human_ref)(?:_a|_?[01])")
+_FIRST = rf"(?:{'|'.join(STEMS + STEMS_OF_STEPS)}|human_ref)(?:_a|_?[01])"
+FIRST_OF_TWO = re.compile(rf"(?:.+_)?{_FIRST}")
 LISTS = ("responses", "completions", "answers", "generations", "candidates", "outputs", "summaries")
 SCORES = ("score", "rating", "reward", "overall_score")
 _BEST = ("best", "chosen", "preferred", "winner")
@@ -36,14 +37,17 @@ WINNERS = (
     *("winner", "better_response_id", "preference", "preferred", "choice", "label", "better", "best", "chosen"),
     *(f"{word}_{kind}" for word in _BEST for kind in ("index", "idx", "id", "position")),
 )
-# Columns with a code of their own, each with the responses that it judges. 0 is the first, and None a tie.
-_LEVELS = {str(level): None if level == 0 else int(level > 0) for level in range(-3, 4)}
-OWN_CODES: dict[str, tuple[str, Mapping[str, int | None]]] = {
-    "labels": ("human_ref_a", {"1": 0, "0": 1}),  # SHP
-    "overall_preference": ("response_?1", _LEVELS),  # HelpSteer3
-    "preference_strength": ("response_?1", _LEVELS),
+# Judgments whose `winner_codes` are known, each with the first response's column.
+KNOWN_CODES = {
+    "labels": ("human_ref_a", ("1", "0")),  # SHP
+    "overall_preference": ("response_?1", ("-3", "3")),  # HelpSteer3
+    "preference_strength": ("response_?1", ("-3", "3")),
 }
 TIES = re.compile(r"(tie|draw|both|equal|neither|same)(?![^\W_])")
+# The merits of two responses.
+FIRST_WINS, SECOND_WINS, TIE = (1, 0), (0, 1), (0, 0)
+# Chatbot Arena's table has a flag for each side under this name, and each text as a JSON list of its turns.
+ARENA_FLAG = "winner_model"
 # A response is compared with at most this many others, so that pairs do not grow with the square.
 MOST_RIVALS = 31
 
@@ -53,7 +57,7 @@ class Reading:
     """What one layout makes of a row."""
 
     layout: str
-    columns: tuple[str, ...]
+    columns: Sequence[str]
     responses: Sequence[Any]
     merits: Sequence[float]
     marks: Sequence[str] = ()  # of two responses, the letters or digits that end their columns' names
@@ -84,11 +88,11 @@ def read_preference(row: Row, winner: str | None = None, codes: Sequence[str] = 
             "winner_codes needs two responses and a winner's column. Name the first with chosen_column, the second "
             "with rejected_column, and the winner's with winner_column."
         )
-    if winner is None and not codes:
-        readings += [_better_and_worse(row, columns) for columns in _pairs_of_columns(tuple(row))[0]]
-        readings += [*_arena_table(row), *_two_with_scores(row, SCORES)]
     readings += [] if codes else _lists(row, winner)
-    readings = readings or ([] if winner else list(_two_with_scores(row, ["votes"])))
+    if winner is None and not codes:
+        readings += [_better_and_worse(row, columns) for columns in _named_for_merit(tuple(row))]
+        readings += _two_with_scores(row, (*SCORES, ARENA_FLAG))
+        readings = readings or list(_two_with_scores(row, ["votes"]))
     for other in readings[1:]:
         if _stated(other) != _stated(readings[0]):
             raise InputError(
@@ -103,7 +107,7 @@ def winner_column(row: Row, winner: str | None) -> str | None:
     if winner is not None:
         return find_column(row, winner)
     columns = [] if "chosen" in row else find_columns(row, *WINNERS)
-    return next((name for name in columns if row[name] == [] or _pairs_of_columns(tuple(row))[1]), None)
+    return next((name for name in columns if row[name] == [] or _first_and_second(tuple(row))), None)
 
 
 def parse_codes(given: str | Sequence[Any]) -> list[str]:
@@ -114,23 +118,20 @@ def parse_codes(given: str | Sequence[Any]) -> list[str]:
 
 
 @functools.lru_cache(maxsize=64)
-def _pairs_of_columns(names: tuple[str, ...]) -> tuple[list[tuple[str, ...]], list[tuple[str, ...]]]:
-    """Those that are named for the better and the worse response, and those for the first and the second."""
-    row = dict.fromkeys(names)
-    firsts = sorted(filter(None, map(FIRST_OF_TWO.fullmatch, map(folded, names))), key=lambda first: first[0])
-    plain, prefixed = (
-        _present(row, ((m[0], m[0][:-1] + chr(ord(m[0][-1]) + 1)) for m in firsts if bool(m["prefix"]) is has_prefix))
-        for has_prefix in (False, True)
-    )
-    return _present(row, BETTER_AND_WORSE), plain or prefixed
+def _named_for_merit(names: tuple[str, ...]) -> list[list[str]]:
+    return [found for pair in BETTER_AND_WORSE if len(found := find_columns(dict.fromkeys(names), *pair)) == 2]
 
 
-def _present(row: Row, choices: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
-    """The row's spellings of each choice whose columns it all has."""
-    return [tuple(found) for names in choices if len(found := find_columns(row, *names)) == len(names)]
+@functools.lru_cache(maxsize=64)
+def _first_and_second(names: tuple[str, ...]) -> list[list[str]]:
+    """Columns with a prefix, such as eval_solution_A, count only where there are none without."""
+    firsts = filter(FIRST_OF_TWO.fullmatch, sorted(map(folded, names)))
+    found = (find_columns(dict.fromkeys(names), first, first[:-1] + chr(ord(first[-1]) + 1)) for first in firsts)
+    pairs = [pair for pair in found if len(pair) == 2]
+    return [pair for pair in pairs if re.fullmatch(_FIRST, folded(pair[0]))] or pairs
 
 
-def _better_and_worse(row: Row, columns: tuple[str, ...]) -> Reading:
+def _better_and_worse(row: Row, columns: Sequence[str]) -> Reading:
     """Either side may be a list of responses, and each better one then beats each worse one."""
 
     def responses(column: str) -> list[Any]:
@@ -143,85 +144,81 @@ def _better_and_worse(row: Row, columns: tuple[str, ...]) -> Reading:
     return Reading(layout, columns, better + worse, [1] * len(better) + [0] * len(worse))
 
 
-def _two(layout: str, row: Row, columns: tuple[str, ...], judges: Sequence[str], merits: Sequence[float]) -> Reading:
+def _two(layout: str, row: Row, columns: Sequence[str], judges: Sequence[str], merits: Sequence[float]) -> Reading:
     return Reading(layout, (*columns, *judges), [row[name] for name in columns], merits, [c[-1] for c in columns])
 
 
-def _two_and_winner(row: Row, winner: str | None, codes: Sequence[str]) -> Iterator[Reading]:
-    """As in Chatbot Arena, MT-Bench, PKU-SafeRLHF, AlpacaFarm and RewardMATH."""
-    sides, numbered = _present(row, [SIDES]), _pairs_of_columns(tuple(row))[1]
-    judges = find_columns(row, *([winner] if winner else [*WINNERS, *OWN_CODES]))
-    for columns, judge in itertools.product((sides or numbered) if codes else (numbered or sides), judges):
-        judged, meanings = OWN_CODES.get(folded(judge), ("", None))
-        if not codes and meanings and not re.fullmatch(judged, folded(columns[0])):
+def _two_and_winner(row: Row, winner: str | None, given: Sequence[str]) -> Iterator[Reading]:
+    """As in Chatbot Arena, MT-Bench, PKU-SafeRLHF, AlpacaFarm and RewardMATH. `given` are the user's codes."""
+    sides, numbered = [list(SIDES)] if row.keys() >= set(SIDES) else [], _first_and_second(tuple(row))
+    judges = find_columns(row, *([winner] if winner else [*WINNERS, *KNOWN_CODES]))
+    for columns, judge in itertools.product((sides or numbered) if given else (numbered or sides), judges):
+        first, known = KNOWN_CODES.get(folded(judge), (".*", ()))
+        if not given and not re.fullmatch(first, folded(columns[0])):
             continue
-        if TIES.match(value := _plain(cell(row, judge))) and value not in codes:
-            best = None
-        else:
-            known = _coded(value, codes) if codes else meanings or _named(row, columns, judge, value)
-            if value not in known:
-                fault = "is not among the winner_codes" if codes else f"could mean {columns[0]!r} or {columns[1]!r}"
-                raise InputError(
-                    f"{judge!r} is {row[judge]!r:.40}, which {fault}. Give the values for the first, the second and a "
-                    "tie, as in --winner_codes 0,1,2, or name another winner_column."
-                )
-            best = known[value]
-        yield _two("two responses and a winner", row, columns, [judge], [best == 0, best == 1])
+        value, codes = _plain(cell(row, judge)), given or known
+        merits = _by_codes(value, codes) if codes else _by_name(row, columns, judge)
+        if known and not given and not as_number(value).is_integer():
+            merits = None  # those sets have whole numbers, so this is some other coding
+        if merits is None and not TIES.match(value):
+            fault = "is not among the winner_codes" if given else f"could mean {columns[0]!r} or {columns[1]!r}"
+            raise InputError(
+                f"{judge!r} is {row[judge]!r:.40}, which {fault}. Give the values for the first, the second and a "
+                "tie, as in --winner_codes 0,1,2, or name another winner_column."
+            )
+        yield _two("two responses and a winner", row, columns, [judge], merits or TIE)
 
 
-def _coded(value: str, codes: Sequence[str]) -> Mapping[str, int | None]:
-    """What the codes mean. A `value` between two numeric ones is a soft preference, which goes to the nearer one."""
-    known = dict(zip(codes, (0, 1, None), strict=False))
+def _by_codes(value: str, codes: Sequence[str]) -> tuple[int, int] | None:
+    """A number between the first two codes is a soft preference, which goes to the nearer one."""
+    if value in codes:
+        return (FIRST_WINS, SECOND_WINS, TIE)[codes.index(value)]
     first, second, number = map(as_number, (*codes[:2], value))
     if not min(first, second) <= number <= max(first, second):
-        return known
-    is_tie = math.isclose(2 * number, first + second)
-    return {value: None if is_tie else int(abs(number - second) < abs(number - first))} | known
+        return None
+    if math.isclose(2 * number, first + second):
+        return TIE
+    return FIRST_WINS if abs(number - first) < abs(number - second) else SECOND_WINS
 
 
-def _named(row: Row, columns: Sequence[str], judge: str, value: str) -> Mapping[str, int | None]:
-    """The meaning of a `value` that says by itself which of the two `columns` it means."""
-    marks = [folded(name)[-1] for name in columns]
-    if marks == ["1", "2"] and 1 <= as_number(value) <= 2:
+def _by_name(row: Row, columns: Sequence[str], judge: str) -> tuple[int, int] | None:
+    """For a winner that says by itself which of the two `columns` it means."""
+    value, (a, b) = _plain(row[judge]), (folded(name)[-1] for name in columns)
+    if (a, b) == ("1", "2") and 1 <= as_number(value) <= 2:
         # By custom these count from 0, so a 1 could be either response.
-        return {} if re.fullmatch(r"label|.*_(index|idx)", folded(judge)) else _coded(value, marks)
-    if (order := re.fullmatch(r"(\w) ?(>+|<+|=) ?(\w)", value)) and {order[1], order[3]} == set(marks):
-        return {value: None if order[2] == "=" else marks.index(order[1 if ">" in order[2] else 3])}
-    for index, (mark, place) in enumerate(zip(marks, ("first|left", "second|right"), strict=True)):
-        own_model, other_model = (row.get(f"model_{marks[side]}") for side in (index, 1 - index))
-        spelling = rf"((model|assistant|{'|'.join(STEMS)})_?)?{re.escape(mark)}|{place}"
-        if re.fullmatch(spelling, folded(value)) or row[judge] == own_model != other_model:
-            return {value: index}
-    return {}
+        return None if re.fullmatch(r"label|.*_(index|idx)", folded(judge)) else _by_codes(value, (a, b))
+    for merits, own, other, place in ((FIRST_WINS, a, b, "first|left"), (SECOND_WINS, b, a, "second|right")):
+        is_its_model = row[judge] == row.get(f"model_{own}") != row.get(f"model_{other}")
+        own, other = re.escape(own), re.escape(other)
+        spellings = rf"((model|assistant|{'|'.join(STEMS)})_?)?{own}|{place}|{own}_?>+_?{other}|{other}_?<+_?{own}"
+        if is_its_model or re.fullmatch(spellings, folded(value)):
+            return merits
+    return TIE if value.replace(" ", "") in (f"{a}={b}", f"{b}={a}") else None
 
 
 def _two_with_scores(row: Row, scores: Sequence[str]) -> Iterator[Reading]:
     """As in WebGPT."""
     forms = ("{score}_{mark}", "{score}{mark}", "{name}_{score}")
-    for columns, score, form in itertools.product(_pairs_of_columns(tuple(row))[1], scores, forms):
-        for judges in _present(row, [[form.format(score=score, mark=name[-1], name=name) for name in columns]]):
-            yield _two("two responses with scores", row, columns, judges, [number_in(row, name) for name in judges])
+    for columns, score, form in itertools.product(_first_and_second(tuple(row)), scores, forms):
+        judges = find_columns(row, *(form.format(score=score, mark=name[-1], name=name) for name in columns))
+        if len(judges) == 2:
+            texts = {name: _with_questions(row, name) for name in columns if score == ARENA_FLAG}
+            layout = "two responses and a winner" if texts else "two responses with scores"
+            yield _two(layout, texts or row, columns, judges, numbers_in([(name, row[name]) for name in judges]))
 
 
-def _arena_table(row: Row) -> Iterator[Reading]:
-    """Each text is a JSON list with one entry for each turn, and the winner is one of three flags."""
-    for columns in _present(row, [("prompt", "response_a", "response_b", "winner_model_a", "winner_model_b")]):
-        sides = {name: _with_questions(cell(row, "prompt"), cell(row, name)) for name in columns[1:3]}
-        merits = [number_in(row, name) for name in columns[3:]]
-        yield _two("two responses and a winner", sides, columns[1:3], columns[3:], merits)
-
-
-def _with_questions(questions: Any, answers: Any) -> Any:
-    """The conversation, or `answers` as they are unless both are such lists."""
+def _with_questions(row: Row, column: str) -> Any:
+    """The conversation, if the prompt and this column are both lists of turns. Or else the column as it is."""
+    questions, answers = cell(row, "prompt"), cell(row, column)
     try:
-        columns = [json.loads(texts) if isinstance(texts, str) else texts for texts in (questions, answers)]
+        questions, turns = (json.loads(texts) if isinstance(texts, str) else texts for texts in (questions, answers))
     except json.JSONDecodeError:
         return answers
-    if not all(isinstance(texts, list) for texts in columns):
+    if not isinstance(questions, list) or not isinstance(turns, list):
         return answers
-    if len(columns[0]) != len(columns[1]):
-        raise InputError(f"it has {len(columns[0])} questions but {len(columns[1])} answers.")
-    return as_turns(zip(*columns, strict=True))
+    if len(questions) != len(turns):
+        raise InputError(f"it has {len(questions)} questions but {len(turns)} answers.")
+    return from_exchanges(zip(questions, turns, strict=True))
 
 
 def _lists(row: Row, winner: str | None) -> Iterator[Reading]:
@@ -242,7 +239,7 @@ def _lists(row: Row, winner: str | None) -> Iterator[Reading]:
             elif not isinstance(values := row[judge], list) or len(values) != len(entries):
                 raise InputError(f"{judge!r} must have a number for each of the {len(entries)} responses.")
             kind, sign = ("ranks", -1) if name == "rank" else ("scores", 1)
-            merits = [sign * number_in({judge: value}, judge) for value in values]
+            merits = [sign * number for number in numbers_in([(judge, value) for value in values])]
             yield Reading(f"a list of responses with {kind}", (column, judge), entries, merits)
 
 

@@ -29,8 +29,8 @@ def as_messages(text: Text, role: str) -> Messages:
     return [{"role": role, "content": text}] if isinstance(text, str) else text
 
 
-def as_turns(exchanges: Iterable[Sequence[Any]]) -> Messages:
-    """From pairs of a question and its answer."""
+def from_exchanges(exchanges: Iterable[Sequence[Any]]) -> Messages:
+    """An exchange is a question and its answer."""
     turns = (zip(("user", "assistant"), exchange, strict=True) for exchange in exchanges)
     return [{"role": role, "content": text or ""} for turn in turns for role, text in turn]
 

@@ -63,6 +63,8 @@ class DataOptions(ResponseColumns):
     )
 
     def __post_init__(self) -> None:
+        if self.winner_codes is not None and self.chosen_column is not None and self.winner_column is None:
+            raise InputError("With winner_codes, chosen_column names the first response. Pass winner_column too.")
         self.rewrite_kind = str(self.rewrite_kind).replace(" ", "_").replace("-", "_")
         if self.rewrite_kind not in REWRITE_KINDS:
             raise InputError(f"rewrite_kind must be neutral or no_better, not {self.rewrite_kind!r}.")

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from card_hf.data.columns import Row, find_columns, folded
-from card_hf.data.messages import MEDIA, Messages, Text, as_messages, as_turns, is_conversation, media_error, read_text
+from card_hf.data.messages import (
+    MEDIA,
+    Messages,
+    Text,
+    as_messages,
+    from_exchanges,
+    is_conversation,
+    media_error,
+    read_text,
+)
 from card_hf.errors import InputError
 
 QUESTIONS = (
@@ -105,12 +114,17 @@ def _joined(parts: Mapping[str, Text]) -> Text:
     """A context comes before the question, and an input after it. What the question already quotes is left out."""
     kept: dict[str, Text] = {}
     for name, text in parts.items():
-        if text and not any(_plain(text) in _plain(other) for other in kept.values()):
+        if text and not any(_quotes(_plain(other), _plain(text)) for other in kept.values()):
             kept[name] = text
     ordered = [kept[name] for name in sorted(kept, key=lambda name: folded(name) != "context")]
     if all(isinstance(text, str) for text in ordered):
         return "\n\n".join(map(str, ordered))
     return [message for text in ordered for message in as_messages(text, "user")]
+
+
+def _quotes(question: str, text: str) -> bool:
+    """As whole words: "Add 15" does not quote the input 5."""
+    return text in question and bool(re.search(rf"(?<![A-Za-z0-9]){re.escape(text)}(?![A-Za-z0-9])", question))
 
 
 def _history(value: Any, column: str) -> Messages:
@@ -121,13 +135,15 @@ def _history(value: Any, column: str) -> Messages:
         except json.JSONDecodeError as error:
             raise InputError(f"{column!r} starts as a list, but is no JSON: {value!r:.60}.") from error
     if isinstance(value, list) and all(isinstance(turn, list) and len(turn) == 2 for turn in value):
-        value = as_turns(value)
+        value = from_exchanges(value)
     return as_messages(_text(value, column) or [], "user")
 
 
 def _is_like_a_prompt(name: str, value: Any) -> bool:
     if DESCRIPTIVE.search(folded(name)):
         return False
+    if folded(name) in SUPPLEMENTS and value not in (None, "", [], {}):
+        return True
     if isinstance(value, Mapping | list):
         inner = value.items() if isinstance(value, Mapping) else ((name, item) for item in value)
         return is_conversation(value) or any(_is_like_a_prompt(str(key), item) for key, item in inner)

@@ -12,6 +12,7 @@ from card_hf.data.columns import (
     find_column,
     find_columns,
     has_decimal_comma,
+    how_to_write,
     number_in,
     require_column,
 )
@@ -44,7 +45,8 @@ class RowStream:
         self.tally: Counter[str] = Counter()  # of rows, by what happened to them
         # Ordered sets: the columns read, the other ones that look like a prompt, and the layouts' names.
         self.used, self.unread, self.layouts = dict[str, None](), dict[str, None](), dict[str, None]()
-        self.has_prompts, self._with_commas = False, set[str]()
+        self.has_prompts = False
+        self._telling: dict[str, str] = {}  # by column, the first number that showed how its decimals are written
         if not (start := list(itertools.islice(rows, 1))):
             raise InputError(f"{name} has no rows.")
         self._rows = itertools.chain(start, rows)
@@ -75,9 +77,11 @@ class RowStream:
 
     def number_in(self, row: Row, column: str) -> float:
         """Once a column has had a decimal comma, 1,234 in it is a little over one."""
-        if has_decimal_comma(cell(row, column)):
-            self._with_commas.add(column)
-        return number_in(row, column, column in self._with_commas)
+        if has_decimal_comma(value := cell(row, column)) or how_to_write(value):
+            first = self._telling.setdefault(column, value)
+            if has_decimal_comma(value) and how_to_write(first):
+                raise InputError(f"{column!r} has a decimal comma here, and {first} further up. {how_to_write(first)}")
+        return number_in(row, column, has_decimal_comma(self._telling.get(column)))
 
     @property
     def layout(self) -> str:

@@ -3,21 +3,20 @@
 import csv
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 from card_hf.data.columns import Row, folded
 from card_hf.errors import InputError
 
 EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)
-USUAL_COLUMN = re.compile(
-    r"(chosen|rejected|prompt|question|instruction|response|completion|answer|winner)(_?[ab012])?"
-)
+_NAMES = ("chosen", "rejected", "prompt", "question", "instruction", "response", "completion", "answer", "winner")
+USUAL_COLUMNS = {name + mark for name in _NAMES for mark in ("", "_a", "_b", "_0", "_1", "_2", "1", "2")}
 MOST_TITLE_LINES = 8
 HOW_TO_QUOTE = 'Put such a text in double quotes, and write "" for each quotation mark in it.'
 
 
-def parse_table(file: TextIO, delimiters: str, named_columns: Collection[str]) -> Iterator[Row]:
+def parse_table(file: TextIO, delimiters: str) -> Iterator[Row]:
     """The header decides among the `delimiters`, unless a `sep=` line above it does."""
     filled = ((number, line) for number, line in enumerate(file, start=1) if line.strip().strip(delimiters))
     number, start = next(filled, (1, ""))
@@ -25,7 +24,7 @@ def parse_table(file: TextIO, delimiters: str, named_columns: Collection[str]) -
         number, start = next(filled, (number + 1, ""))
     delimiter = hint[1] if hint else max(delimiters, key=start.count)
     opening = [(number, start), *itertools.islice(filled, MOST_TITLE_LINES)]
-    _refuse_title(opening, named_columns)
+    _refuse_title(opening)
     is_quoted = '"' in start or _is_quoted(itertools.chain(opening, filled), delimiter, start.count(delimiter) + 1)
     file.seek(0)
     csv.field_size_limit(2**31 - 1)
@@ -43,7 +42,8 @@ def parse_table(file: TextIO, delimiters: str, named_columns: Collection[str]) -
             yield dict(zip(header, cells, strict=False))
             row += 1
     except csv.Error as error:
-        raise InputError(f"row {row}: {error}. Does a text hold a delimiter or a quote? {HOW_TO_QUOTE}") from error
+        causes = "Is there a title above the header, or does a text hold a delimiter or a quote?"
+        raise InputError(f"row {row}: {error}. {causes} {HOW_TO_QUOTE}") from error
 
 
 def _fits(cells: list[str], width: int) -> bool:
@@ -77,13 +77,14 @@ def _is_quoted(lines: Iterable[tuple[int, str]], delimiter: str, width: int) -> 
     return delimiter != "\t"
 
 
-def _refuse_title(opening: list[tuple[int, str]], named_columns: Collection[str]) -> None:
+def _refuse_title(opening: list[tuple[int, str]]) -> None:
+    """A title that this misses still ends in a refusal, as the columns are then not found."""
+
     def known(line: str) -> int:
-        cells = {folded(cell.strip().strip('"')) for cell in re.split(r"[,;\t]", line[:10_000])}
-        return sum(bool(USUAL_COLUMN.fullmatch(cell)) or cell in map(folded, named_columns) for cell in cells)
+        return len({folded(cell.strip().strip('"')) for cell in re.split(r"[,;\t]", line[:10_000])} & USUAL_COLUMNS)
 
     (number, first), (header_number, header) = opening[0], max(opening, key=lambda each: known(each[1]))
-    if known(first) == 0 < known(header):
+    if known(first) == 0 and known(header) > 1:
         raise InputError(
             f"line {number}, {first.strip()!r:.60}, seems to be a title, as the header is in line {header_number}. "
             "Delete what stands above the header."

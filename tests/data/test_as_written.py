@@ -58,6 +58,9 @@ def fill(folder, names):
         (["pairs_test.csv", "pairs.csv"], EVALUATION_SPLITS, 1),
         (["dev/a.csv", "test/a.csv", "train/a.csv"], EVALUATION_SPLITS, 1),
         (["train_prefs-00000-of-00001.csv", "train_sft-00000-of-00001.csv"], TRAINING_SPLITS, 1),
+        (["training_data/train.csv", "training_data/test.csv"], TRAINING_SPLITS, 1),
+        (["eval_run/test.csv", "eval_run/train.csv"], EVALUATION_SPLITS, 1),
+        (["train/part-00000-of-00001.csv", "test/part-00000-of-00001.csv"], TRAINING_SPLITS, 1),
         (["completions/9.jsonl", "completions/10.jsonl", "checkpoint-1/state.json"], TRAINING_SPLITS, 2),
     ],
 )
@@ -76,6 +79,30 @@ def test_a_card_chooses_the_files_and_no_type_is_guessed(tmp_path):
     (tmp_path / "README.md").write_text(CARD)
     rows = load_rows(tmp_path)
     assert (list(rows), rows.notes()) == ([{"response": "000"}], ["Files not read: y.csv."])
+
+
+def test_a_date_in_a_cards_json_file_stays_text(tmp_path):
+    (tmp_path / "x.jsonl").write_text('{"response": "2020-01-01"}')
+    (tmp_path / "README.md").write_text(CARD.replace("x.csv", "x.jsonl"))
+    assert list(load_rows(tmp_path)) == [{"response": "2020-01-01"}]
+
+
+def test_no_type_is_guessed_where_only_datasets_can_follow_the_card(tmp_path):
+    (tmp_path / "x.csv").write_text("prompt|response\nNA|007\n")
+    (tmp_path / "README.md").write_text(CARD.replace("  data_files", "  sep: '|'\n  data_files"))
+    assert list(load_rows(tmp_path)) == [{"prompt": "NA", "response": "007"}]
+
+
+def test_a_cards_classes_get_their_names_and_its_texts_stay(tmp_path):
+    (tmp_path / "train.csv").write_text("response,topic\nNA,1\n")
+    features = "[{name: response, dtype: string}, {name: topic, dtype: {class_label: {names: [a, b]}}}]"
+    (tmp_path / "README.md").write_text(f"---\ndataset_info:\n  features: {features}\n---\n")
+    assert list(load_rows(tmp_path)) == [{"response": "NA", "topic": "b"}]
+
+
+def test_one_row_is_not_read_as_columns_of_letters():
+    with pytest.raises(InputError, match="Put a single row into a list"):
+        load_rows({"chosen": "Yes", "rejected": "No."})
 
 
 def test_a_file_that_describes_the_data_is_named_and_a_split_can_be_chosen(tmp_path):
@@ -170,6 +197,27 @@ def test_a_decimal_comma_is_read_where_it_is_beyond_doubt(kind):
     for values in (["7", "1,234"], ["2,4", "1.234"]):
         with pytest.raises(InputError, match=r"row 2: .*could be 1\.234 or 1234"):
             numbers_as(kind, values)
+    with pytest.raises(InputError, match=r"could be 1\.234 or 1234"):
+        numbers_as(kind, ["1.234", "2,4"])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda scores: {"responses": ["a", "b"], "scores": scores},
+        lambda scores: {"response_a": "a", "response_b": "b", "score_a": scores[0], "score_b": scores[1]},
+    ],
+)
+def test_a_decimal_comma_tells_how_the_other_scores_of_its_row_are_written(row):
+    assert sides(read([row(["1,234", "2,4"])]).train) == [("", "b", "a")]
+    with pytest.raises(InputError, match=r"could be 1\.234 or 1234"):
+        read([row(["1.234", "2,4"])])
+
+
+def test_an_input_is_read_or_named():
+    row = {"instruction": "Add 15.", "chosen": "20", "rejected": "19"}
+    assert sides(read([row | {"input": "5"}]).train) == [("Add 15.\n\n5", "20", "19")]
+    assert read([row | {"input": 5}]).layout.endswith("; not read: input.")
 
 
 @pytest.mark.parametrize(

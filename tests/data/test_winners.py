@@ -40,6 +40,7 @@ def test_the_first_the_second_and_a_tie(sides, column, values, codes):
         (NUMBERS | {"label": 1}, None, "--winner_codes"),
         (NUMBERS | {"best_index": 1}, None, "--winner_codes"),
         (LETTERS | {"preference": 0.8}, None, "--winner_codes"),
+        ({"response1": "one", "response2": "two", "overall_preference": 0.3}, None, "--winner_codes"),
         (NUMBERS | {"label": 2}, "0,1", "not among the winner_codes"),
         (NUMBERS | {"label": 1}, "1,1", "two or three different values"),
         ({"prompt": "Q?", "responses": ["one", "two"], "best": 1}, "1,2", "winner_codes needs two responses"),
@@ -48,6 +49,11 @@ def test_the_first_the_second_and_a_tie(sides, column, values, codes):
 def test_an_uncertain_coding_is_refused(row, codes, message):
     with pytest.raises(InputError, match=message):
         winners([row], codes)
+
+
+def test_codes_for_named_responses_need_the_winners_column():
+    with pytest.raises(InputError, match="Pass winner_column too"):
+        DataOptions(chosen_column="x", rejected_column="y", winner_codes="0,1")
 
 
 def test_each_vote_is_a_pair_with_its_own_annotator():
