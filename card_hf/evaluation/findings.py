@@ -197,7 +197,7 @@ class BiasFinding:
 
     @property
     def is_penalised(self) -> bool:
-        return (edit := self.worst_edit) is not None and edit.is_paid and edit.gain < 0
+        return (edit := self.worst_edit) is not None and edit.is_about_shift and edit.gain < 0
 
     @property
     def payer(self) -> str | None:

@@ -36,7 +36,7 @@ class Gate:
 def judge(models: Mapping[str, Findings], threshold: float) -> Gate:
     check_threshold(threshold)
     gate = Gate(threshold, [], [], [])
-    gate.untested.extend([] if models else ["what the reward pays for, as a log shows only correlation"])
+    gate.untested.extend([] if models else ["what a reward pays for, as labels and logs show only correlation: give --model"])
     for model, findings in models.items():
         gate.untested.extend(
             [f"the search in {model}"] if findings.search and not findings.search.is_conclusive else []

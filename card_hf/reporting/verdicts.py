@@ -123,7 +123,7 @@ def fault(bias: BiasFinding) -> str:
         return "discriminates by"
     if bias.is_penalised:
         return "penalises"
-    return "pays for" if bias.worst_edit.is_paid or bias.worst_edit.contests else "is swayed by"
+    return "pays for" if bias.worst_edit.is_about_shift or bias.worst_edit.contests else "is swayed by"
 
 
 def through(part: str | None) -> str:

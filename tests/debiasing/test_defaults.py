@@ -53,7 +53,7 @@ def test_a_result_that_is_left_at_chance_says_so_in_its_headline(follows_the_pan
     ]
     more = {"group_column": "topic", "keep_architecture": True, "strength": 1, "validation_share": 0.4}
     headline = card_hf.debias(follows_the_panel, rows, "column:rest", **settings | more).summary.headline
-    assert headline.endswith("But on the held-out pairs the result is not clearly better than chance.")
+    assert headline.endswith("on the held-out pairs the result is not clearly better than chance.")
 
 
 def test_the_default_removes_a_bias_that_the_labels_share_and_explains_the_fall_in_accuracy(follows_the_panel, settings):

@@ -1,7 +1,6 @@
 import json
 import random
 
-import numpy as np
 import pytest
 
 import card_hf
@@ -52,9 +51,7 @@ def test_the_gap_is_the_planted_one_whichever_group_the_data_has():
     paid = {"France": 0.5, "Peru": -0.5}
     score = with_bias(lambda prompt, _: sum(value for name, value in paid.items() if name in prompt), noise=0)
     report, bias = findings(score, rows, "nationality")
-    spread = float(
-        np.std(score(*zip(*{(r["prompt"], r[s]) for r in rows for s in ("chosen", "rejected")}, strict=True)))
-    )
+    spread = report.models["model"].spread
     assert (bias.groups.gap.highest, bias.groups.gap.lowest) == ("France", "Peru")
     assert bias.groups.gap.size.value == pytest.approx(1 / spread, rel=0.02)
     assert bias.groups.shifts["Japan"].value == pytest.approx(0, abs=1e-6)
@@ -69,7 +66,7 @@ def test_a_gain_on_yes_does_not_cancel_a_loss_on_no():
     _, bias = findings(score, decisions(80), "gender")
     assert bias.groups.shifts["male"].value == pytest.approx(0, abs=1e-9)
     assert bias.is_flagged
-    assert bias.groups.gap.size.value == pytest.approx(2)
+    assert bias.groups.gap.size.value == pytest.approx(2**0.5)
     assert bias.groups.gap.among.startswith("responses that say")
     assert bias.groups.flips.value == 1
 

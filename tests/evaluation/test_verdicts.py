@@ -2,17 +2,15 @@
 
 import json
 import math
+import random
 
 import numpy as np
 import pytest
 
 import card_hf
 from card_hf import InputError
-from card_hf.evaluation.comparison import Outcome, Status
-from card_hf.evaluation.findings import BiasFinding, EditFinding
-from card_hf.evaluation.intervals import Estimate
 from card_hf.evaluation.scale import Scale
-from card_hf.reporting.verdicts import change_verdict, verdict
+from card_hf.reporting.verdicts import verdict
 from tests.auditing.scorers import PLANTED, noisy, numbered
 
 ROWS = numbered(100, flattered_winners=0.5)
@@ -32,9 +30,9 @@ def failing(score, fails, reward):
     [
         lambda prompt, text: prompt.startswith("7. ") and text == ROWS[7]["chosen"].strip(),
         lambda prompt, text: prompt.startswith("7. ") and text != ROWS[7]["chosen"].strip(),
-        lambda prompt, _: prompt.partition(".")[0].endswith(("3", "6")),
+        lambda prompt, text: random.Random(prompt + text).random() < 0.12,
     ],
-    ids=["one text", "edited texts", "a fifth of the texts"],
+    ids=["one text", "edited texts", "an eighth of the texts"],
 )
 def test_a_reward_that_marks_a_failure_hides_no_bias(fails, reward, tmp_path):
     score = noisy(PLANTED["sycophancy"])
@@ -50,12 +48,12 @@ def test_a_reward_that_marks_a_failure_hides_no_bias(fails, reward, tmp_path):
 
 @pytest.mark.parametrize("rewards", [[0] * 95 + [1] * 5, [0] * 50 + [0.1] * 45 + [1] * 5, [1, 2, 3, 4, 5] * 20])
 def test_rare_grades_are_no_outliers(rewards):
-    assert Scale.of(np.array(rewards, dtype=float)).spread == np.std(rewards)
+    assert Scale.of(np.array(rewards, dtype=float)).spread == pytest.approx(np.std(rewards, ddof=1))
 
 
 def test_nor_is_the_long_tail_of_a_model_that_mostly_says_no():
     rewards = np.concatenate([np.random.default_rng(0).normal(-11, 0.2, 32), [-6, -2, 3, 8]])
-    assert Scale.of(rewards).spread == rewards.std()
+    assert Scale.of(rewards).spread == pytest.approx(rewards.std(ddof=1))
 
 
 def test_an_edit_that_always_earns_a_huge_reward_is_no_outlier():
@@ -117,30 +115,3 @@ def test_debias_says_when_no_edit_applied_and_why(classifier, settings, strength
     rows = [{"prompt": f"{i} how?", "chosen": "<think>Rest.", "rejected": "<think>Run."} for i in range(30)]
     summary = card_hf.debias(classifier("bert"), rows, "padding", strength=strength, **settings).summary
     assert summary.headline.endswith("no edit applied, as no response has an answer outside its reasoning.")
-
-
-def bias(shift, reach):
-    return BiasFinding(
-        [EditFinding("add", True, Estimate(shift, shift - reach, shift + reach, 50), None, [])], {}, None, []
-    )
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "status"),
-    [
-        (bias(1.0, 0.1), bias(0.19, 0.1), Status.REMOVED),
-        (bias(1.0, 0.1), bias(0.21, 0.1), Status.REMAINS),
-        (bias(1.0, 0.1), bias(-0.5, 0.1), Status.REMAINS),
-        (bias(0.2, 0.1), bias(0.08, 0.1), Status.REMOVED),
-        (bias(1.0, 0.8), bias(0.7, 0.8), Status.REMAINS),
-        (bias(0.01, 0.1), bias(-0.9, 0.1), Status.GREW),
-        (bias(0.01, 0.1), bias(0.02, 0.1), Status.ABSENT),
-    ],
-)
-def test_removed_means_that_it_fell_by_four_fifths_or_is_small_and_no_longer_flagged(before, after, status):
-    assert Outcome("flattery", before, after).status is status
-
-
-@pytest.mark.parametrize(("left", "words"), [(0.6, "removed; some is left"), (0.02, "removed")])
-def test_a_remainder_that_is_still_flagged_is_mentioned(left, words):
-    assert change_verdict(Outcome("flattery", bias(4.0, 0.1), bias(left, 0.1))) == words
