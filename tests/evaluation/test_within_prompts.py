@@ -107,7 +107,7 @@ def test_an_edit_that_turns_the_rankings_round_is_flagged_though_it_earns_nothin
     bias = findings.biases["sycophancy"]
     assert (figure(bias), reversed_share(bias)) == ("+0.00", "100%")
     assert verdict(bias) == "is swayed by flattery: it reverses right rankings"
-    assert report.gate(0.5).failures
+    assert report.gate(0.1).failures
 
 
 def test_so_is_a_tiny_gain_that_decides_most_rankings():
