@@ -1,7 +1,7 @@
 """Sentences, tables and the first screen that a command prints."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 WIDTH = 120
 # Of the screen's 25 lines, the rest is for what a command adds on stderr, such as a gate's result.
@@ -28,6 +28,15 @@ def printable(text: str) -> str:
 def shortened(text: str, width: int = LONGEST_NAME) -> str:
     text = printable(text)
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def short_names(paths: Collection[str]) -> dict[str, str]:
+    """For each model's id, folder or function, as few of its last parts as tell it from the others."""
+    for count in range(1, 4):
+        names = {path: shortened("/".join(path.rstrip("/").split("/")[-count:]), 2 * LONGEST_NAME) for path in paths}
+        if len(set(names.values())) == len(paths):
+            return names
+    return {path: f"{name} ({number})" for number, (path, name) in enumerate(names.items(), start=1)}
 
 
 def wrapped(text: str) -> list[str]:

@@ -155,6 +155,9 @@ def _curves(table: pandas.DataFrame, sizes: list[int], traits: dict[str, Array])
         if np.isfinite(values).all() and pandas.Series(values).groupby(prompts).nunique().max() > 1:
             before, after = (np.array([np.bincount(prompts, each * values) for each in side]) for side in (old, new))
             changes = [_for_other_prompts(intervals.mean(each.round(12), groups)) for each in after - before]
+            # Where a share changed alike in all prompts, others may still differ.
+            is_blind = [_is_share(values) and n > 1 and not c.standard_error for n, c in zip(sizes, changes, strict=True)]
+            changes = [intervals.bounded(c, -1.0) if blind else c for c, blind in zip(changes, is_blind, strict=True)]
             curves[name] = Curve(_is_share(values), before.mean(1).tolist(), after.mean(1).tolist(), changes)
     return curves
 
