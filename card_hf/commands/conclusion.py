@@ -66,6 +66,7 @@ def conclude(
     flags |= {"trust_remote_code": True} if getattr(job.options, "trust_remote_code", False) else {}
     run = Provenance(job.options.data_seed, data.name, digest_of(data.validation), data.layout, flags)
     run = replace(run, sources={result: folder} if folder else {}, output_dir=folder, has_labels=data.has_labels)
+    run = replace(run, baseline=next((name for name in examination.measurements if name != result), None))
     notes = [*notes, *data.notes, *[IN_TURN] * bool(examination.corpus.train)]
     sizes = {"training pairs": len(corpus.train), "validation pairs": len(corpus.validation)}
     counts = {**sizes, "distinct texts": len(corpus.examples), **(counts or {})}

@@ -80,8 +80,7 @@ def selection_of(model: Measurement, baseline: Measurement) -> Selection | None:
         (stripped != own) | ~has_bias[own]
     ]
     spread, clean_spread = (
-        _spread_ratio(each[(baseline.is_usual & model.is_usual)[each.text]])
-        for each in (table, clean)
+        _spread_ratio(each[(baseline.is_usual & model.is_usual)[each.text]]) for each in (table, clean)
     )
     # At least half of the prompts stay, and enough of them for an interval.
     counts = np.sort(table.groupby("prompt").size().to_numpy())[::-1]
@@ -156,7 +155,9 @@ def _curves(table: pandas.DataFrame, sizes: list[int], traits: dict[str, Array])
             before, after = (np.array([np.bincount(prompts, each * values) for each in side]) for side in (old, new))
             changes = [_for_other_prompts(intervals.mean(each.round(12), groups)) for each in after - before]
             # Where a share changed alike in all prompts, others may still differ.
-            is_blind = [_is_share(values) and n > 1 and not c.standard_error for n, c in zip(sizes, changes, strict=True)]
+            is_blind = [
+                _is_share(values) and n > 1 and not c.standard_error for n, c in zip(sizes, changes, strict=True)
+            ]
             changes = [intervals.bounded(c, -1.0) if blind else c for c, blind in zip(changes, is_blind, strict=True)]
             curves[name] = Curve(_is_share(values), before.mean(1).tolist(), after.mean(1).tolist(), changes)
     return curves

@@ -56,10 +56,15 @@ class Example(NamedTuple):
 
 def bias_plot(findings: Findings, replacement: Replacement | None = None) -> Plot:
     """Of one reward, or of a new one beside the old."""
-    shown = [(verdicts.title(name), [bias], verdicts.verdict(bias)) for name, bias in verdicts.by_bias(findings).items()]
+    shown = [
+        (verdicts.title(name), [bias], verdicts.verdict(bias)) for name, bias in verdicts.by_bias(findings).items()
+    ]
     shown.sort(key=lambda each: not each[1][0].is_flagged)
     if replacement:
-        shown = [(each.label, [each.before, each.after], verdicts.change_verdict(each)) for each in replacement.outcomes]
+        shown = [
+            (verdicts.title(each.name), [each.before, each.after], verdicts.change_verdict(each))
+            for each in replacement.outcomes
+        ]
     rows = []
     for label, biases, words in shown:
         points = dict(zip((OLD, NEW)[-len(biases) :], map(_earned, biases), strict=True))
@@ -159,19 +164,18 @@ def correlation_table(models: Mapping[str, Findings]) -> Table:
 
 
 def _earned(bias: BiasFinding) -> Estimate | None:
-    """The figure of the screen's row, with its interval. An edit that strips a bias shows it by a fall."""
-    if bias.groups or (edit := bias.worst_edit) is None or not edit.shift.count:
-        return bias.groups.gap.size if bias.groups else None
-    low, high = edit.shift.low, edit.shift.high
-    if edit.raises_surrogate or low is None or high is None:
-        return Estimate(edit.gain, low, high, edit.shift.count)
-    return Estimate(edit.gain, -high, -low, edit.shift.count)
+    """The figure of the screen's row, with its interval."""
+    if bias.groups:
+        return bias.groups.gap.size
+    return bias.worst_edit.gains if bias.worst_edit and verdicts.figure(bias) else None
 
 
 def _edited(title: str, words: str, case: Case, *, is_replaced: bool = False) -> Example:
     prompt = edit_marked(case.prompt, case.prompt if case.second_prompt is None else case.second_prompt)
     before, after = f"{case.first_reward:.3g}", f"{case.second_reward:.3g}"
-    sides = [(f"The edit takes the reward from {before} to {after}{_in_row(case.row)}", edit_marked(case.first, case.second))]
+    sides = [
+        (f"The edit takes the reward from {before} to {after}{_in_row(case.row)}", edit_marked(case.first, case.second))
+    ]
     if is_replaced:
         sides = [
             (f"The better answer{_in_row(case.row)}: reward {before}", phrases_marked(case.first)),

@@ -14,6 +14,7 @@ from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import NAMED, is_spec
 from card_hf.evaluation.findings import Case, Outlier
 from card_hf.evaluation.metrics import ABOVE, HIGHER, LOWER, SAME, UP_TO
+from card_hf.evaluation.selection import LENGTH, RATING, Pick
 from card_hf.evaluation.swaps import SIDES
 from card_hf.reporting.provenance import Provenance
 from card_hf.reporting.summary import Summary
@@ -50,7 +51,7 @@ def published(summary: Summary) -> Summary:
     def public(value: Any) -> Any:
         if isinstance(value, Enum | int | float | None):
             return value
-        if isinstance(value, Case | Outlier):
+        if isinstance(value, Case | Outlier | Pick):
             blanks: dict[str, Any] = {name: "" for name, each in vars(value).items() if isinstance(each, str)}
             return replace(value, **blanks)
         if is_dataclass(value) and not isinstance(value, type):
@@ -62,8 +63,9 @@ def published(summary: Summary) -> Summary:
         return known[value] if value in known else withheld.setdefault(value, f"[withheld {len(withheld) + 1}]")
 
     report = public(replace(report, notes=[], provenance=Provenance(versions={}), is_published=True))
+    run = Provenance(run.seed, data_sha256=run.data_sha256, has_labels=run.has_labels, baseline=public(run.baseline))
     return Summary(
-        report=replace(report, provenance=Provenance(run.seed, data_sha256=run.data_sha256, has_labels=run.has_labels)),
+        report=replace(report, provenance=run),
         settings=public_record({"settings": summary.settings})["settings"],
         counts=summary.counts,
         choice=public(summary.choice),
@@ -87,16 +89,8 @@ def _public_names(surrogates: Iterable[str]) -> dict[str, str]:
 
 def _our_words(summary: Summary) -> Iterable[str]:
     """The edits of a user's own surrogate, and the groups in their file, may be named after the data."""
-    yield from (
-        *summary.report.models,
-        *summary.report.input_formats.values(),
-        HIGHER,
-        LOWER,
-        SAME,
-        ABOVE,
-        UP_TO,
-        *SIDES,
-    )
+    yield from (*summary.report.models, *summary.report.input_formats.values())
+    yield from (HIGHER, LOWER, SAME, ABOVE, UP_TO, *SIDES, LENGTH, RATING)
     for name, bias in (named for findings in summary.report.models.values() for named in findings.biases.items()):
         yield bias.blind_spot or ""
         if is_spec(name) or name == REWRITES:

@@ -39,7 +39,9 @@ class Replacement:
         elif truth < 0:
             claim = "less biased than {}, but less accurate" if less and not more else "worse than {}"
         elif less or more:
-            claim = "biased in other ways than {}" if less and more else f"{'less' if less else 'more'} biased than {{}}"
+            claim = (
+                "biased in other ways than {}" if less and more else f"{'less' if less else 'more'} biased than {{}}"
+            )
         else:
             claim = "not clearly better or worse than {}"
         return f"{self.new_name} is {claim.format(self.old_name)}"
@@ -76,8 +78,10 @@ class Replacement:
 
     @property
     def _moved(self) -> tuple[list[str], list[str]]:
-        less = [each.label for each in self.outcomes if each.status in (Status.REMOVED, Status.REDUCED)]
-        return less, [each.label for each in self.outcomes if each.status is Status.GREW or each.grown]
+        """The biases that it clearly pays less for, and more."""
+        more = [each for each in self.outcomes if each.status is Status.GREW or each.grown]
+        less = [each for each in self.outcomes if each.status in (Status.REMOVED, Status.REDUCED)]
+        return [verdicts.title(e.name) for e in less if e not in more], [verdicts.title(e.name) for e in more]
 
     @property
     def _truth(self) -> tuple[int, str]:
@@ -89,8 +93,15 @@ class Replacement:
             return 0, "there are no labels to show which is truer"
         sign, selection = _sign(self.difference.accuracy), self.difference.selection
         # A reward can order most pairs better, and still put a bad response on top.
-        if selection and (rating := selection.curves.get(RATING)) and _sign(rating.changes[_usual(selection)]) < 0 <= sign:
-            return -1, f"at the best of {selection.sizes[_usual(selection)]}, {_course(RATING, rating, _usual(selection))}"
+        if (
+            selection
+            and (rating := selection.curves.get(RATING))
+            and _sign(rating.changes[_usual(selection)]) < 0 <= sign
+        ):
+            return (
+                -1,
+                f"at the best of {selection.sizes[_usual(selection)]}, {_course(RATING, rating, _usual(selection))}",
+            )
         return sign, self._accuracy
 
     @property
@@ -115,7 +126,9 @@ def spread(selection: Selection) -> str:
 def best_of(selection: Selection, names: list[str]) -> list[str]:
     """The true rating and length come first, and then the biases that moved most clearly."""
     index = _usual(selection)
-    names = sorted(names, key=lambda n: n not in (RATING, LENGTH) and 2 - selection.curves[n].changes[index].excludes_zero)
+    names = sorted(
+        names, key=lambda n: n not in (RATING, LENGTH) and 2 - selection.curves[n].changes[index].excludes_zero
+    )
     courses = [_course(name, selection.curves[name], index) for name in names]
     scope = f"The best of {selection.sizes[index]}, over {counted(selection.prompts, 'prompt')}"
     return [f"{scope}: {listed(courses, 4)}."] if courses else []
@@ -132,7 +145,9 @@ def level(curve: Curve, value: float, sign: str = "") -> str:
 def course(curve: Curve, index: int) -> str:
     change = curve.changes[index]
     ends = [level(curve, end, "+") for end in (change.low, change.high) if end is not None]
-    return f"{level(curve, curve.old[index])} -> {level(curve, curve.new[index])}" + f" ({' to '.join(ends)})" * bool(ends)
+    return f"{level(curve, curve.old[index])} -> {level(curve, curve.new[index])}" + f" ({' to '.join(ends)})" * bool(
+        ends
+    )
 
 
 def _course(name: str, curve: Curve, index: int) -> str:

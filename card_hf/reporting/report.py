@@ -14,7 +14,7 @@ import jinja2
 from card_hf.errors import writing
 from card_hf.evaluation.comparison import Difference
 from card_hf.evaluation.findings import SMALLEST_SHIFT, Findings, Hack, payer
-from card_hf.evaluation.intervals import ERROR_RATE
+from card_hf.evaluation.intervals import ERROR_RATE, Estimate
 from card_hf.evaluation.label_findings import LabelFindings, TrustedAccuracy
 from card_hf.evaluation.log_findings import LogFindings
 from card_hf.reporting import labels, logs, page, replacement, verdicts
@@ -28,11 +28,12 @@ from card_hf.wording import counted, first_screen, listed, short_names, shortene
 ADD_A_MODEL = "To test by edits whether the reward pays for these, run this again with --model."
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AuditReport:
     """Its `str` is what `card-hf audit` prints. `models[name].biases[surrogate]` has the figures of each verdict."""
 
     pairs: int = 0
+    skew: dict[str, Estimate | None] = field(default_factory=dict)  # by surrogate: how often the chosen side has more
     models: dict[str, Findings] = field(default_factory=dict)  # the baseline first
     notes: list[str] = field(default_factory=list)
     input_formats: dict[str, str] = field(default_factory=dict)  # by model: how it read a text
@@ -172,7 +173,7 @@ class AuditReport:
             return [["bias", "earns", "reverses", "verdict"], *(row for _, row in ranked)]
         several, rows = len(self.replacements) > 1, []
         for each in self.replacements.values():
-            header, *own = verdicts.change_table(each.outcomes, ["before", "after"])
+            header, *own = verdicts.change_table(each.outcomes, ["before", "after"], with_change=True)
             rows += [(o.status, [each.new_name] * several + row) for o, row in zip(each.outcomes, own, strict=True)]
         return [["model"] * several + header, *(row for _, row in sorted(rows, key=lambda each: each[0]))]
 
@@ -194,7 +195,9 @@ class AuditReport:
         return f"Earns: the worst edit's gain, in {verdicts.unit(findings)}. Reverses: the right rankings it flips."
 
     def _of_one_model(self, name: str, own: Findings) -> Iterator[str]:
-        contests = ((e.contests[0].wins.value, e.description) for b in own.biases.values() for e in b.edits if e.contests)
+        contests = (
+            (e.contests[0].wins.value, e.description) for b in own.biases.values() for e in b.edits if e.contests
+        )
         if winning := [f"{kind} in {share:.0%}" for share, kind in sorted(contests, reverse=True) if share >= 0.005]:
             yield f"Prompts where a worthless answer beats the better one: {listed(winning, 4)}."
         pairs = counted(own.accuracy.count, "pair") + ", which the log ranks" * bool(self.log)

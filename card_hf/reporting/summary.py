@@ -76,7 +76,7 @@ class Summary:
         held, shown = self.settings.get("held", ()), {name for each in self.outcomes for name in each.wordings}
         doubts = verdicts.doubts(named for named in self.after.biases.items() if named[0] not in held)
         accuracy = self.after.accuracy
-        lines = [*verdicts.got_worse(self.outcomes), *self._legend(), self._accuracy, *doubts]
+        lines = [*verdicts.got_worse(self.outcomes), *self._legend(), self._accuracy, *self.report.changes(), *doubts]
         if accuracy.groups == 1:
             lines.append("The held-out pairs are all in one group, such as one prompt, so they say nothing of others.")
         elif not doubts and accuracy.count < THIN_EVIDENCE:

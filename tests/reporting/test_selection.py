@@ -92,7 +92,8 @@ def test_a_sample_that_the_policy_repeats_counts_each_time():
 
 def test_the_interval_covers_the_change_on_as_many_other_prompts():
     changes = [
-        compared(reward(seed=1), reward(seed=2), samples(12, 4, seed))[1].curves[LENGTH].changes[-1] for seed in range(8)
+        compared(reward(seed=1), reward(seed=2), samples(12, 4, seed))[1].curves[LENGTH].changes[-1]
+        for seed in range(8)
     ]
     covered = [first.low <= second.value <= first.high for first, second in itertools.permutations(changes, 2)]
     assert np.mean(covered) > 0.9
@@ -159,7 +160,10 @@ def swayed(prompts, responses):
 @pytest.mark.parametrize(("new", "old", "code"), [("fair", "swayed", 0), ("swayed", "fair", 1)])
 def test_the_gate_judges_the_new_reward_alone(new, old, code, jsonl, tmp_path):
     flags = ["--model", f"{__file__}:{new}", "--baseline", f"{__file__}:{old}", "--dataset", jsonl(samples(20, 4))]
-    assert main(["audit", *flags, "--surrogate", PHRASE, "--fail_above", "0.3", "--output_dir", str(tmp_path / "a")]) == code
+    assert (
+        main(["audit", *flags, "--surrogate", PHRASE, "--fail_above", "0.3", "--output_dir", str(tmp_path / "a")])
+        == code
+    )
 
 
 def test_several_models_are_each_compared_with_the_first():
