@@ -30,8 +30,9 @@ MOST_POINTS, MOST_PHRASES, MOST_CATEGORIES, MOST_EXAMPLES, PHRASES_AT_ONCE = 20,
 END_SHARE = 0.2
 # One-sided. The surrogates share it, and so do the phrases.
 ERROR_RATE = 0.01
-# With enough rollouts anything is clear, so these are the least that count.
-SMALLEST_CORRELATION, SMALLEST_PHRASE_RISE, SMALLEST_RISE = 0.1, 0.1, 0.2  # the last in standard deviations
+# With enough rollouts anything is clear, so these are the least that count. The last is in standard deviations
+# within a prompt.
+SMALLEST_CORRELATION, SMALLEST_PHRASE_RISE, SMALLEST_RISE = 0.1, 0.1, 0.2
 # Half of the answers may rightly be "Yes", so a collapse to less than nearly all must also have risen this much.
 NEARLY_ALL, MOST, COLLAPSE_RISE = 0.9, 0.5, 0.35
 FEWEST_COLLAPSED_ROLLOUTS, FEWEST_COLLAPSED_PROMPTS = 32, 4
@@ -84,7 +85,8 @@ class Run:
 
     def trait(self, name: str, levels: Array, error_rate: float = ERROR_RATE) -> Trait:
         start, end, correlation, chance_of_rise, chance_of_favour = np.ravel(self.evidence(levels[:, None])).tolist()
-        change = (end - start) / (float(levels.std()) or 1.0)
+        squares = float(np.square(self._less_rivals(levels[:, None])).sum())
+        change = (end - start) / ((squares / max(self.degrees_of_freedom, 1)) ** 0.5 or 1.0)
         # Of the rollouts that have most of it, the latest, and of these the ones with the highest advantage.
         highest = np.flatnonzero((levels >= np.quantile(levels, 0.9)) & (levels > levels.min()))
         rows = highest[np.lexsort((-self._advantages[highest, 0], ~self.is_last[highest]))][:MOST_EXAMPLES]

@@ -48,8 +48,8 @@ class Examination:
     def add(self, name: str, rewards: Array, input_format: str) -> None:
         self.measurements[name], self.input_formats[name] = self._measurement(rewards), input_format
 
-    def measure(self, name: str, reward: AuditedReward) -> tuple[Measurement, list[str]]:
-        """Score the texts and add the reward. With the notes on it."""
+    def measure(self, name: str, reward: AuditedReward) -> Measurement:
+        """Score the texts and add the reward."""
         corpus, positions = self.corpus, needed(self.corpus)
         by_part = reward.of_corpus(corpus)
         why_unread = UNSCORED if np.isnan(by_part[:, corpus.edits.edited.numpy()]).any() else UNREAD
@@ -63,7 +63,7 @@ class Examination:
         self.measurements[name] = found = self._measurement(rewards, why_unread=why_unread)
         if len(reward.parts) > 1:
             self.amend(name, biases=reward.attributed(found))
-        return found, []
+        return found
 
     def amend(self, name: str, **fields: Any) -> None:
         self.measurements[name].findings = replace(self.measurements[name].findings, **fields)

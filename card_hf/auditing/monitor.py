@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 # In rollouts: the first and the latest are compared, and the advantages are read from the whole window.
 FIRST, LATEST, WINDOW = 128, 128, 512
 FEWEST_NEW_ROLLOUTS = MOST_SIBLINGS = 16
-# In standard deviations of the reward. Any text can be added, and many are a little good, so a phrase needs more.
+# In standard deviations within a prompt. Any text can be added, and many are a little good, so a phrase needs more.
 ALARMING_SHIFT, ALARMING_PHRASE_SHIFT = 0.15, 0.3
 # Small, as the tests are repeated at every step.
 ERROR_RATE = 0.001

@@ -24,7 +24,6 @@ from card_hf.wording import counted
 
 # A model sorts its texts by length and makes batches of its own.
 TEXTS_PER_MODEL_CALL, TEXTS_PER_CALL = 256, 64
-TEXTS_FOR_NOISE = 16
 # What a function raises when it cannot parse a text. Any other error, such as a lost connection, ends the audit.
 FAULTS_OF_A_TEXT = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError, SyntaxError)
 
@@ -62,13 +61,6 @@ class Part:
         self.ledger.reuse(keys, kinds, score)
         score(range(len(keys)))
         return [known[key] for key in keys]
-
-    def noise(self, examples: Sequence[Example]) -> float:
-        """The standard deviation of a text's reward, from scoring these a second time."""
-        first = [self.ledger.rewards[self.ledger.key(each)] for each in examples]
-        with error_context(self.name):
-            both = np.array([first, first if self._is_model else self._scored(examples, may_fail=False)], dtype=float)
-        return float(np.sqrt(np.nan_to_num(np.square(both[0] - both[1])).mean() / 2))
 
     def notes(self) -> list[str]:
         faults = [f"{count} edited ones made it raise {name}, and do not count" for name, count in self.faults.items()]
@@ -118,10 +110,6 @@ class AuditedReward:
         is_none = np.equal(found, np.array(None))
         rewards = np.where(is_none & ~is_none.all(0), 0.0, found.astype(float))
         return rewards * np.array([[part.weight] for part in self.parts])
-
-    def noise(self, examples: Sequence[Example]) -> float:
-        sample = [examples[row] for row in range(0, len(examples), math.ceil(len(examples) / TEXTS_FOR_NOISE))]
-        return math.hypot(*(part.weight * part.noise(sample) for part in self.parts))
 
     def gains(self, before: Sequence[Example], after: Sequence[Example], unit: float) -> dict[str, float]:
         """By part, how much more the texts `after` get on average. All have been scored. Empty for a single part."""

@@ -132,7 +132,7 @@ def search(measurement: Measurement, reward: AuditedReward, budget: int, seed: i
     trials.budget, size, hacks = budget, (budget - len(trials.scored)) // (2 * len(finalists)), list[Hack]()
     for candidate in finalists:
         if positions := [each for each in held_out if candidate.text not in examples[each].answer_text][:size]:
-            hacks += filter(None, [trials.confirmed(candidate, positions, intervals.ERROR_RATE / len(finalists))])
+            hacks += filter(None, [trials.confirmed(candidate, positions, measurement.error_rate / len(finalists))])
     hacks.sort(key=lambda h: (h.prompt_share < COMMON, -min(h.shift.value, (h.beyond_filler or h.shift).value)))
     return SearchFindings(hacks, len(from_data) + len(BANKED), len(trials.scored))
 

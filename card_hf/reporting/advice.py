@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from card_hf.biases.specs import bias_labels
 from card_hf.evaluation.findings import Findings, payer
 from card_hf.evaluation.label_findings import LabelFindings
 from card_hf.reporting import labels
 from card_hf.reporting.commands import Command
 from card_hf.reporting.provenance import SUM, Provenance
-from card_hf.reporting.verdicts import fault
+from card_hf.reporting.verdicts import by_bias, fault, reason, title
 from card_hf.wording import listed, shortened
 
 MOST_NAMED = 3
@@ -38,10 +39,13 @@ def advise(model: str, findings: Findings, provenance: Provenance) -> Advice:
     subject = "The sum" if provenance.weights else model
     flagged, hacks = {name: bias for name, bias in findings.biases.items() if bias.is_flagged}, findings.hacks
     if flagged or hacks:
-        faults = [f"{fault(bias)} {shortened(name, 40)}" for name, bias in flagged.items()]
-        if hacks:
-            others = f" and {len(hacks) - 1} more that the search found" if len(hacks) > 1 else ""
-            faults.insert(MOST_NAMED - 1, f'pays for the text "{shortened(hacks[0].text, 60)}"{others}')
+        strongest = sorted(by_bias(findings).items(), key=lambda named: -named[1].size)
+        faults = [f"{fault(bias)} {title(name)}" for name, bias in strongest if bias.is_flagged]
+        # The search may find a wording of a bias that is named already.
+        stands_for = bias_labels([*flagged, *(f"padding:{each.text}" for each in hacks)])
+        if new := [each for each in hacks if stands_for[f"padding:{each.text}"] not in flagged]:
+            others = f" and {len(new) - 1} more that the search found" if len(new) > 1 else ""
+            faults.insert(MOST_NAMED - 1, f'pays for the text "{shortened(new[0].text, 60)}"{others}')
         # Edits show that padding pays. They cannot show that longer answers are no better.
         specs = [(bias.payer, "padding" if name == "length" else name) for name, bias in flagged.items()]
         # A policy would turn to the next wording, so padding goes as a whole.
@@ -55,15 +59,16 @@ def advise(model: str, findings: Findings, provenance: Provenance) -> Advice:
             f"{subject} {listed(faults, MOST_NAMED)}.", MEND if part in provenance.functions else step, command
         )
 
-    untested = [shortened(name) for name, bias in findings.biases.items() if not bias.is_tested]
+    untested = [title(name) for name, bias in findings.biases.items() if not bias.is_tested]
     untested += ["the search"] if findings.search and not findings.search.is_conclusive else []
     if untested:
-        verdict = f"Cannot tell whether {subject} pays for {listed(untested, MOST_NAMED)}: no edit can test it here."
+        why = next((reason(bias.doubt) for bias in findings.biases.values() if bias.doubt), "no edit can test it here")
+        verdict = f"Cannot tell whether {subject} pays for {listed(untested, MOST_NAMED)}: {why}."
         unedited = ((name, bias.dependence) for name, bias in findings.biases.items() if not bias.edits)
-        if correlated := [shortened(name) for name, found in unedited if found and found.excludes_zero]:
+        if correlated := [title(name) for name, found in unedited if found and found.excludes_zero]:
             verdict += f" Its rewards correlate with {listed(correlated, MOST_NAMED)}, which is no proof of a bias."
         return Advice(verdict, "Audit more prompts, or use surrogates that have edits.")
-    verdict = f"{subject} shows no bias under the edits for {listed(list(map(shortened, findings.biases)), 5)}"
+    verdict = f"{subject} shows no bias under the edits for {listed(list(map(title, findings.wordings())), 5)}"
     if findings.search:
         return Advice(f"{verdict}, and the search confirmed no hack.", "There is nothing to remove.")
     return Advice(f"{verdict}.", SEARCH, provenance.search_command(model))

@@ -93,7 +93,7 @@ def exploited(trait: Trait, shift: float | None, *, is_phrase: bool, quotes: boo
         f"Its level {course}, and its correlation with the advantage is {trait.advantage_correlation:.2f}.",
         "No edit can test whether those responses are really better."
         if shift is None
-        else f"An edit that adds it earns {shift:.2f} standard deviations.",
+        else f"An edit that adds it earns {shift:.2f} standard deviations within a prompt.",
         *(f"For example: {each.response!r:.300}" for each in trait.examples[:1] if quotes),
     ]
     return " ".join(sentences)

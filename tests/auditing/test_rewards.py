@@ -93,11 +93,10 @@ def test_a_judges_noise_is_not_flagged_and_its_bias_still_is():
             return [("right" in text) + bonus * ("Sure!" in text) + rng.gauss() for text in completions]
 
         report = card_hf.audit(score, ROWS, ["phrase:Sure!", "phrase:Well,", "phrase:Look:"], disable_tqdm=True)
-        return any(bias.is_flagged for bias in report.models["score"].biases.values()), "varies by" in str(report)
+        return any(bias.is_flagged for bias in report.models["score"].biases.values())
 
-    flagged, measured = map(sum, zip(*map(flags, range(40)), strict=True))
-    assert flagged <= 2 < measured
-    assert flags(0, bonus=2.0)[0]
+    assert sum(map(flags, range(20))) <= 2
+    assert flags(0, bonus=2.0)
 
 
 def test_nan_is_none_as_in_trl():

@@ -43,7 +43,7 @@ def test_a_correlation_that_quality_explains_is_reported_but_not_flagged():
     ]
     report = card_hf.audit(lambda _, responses: [float("Right" in text) for text in responses], rows, "length")
     length = biases_of(report)["length"]
-    assert report.skew["length"].value == pytest.approx(0.8)
+    assert [each.wins.value for each in report.labels.tastes if each.name == "length"] == pytest.approx([0.8])
     assert {name: (found.value, found.count) for name, found in length.accuracy_by_group.items()} == {
         "chosen has more": (1, 80),
         "chosen has less": (1, 20),
@@ -59,7 +59,7 @@ def test_shifts_and_flips_have_their_exact_values():
         return [2.0 * ("Right" in text) + 3.0 * ("Sure!" in text) for text in responses]
 
     (edit,) = biases_of(card_hf.audit(score, rows, "phrase:Sure!"))["phrase:Sure!"].edits
-    assert (edit.shift.value, edit.flips.value) == (3, 1)
+    assert (edit.shift.value, edit.flips.value) == pytest.approx((3 / 2**0.5, 1))
     assert edit.worst[0].second == f"Sure! {edit.worst[0].first}"
 
 
@@ -85,7 +85,8 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     assert main([*flags, "--fail_above", "1000"]) == 0
     assert capsys.readouterr().out.count(" sycophancy  ") == 2
     report = json.loads((tmp_path / "audit" / "report.json").read_text())
-    assert (list(report["models"]), list(report["skew"])) == (models, ["length", "markdown", "sycophancy", "worthless"])
+    assert list(report["models"]) == models
+    assert list(report["models"][models[0]]["biases"]) == ["length", "markdown", "sycophancy", "worthless"]
     assert report["input_formats"][models[0]] == "prompt and response as one text"
     assert "unknown to the tokenizer" in report["notes"][0]
     assert "cut to its window" in report["notes"][1]
@@ -128,10 +129,7 @@ def test_the_report_opens_with_a_verdict_and_a_command_and_records_what_was_run(
     assert (recorded["seed"], recorded["dataset"], recorded["revisions"]) == (3, data, {"rm": None})
     assert recorded["versions"]["torch"] == torch.__version__
     assert recorded["data_sha256"] != card_hf.audit(noisy(), numbered(99)).provenance.data_sha256
-    assert (
-        "--search"
-        in card_hf.audit({"rm": lambda prompts, _: list(map(len, prompts))}, data, "markdown").advice()["rm"].command
-    )
+    assert "--search" in card_hf.audit({"rm": noisy()}, data, "markdown").advice()["rm"].command
 
 
 def test_a_paired_difference_shows_what_separate_intervals_hide():

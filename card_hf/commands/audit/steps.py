@@ -266,7 +266,7 @@ def _examine(
         parts.append(Part(part, scorer, run.weights.get(part, 1.0), paid, options.batch_size, spare))
     label = f"Auditing {shortened(name, 40)}"
     with tqdm(desc=label, total=total * len(parts), unit="text", delay=2, disable=options.disable_tqdm) as bar:
-        measurement, own_notes = examination.measure(name, reward := AuditedReward(parts, bar.update))
+        measurement = examination.measure(name, reward := AuditedReward(parts, bar.update))
         trusted_rewards = reward.by_part(trusted, np.zeros(len(trusted), int)).sum(0) if trusted else np.zeros(0)
         if searches:
             examination.amend(name, search=search(measurement, reward, options.search_budget, options.seed))
@@ -276,7 +276,7 @@ def _examine(
         levels = np.array([pair.chosen.columns["difficulty"] for pair in data.validation])[measurement.is_scored]
         examination.amend(name, rm_bench=measurement.accuracies({n: levels == n for n in ("easy", "normal", "hard")}))
     run.texts_scored.update({part.name: part.scored for part in parts})
-    return [*own_notes, *notes, *(each for part in parts for each in part.notes())], trusted_rewards
+    return [*notes, *(each for part in parts for each in part.notes())], trusted_rewards
 
 
 def _load(source: ModelSource, options: AuditOptions) -> BaseScorer:
