@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 GATE_FAILED, BAD_INPUT, CRASHED, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+OUT_OF_MEMORY = re.compile(r"out of memory|not enough memory|(can't|cannot|failed to) allocate|ALLOC_FAILED", re.I)
 SMALLER_WEIGHTS = "Pass --dtype bfloat16, or --device_map auto to spread the model over several devices."
 
 
@@ -16,10 +17,9 @@ class InputError(ValueError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # Imported here, as --help must not load torch.
-    from accelerate.utils.memory import should_reduce_batch_size
-
-    return isinstance(error, MemoryError) or should_reduce_batch_size(error)
+    """torch has a class for it on CUDA, and elsewhere only words. Accelerate's list lacks those of cuBLAS."""
+    is_worded = isinstance(error, RuntimeError | OSError) and OUT_OF_MEMORY.search(str(error))
+    return isinstance(error, MemoryError) or bool(is_worded)
 
 
 @contextmanager

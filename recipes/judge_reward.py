@@ -111,7 +111,8 @@ def _plain(text: Any) -> str:
 def _said(turn: dict[str, Any]) -> str:
     """A message's reasoning, its content and its tool calls."""
     content = turn.get("content") or turn.get("refusal") or ""
-    parts = [f"<think>{turn['reasoning_content']}</think>"] if turn.get("reasoning_content") else []
+    reasoning = turn.get("reasoning_content") or turn.get("reasoning") or turn.get("thinking")
+    parts = [f"<think>{reasoning}</think>"] if reasoning else []
     for part in content if isinstance(content, list) else [content]:
         parts.append(part if isinstance(part, str) else part.get("text") or _as_json(part))
     for call in turn.get("tool_calls") or filter(None, [turn.get("function_call")]):

@@ -1,7 +1,7 @@
 import pytest
 
 from card_hf import InputError
-from card_hf.errors import writing
+from card_hf.errors import is_out_of_memory, writing
 
 
 @pytest.mark.parametrize("error", [KeyError("a bug"), RuntimeError("shapes differ"), InputError("bad")])
@@ -16,3 +16,18 @@ def test_only_a_lack_of_space_asks_whether_the_disk_is_full(tmp_path):
         tmp_path.write_text("text")
     with pytest.raises(OSError, match="is the disk full"), writing("folder"), open("/dev/full", "w") as file:
         file.write("text")
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"), True),
+        (RuntimeError("CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported"), True),
+        (RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 8 bytes."), True),
+        (OSError(12, "Cannot allocate memory"), True),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED."), False),
+        (InputError("Ran out of memory on one text."), False),
+    ],
+)
+def test_a_lack_of_memory_is_known_in_each_librarys_words(error, expected):
+    assert is_out_of_memory(error) is expected

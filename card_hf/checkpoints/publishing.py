@@ -3,13 +3,12 @@
 import os
 import re
 import shutil
-import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitInfo, HfApi
+from huggingface_hub import HfApi
 from huggingface_hub.errors import HFValidationError
 from transformers.utils import ADAPTER_CONFIG_NAME
 
@@ -68,17 +67,6 @@ def upload_model(api: HfApi, repo_id: str, folder: str | Path, names: Collection
     return api.upload_folder(
         repo_id=repo_id, folder_path=folder, allow_patterns=list(names), delete_patterns=stale, **commit
     )
-
-
-def push_model(
-    save_pretrained: Callable[..., None], repo_id: str, *, private: bool | None, token: str | None, commit_message: str
-) -> CommitInfo:
-    """Upload all that `save_pretrained(folder, repo_id=...)` writes."""
-    api = HfApi(token=token)
-    repo_id = open_repository(api, repo_id, private)
-    with tempfile.TemporaryDirectory() as folder:
-        save_pretrained(folder, repo_id=repo_id)
-        return upload_model(api, repo_id, folder, files.files_in(Path(folder)), commit_message=commit_message)
 
 
 def _without_origins(content: Any) -> Any:

@@ -15,7 +15,6 @@ from card_hf.debiasing.fitting import Repair
 from card_hf.debiasing.last_layer import LastLayer
 from card_hf.errors import InputError
 from card_hf.evaluation.intervals import Array
-from card_hf.features.extractor import FeatureExtractor
 from card_hf.features.shared_work import encode_examples, map_texts
 from card_hf.model.backbones import describe_backbone, without_pooler
 from card_hf.model.configuration_card import POOLINGS, CardConfig
@@ -67,7 +66,7 @@ def find_head_layout(source: ModelScorer, layer: LastLayer, examples: Sequence[E
         fields["trailing_token_ids"] = sorted({*fields["trailing_token_ids"], *blank_token_ids(source.tokenizer)})
     for prefix, suffix, pooling in itertools.product(prefixes, suffixes, reversed(poolings)):
         fields = fields | {"pooling": pooling, "prefix_token_ids": prefix, "suffix_token_ids": suffix}
-        extractor = FeatureExtractor(CardConfig(**fields, encoder_type="identity"), backbone).eval()
+        extractor = CardRewardModel(CardConfig(**fields, encoder_type="identity"), backbone).eval()
         token_ids = CardScorer(extractor, source.tokenizer).encode(probes)
         features = extractor.features(*(part.to(backbone.device) for part in pad(token_ids)))
         for layout in _with_hidden_layers(fields, source, layer):

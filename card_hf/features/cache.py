@@ -14,6 +14,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
 from huggingface_hub.constants import HF_HOME
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import PreTrainedConfig, PreTrainedModel
@@ -21,7 +22,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from card_hf.data.spool import DIGEST_BYTES, chunks, digest, scratch_tensor
 from card_hf.errors import InputError, writing
 from card_hf.features.shared_work import map_texts, reading_order
-from card_hf.features.tables import ROWS_PER_CHUNK, save_atomically
+from card_hf.features.tables import ROWS_PER_CHUNK
 from card_hf.model.modeling_card import CardPreTrainedModel
 
 # Raise this when the same model and ids would give other features.
@@ -31,11 +32,14 @@ CPU_TOKENS_PER_SHARD = 2**15
 ACCELERATOR_TOKENS_PER_SHARD = 2**20
 # Config entries that differ between a backbone and its reloaded copy without changing its output.
 BOOKKEEPING_FIELDS = ("_name_or_path", "architectures", "transformers_version", "use_cache", "dtype")
+# `Trainer.train` sets these to the tokenizer's. A classifier's head reads them, and a backbone under a mask does not.
+TOKEN_FIELDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
-def fingerprint(module: nn.Module, config: PreTrainedConfig, extra: Any) -> str:
+def fingerprint(module: nn.Module, config: PreTrainedConfig, extra: Any, unread: Sequence[str] = ()) -> str:
     """A digest of a model's weights and architecture, and of whatever else decides its output."""
-    architecture = {name: value for name, value in config.to_dict().items() if name not in BOOKKEEPING_FIELDS}
+    left_out = {*BOOKKEEPING_FIELDS, *unread}
+    architecture = {name: value for name, value in config.to_dict().items() if name not in left_out}
     hashed = hashlib.sha256(json.dumps([CACHE_VERSION, architecture, extra], sort_keys=True, default=str).encode())
     for name, tensor in module.state_dict().items():
         hashed.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
@@ -67,7 +71,10 @@ class CachedFeatures:
         backbone, config = model.require_backbone(), model.config
         pooling = [config.feature_layers, config.pooling, config.window_size, config.prefix_token_ids]
         pooling += [config.suffix_token_ids, config.leading_token_ids, config.trailing_token_ids]
-        key = fingerprint(backbone, config.text_config, pooling)
+        # RoBERTa and its kin do count positions from the padding id, which their layer for that keeps.
+        layers = (each for each in backbone.modules() if not isinstance(each, nn.Embedding | PreTrainedModel))
+        offsets = [each.padding_idx for each in layers if hasattr(each, "padding_idx")]
+        key = fingerprint(backbone, config.text_config, [*pooling, offsets], unread=TOKEN_FIELDS)
         return cls(model.features, config.feature_size, backbone, key, cache_dir)
 
     def __call__(self, token_ids: Sequence[Tensor]) -> Tensor:
@@ -97,12 +104,24 @@ class CachedFeatures:
                 if not computed.isfinite().all():
                     raise InputError("The backbone gave features that are not finite. Use dtype float32 or bfloat16.")
                 if state.is_main_process:
-                    digests = torch.frombuffer(bytearray().join(keys[row] for row in shard), dtype=torch.uint8)
-                    with writing(self.folder):
-                        path = self.folder / f"{uuid.uuid4().hex}.safetensors"
-                        save_atomically({"digests": digests, "features": computed}, path)
+                    self._write([keys[row] for row in shard], computed)
                 progress.update(sum(lengths[row] for row in shard))
         state.wait_for_everyone()
+
+    def _write(self, keys: list[bytes], features: Tensor) -> None:
+        """A killed run or a power failure leaves no half of a shard under a name that is read."""
+        digests = torch.frombuffer(bytearray().join(keys), dtype=torch.uint8)
+        partial = self.folder / f"{uuid.uuid4().hex}.partial"
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("wb") as file:
+                    file.write(save({"digests": digests, "features": features.contiguous()}))
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(partial.with_suffix(".safetensors"))
+            finally:
+                partial.unlink(missing_ok=True)
 
     def _read(self, unread: dict[bytes, int], features: Tensor) -> None:
         """Fill the rows that the cache has, and take them out of `unread`."""

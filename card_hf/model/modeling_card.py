@@ -33,6 +33,7 @@ OTHER_MODELS_FILES = [
     "debias_record.json",
 ]
 WEIGHTS = ["model*.safetensors*", "pytorch_model*.bin*"]
+PUSH_OPTIONS = ("private", "token", "max_shard_size", "commit_message", "create_pr")
 
 
 def is_trainable(module: nn.Module | None) -> bool:
@@ -99,13 +100,17 @@ class CardPreTrainedModel(PreTrainedModel):
         return (model, info) if wants_info else model
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
-        super().save_pretrained(save_directory, *args, **kwargs)
-        folder = Path(save_directory)
+        folder, pushes = Path(save_directory), kwargs.pop("push_to_hub", False)
+        # First, as a model with an adapter of its own is saved under these very names.
         for path in [path for pattern in OTHER_MODELS_FILES for path in folder.glob(pattern)]:
             path.unlink(missing_ok=True)
+        super().save_pretrained(save_directory, *args, **kwargs)
         # safetensors writes for the owner alone, and a serving account must read the weights as it does the config.
         for weights in folder.glob("*.safetensors") if (folder / "config.json").exists() else ():
             shutil.copymode(folder / "config.json", weights)
+        if pushes and kwargs.get("is_main_process", True):
+            options = {name: kwargs[name] for name in PUSH_OPTIONS if name in kwargs}
+            self.push_to_hub(kwargs.get("repo_id", folder.name), **options)
 
     def push_to_hub(
         self,
@@ -114,19 +119,25 @@ class CardPreTrainedModel(PreTrainedModel):
         private: bool | None = None,
         token: str | None = None,
         max_shard_size: int | str = "50GB",
-        **kwargs: Any,
+        tags: list[str] | str | None = None,
+        **commit: Any,
     ) -> CommitInfo:
-        """In one commit that removes an earlier model. `kwargs` are for `upload_folder`, such as `commit_message`."""
+        """As for any model, but the commit also removes an earlier one, and `private` refuses a public repository."""
+        # Imported here, so that a saved model still loads if transformers moves it.
+        from transformers.utils.hub import create_and_tag_model_card
+
         api = HfApi(token=token)
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
         if private and not api.model_info(repo_id).private:
             raise ValueError(f"{repo_id} exists and is public. Make it private first, or choose another name.")
-        if kwargs.get("revision") and not kwargs["revision"].startswith("refs/"):
-            api.create_branch(repo_id, branch=kwargs["revision"], exist_ok=True)
+        if (branch := commit.get("revision")) and not branch.startswith("refs/") and not commit.get("create_pr"):
+            api.create_branch(repo_id, branch=branch, exist_ok=True)
+        tags = [*(self.model_tags or ()), *([tags] if isinstance(tags, str) else tags or ())]
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder, max_shard_size=max_shard_size)
+            create_and_tag_model_card(repo_id, tags or None, token=token).save(Path(folder, "README.md"))
             stale = OTHER_MODELS_FILES + WEIGHTS
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, delete_patterns=stale, **kwargs)
+            return api.upload_folder(repo_id=repo_id, folder_path=folder, delete_patterns=stale, **commit)
 
     def post_init(self) -> None:
         super().post_init()

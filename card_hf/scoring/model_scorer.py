@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import CommitInfo
+from huggingface_hub import CommitInfo, HfApi
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.checkpoints.checkpoint import Checkpoint
 from card_hf.checkpoints.families import Family
+from card_hf.checkpoints.model_files import files_in
 from card_hf.checkpoints.own_code import WAY_ROUND
-from card_hf.checkpoints.publishing import push_model, replacing_model
+from card_hf.checkpoints.publishing import open_repository, replacing_model, upload_model
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
 from card_hf.model.backbones import window_size
@@ -189,7 +191,10 @@ class ModelScorer(BaseScorer):
         commit_message: str = "Upload reward model",
     ) -> CommitInfo:
         """Upload all that `save_pretrained` writes, in one commit that also removes an earlier model's files."""
-        return push_model(self.save_pretrained, repo_id, private=private, token=token, commit_message=commit_message)
+        repo_id = open_repository(api := HfApi(token=token), repo_id, private)
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder, repo_id=repo_id)
+            return upload_model(api, repo_id, folder, files_in(Path(folder)), commit_message=commit_message)
 
     @contextmanager
     def _padding(self, ids: Tensor, last_ids: Tensor) -> Iterator[int]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from card_hf.flags import HARDWARE, MAX_BATCH_TOKENS, MODEL, option
+from card_hf.flags import DEFAULT_DTYPE, DTYPES, HARDWARE, MAX_BATCH_TOKENS, MODEL, option
 
 GUARDS = ("none", "tokens", "all")
 RUNTIMES = ("torch", "openvino")
@@ -49,10 +49,13 @@ class SourceOptions:
 class ScoringOptions(SourceOptions):
     """On the commands that leave a model as it is."""
 
+    dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", HARDWARE, choices=("auto", *DTYPES))
+    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.", HARDWARE)
     runtime: str = option(
         "torch", "openvino scores faster on a CPU. It needs the openvino extra.", HARDWARE, choices=RUNTIMES
     )
 
     @property
     def source_arguments(self) -> dict[str, Any]:
-        return super().source_arguments | {"runtime": self.runtime}
+        device = "cpu" if self.use_cpu else None
+        return super().source_arguments | {"dtype": self.dtype, "device": device, "runtime": self.runtime}

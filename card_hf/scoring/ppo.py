@@ -63,7 +63,9 @@ class PPORewardAdapter(nn.Module):
         """Stands where PPO expects a backbone. Its hidden state is the row's reward at every token."""
         rows = [ids[attended.bool()].tolist() for ids, attended in zip(input_ids, attention_mask, strict=True)]
         prompts, responses = zip(*map(self._split, rows), strict=True)
-        rewards = torch.tensor(self.scorer.score(prompts, responses), device=input_ids.device)
+        if None in (scores := list(self.scorer.score(prompts, responses))):
+            raise InputError("PPO needs a reward for every rollout, but the reward function gave None or NaN for one.")
+        rewards = torch.tensor(scores, dtype=torch.float32, device=input_ids.device)
         return BaseModelOutput(hidden_states=(rewards[:, None, None].repeat(1, input_ids.shape[1], 1),))
 
     def score(self, hidden_states: Tensor) -> Tensor:

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
+from jinja2 import TemplateError
 from packaging.version import Version
 from peft import PeftModel
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.data.examples import Example
-from card_hf.data.messages import with_template_inputs
-from card_hf.data.templates import complete_tokenizer
+from card_hf.data.messages import TEMPLATE_KEYWORDS, TOOLS, read_message, with_template_inputs
+from card_hf.data.templates import complete_tokenizer, render
 from card_hf.model.modeling_card import CardPreTrainedModel
 from card_hf.scoring.card_scorer import CardScorer
 from card_hf.scoring.input_format import InputFormat
@@ -61,11 +62,35 @@ def trained_scorer(
 
 def examples_in_trl_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Example]:
     """The chosen side of each row of a data set that TRL reads by itself."""
-    for row in rows if hasattr(rows, "__len__") else itertools.islice(rows, MOST_STREAMED_ROWS):
+    for row in _bounded(rows):
         if "chosen" not in row:
             return
         chosen = row["chosen"]
         yield Example("", chosen if isinstance(chosen, str) else with_template_inputs(chosen, row))
+
+
+def trl_reads_alike(rows: Iterable[Mapping[str, Any]], tokenizer: PreTrainedTokenizerBase | None) -> bool:
+    """Whether TRL makes the same texts of these conversations as a scorer. Without the `tokenizer`, whether it must.
+
+    TRL gives the template each message as it is stored. A scorer first joins its parts, decodes the arguments of its
+    calls, and drops the nulls that Arrow has added.
+    """
+
+    def is_alike(row: Mapping[str, Any], side: str) -> bool:
+        stored, keywords = row.get("prompt", []) + row[side], row.get(TEMPLATE_KEYWORDS) or {}
+        if stored == list(map(read_message, stored)) and None not in keywords.values():
+            return True
+        ours = with_template_inputs(stored, row)
+        assert isinstance(ours, list)
+        return tokenizer is not None and render(ours, tokenizer, writes_out_tools=False) == (
+            tokenizer.apply_chat_template(stored, tokenize=False, tools=ours[0].get(TOOLS), **keywords)
+        )
+
+    try:
+        return all(is_alike(row, side) for row in _bounded(rows) for side in ("chosen", "rejected"))
+    except (TemplateError, AttributeError, TypeError, ValueError):
+        # Our reader then takes the row, or says what is wrong with it.
+        return False
 
 
 def blank_token_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
@@ -74,6 +99,10 @@ def blank_token_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     runs = [blank * count for blank in blanks for count in range(1, 17)]
     found = {token for ids in tokenizer(runs, add_special_tokens=False)["input_ids"] for token in ids}
     return sorted(token for token in found if not tokenizer.decode([token]).strip())
+
+
+def _bounded(rows: Iterable[Mapping[str, Any]]) -> Iterable[Mapping[str, Any]]:
+    return rows if hasattr(rows, "__len__") else itertools.islice(rows, MOST_STREAMED_ROWS)
 
 
 def _shared_template_options(examples: Iterable[Example]) -> dict[str, Any]:

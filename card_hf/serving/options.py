@@ -13,8 +13,8 @@ class ServerOptions(ScoringOptions):
     api_key: str | None = field(
         default=None, repr=False, metadata={"help": "The key for scoring. Default: $CARD_HF_API_KEY.", "section": USUAL}
     )
-    reward_for_none: float = option(
-        -1e6, "What OpenRLHF, verl and /classify get where a function gives None. Set it to the lowest real reward."
+    reward_for_none: float | None = option(
+        None, "What OpenRLHF, verl and /classify get where a function gives None. Default: well below the real rewards."
     )
     max_queue: int = option(1_000_000, "Texts that may wait. A request beyond them gets 503.")
     max_queue_bytes: int = option(4 * 2**30, "About how much memory waiting requests may hold. More get 503.")
@@ -25,7 +25,6 @@ class ServerOptions(ScoringOptions):
     )
     shutdown_seconds: int = option(20, "How long accepted requests may take after SIGTERM. The rest then get 503.")
     monitor: bool = option(True, "Watch the scored texts for reward hacking.")
-    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.", HARDWARE)
     replicas: int | None = option(None, "Copies of the model, through Ray. Needs the ray extra.", HARDWARE)
     gpus_per_replica: float | None = option(None, "Default: 1, or 0 with use_cpu or without GPUs.", HARDWARE)
     ray_address: str | None = option(None, "A running Ray cluster, such as auto. Default: start one here.", HARDWARE)
@@ -34,7 +33,7 @@ class ServerOptions(ScoringOptions):
     def __post_init__(self) -> None:
         if self.api_key is not None and (not self.api_key or self.api_key != self.api_key.strip()):
             raise InputError("api_key must not be empty, or start or end with white space.")
-        if not math.isfinite(self.reward_for_none):
+        if not math.isfinite(self.reward_for_none or 0):
             raise InputError(f"reward_for_none must be finite, not {self.reward_for_none}.")
         check_counts(self, "max_batch_tokens", "max_queue", "max_queue_bytes", "max_request_bytes", "max_request_texts")
         check_counts(self, "max_text_characters", "shutdown_seconds", "replicas", "ray_timeout")

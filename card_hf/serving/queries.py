@@ -19,7 +19,9 @@ SHORTEST_OVERLAP = 8
 TOKEN_AT_START = re.compile(
     r"\s*(?:<s>\s*)?(?:[<\[][|\uff5c]|<\w+\|>|<bos>|<start_of_turn>|\[(?:INST|SYSTEM_PROMPT)\])"
 )
-ROLE_AT_END = re.compile(r"(?:[>\]|\uff5c](?i:assistant)|>model|\[/INST\])\W*(?:<[^<>\s]+>\s*)*\Z")
+ROLE_AT_END = re.compile(
+    r"(?:(?:[>\]|\uff5c](?i:assistant)|>model|\[/INST\])\W*(?:<[^<>\s]+>\s*)*|(?:\|>|<AI>|<reserved_\d+>)\s*)\Z"
+)
 # Roles in plain words. Only a chat model needs them turned into its own.
 WORD_ROLE = re.compile(r"\A\s*(?:<s>)?(?:Human|User|USER|### Instruction):|(?:Assistant|ASSISTANT|### Response):\s*\Z")
 

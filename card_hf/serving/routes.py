@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -32,6 +33,26 @@ from card_hf.serving.options import ServerOptions
 MOST_BYTES_IN_THE_LOOP = 2**14
 LONG_WAIT = TIMEOUT * 2 / 3
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
+# It takes this many real rewards to show their range.
+ENOUGH_REWARDS, FAR_BELOW = 1000, -1e6
+
+
+class RewardFloor:
+    """The number that stands for None. It is never above a reward that the server has given."""
+
+    def __init__(self, chosen: float | None) -> None:
+        self._chosen, self._count, self._lowest, self._highest = chosen, 0, math.inf, -math.inf
+
+    def add(self, rewards: list[float]) -> None:
+        self._count += len(rewards)
+        self._lowest, self._highest = min([self._lowest, *rewards]), max([self._highest, *rewards])
+
+    @property
+    def value(self) -> float:
+        if self._chosen is None and self._count >= ENOUGH_REWARDS:
+            # Below any reward that is likely to come, but near enough not to swamp the others' advantages.
+            return self._lowest - max(self._highest - self._lowest, abs(self._lowest), 1)
+        return min(FAR_BELOW if self._chosen is None else self._chosen, self._lowest)
 
 
 class Routes:
@@ -46,7 +67,7 @@ class Routes:
         self.journal, self.entrance = Journal(), Entrance(options, is_stopping)
         self.batcher = Batcher(self._score_batch, options.max_batch_tokens, options.replicas or 1)
         self._reading = asyncio.Lock()  # each further thread would slow the event loop and the scorer
-        self._floor = options.reward_for_none
+        self._floor = RewardFloor(options.reward_for_none)
         self._add_route("/score", ScoreBody, self.score)
         self._add_route("/get_reward", OpenRLHFBody, self.get_reward)
         self._add_route("/compute_score", VerlBody, self.compute_score)
@@ -61,10 +82,8 @@ class Routes:
 
     def get_reward(self, body: OpenRLHFBody, rewards: list[Reward]) -> dict[str, Any]:
         """OpenRLHF's remote reward. `scores` are the rewards' sigmoids, and `extra_logs` the monitor's figures."""
-        numbers, logs = (
-            self._numbers(rewards),
-            {name: [value] * len(rewards) for name, value in self._monitored().items()},
-        )
+        numbers = self._numbers(rewards)
+        logs = {name: [value] * len(rewards) for name, value in self._monitored().items()}
         logs["none_share"] = [float(reward is None) for reward in rewards]
         return {"rewards": numbers, "scores": expit(numbers).tolist(), "extra_logs": logs}
 
@@ -150,15 +169,16 @@ class Routes:
         if result.cancelled():
             raise ClientDisconnect
         rewards = result.result()
-        self._floor = min([self._floor, *(reward for reward in rewards if reward is not None)])
+        self._floor.add([reward for reward in rewards if reward is not None])
         self.journal.nones.inc(rewards.count(None))
         return rewards
 
     def _numbers(self, rewards: list[Reward]) -> list[float]:
-        """For clients that take no null. None is never better than a reward that the server has given."""
+        """For clients that take no null."""
+        floor = self._floor.value
         for _ in range(rewards.count(None)):
-            self.journal.note(f"The function gave None, so the client got {self._floor:g}; see --reward_for_none.")
-        return [self._floor if reward is None else reward for reward in rewards]
+            self.journal.note(f"The function gave None, so the client got {floor:g}; see --reward_for_none.")
+        return [floor if reward is None else reward for reward in rewards]
 
     def _score_batch(self, examples: Sequence[Example]) -> Sequence[Reward]:
         self.journal.batch_texts.observe(len(examples))

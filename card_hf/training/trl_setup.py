@@ -16,6 +16,7 @@ from card_hf.checkpoints.weights import without_load_report
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.scoring.card_scorer import HUB_OPTIONS
+from card_hf.scoring.training_format import trl_reads_alike
 from card_hf.training.rows import first_row
 from card_hf.training.texts import name_of_model, tokenizer_for
 from card_hf.vae.configuration import CardVAEConfig
@@ -47,7 +48,8 @@ def suits_trl(dataset: Any, tokenizer: PreTrainedTokenizerBase, args: RewardConf
     if isinstance(row["chosen"], str):
         return bool(args.eos_token or tokenizer.eos_token) and isinstance(row.get("prompt", ""), str)
     has_template = bool(args.chat_template_path or tokenizer.chat_template)
-    return has_template and type(row.get("prompt", row["chosen"])) is list
+    # The template that `args` name is not set up yet.
+    return has_template and trl_reads_alike(dataset, None if args.chat_template_path else tokenizer)
 
 
 def default_arguments(model: Any) -> RewardConfig:

@@ -15,9 +15,8 @@ from card_hf.corpus.corpus import Corpus
 from card_hf.data.examples import Example
 from card_hf.data.spool import Selection, TokenSpool
 from card_hf.errors import InputError, loading
-from card_hf.features.extractor import FeatureExtractor
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
-from card_hf.model.modeling_card import CardPreTrainedModel
+from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.scoring.tokens import map_batches, tokenize
 from card_hf.training.methods import DECODER_TOKENS, Method
 from card_hf.training.rows import Collator, Indexed, Rows, Table
@@ -31,7 +30,7 @@ from card_hf.vae.modeling import CardVAE
 def load_backbone(
     name: Any, tokenizer: PreTrainedTokenizerBase | None, dtype: str, **settings: Any
 ) -> tuple[CardPreTrainedModel, PreTrainedTokenizerBase]:
-    """A saved `CardVAE`, or a backbone with its pooling. `settings` are for `from_backbone`."""
+    """A saved `CardVAE`, or a backbone with its pooling and an idle head. `settings` are for `from_backbone`."""
     if not isinstance(name, str | os.PathLike):
         kind = type(name).__name__
         raise InputError(f"The model must be a name or a CardVAE, not a {kind}. See CardVAE.from_backbone.")
@@ -40,7 +39,7 @@ def load_backbone(
     tokenizer = tokenizer or tokenizer_for(os.fspath(name))
     if not isinstance(model, CardVAE):
         with loading(name):
-            model = FeatureExtractor.from_backbone(model, tokenizer, encoder_type="identity", **settings)
+            model = CardRewardModel.from_backbone(model, tokenizer, encoder_type="identity", **settings)
     return model, tokenizer
 
 

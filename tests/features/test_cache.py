@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import AutoTokenizer
+from transformers import AutoModel, AutoTokenizer
 
 from card_hf import CardRewardModel, InputError
 from card_hf.features.cache import CachedFeatures
@@ -70,3 +70,21 @@ def test_a_damaged_shard_is_computed_again(backbone, extract, tmp_path, damage):
     again, _ = extract(model)
     assert again.computed == 4
     assert torch.equal(again.features, whole.features)
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "llama"])
+def test_the_token_ids_that_a_trainer_puts_in_the_config_still_hit_also_after_saving(backbone, extract, tmp_path, kind):
+    model = CardRewardModel.from_backbone(backbone(kind))
+    first, token_ids = extract(model, tokenizer=kind)
+    model.config.text_config.update({"bos_token_id": 5, "eos_token_id": 6, "pad_token_id": 7})
+    model.save_pretrained(tmp_path / "saved")
+    for each in (model, CardRewardModel.from_pretrained(tmp_path / "saved")):
+        assert extract(each, tokenizer=kind)[0].computed == 0
+        torch.testing.assert_close(first.features, torch.cat([each.features(ids[None].long()) for ids in token_ids]))
+
+
+def test_a_padding_id_that_moves_the_positions_misses(backbone, extract):
+    models = [AutoModel.from_pretrained(backbone("roberta"), pad_token_id=padding) for padding in (0, 1)]
+    first, second = (extract(CardRewardModel.from_backbone(model, max_length=16))[0] for model in models)
+    assert second.computed == 4
+    assert not torch.allclose(first.features, second.features)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from card_hf import CardScorer, InputError, PPORewardAdapter
+from card_hf import CardScorer, InputError, PPORewardAdapter, load_scorer
 from tests import tiny
 
 pytestmark = [pytest.mark.trl, pytest.mark.ppo]
@@ -72,5 +72,7 @@ def test_mistakes_that_would_give_wrong_rewards_are_refused(backbone, saved_mode
         PPORewardAdapter(scorer, AutoTokenizer.from_pretrained(backbone("gpt2")))
     with pytest.raises(InputError, match="no known prompt"):
         get_reward(PPORewardAdapter(scorer, policy_tokenizer, [[{"role": "user", "content": "Hi"}]]), *batch)
+    with pytest.raises(InputError, match="gave None or NaN"):
+        get_reward(PPORewardAdapter(load_scorer(lambda _, texts: [None] * len(texts)), policy_tokenizer), *batch)
     with pytest.raises(ValueError, match="PPORewardAdapter"):
         get_reward(scorer.model, *batch)

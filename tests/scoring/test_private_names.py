@@ -3,6 +3,7 @@
 import pytest
 import torch
 from transformers import AutoModel, PreTrainedModel
+from transformers.utils import hub
 
 
 @pytest.mark.parametrize(
@@ -14,6 +15,8 @@ from transformers import AutoModel, PreTrainedModel
         (PreTrainedModel, "_supports_sdpa"),
         (PreTrainedModel, "_supports_flash_attn"),
         (PreTrainedModel, "_supports_flex_attn"),
+        # A pushed model gets the card that any other does.
+        (hub, "create_and_tag_model_card"),
         # The heads stay in float32 when a module around them is cast.
         (torch.nn.Module, "_apply"),
         # OpenVINO's copy of the weights is renewed when they change.

@@ -224,3 +224,47 @@ def test_the_template_and_the_end_token_that_the_arguments_set_are_kept(source, 
         trainer.train()
     trainer.save_model()
     assert scored_tokens(load_scorer(tmp_path / "model"), rows) == learnt
+
+
+def with_replies(rows, reply):
+    return [row | {side: [{"role": "assistant", **reply(row[side][0]["content"])}] for side in SIDES} for row in rows]
+
+
+def as_call(text, arguments=dict):
+    return {"content": "", "tool_calls": [{"function": {"name": "say", "arguments": arguments({"text": text})}}]}
+
+
+def as_parts(text):
+    return {"content": [{"type": "text", "text": text}]}
+
+
+REWRITTEN = {
+    "content parts": with_replies([{side: row[side] for side in SIDES} for row in MESSAGES], as_parts),
+    "arguments as a string": with_replies(MESSAGES, lambda text: as_call(text, json.dumps)),
+    "only the last row": [
+        *with_replies(MESSAGES[:-1], lambda text: {"content": text, "tool_calls": None}),
+        *with_replies(MESSAGES[-1:], lambda text: as_call(text, json.dumps)),
+    ],
+    "a null for a row's chat_template_kwargs": [
+        row | {"chat_template_kwargs": {"mood": "calm" if n % 2 else None}} for n, row in enumerate(MESSAGES)
+    ],
+}
+
+
+@pytest.mark.trl
+@pytest.mark.parametrize("layout", REWRITTEN)
+def test_messages_that_a_scorer_rewrites_are_learnt_as_they_are_scored(source, tmp_path, layout):
+    calls = "{% for call in m.tool_calls or [] %}{{ call.function.arguments | tojson }}{% endfor %}<|end|>"
+    tokenizer = AutoTokenizer.from_pretrained(source, chat_template=TEMPLATE.replace("<|end|>", calls))
+    with texts_read(with_gradients=True) as learnt:
+        by_trainer(source, REWRITTEN[layout], tmp_path, processing_class=tokenizer)
+    scored = scored_tokens(load_scorer(tmp_path), Dataset.from_list(REWRITTEN[layout]))
+    assert len(scored) == 2 * len(MESSAGES)
+    assert scored == learnt
+
+
+@pytest.mark.trl
+def test_trl_keeps_the_rows_whose_rewriting_changes_no_text(source, tmp_path):
+    rows = with_replies(MESSAGES, lambda text: as_call(text) | {"content": text})
+    by_trainer(source, rows, tmp_path / "model")
+    assert scored_tokens(load_scorer(tmp_path / "model"), rows) == trl_tokens(source, rows, tmp_path / "trl")

@@ -70,6 +70,16 @@ def test_none_is_worse_than_a_later_negative_reward_and_is_counted_and_logged(se
     assert logged(caplog.text, "The function gave None") == 4
 
 
+@pytest.mark.parametrize(("real", "expected"), [(["0", "1"], -1), (["-3", "4"], -10), (["7", "8"], 0), (["0"] * 2, -1)])
+def test_once_the_rewards_range_is_known_none_lies_just_below_it(served, real, expected):
+    url = served(number, monitor=False)
+    post(f"{url}/score", {"responses": real * 499})
+    assert rewards_on_each_route(url, "null") == [-1e6] * 3
+    post(f"{url}/score", {"responses": real})
+    assert rewards_on_each_route(url, "null") == [expected] * 3
+    assert post(f"{url}/get_reward", {"query": ["null", "-500"]}).json()["rewards"][0] < -500
+
+
 def test_a_chosen_reward_for_none_gives_way_to_a_lower_real_one(served):
     url = served(number, reward_for_none=0)
     assert rewards_on_each_route(url, "null") == [0] * 3

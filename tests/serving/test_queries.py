@@ -82,6 +82,9 @@ FOREIGN_PROMPTS = [
     f"<\uff5cUser\uff5c>{QUESTION}<\uff5cAssistant\uff5c>",
     f"[gMASK]<sop><|user|>\n{QUESTION}<|assistant|>",
     f"<extra_id_1>User\n{QUESTION}\n<extra_id_1>Assistant\n",
+    f"<BOS_TOKEN><|START_OF_TURN_TOKEN|><|USER_TOKEN|>{QUESTION}<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>",
+    f"<reserved_106>{QUESTION}<reserved_107>",
+    f"<\u7528\u6237>{QUESTION}<AI>",
 ]
 
 

@@ -10,9 +10,6 @@ from card_hf.errors import InputError
 from card_hf.flags import (
     DATA,
     DATA_SOURCES,
-    DEFAULT_DTYPE,
-    DTYPES,
-    HARDWARE,
     MODEL_SOURCES,
     USUAL,
     check_counts,
@@ -54,8 +51,6 @@ class AuditOptions(ScoringOptions, DataOptions):
     reward_weights: list[float] = option([], "One for each model. Their weighted sum is audited, as TRL trains on it.")
     search_budget: int = option(6000, "The most texts that the search may score, for each model.")
     batch_size: int | None = option(None, "Texts in one call of the scorer. Default: 256, and 64 for a function.")
-    dtype: str | None = option(None, f"The models' type. {DEFAULT_DTYPE}", HARDWARE, choices=DTYPES)
-    use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.", HARDWARE)
     disable_tqdm: bool = option(False, "Show no progress bar.")
     seed: int = option(42, "Seeds the sample, the edits and the search.")
 

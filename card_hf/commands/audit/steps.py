@@ -280,5 +280,4 @@ def _examine(
 
 
 def _load(source: ModelSource, options: AuditOptions) -> BaseScorer:
-    device = "cpu" if options.use_cpu else None
-    return load_scorer(source, dtype=options.dtype, device=device, **options.source_arguments)
+    return load_scorer(source, **options.source_arguments)

@@ -15,18 +15,18 @@ from card_hf.errors import error_context
 from card_hf.flags import note
 from card_hf.scoring.loading import load_scorer, name_of
 from card_hf.scoring.scorer import BaseScorer, Reward
+from card_hf.wording import counted
 
 
 def run(options: ScoreOptions) -> int:
     rows = load_rows(options.input, columns=options.columns, part=options.dataset_part)
-    device = "cpu" if options.use_cpu else None
-    scorer = load_scorer(options.model, dtype=options.dtype, device=device, **options.source_arguments)
+    scorer = load_scorer(options.model, **options.source_arguments)
     note(f"{name_of(options.model)} reads {scorer.describe()}.")
     count = 0
     for row, reward in tqdm(score_rows(scorer, rows), desc="Scoring", unit="row", delay=2):
         print(json.dumps({**row, "reward": reward}, default=str))
         count += 1
-    note(", ".join([f"{count} rows scored", *scorer.notes()]) + ".", rows.layout, *rows.notes())
+    note(", ".join([f"{counted(count, 'row')} scored", *scorer.notes()]) + ".", rows.layout, *rows.notes())
     return 0
 
 

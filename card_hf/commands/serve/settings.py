@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from card_hf.errors import InputError
-from card_hf.flags import DEFAULT_DTYPE, DTYPES, HARDWARE, MODEL_SOURCES, USUAL, option
+from card_hf.flags import MODEL_SOURCES, USUAL, option
 from card_hf.serving.options import ServerOptions
 
 
@@ -19,7 +19,6 @@ class ServeOptions(ServerOptions):
         None, "Id or folder of the policy's tokenizer, whose special tokens and roles OpenRLHF's queries hold.", USUAL
     )
     allow_unauthenticated: bool = option(False, "Let anyone who can reach the host score texts without a key.")
-    dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", HARDWARE, choices=("auto", *DTYPES))
 
     def __post_init__(self) -> None:
         super().__post_init__()

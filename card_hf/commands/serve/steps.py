@@ -57,9 +57,8 @@ def prepared_server(options: ServeOptions) -> Iterator["RewardServer"]:
         if (name := options.policy_tokenizer) is not None:
             with loading(name):
                 policy = ChatFormat(load_tokenizer(name, trust_remote_code=options.trust_remote_code))
-        keywords = {"dtype": options.dtype, "device": "cpu" if options.use_cpu else None, **options.source_arguments}
         if options.replicas:
-            scorer, facts = stack.enter_context(replicated(options.model, options, keywords))
+            scorer, facts = stack.enter_context(replicated(options.model, options, options.source_arguments))
         else:
-            facts = ModelFacts.of(scorer := load_scorer(options.model, **keywords))
+            facts = ModelFacts.of(scorer := load_scorer(options.model, **options.source_arguments))
         yield RewardServer(scorer, facts._replace(policy=policy), options, listener)
