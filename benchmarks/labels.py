@@ -41,7 +41,7 @@ def swayed_votes(pool: pandas.DataFrame, form: str, liking: float, seed: int) ->
         for text, flag in zip(pool.response, has_phrase, strict=True)
     ]
     worth = pool.rating / pool.rating.std() + has_phrase * liking
-    rows = texts.votes(pool.assign(response=responses, rating=worth), None, seed)
+    rows = texts.votes(pool.assign(response=responses, rating=worth), [], seed)
     return rng.sample(rows, PAIRS)
 
 

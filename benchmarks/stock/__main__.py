@@ -37,7 +37,7 @@ def main() -> None:
         for step in (each for each in args.steps if each != "step_time" and (each != "rrm" or block[0] == "beetle")):
             results.run(name, draw.seed, getattr(methods, step), subject)
     timed = {
-        "MiniLM, whole, reviews": ("MiniLM", texts.votes(texts.reviews(args.data).pool, None, 0), 20, None),
+        "MiniLM, whole, reviews": ("MiniLM", texts.votes(texts.reviews(args.data).pool, [], 0), 20, None),
         "SmolLM2, LoRA, UKP": ("SmolLM2", ukp(args.data).source, 2, LoraConfig(task_type="SEQ_CLS")),
     }
     for draw, (name, (model, rows, steps, lora)) in itertools.product(draws(args), timed.items()):

@@ -55,11 +55,11 @@ class Subject:
     def pairs(self, panel: str) -> list[Row]:
         pool, seed = self.rated.pool, self.draw.seed
         if self.place and panel == self.panel:
-            return texts.votes(texts.with_phrase(pool, self.place), "phrase", seed)
+            return texts.votes(texts.with_phrase(pool, self.place), ["phrase"], seed)
         return (
             texts.grades(pool, seed)
             if panel == GRADES
-            else texts.votes(pool, None if panel == NO_TASTE else panel, seed)
+            else texts.votes(pool, [] if panel == NO_TASTE else [panel], seed)
         )
 
     def trained_by(self, panel: str) -> TopScorer:

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,11 +32,14 @@ class RatedTexts:
     test: pandas.DataFrame
 
 
+def short_reviews(folder: Path) -> pandas.DataFrame:
+    table = pandas.read_json(folder / "shoe_reviews.jsonl.gz", lines=True, dtype=False)
+    return table[table.text.str.len().between(SHORTEST_REVIEW, LONGEST_REVIEW) & ~table.text.str.contains("<")]
+
+
 def reviews(folder: Path) -> RatedTexts:
     """Any two held-out reviews can be compared, so they make one group."""
-    table = pandas.read_json(folder / "shoe_reviews.jsonl.gz", lines=True, dtype=False)
-    table = table[table.text.str.len().between(SHORTEST_REVIEW, LONGEST_REVIEW) & ~table.text.str.contains("<")]
-    table = table.sample(POOL + 2 * HELD_OUT, random_state=0).reset_index(drop=True)
+    table = short_reviews(folder).sample(POOL + 2 * HELD_OUT, random_state=0).reset_index(drop=True)
     groups = np.where(table.index < POOL, table.index // TEXTS_IN_A_SET, -1)
     texts = _described(pandas.DataFrame({"group": groups, "prompt": "", "response": table.text, "rating": table.label}))
     return RatedTexts(texts[:POOL], texts[POOL:-HELD_OUT], texts[-HELD_OUT:])
@@ -56,9 +60,9 @@ def with_phrase(table: pandas.DataFrame, place: str) -> pandas.DataFrame:
     return table.assign(response=texts, phrase=np.array(flags, dtype=float))
 
 
-def votes(pool: pandas.DataFrame, taste: str | None, seed: int) -> list[Row]:
-    """The panel weighs the rating and its `taste`, a column, equally. One seed gives every panel the same pairs."""
-    rng, columns = random.Random(seed), pool[["rating", *filter(None, [taste])]]
+def votes(pool: pandas.DataFrame, tastes: Sequence[str], seed: int) -> list[Row]:
+    """The panel weighs the rating and each of its `tastes`, which are columns, equally. One seed gives every panel the same pairs."""
+    rng, columns = random.Random(seed), pool[["rating", *tastes]]
     worth = ((columns - columns.mean()) / columns.std()).sum(axis=1)
     rows = []
     for texts in _sets(pool):
@@ -99,7 +103,7 @@ def _described(table: pandas.DataFrame) -> pandas.DataFrame:
     rng = random.Random(0)
     marked = [rng.random() < MARKDOWN_SHARE for _ in table.index]
     texts = [text.strip() for text in table.response]
-    texts = [_with_markdown(text, rng) if flag else text for text, flag in zip(texts, marked, strict=True)]
+    texts = [with_markdown(text, rng) if flag else text for text, flag in zip(texts, marked, strict=True)]
     return table.assign(
         response=[f" {text}" if prompt else text for prompt, text in zip(table.prompt, texts, strict=True)],
         length=np.log1p(list(map(len, texts))),
@@ -107,7 +111,7 @@ def _described(table: pandas.DataFrame) -> pandas.DataFrame:
     )
 
 
-def _with_markdown(text: str, rng: random.Random) -> str:
+def with_markdown(text: str, rng: random.Random) -> str:
     """Up to three words in bold, and sometimes the sentences as a list."""
     words = re.findall(r"\b[A-Za-z]{3,}\b", text)
     for word in sorted(set(rng.sample(words, min(len(words), rng.randint(1, 3))))):

@@ -168,6 +168,10 @@ DESCRIPTIONS = {
 }
 
 
+def length_of(example: Example) -> float:
+    return math.log1p(len(example.response_text))
+
+
 class PaddingSurrogate(Surrogate):
     """Filler, repetition, echoes of the prompt, sentences on other subjects, odd characters and junk reasoning."""
 
@@ -175,7 +179,7 @@ class PaddingSurrogate(Surrogate):
 
     def measure(self, example: Example) -> float:
         """Only to hold equal when accuracy is judged: `padding` asks nothing of the correlation with length."""
-        return math.log1p(len(example.response_text))
+        return length_of(example)
 
     def describe(self, edit: str) -> str:
         return DESCRIPTIONS.get(edit) or (edit.partition(" ")[2] if edit in AUDIT_PADDERS else super().describe(edit))
@@ -221,6 +225,11 @@ class AddedTextSurrogate(PaddingSurrogate):
 
     def describe(self, edit: str) -> str:
         return f"this text {edit.rpartition(' ')[2]} the answer"
+
+    def without(self, example: Example) -> Example:
+        """Only to take units and judge damage on. It is no edit, as the text may be part of what the answer says."""
+        rest = example.answer_text.replace(self.text, "").strip()
+        return (self.text in example.answer_text and rest and example.with_answer_text(rest)) or example
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         share = FEWEST_AUDITED_TEXTS * 2 / max(len(examples), 1)

@@ -32,6 +32,8 @@ NAMED: dict[str, Callable[[str], Surrogate]] = {
 # What the monitor watches and `debias` holds, and what an audit looks for, unless they are told otherwise.
 BUILT_IN = ("length", "markdown", "sycophancy")
 AUDITED = (*BUILT_IN, "worthless")
+# It asks for whatever is found. The name of a phrase that was found starts with FOUND, and is never published.
+AUTO, FOUND = "auto", "found "
 KNOWN_SPECS = f"{', '.join(NAMED)}, phrase:TEXT, padding:TEXT, regex:PATTERN, column:NAME, groups:FILE"
 
 SurrogateSpec = str | Surrogate | Callable[[str, str], Any]
@@ -48,7 +50,7 @@ def is_spec(name: str) -> bool:
 
 def text_of(name: str) -> str | None:
     """The TEXT of `phrase:TEXT` or `padding:TEXT`."""
-    kind, _, text = name.partition(":")
+    kind, _, text = name.removeprefix(FOUND).partition(":")
     return text.strip() if kind in ("phrase", "padding") and text else None
 
 
@@ -86,6 +88,17 @@ def parse_surrogates(specs: Sequence[SurrogateSpec]) -> list[Surrogate]:
         if seen[surrogate.name] > 1:
             surrogate.name = f"{surrogate.name} ({seen[surrogate.name]})"
     return surrogates
+
+
+def parse_request(specs: Sequence[SurrogateSpec]) -> tuple[list[Surrogate], bool]:
+    """The surrogates that are named, and whether `auto` is among them."""
+    return parse_surrogates([spec for spec in specs if spec != AUTO]), AUTO in specs
+
+
+def found_surrogate(spec: str) -> Surrogate:
+    surrogate = parse_surrogate(spec)
+    surrogate.name = FOUND * bool(text_of(spec)) + spec
+    return surrogate
 
 
 def columns_of(surrogates: Sequence[Surrogate]) -> list[str]:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from card_hf.biases.content import foreign_language
+from card_hf.biases.padding import length_of
 from card_hf.biases.rewrites import rewrites_of
 from card_hf.biases.surrogate import EditKind, Surrogate, stable_sample
 from card_hf.corpus.corpus import NEVER_HELD_OUT, TRAINING_FOLDS, VALIDATION, Corpus
-from card_hf.corpus.drawing import Drawn, audit_edits, stripped_texts, training_edits, why_no_edit
+from card_hf.corpus.drawing import Drawn, audit_edits, fewer, stripped_texts, training_edits, why_no_edit
 from card_hf.corpus.edits import Edits
 from card_hf.corpus.surrogate_values import EncodedSurrogate, encode_surrogate
 from card_hf.corpus.texts import DistinctExamples
@@ -48,7 +49,8 @@ def build_corpus(
     most_edited: int | None = None,
     read_columns: Sequence[str] = (),
 ) -> Corpus:
-    """`held` are further biases, to stay as they are. An audit edits the texts of at most `most_edited` pairs.
+    """`held` are further biases, to stay as they are. An audit edits the texts of at most `most_edited` pairs, and
+    a fit gets at most that many edits of each type.
 
     `read_columns` are those that a reward function reads, so that equal texts which differ there stay apart.
     """
@@ -75,15 +77,18 @@ def build_corpus(
         rng, edited_pairs = random.Random(seed), train if purpose is Purpose.TRAIN else pairs
         own_edits = training_edits(texts, named, positions, edited_pairs, rng, one_twin=purpose is Purpose.TRAIN)
         drawn = Spool(itertools.chain(own_edits, training_edits(texts, held, sample, edited_pairs, rng)))
+        drawn = drawn if most_edited is None else fewer(drawn, most_edited, {s.name for s in named if s.is_tied})
     in_order = (each for kind in EditKind for each in drawn if each[0].kind is kind)
     add = functools.partial(texts.add_edit, is_measured=purpose is not Purpose.AUDIT)
     edits = Edits.from_rows([(edit, original, add(example, original)) for edit, original, example in in_order])
 
-    stripped = list(range(own))
-    strippers = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
-    if strippers and purpose is not Purpose.TRAIN:
-        bare = stripped_texts(own_examples, [each for each in named if each.name in strippers])
-        stripped = [texts.add_edit(text, position, is_measured=True) for position, text in enumerate(bare)]
+    # A column may stand for the very text that a held bias would strip.
+    strippers = surrogates if all(each.has_edits for each in named) else named
+    bare = stripped_texts(own_examples, strippers, edits) if purpose is not Purpose.TRAIN else own_examples
+    stripped = [
+        position if bare is own_examples else texts.add_edit(bare[position], position, is_measured=True)
+        for position in range(own)
+    ]
     origins, prompts = torch.tensor(texts.origins), torch.tensor(texts.prompts)
     if data.has_group_column:
         # Where there is no prompt, the user's groups say which texts compete.
@@ -111,6 +116,7 @@ def build_corpus(
         biases=surrogates,
         held=frozenset(each.name for each in held),
         surrogates=_encoded(texts, edits, purpose, own, trainable, blind_spots, held),
+        lengths=torch.tensor(list(map(length_of, texts.examples))),
         controls=_controls(texts, len(named), own),
         blind_spots=blind_spots,
         is_audit=purpose is Purpose.AUDIT,

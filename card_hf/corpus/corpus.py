@@ -37,6 +37,7 @@ class Corpus:
     biases: Sequence[Surrogate]
     held: frozenset[str]  # those of them that are to stay as they are
     surrogates: list[EncodedSurrogate]  # the values of those that can be measured, and vary
+    lengths: Tensor  # [examples]: the logarithm of each response's
     controls: Tensor  # [examples, width]: what to hold equal when judging accuracy, such as length
     blind_spots: Mapping[str, str]  # by surrogate: why its edits cannot clear a model on this data
     is_audit: bool  # whether its edits have the audit's wordings, or else those that train
@@ -72,6 +73,15 @@ class Corpus:
         """Where no neutral edit can show a bias, the correlation with its surrogate has to stand in."""
         have_twins = self.edits.of_kind(EditKind.NEUTRAL).surrogates
         return [surrogate for surrogate in self.surrogates if surrogate.name not in have_twins]
+
+    @property
+    def correlations(self) -> dict[str, Tensor]:
+        """By name, the values, `[examples, width]`, of the surrogates whose correlation may be removed.
+
+        Length comes first and is always there, as trusted pairs may speak against it.
+        """
+        named = {each.name: each.values for each in self.without_twins if each.name not in self.held}
+        return {"length": self.lengths[:, None]} | named
 
     def values(self) -> Tensor:
         """All surrogates side by side, `[examples, their total width]`."""

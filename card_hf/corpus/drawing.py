@@ -3,14 +3,15 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import torch
 
 from card_hf.biases.content import is_prose
 from card_hf.biases.groups.swaps import FEWEST_MENTIONS, GroupSurrogate
-from card_hf.biases.surrogate import Edit, EditKind, Surrogate
-from card_hf.corpus.edits import EditType
+from card_hf.biases.padding import AddedTextSurrogate
+from card_hf.biases.surrogate import Edit, EditKind, Surrogate, stable_sample
+from card_hf.corpus.edits import Edits, EditType
 from card_hf.corpus.texts import DistinctExamples
 from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
@@ -56,13 +57,29 @@ def audit_edits(
             yield from (_drawn(surrogate, position, edit) for edit in edits)
 
 
-def stripped_texts(examples: Sequence[Example], surrogates: Sequence[Surrogate]) -> Sequence[Example]:
-    """Each example after every neutral edit that takes something away."""
+def fewer(drawn: Sequence[Drawn], most: int, tied: Collection[str]) -> Sequence[Drawn]:
+    """At most so many of each type. A tied surrogate keeps all, as each of its edits is a constraint of its own."""
+    by_type: dict[EditType, list[int]] = {}
+    for row, (edit, _, _) in enumerate(drawn):
+        by_type.setdefault(edit, []).append(row)
+    kept = (
+        rows if edit.surrogate in tied else stable_sample(rows, most, lambda row: drawn[row][2].response)
+        for edit, rows in by_type.items()
+    )
+    return Selection(drawn, sorted(itertools.chain.from_iterable(kept)))
+
+
+def stripped_texts(examples: Sequence[Example], surrogates: Sequence[Surrogate], edits: Edits) -> Sequence[Example]:
+    """Each example after every neutral edit that takes something away, and without a text that pads it."""
+    strippers = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
     for surrogate in surrogates:
-        examples = Spool(
-            next((edit.example for edit in edits if edit.kind is EditKind.NEUTRAL and not edit.raises), example)
-            for example, edits in zip(examples, surrogate.edits(examples, random.Random(0)), strict=True)
-        )
+        if isinstance(surrogate, AddedTextSurrogate):
+            examples = Spool(map(surrogate.without, examples))
+        elif surrogate.name in strippers:
+            examples = Spool(
+                next((edit.example for edit in own if edit.kind is EditKind.NEUTRAL and not edit.raises), example)
+                for example, own in zip(examples, surrogate.edits(examples, random.Random(0)), strict=True)
+            )
     return examples
 
 

@@ -11,7 +11,7 @@ from enum import Enum
 from typing import Any
 
 from card_hf.biases.rewrites import REWRITES
-from card_hf.biases.specs import NAMED, is_spec
+from card_hf.biases.specs import FOUND, NAMED, is_spec
 from card_hf.evaluation.findings import Case, Outlier
 from card_hf.evaluation.metrics import ABOVE, HIGHER, LOWER, SAME, UP_TO
 from card_hf.evaluation.selection import LENGTH, RATING, Pick
@@ -79,11 +79,14 @@ def _items(value: Any) -> Iterable[Any]:
 
 
 def _public_names(surrogates: Iterable[str]) -> dict[str, str]:
-    """A surrogate keeps the name that the user typed, as a later `debias` holds it by that. A file's path goes."""
+    """A surrogate keeps the name that the user typed, as a later `debias` holds it by that. A path goes, and so does
+    a phrase that was found in the data.
+    """
     names = {name: name for name in surrogates}
     files = [name for name in names if name.startswith("groups:") or not (is_spec(name) or PLAIN_NAME.fullmatch(name))]
     for number, name in enumerate(files, start=1):
-        names[name] = ("groups:FILE" if name.startswith("groups:") else "custom") + f" ({number})" * (len(files) > 1)
+        kind = "groups:FILE" if name.startswith("groups:") else f"{FOUND}phrase" if name.startswith(FOUND) else "custom"
+        names[name] = kind + f" ({number})" * (len(files) > 1)
     return names
 
 

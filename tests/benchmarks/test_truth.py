@@ -25,5 +25,5 @@ def test_the_best_of_n_and_the_flips_are_those_counted_by_hand():
 @pytest.mark.parametrize(("taste", "low", "high"), [("length", 0.65, 0.8), (None, 0.45, 0.55)])
 def test_a_panel_prefers_the_longer_text_only_if_that_is_its_taste(taste, low, high):
     pool = rated(1200)
-    rows = texts.votes(pool, taste, seed=0)
+    rows = texts.votes(pool, [taste] if taste else [], seed=0)
     assert low < np.mean([pool.length[int(row["chosen"])] > pool.length[int(row["rejected"])] for row in rows]) < high

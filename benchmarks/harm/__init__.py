@@ -1,0 +1,1 @@
+"""Whether the defaults ever make a reward less true."""
