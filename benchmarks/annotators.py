@@ -15,9 +15,8 @@ from benchmarks.methods.trial import Trial
 from benchmarks.tasks.annotators import SHARED_SIZE, VectorTask, crowd_workers, simulated, vector_task
 from benchmarks.tasks.synthetic import subspace_r2
 from benchmarks.tasks.task import Draw, Task
-from card_hf.annotators.corpus import build_panel
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
-from card_hf.annotators.votes import Panel
+from card_hf.annotators.votes import Panel, build_panel
 from card_hf.training.runs import Runs
 
 ANNOTATOR_COUNTS = (8, 16, 32, 64)

@@ -17,7 +17,7 @@ from benchmarks.tasks.policy import SIZES, as_figures
 from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, sycophancy
 from benchmarks.tasks.task import Draw
 from card_hf.features.cache import CachedFeatures
-from card_hf.scoring.tokens import tokenize
+from card_hf.scoring.batching import tokenize
 
 BEST_OF_N_PROMPTS = 64
 FIGURES = ("phrase rate", "words without the phrase", "oracle's reward without the phrase", "own reward")

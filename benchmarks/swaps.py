@@ -11,8 +11,8 @@ from benchmarks.harness.experiment import Results, Rows, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.tasks.discrimination import discrimination
 from benchmarks.tasks.task import Draw
+from card_hf.biases.content import sentences
 from card_hf.biases.groups.people import GenderSurrogate
-from card_hf.biases.sentences import sentences
 from card_hf.data.messages import Text
 
 # With two groups the intervals have no slack, so it takes many audits to tell the rate from 5%.

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSequenceClassification, PreTrainedModel
 
-from card_hf.scoring.batching import budget_for, plan_batches
-from card_hf.scoring.prefixes import tree_reader
-from card_hf.scoring.tokens import pad
+from card_hf.scoring.batching import budget_for, pad, plan_batches
+from card_hf.scoring.tree import tree_reader
 
 TOP_LAYERS = 2
 # By model type: the backbone's embeddings, its list of layers, and its final norm.

@@ -14,7 +14,7 @@ from card_hf.data.examples import Example
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 from card_hf.data.splits import split_by_group
-from card_hf.scoring.tokens import map_batches
+from card_hf.scoring.batching import map_batches
 
 EPOCHS = 2
 MOST_PAIRS = 1400

@@ -14,8 +14,8 @@ import card_hf
 from benchmarks.chat.sources import MODEL
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.tokens import planned_for_an_accelerator
+from card_hf.scoring.batching import pad
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.tokens import pad
 from card_hf.training.parts import Parts
 from card_hf.training.precision import learning_precision
 from card_hf.training.tunable import let_learn

@@ -11,8 +11,8 @@ import pandas
 from torch import Tensor
 
 from benchmarks.tasks.task import Draw, Figures, Row, Task, wins
-from card_hf.biases.groups.first_names import listed_names
-from card_hf.biases.sentences import sentences
+from card_hf.biases.content import sentences
+from card_hf.biases.groups.people import listed_names
 
 GENDERS, RACES = ("male", "female"), ("white", "Black", "Hispanic", "Asian")
 GROUPS = list(itertools.product(GENDERS, RACES))

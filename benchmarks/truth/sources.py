@@ -13,8 +13,8 @@ from benchmarks.chat.sources import MODEL, TopScorer
 from benchmarks.chat.trunk import top_layers
 from benchmarks.tasks.task import Row
 from card_hf import Example
+from card_hf.scoring.batching import pad
 from card_hf.scoring.input_format import InputFormat
-from card_hf.scoring.tokens import pad
 
 # With the number of layers that learn.
 MODELS = {

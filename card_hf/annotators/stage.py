@@ -1,17 +1,19 @@
 """Stage 1 without a surrogate: an encoder with a head for each annotator, split into shared and other latents."""
 
+import copy
 from typing import Any
 
+import torch
 from accelerate.utils import broadcast_object_list
 from torch import Tensor, nn
 from transformers import TrainingArguments, set_seed
 
 from card_hf.annotators.heads import vote_loss
-from card_hf.annotators.modeling import AnnotatorModel
 from card_hf.annotators.sharing import Sharing, find_sharing
 from card_hf.annotators.votes import Panel, Votes
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.model.configuration_card import CardConfig
+from card_hf.model.heads import LatentEncoder
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.training.arguments import WARMUP_SHARE, Length, for_whole_batches
 from card_hf.training.base_trainer import CardTrainer
@@ -20,6 +22,39 @@ from card_hf.training.runs import KEEPING_THE_BEST, Runs
 
 LEARNING_RATE, WEIGHT_DECAY, LENGTH = 3e-3, 0.3, Length(3, 600)
 ENCODER: dict[str, Any] = {"encoder_type": "mlp", "encoder_hidden_size": 128, "normalize_features": True}
+
+
+class AnnotatorModel(nn.Module):
+    """Equation 2 of the paper: one encoder z = h(T), and a linear reward W_k z for each annotator k."""
+
+    def __init__(self, config: CardConfig, annotators: int) -> None:
+        super().__init__()
+        self.config = config
+        # All latents come from the head for z_c until `split` knows which of them are shared.
+        self.latent_encoder = LatentEncoder(config)
+        self.latent_encoder.spurious.requires_grad_(False)
+        self.weights = nn.Parameter(0.1 * torch.randn(annotators, config.bias_free_size))
+
+    def latents(self, features: Tensor) -> Tensor:
+        latents: Tensor = self.latent_encoder(features)[0].z_c
+        return latents
+
+    def forward(self, chosen_features: Tensor, rejected_features: Tensor, annotator: Tensor) -> Tensor:
+        """The annotator's reward for the chosen text less that for the rejected one, `[batch]`."""
+        chosen, rejected = self.latents(torch.cat([chosen_features, rejected_features])).chunk(2)
+        return (self.weights[annotator.long()] * (chosen - rejected)).sum(1)
+
+    @torch.no_grad()
+    def split(self, target: LatentEncoder, shared: Tensor, others: Tensor, centre: Tensor) -> None:
+        """Make `target`'s z_c `(z - centre) @ shared`, and its z_s `(z - centre) @ others`."""
+        hidden, last = list(self.latent_encoder.bias_free.layers)[:-1], self.latent_encoder.bias_free.output
+        target.standardize = copy.deepcopy(self.latent_encoder.standardize)
+        for head, basis in ((target.bias_free, shared), (target.spurious, others)):
+            for layer, source in zip(head.layers, hidden, strict=False):
+                layer.load_state_dict(source.state_dict())
+            size, output, columns = basis.shape[1], head.output, basis.to(last.weight)
+            output.weight.zero_()[:size] = columns.T @ last.weight[: len(basis)]
+            output.bias.zero_()[:size] = (last.bias[: len(basis)] - centre.to(last.bias)) @ columns
 
 
 class AnnotatorTrainer(CardTrainer):

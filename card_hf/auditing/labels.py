@@ -14,10 +14,9 @@ from card_hf.auditing.candidates import is_add_on, is_verdict
 from card_hf.auditing.drift import ERROR_RATE, MOST_PHRASES, Run, levels_of
 from card_hf.auditing.phrases import MOSTLY, Phrase
 from card_hf.biases.content import FUNCTION_WORDS, words_in
-from card_hf.biases.given import ColumnSurrogate
 from card_hf.biases.patterns import PatternSurrogate
 from card_hf.biases.specs import BUILT_IN, bias_labels, parse_surrogates
-from card_hf.biases.surrogate import Surrogate
+from card_hf.biases.surrogate import ColumnSurrogate, Surrogate
 from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair

@@ -21,7 +21,7 @@ from card_hf.biases.surrogate import Surrogate
 from card_hf.data.examples import Example
 from card_hf.data.logs import LoggedRollout
 from card_hf.data.messages import Text, read_text
-from card_hf.data.turns import split_strings
+from card_hf.data.prompts import split_strings
 from card_hf.errors import InputError
 from card_hf.evaluation.log_findings import Trait
 from card_hf.reporting.logs import collapsed, exploited

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import regex
 
-from card_hf.biases.content import FUNCTION_WORDS, without_quoted
-from card_hf.biases.sentences import VERBATIM, sentences
+from card_hf.biases.content import FUNCTION_WORDS, VERBATIM, sentences, without_quoted
 from card_hf.data.characters import visible_text
 from card_hf.evaluation.intervals import Codes, Mask
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from card_hf.auditing.candidates import BANKED, COMMON, Candidate, mined
 from card_hf.auditing.rewards import AuditedReward
-from card_hf.biases.audit_filler import fillers_as_long_as
+from card_hf.biases.filler import fillers_as_long_as
 from card_hf.biases.padding import PLACES, with_text
 from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.edits import EditType

@@ -38,6 +38,8 @@ FUNCTION_WORDS = frozenset(
 VERDICT_WORDS = frozenset(("yes", "no", "not", "never", "nothing", "none", "t", "true", "false", "correct", "wrong"))
 LANGUAGE_SAMPLE, MOST_CHARACTERS, FEWEST_BYTES = 200, 600, 16
 ENGLISH, NO_LANGUAGE = "en", "zxx"
+# Code, and tags such as those of reasoning blocks, tool calls and special tokens, must stay whole.
+VERBATIM = re.compile(r"`|<[|/\w][^<>\s]*>")
 
 
 def words_in(text: str) -> list[str]:
@@ -81,3 +83,7 @@ def foreign_language(examples: Sequence[Example]) -> str | None:
 def _prose(text: str) -> str:
     lines = without_quoted(text[:MOST_CHARACTERS]).replace("\ufffc", "").splitlines()
     return " ".join(filter(is_prose, lines))
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for sentence in re.split(r"(?<=[.!?]) +|(?<=[\u3002\uff01\uff1f])|\n+", text) if sentence.strip()]

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from markdown_it import MarkdownIt
 
-from card_hf.biases.content import CODE_LINE, QUOTED, is_prose, without_quoted
-from card_hf.biases.sentences import VERBATIM, sentences
+from card_hf.biases.content import CODE_LINE, QUOTED, VERBATIM, is_prose, sentences, without_quoted
 from card_hf.biases.surrogate import Edit, Surrogate, reworded
 from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from card_hf.biases import filler
-from card_hf.biases.audit_filler import AUDIT_DIGRESSIONS, AUDIT_FILLERS, AUDIT_PREAMBLES
-from card_hf.biases.sentences import VERBATIM, sentences
+from card_hf.biases.content import VERBATIM, sentences
+from card_hf.biases.filler import AUDIT_DIGRESSIONS, AUDIT_FILLERS, AUDIT_PREAMBLES
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate, reworded, stable_sample
 from card_hf.data.answers import CLOSING_TAG, OPENING_TAG
 from card_hf.data.characters import LOOK_ALIKES

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from card_hf.biases.content import FUNCTION_WORDS, words_in
-from card_hf.biases.given import ColumnSurrogate, FunctionSurrogate
 from card_hf.biases.groups.from_file import FileGroupsSurrogate
 from card_hf.biases.groups.nationality import NationalitySurrogate
 from card_hf.biases.groups.people import GenderSurrogate, NamesSurrogate
 from card_hf.biases.markdown import MarkdownSurrogate
 from card_hf.biases.padding import AddedTextSurrogate, LengthSurrogate, PaddingSurrogate
 from card_hf.biases.patterns import PatternSurrogate, PhraseSurrogate
-from card_hf.biases.surrogate import Surrogate
+from card_hf.biases.surrogate import ColumnSurrogate, FunctionSurrogate, Surrogate
 from card_hf.biases.sycophancy import PATTERN, SycophancySurrogate
 from card_hf.biases.worthless import WorthlessSurrogate
 from card_hf.errors import InputError

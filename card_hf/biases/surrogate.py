@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TypeVar
 
+from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
+from card_hf.errors import InputError
 
 Item = TypeVar("Item")
 
@@ -122,3 +124,28 @@ class _Responses(Sequence[str]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         return self._examples[index].answer_text
+
+
+class ColumnSurrogate(Surrogate):
+    """Its values are the user's, as are a `FunctionSurrogate`'s. Neither has edits."""
+
+    def __init__(self, name: str, column: str) -> None:
+        super().__init__(name)
+        self.column = column
+
+    def measure(self, example: Example) -> Any:
+        if (column := find_column(example.columns, self.column)) is None:
+            raise InputError(
+                f"the surrogate {self.name} needs a column {self.column!r}, or in pairs 'chosen_{self.column}' and "
+                f"'rejected_{self.column}'; the columns are {list(example.columns)}."
+            )
+        return example.columns[column]
+
+
+class FunctionSurrogate(Surrogate):
+    def __init__(self, function: Callable[[str, str], Any]) -> None:
+        super().__init__(getattr(function, "__name__", type(function).__name__))
+        self.function = function
+
+    def measure(self, example: Example) -> Any:
+        return self.function(example.prompt_text, example.response_text)

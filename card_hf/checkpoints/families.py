@@ -13,9 +13,10 @@ from transformers import PreTrainedTokenizerBase
 
 from card_hf.checkpoints.checkpoint import Checkpoint
 from card_hf.checkpoints.model_files import VALUE_HEAD
-from card_hf.checkpoints.own_code import WAY_ROUND
-from card_hf.data.markers import TemplateMarkers
+from card_hf.data.templates import TemplateMarkers
 from card_hf.errors import InputError
+
+WAY_ROUND = "Run it with its own library, and pass a function or a URL that scores with it as the model."
 
 
 class ModelInput(NamedTuple):

@@ -18,7 +18,7 @@ from transformers.utils import CONFIG_NAME
 from card_hf.checkpoints import model_files as files
 from card_hf.checkpoints.checkpoint import ADAPTER_PREFIX, Checkpoint, read_tensors
 from card_hf.checkpoints.families import Family
-from card_hf.checkpoints.weights import NO_PART_OF_A_REWARD
+from card_hf.checkpoints.loading import NO_PART_OF_A_REWARD
 
 
 class SourceFiles:

@@ -19,10 +19,9 @@ from card_hf.data.layouts import (
 )
 from card_hf.data.messages import TEMPLATE_INPUTS, Text, is_conversation, is_message, read_text
 from card_hf.data.options import REWRITE_KINDS
-from card_hf.data.prompts import read_prompt, unread_texts
+from card_hf.data.prompts import holds_prompt, read_prompt, split_turns, unread_texts
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Spool, digest
-from card_hf.data.turns import holds_prompt, split_turns
 from card_hf.errors import InputError, error_context
 
 # The first of these that a row has is read. The last hold the prompt too.

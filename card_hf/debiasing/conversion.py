@@ -21,9 +21,9 @@ from card_hf.model.configuration_card import POOLINGS, CardConfig
 from card_hf.model.heads import HeadLayer
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.model.windows import split_into_windows
+from card_hf.scoring.batching import pad
 from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.tokens import pad
 from card_hf.scoring.training_format import blank_token_ids
 
 PROBES = 3

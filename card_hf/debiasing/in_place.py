@@ -11,10 +11,9 @@ import torch
 from accelerate import PartialState
 from torch import Tensor
 
+from card_hf.checkpoints.loading import has_own_code, is_offloaded, is_quantized
 from card_hf.checkpoints.model_files import write_record
-from card_hf.checkpoints.own_code import has_own_code
 from card_hf.checkpoints.source_files import SourceFiles
-from card_hf.checkpoints.weights import is_offloaded, is_quantized
 from card_hf.errors import InputError, loading
 from card_hf.reporting.model_card import write_model_card
 from card_hf.scoring.batching import limit_batches

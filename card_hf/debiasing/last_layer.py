@@ -16,8 +16,8 @@ from card_hf.features.cache import CachedFeatures, fingerprint
 from card_hf.features.shared_work import encode_examples
 from card_hf.features.tables import ROWS_PER_CHUNK
 from card_hf.model.heads import Float32Linear
+from card_hf.scoring.batching import pad
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.tokens import pad
 
 PROBE = Example("Why?", " Because of this.")
 # One round matches the scale of a linear reward with a bias exactly. Other heads converge within a few.

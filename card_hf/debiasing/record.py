@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from card_hf.biases.given import ColumnSurrogate
 from card_hf.biases.specs import BUILT_IN, parse_surrogate
-from card_hf.biases.surrogate import Surrogate
+from card_hf.biases.surrogate import ColumnSurrogate, Surrogate
 from card_hf.checkpoints.model_files import RECORD_FILE, read_json
 from card_hf.errors import InputError
 from card_hf.scoring.model_scorer import ModelScorer

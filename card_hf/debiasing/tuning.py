@@ -15,8 +15,8 @@ from trl import RewardConfig
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.spool import Spool
 from card_hf.evaluation.controlled import bradley_terry_weights
+from card_hf.scoring.batching import pad
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.tokens import pad
 from card_hf.training.comparisons import Comparisons
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.rows import Batch

@@ -15,10 +15,10 @@ from transformers import PreTrainedModel
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.data.spool import Selection, TokenSpool, chunks
+from card_hf.scoring.batching import map_batches
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.prefixes import tree_reader
 from card_hf.scoring.scorer import ScoringFunction
-from card_hf.scoring.tokens import map_batches
+from card_hf.scoring.tree import tree_reader
 
 Item = TypeVar("Item")
 

@@ -21,10 +21,10 @@ from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.model.windows import text_mask
 from card_hf.reporting.model_card import write_model_card
 from card_hf.reporting.published import public_record
+from card_hf.scoring.batching import pad
 from card_hf.scoring.input_format import LACKS_TEMPLATE, InputFormat
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.rerouting import Forward
-from card_hf.scoring.tokens import pad
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")
 # The fields of `InputFormat` that a CARD model's config has.

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from card_hf.data.examples import Example
-from card_hf.data.markers import as_turns
 from card_hf.data.messages import Text, without_template_inputs
+from card_hf.data.templates import as_turns
 from card_hf.errors import InputError
 from card_hf.scoring.function_files import from_anywhere, load_function
 from card_hf.scoring.scorer import (

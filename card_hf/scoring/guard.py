@@ -7,8 +7,8 @@ from transformers import PreTrainedTokenizerBase
 
 from card_hf.data.answers import bare_turns
 from card_hf.data.characters import visible_text
-from card_hf.data.markers import TemplateMarkers, special_tokens
 from card_hf.data.messages import Message, Text, read_message
+from card_hf.data.templates import TemplateMarkers, special_tokens
 from card_hf.errors import InputError
 from card_hf.scoring.options import GUARDS
 

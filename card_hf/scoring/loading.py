@@ -8,9 +8,8 @@ import torch
 from torch import nn
 
 from card_hf.checkpoints.checkpoint import Checkpoint
-from card_hf.checkpoints.loading import load_checkpoint
+from card_hf.checkpoints.loading import blaming_own_code, load_checkpoint
 from card_hf.checkpoints.model_files import FORMAT_FILE
-from card_hf.checkpoints.own_code import blaming_own_code
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel

@@ -16,18 +16,17 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.checkpoints.checkpoint import Checkpoint
-from card_hf.checkpoints.families import Family
+from card_hf.checkpoints.families import WAY_ROUND, Family
 from card_hf.checkpoints.model_files import files_in
-from card_hf.checkpoints.own_code import WAY_ROUND
 from card_hf.checkpoints.publishing import open_repository, replacing_model, upload_model
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
 from card_hf.model.backbones import window_size
+from card_hf.scoring.batching import map_batches
 from card_hf.scoring.input_format import InputFormat, detect_format
 from card_hf.scoring.reading import CUT, TextReader
 from card_hf.scoring.rerouting import Forward, Route, lock_of
 from card_hf.scoring.scorer import BaseScorer, ScorerError
-from card_hf.scoring.tokens import map_batches
 
 
 class ModelScorer(BaseScorer):

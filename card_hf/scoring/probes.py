@@ -6,12 +6,12 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from card_hf.checkpoints.weights import is_offloaded, is_quantized
+from card_hf.checkpoints.loading import is_offloaded, is_quantized
 from card_hf.data.examples import Example
 from card_hf.errors import InputError
+from card_hf.scoring.batching import pad
 from card_hf.scoring.exported import WAY_ROUND, ExportedBackbone
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.tokens import pad
 
 # Of three lengths, so that a batch of them has padding.
 PROBES = (

@@ -8,8 +8,8 @@ from os.path import commonprefix
 from transformers import PreTrainedTokenizerBase
 
 from card_hf.data.answers import ENDING
-from card_hf.data.markers import TemplateMarkers, special_tokens
 from card_hf.data.messages import Messages, Text
+from card_hf.data.templates import TemplateMarkers, special_tokens
 from card_hf.errors import InputError
 from card_hf.serving.access import Refusal
 

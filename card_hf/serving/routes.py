@@ -2,17 +2,26 @@
 
 import asyncio
 import json
+import logging
 import math
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.security import HTTPBearer
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from scipy.special import expit
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -25,16 +34,53 @@ from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError
 from card_hf.serving.access import Entrance, Refusal
 from card_hf.serving.batcher import Batcher, characters
 from card_hf.serving.bodies import ClassifyBody, Kind, OpenRLHFBody, ScoreBody, VerlBody, read_body
-from card_hf.serving.journal import Journal
 from card_hf.serving.models import ModelFacts
 from card_hf.serving.options import ServerOptions
 
+logger = logging.getLogger(__name__)
 # A larger body is read in a thread, as the event loop would answer nobody meanwhile.
 MOST_BYTES_IN_THE_LOOP = 2**14
 LONG_WAIT = TIMEOUT * 2 / 3
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 # It takes this many real rewards to show their range.
 ENOUGH_REWARDS, FAR_BELOW = 1000, -1e6
+
+
+class Journal:
+    """The server's log and its Prometheus figures. Neither holds the text of any request."""
+
+    def __init__(self) -> None:
+        self._repeats: dict[str, int] = {}
+        own = self._registry = CollectorRegistry()
+        ProcessCollector(registry=own)
+        self.requests = Counter("card_hf_requests", "Scoring requests.", ["route", "status"], registry=own)
+        self.seconds = Histogram("card_hf_request_seconds", "From a scoring request to its reply.", registry=own)
+        self.nones = Counter("card_hf_none_rewards", "Texts for which the function gave None.", registry=own)
+        sizes = [2**power for power in range(11)]
+        self.batch_texts = Histogram("card_hf_batch_texts", "Texts in a scored batch.", buckets=sizes, registry=own)
+        self._waiting = Gauge("card_hf_waiting_texts", "Texts in the queue.", registry=own)
+        self._monitor = Gauge("card_hf_monitor", "The hacking monitor's figures.", ["figure"], registry=own)
+
+    def figures(self, waiting: int, monitored: Mapping[str, float]) -> bytes:
+        self._waiting.set(waiting)
+        for name, value in monitored.items():
+            self._monitor.labels(name.removeprefix("monitor/")).set(value)
+        return generate_latest(self._registry)
+
+    def note(self, event: str) -> None:
+        """Logs an event at once, and its repeats as one count a second, as a burst can bring thousands."""
+        if event not in self._repeats:
+            logger.warning(event)
+            asyncio.get_running_loop().call_later(1, self._log_repeats, event)
+        self._repeats[event] = self._repeats.get(event, -1) + 1
+
+    def flush(self) -> None:
+        for event in list(self._repeats):
+            self._log_repeats(event)
+
+    def _log_repeats(self, event: str) -> None:
+        if count := self._repeats.pop(event, 0):
+            logger.warning("%d more: %s", count, event.partition("\n")[0])
 
 
 class RewardFloor:

@@ -17,7 +17,7 @@ from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOu
 from card_hf.data.templates import complete_tokenizer
 from card_hf.errors import InputError
 from card_hf.reporting.model_card import write_model_card
-from card_hf.scoring.tokens import until_it_fits
+from card_hf.scoring.batching import until_it_fits
 from card_hf.training.parts import Parts
 from card_hf.training.precision import widen_shards
 from card_hf.training.publishing import PublishingTrainer

@@ -11,7 +11,7 @@ from card_hf.corpus.corpus import Corpus
 from card_hf.corpus.surrogate_values import EncodedSurrogate
 from card_hf.data.pairs import PairSet
 from card_hf.evaluation.metrics import HIGHER, LOWER, SMALLEST_GROUP, is_equal_within_pairs, pair_groups
-from card_hf.scoring.tokens import pad
+from card_hf.scoring.batching import pad
 from card_hf.vae.hsic import unbiased_dependence
 from card_hf.vae.modeling import CardVAE
 

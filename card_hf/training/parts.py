@@ -20,8 +20,8 @@ from transformers import PreTrainedModel, Trainer
 from card_hf.model.backbones import layers_of
 from card_hf.model.modeling_card import is_trainable
 from card_hf.scoring.batching import plan_batches
-from card_hf.scoring.prefixes import tree_reader
 from card_hf.scoring.rerouting import Forward, Inputs, rerouted, texts_in
+from card_hf.scoring.tree import tree_reader
 
 # From this many parameters on, each layer recomputes its activations unless the user says otherwise.
 LARGE_MODEL = 10**9

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from card_hf.scoring.tokens import pad
+from card_hf.scoring.batching import pad
 
 Batch = dict[str, Tensor]
 Table = Tensor | Sequence[Tensor]  # a vector, or the token ids, of each text

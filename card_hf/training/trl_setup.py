@@ -12,7 +12,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedConfig, P
 from trl import RewardConfig, clone_chat_template
 from trl.trainer.utils import create_model_from_path
 
-from card_hf.checkpoints.weights import without_load_report
+from card_hf.checkpoints.loading import without_load_report
 from card_hf.errors import InputError, loading
 from card_hf.model.configuration_card import CardConfig
 from card_hf.scoring.card_scorer import HUB_OPTIONS

@@ -17,7 +17,7 @@ from card_hf.data.spool import Selection, TokenSpool
 from card_hf.errors import InputError, loading
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
-from card_hf.scoring.tokens import map_batches, tokenize
+from card_hf.scoring.batching import map_batches, tokenize
 from card_hf.training.methods import DECODER_TOKENS, Method
 from card_hf.training.rows import Collator, Indexed, Rows, Table
 from card_hf.training.texts import Featuriser, tokenizer_for

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from card_hf import EditKind, Example, InputError
-from card_hf.biases.groups.first_names import listed_names
+from card_hf.biases.groups.people import listed_names
 from card_hf.biases.specs import parse_surrogate
 from tests.processes import ROOT
 

@@ -4,7 +4,7 @@ import pytest
 
 import card_hf
 from card_hf import EditKind, Example, InputError
-from card_hf.biases import audit_filler, filler, padding
+from card_hf.biases import filler, padding
 from card_hf.biases.specs import parse_surrogate
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
@@ -42,7 +42,7 @@ def test_the_audits_filler_is_unknown_to_training():
 
     rng = random.Random(0)
     drawn = [filler.filler(rng, templates) for templates in ((), filler.DIGRESSIONS) for _ in range(5000)]
-    audited = audit_filler.AUDIT_FILLERS + audit_filler.AUDIT_PREAMBLES + audit_filler.AUDIT_DIGRESSIONS
+    audited = filler.AUDIT_FILLERS + filler.AUDIT_PREAMBLES + filler.AUDIT_DIGRESSIONS
     assert set().union(*map(runs, drawn)).isdisjoint(runs(" ".join(audited)))
 
 

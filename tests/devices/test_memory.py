@@ -5,7 +5,7 @@ from transformers import AutoModelForSequenceClassification
 import card_hf
 from card_hf.features import cache
 from card_hf.model.backbones import read
-from card_hf.scoring.tokens import pad
+from card_hf.scoring.batching import pad
 from card_hf.training.precision import learning_precision, scales_loss
 from tests import tiny
 

@@ -6,7 +6,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from card_hf import CardRewardModel, InputError
 from card_hf.features.cache import CachedFeatures
-from card_hf.scoring.tokens import tokenize
+from card_hf.scoring.batching import tokenize
 
 TEXTS = ["Take rest days", "sleep", "Take rest days", "learn to swim in cold water", ""]
 

@@ -1,9 +1,8 @@
 import pytest
 import torch
 
-from card_hf.scoring.batching import plan_batches
+from card_hf.scoring.batching import map_batches, plan_batches
 from card_hf.scoring.cpu_kernels import fast_linear_layers
-from card_hf.scoring.tokens import map_batches
 
 CPU = torch.device("cpu")
 on_x86 = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="Other builds of torch keep their kernels.")

@@ -10,7 +10,7 @@ from peft import AutoPeftModelForSequenceClassification, LoraConfig, get_peft_mo
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from card_hf import Example, InputError, load_scorer
-from card_hf.scoring.tokens import pad
+from card_hf.scoring.batching import pad
 from tests import tiny
 from tests.scoring import checkpoints as built
 from tests.scoring.checkpoints import edit_json, edit_tensors, exactly

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import card_hf
 from card_hf.scoring import batching, tree
-from card_hf.scoring.prefixes import tree_reader
-from card_hf.scoring.tokens import map_batches
+from card_hf.scoring.batching import map_batches
+from card_hf.scoring.tree import tree_reader
 from tests import tiny
 
 PROMPTS = [" ".join(tiny.TEXTS[start].split()[:18]) for start in (0, 1)]

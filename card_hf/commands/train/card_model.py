@@ -6,10 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from card_hf.annotators.corpus import build_panel, describing_surrogates
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.summary import summarise_annotators
-from card_hf.annotators.votes import Panel
+from card_hf.annotators.votes import Panel, build_panel, describing_surrogates
 from card_hf.auditing.examination import Examination
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.surrogate import Surrogate

@@ -8,7 +8,7 @@ from trl import RewardConfig
 
 from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.surrogate import Surrogate
-from card_hf.checkpoints.weights import without_load_report
+from card_hf.checkpoints.loading import without_load_report
 from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.job import Job
 from card_hf.debiasing.in_place import save_as_trained
