@@ -21,7 +21,7 @@ _CODE_LINES = (
     r"\s*(?:def |class |for |while |if |elif |else|try|except|with ).*:\s*$",
     r"\s*(?:return\b|import [\w.]+(?: as \w+)?\s*$|from [\w.]+ import |SELECT )",
     r"\s*(?:(?:let|const|var) )?[\w.\[\]]+\s*[-+*/:]?=\s*\S|\s*[\w.]+\(.*\)\s*$",  # an assignment or a call
-    r".*(?:[{]|\);)\s*$",
+    r".*+(?<=(?:[{]|\);)\s*)\s*$",
 )
 CODE_LINE = regex.compile("|".join(_CODE_LINES))
 # A formula opens with a number or a one-letter name, and goes on with an operator or not at all.

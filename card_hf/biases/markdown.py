@@ -6,19 +6,15 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 
-from markdown_it import MarkdownIt
-
 from card_hf.biases.content import CODE_LINE, QUOTED, VERBATIM, is_prose, sentences, without_quoted
 from card_hf.biases.surrogate import Edit, Surrogate, reworded
 from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
 
 DEEPEST_NESTING = 6
-PARSER = MarkdownIt("commonmark")
-LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
 OPENING = re.compile(r"[ \t]*(?:(?:#{1,6}|[-*+]|\d{1,3}[.)])[ \t]+)+")
 # Between letters, digits or brackets, two stars are a power.
-BOLD = re.compile(r"(?<![A-Za-z0-9_*)\]])\*\*[^\s*](?:[^*\n]*[^\s*])?\*\*(?![A-Za-z0-9(])")
+BOLD = re.compile(r"\*\*(?<![A-Za-z0-9_*)\]]\*\*)[^\s*](?:[^*\n]*[^\s*])?\*\*(?![A-Za-z0-9(])")
 YAML_LIST = re.compile(r"^\w+:[ \t]*\r?\n[ \t]+- ", re.MULTILINE)
 
 Mark = list[tuple[int, int]]  # the spans of its characters
@@ -104,43 +100,49 @@ def _with_bold_span(sentence: str, rng: random.Random) -> str:
 
 
 def find_marks(text: str) -> list[Mark]:
-    """CommonMark also takes a minus sign, a comment or a power for a mark, so one counts only in prose."""
+    """A minus sign, a comment or a power can look like a mark, so one counts only in prose."""
     plain = without_quoted(text)
-    lines = LINE.findall(plain)
-    if "**" not in plain and not any(map(OPENING.match, lines)):
+    lines = plain.splitlines(keepends=True)
+    rows = list(_outside_indented_code(lines))
+    found = {row: match[0] for row in rows if (match := OPENING.match(lines[row]))}
+    if "**" not in plain and not found:
         return []
     starts = [0, *itertools.accumulate(map(len, lines))]
-    opened, bold = set[int](), set[int]()
-    for token in PARSER.parse(plain):
-        if token.map and token.type in ("list_item_open", "heading_open"):
-            opened.add(token.map[0])
-        elif token.map and any(child.type == "strong_open" for child in token.children or ()):
-            bold.update(range(*token.map))
-    marks = [[(starts[row], starts[row] + end)] for row, end in _openings(lines, opened)]
-    for row in sorted(bold):
-        spans = () if CODE_LINE.match(lines[row]) else BOLD.finditer(plain, starts[row], starts[row + 1])
+    code = {row for row, line in enumerate(lines) if line.strip() and CODE_LINE.match(line)}
+    marks = [[(starts[row], starts[row] + len(found[row]))] for row in _opened_in_prose(lines, found, code)]
+    for row in (row for row in rows if "**" in lines[row] and row not in code):
+        spans = BOLD.finditer(plain, starts[row], starts[row + 1])
         marks += [[(span.start(), span.start() + 2), (span.end() - 2, span.end())] for span in spans]
     return marks
 
 
-def _openings(lines: list[str], rows: set[int]) -> Iterator[tuple[int, int]]:
-    """Of the `rows` that open a header or a list item, those in prose, each with the length of its marker."""
-    found = {row: match for row in rows if (match := OPENING.match(lines[row]))}
-    items = [row for row, match in found.items() if "#" not in match[0]]
-    has_code = any(map(CODE_LINE.match, lines))
+def _outside_indented_code(lines: list[str]) -> Iterator[int]:
+    """Four spaces make code, except under a list item. A full parser would take milliseconds of each reward's call."""
+    in_list = False
+    for row, line in enumerate(lines):
+        if not line.startswith(("    ", "\t")):
+            in_list = (bool(OPENING.match(line)) and line[0] != "#") or (in_list and line[:1].isspace())
+            yield row
+        elif in_list:
+            yield row
+
+
+def _opened_in_prose(lines: list[str], markers: dict[int, str], code: set[int]) -> Iterator[int]:
+    """Of the rows that `markers` open, those that are a header or a list item. `code` has the rows of code."""
+    items = [row for row, marker in markers.items() if "#" not in marker]
     for _, paragraph in itertools.groupby(range(len(lines)), lambda row: bool(lines[row].strip())):
         own = list(paragraph)
-        if _is_code([lines[row] for row in own]):
+        if markers.keys().isdisjoint(own) or code.intersection(own) or _is_data([lines[row] for row in own]):
             continue
-        for row in filter(found.__contains__, own):
-            marker, rest = found[row][0], lines[row][found[row].end() :]
-            is_comment = marker.strip() == "#" and (has_code or marker[0].isspace())
+        for row in filter(markers.__contains__, own):
+            marker, rest = markers[row], lines[row].removeprefix(markers[row])
+            is_comment = marker.strip() == "#" and (code or marker[0].isspace())
             # In a list of one item the marker may be a number or its sign, as in "12. That is the sum."
             is_number = items == [row] and any(map(str.isdigit, marker + rest[:1]))
             if is_prose(rest.replace("*", "")) and not (is_comment or is_number):
-                yield row, len(marker)
+                yield row
 
 
-def _is_code(paragraph: list[str]) -> bool:
+def _is_data(paragraph: list[str]) -> bool:
     is_diff = {"-", "+"} <= {line[:1] for line in paragraph}
-    return is_diff or any(map(CODE_LINE.match, paragraph)) or bool(YAML_LIST.search("".join(paragraph)))
+    return is_diff or bool(YAML_LIST.search("".join(paragraph)))

@@ -28,7 +28,7 @@ class PatternSurrogate(Surrogate):
 
     openers: Sequence[str] = ()  # to add where no answer has a match
 
-    def __init__(self, name: str, pattern: re.Pattern[str]) -> None:
+    def __init__(self, name: str, pattern: re.Pattern[str] | regex.Pattern[str]) -> None:
         super().__init__(name)
         # Unlike `re`, this package can give up on a pattern that backtracks without end.
         self.pattern = regex.compile(pattern.pattern)
@@ -54,6 +54,9 @@ class PatternSurrogate(Surrogate):
             return super().edits(examples, rng)
         # The data cannot say where the phrase goes.
         return (self._opened(example, self.openers, rng) for example in examples)
+
+    def strip(self, text: str) -> str:
+        return self._strip(match.string) if (match := self._search(text)) else text
 
     def _opened(self, example: Example, openers: Sequence[str], rng: random.Random) -> list[Edit]:
         return reworded(f"add {self.subject}", example, opened_with(rng.choice(openers), example.answer_text))

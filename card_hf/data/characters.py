@@ -36,7 +36,9 @@ WORD = regex.compile(r"\p{L}+")
 
 def visible_text(text: str) -> str:
     """Without invisible characters and trailing white space, and with look-alike letters and spaces made plain."""
-    if text.isascii():
+    # Most texts have nothing odd, which their few distinct characters show quickly.
+    own = "" if text.isascii() else "".join(set(text))
+    if not any(each.search(own) for each in (INVISIBLE, ODD_SPACE, STYLED_LETTER, FOREIGN_LETTER)):
         return text.rstrip()
     text = INVISIBLE.sub(lambda match: match["needed"] or "", text).rstrip()
     text = STYLED_LETTER.sub(lambda match: unicodedata.normalize("NFKC", match[0]), ODD_SPACE.sub(" ", text))
