@@ -1,6 +1,5 @@
 """The rewards that an audit has paid for. They stay on disk until it ends, so that an interrupted one can go on."""
 
-import inspect
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +15,6 @@ from card_hf.errors import InputError, writing
 from card_hf.evaluation.intervals import Codes
 from card_hf.evaluation.scale import Scale
 from card_hf.flags import note
-from card_hf.scoring.function_scorer import FunctionScorer, unwrapped
 from card_hf.scoring.scorer import BaseScorer, Reward
 
 PATTERN = "rewards-*.jsonl"
@@ -33,7 +31,7 @@ class Ledger:
         self.rewards, self._stored, self._is_resumed = dict[str, Reward](), dict[str, float](), False
         self._name, self._reads_columns = name, scorer.required_columns is not None
         self._path = folder and folder / PATTERN.replace("*", digest(ascii(name).encode()).hex()[:12])
-        self._identity = digest(ascii((scorer.describe(), scorer.revision, _code_of(scorer))).encode())
+        self._identity = digest(ascii((scorer.describe(), scorer.revision, scorer.origin)).encode())
         for line in self._path.read_bytes().splitlines() if self._path and self._path.exists() else ():
             # A kill may have cut a line short.
             with suppress(ValueError):
@@ -86,11 +84,3 @@ class Ledger:
         note(message)
         self._stored = {}
         self.add(self.rewards)
-
-
-def _code_of(scorer: BaseScorer) -> bytes:
-    """The file of a function. One that was typed in has none."""
-    function = unwrapped(scorer.function) if isinstance(scorer, FunctionScorer) else None
-    with suppress(OSError, TypeError):
-        return Path(inspect.getfile(function if inspect.isroutine(function) else type(function))).read_bytes()
-    return b""

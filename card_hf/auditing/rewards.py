@@ -79,7 +79,7 @@ class Part:
         except FAULTS_OF_A_TEXT as error:
             cause = error.__cause__ if isinstance(error, ScorerError) else error
             is_the_texts = isinstance(cause, FAULTS_OF_A_TEXT) and not isinstance(cause, InputError)
-            if not (may_fail and is_the_texts and isinstance(self.scorer, FunctionScorer)):
+            if not (may_fail and is_the_texts and isinstance(self.scorer.bare, FunctionScorer)):
                 raise
         if 1 < len(examples) <= self.spare:
             self.spare -= len(examples)

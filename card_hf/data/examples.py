@@ -109,7 +109,9 @@ class Example:
         """The position and the content of the last assistant turn that has any."""
         if isinstance(self.response, str):
             return 0, self.response
-        replies = [(index, turn["content"]) for index, turn in enumerate(self.response) if turn["role"] == "assistant"]
+        replies = [
+            (i, turn.get("content") or "") for i, turn in enumerate(self.response) if turn["role"] == "assistant"
+        ]
         return next((reply for reply in reversed(replies) if reply[1].strip()), (-1, ""))
 
 

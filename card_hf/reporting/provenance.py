@@ -42,6 +42,7 @@ class Provenance:
     weights: dict[str, float] = field(default_factory=dict)  # by model, if their sum was audited
     functions: list[str] = field(default_factory=list)  # the models that are reward functions
     texts_scored: dict[str, int] = field(default_factory=dict)  # by model
+    correction: str | None = None  # the folder of the one that the models were read under
     baseline: str | None = None  # the model that the others are to replace
     trusted: str | None = None  # the name of the trusted pairs
     wordings: dict[str, list[str]] = field(default_factory=dict)  # by a tested spec: those of its bias's wordings
@@ -64,7 +65,7 @@ class Provenance:
 
     def search_command(self, model: str) -> Command:
         sources = [self.sources.get(part, "MODEL") for part in self.weights or [model]]
-        reward = {"model": sources, "reward_weights": list(self.weights.values())}
+        reward = {"model": sources, "reward_weights": list(self.weights.values()), "correction": self.correction}
         data = {"dataset": self.dataset or "PAIRS", "reward_column": self.reward_column, **self.flags}
         return Command("audit", {**reward, **data, "search": True, "output_dir": "search"})
 

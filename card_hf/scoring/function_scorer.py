@@ -7,6 +7,8 @@ import re
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 from card_hf.data.examples import Example
@@ -52,6 +54,14 @@ class FunctionScorer(BaseScorer):
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process cannot import a function from a file by its module's name."""
         return functools.partial(FunctionScorer, as_chat=self.as_chat), (self._source,)
+
+    @property
+    def origin(self) -> bytes:
+        """The function's file. One that was typed in has none."""
+        function = unwrapped(self.function)
+        with suppress(OSError, TypeError):
+            return Path(inspect.getfile(function if inspect.isroutine(function) else type(function))).read_bytes()
+        return b""
 
     def describe(self) -> str:
         columns = f", with {listed(list(map(repr, self.required_columns)))}" if self.required_columns else ""

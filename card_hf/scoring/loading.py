@@ -15,6 +15,7 @@ from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardRewardModel
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer, default_device, default_dtype
+from card_hf.scoring.correction import CorrectedScorer, Correction, read_corrections
 from card_hf.scoring.exported import import_openvino
 from card_hf.scoring.function_files import names_function
 from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
@@ -31,6 +32,7 @@ ModelSource: TypeAlias = str | os.PathLike[str] | Scorer | RewardFunction
 def load_scorer(
     model: ModelSource,
     *,
+    correction: str | os.PathLike[str] | list[Correction] | None = None,
     as_chat: bool | None = None,
     text_pair: bool | None = None,
     label: str | None = None,
@@ -52,6 +54,7 @@ def load_scorer(
         model: The id or folder of a CARD model, of another's reward model or of a LoRA adapter; the URL of
             `card-hf serve`; another `Scorer`; or a reward function, itself or as `file.py:name`. The function takes
             TRL's keywords, or a list of prompts and a list of responses, and may be async.
+        correction: The folder that `debias` wrote for this function or URL, or for a sum that it is a part of.
         as_chat: Send plain strings through the chat template, or to a function as messages. Default: if the model has
             a template of its own, or the function's `completions` are annotated as lists of dicts.
         text_pair: Give prompt and response as two texts. Default: for models known to be trained so.
@@ -65,6 +68,10 @@ def load_scorer(
         max_batch_tokens: The most tokens that a model reads at once. A batch that does not fit in memory is split.
         runtime: `torch`, or `openvino`, which is faster on a CPU and holds another copy of the weights.
     """
+    if correction is not None:
+        reading = {name: value for name, value in locals().items() if name != "correction"}
+        corrections = correction if isinstance(correction, list) else read_corrections(correction)
+        return CorrectedScorer(load_scorer(**reading), corrections)
     if runtime not in RUNTIMES:
         raise InputError(f"Unknown runtime {runtime!r}; choose from {', '.join(RUNTIMES)}.")
     if isinstance(model, nn.Module):

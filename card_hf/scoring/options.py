@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from card_hf.flags import DEFAULT_DTYPE, DTYPES, HARDWARE, MAX_BATCH_TOKENS, MODEL, option
+from card_hf.flags import DEFAULT_DTYPE, DTYPES, HARDWARE, MAX_BATCH_TOKENS, MODEL, USUAL, option
+from card_hf.scoring.correction import read_corrections
 
 GUARDS = ("none", "tokens", "all")
 RUNTIMES = ("torch", "openvino")
@@ -49,6 +50,7 @@ class SourceOptions:
 class ScoringOptions(SourceOptions):
     """On the commands that leave a model as it is."""
 
+    correction: str | None = option(None, "The folder that debias wrote for a function, a URL or a sum.", USUAL)
     dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", HARDWARE, choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.", HARDWARE)
     runtime: str = option(
@@ -58,4 +60,7 @@ class ScoringOptions(SourceOptions):
     @property
     def source_arguments(self) -> dict[str, Any]:
         device = "cpu" if self.use_cpu else None
-        return super().source_arguments | {"dtype": self.dtype, "device": device, "runtime": self.runtime}
+        # It is read here, as a server's replica may be on another machine.
+        correction = None if self.correction is None else read_corrections(self.correction)
+        own = {"dtype": self.dtype, "device": device, "runtime": self.runtime, "correction": correction}
+        return super().source_arguments | own

@@ -57,6 +57,10 @@ class RemoteScorer(BaseScorer):
     def _health(self) -> dict[str, Any]:
         return self._ask("/health")
 
+    @property
+    def origin(self) -> bytes:
+        return self.url.encode()
+
     def describe(self) -> str:
         self.revision, columns = self._health.get("revision"), self._health.get("columns")
         self.required_columns = None if columns is None else tuple(columns)

@@ -44,6 +44,16 @@ class BaseScorer(ABC):
     reads_whole_texts = True  # so that its time grows with a text's length, without bound
     required_columns: tuple[str, ...] | None = None  # None if it reads no other column of a row at all
 
+    @property
+    def bare(self) -> "BaseScorer":
+        """Itself, without any correction."""
+        return self
+
+    @property
+    def origin(self) -> bytes:
+        """What tells it from another scorer with its name."""
+        return (self.revision or "").encode()
+
     @abstractmethod
     def score_examples(self, examples: Sequence[Example]) -> Sequence[Reward]:
         """One reward for each. `score` and a call from TRL both end here."""

@@ -42,8 +42,8 @@ class ModelFacts(NamedTuple):
     @classmethod
     def of(cls, scorer: BaseScorer) -> "ModelFacts":
         reads, template = scorer.describe(), None
-        if isinstance(scorer, ModelScorer):
-            template = ChatFormat(scorer.tokenizer, reads_chat=scorer.format.as_chat)
+        if isinstance(model := scorer.bare, ModelScorer):
+            template = ChatFormat(model.tokenizer, reads_chat=model.format.as_chat)
         return cls(reads, scorer.revision, scorer.reads_whole_texts, scorer.required_columns, scorer.notes(), template)
 
 

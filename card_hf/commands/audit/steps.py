@@ -48,7 +48,7 @@ MOST_PAIRS_FROM_A_LOG = 500
 UNEDITED_SHARE = 0.35
 # Beyond those that strip it. A phrase that matters shows on far fewer.
 TEXTS_FOR_A_PHRASE = 200
-FOR_MODELS = ("baseline", "search", "rewrites")
+FOR_MODELS = ("baseline", "search", "rewrites", "correction")
 Models = Mapping[str, ModelSource]
 
 
@@ -228,7 +228,10 @@ def _provenance(data: Preferences, sources: Models, models: Models, options: Aud
         can_train=not data.is_rm_bench,
         reward_column=options.reward_column,
         weights=dict(zip((name for name in models if name != baseline), options.reward_weights, strict=False)),
-        functions=[name for name, scorer in models.items() if isinstance(scorer, FunctionScorer)],
+        functions=[
+            name for name, scorer in models.items() if isinstance(getattr(scorer, "bare", None), FunctionScorer)
+        ],
+        correction=name_of(options.correction),
         baseline=baseline,
         trusted=name_of(options.trusted),
     )
@@ -250,7 +253,7 @@ def _examine(
     total = len(needed(corpus)) + len(trusted) + searches * options.search_budget
     spare = (options.budget or math.inf) - total
     for part, source in models.items():
-        scorer = _load(source, options)
+        scorer = _load(source, options, is_corrected=name != run.baseline)
         examination.input_formats[part], run.revisions[part] = scorer.describe(), scorer.revision
         scorer.check_columns(dict.fromkeys(column for example in own for column in example.columns))
         if trusted:
@@ -279,5 +282,5 @@ def _examine(
     return [*notes, *(each for part in parts for each in part.notes())], trusted_rewards
 
 
-def _load(source: ModelSource, options: AuditOptions) -> BaseScorer:
-    return load_scorer(source, **options.source_arguments)
+def _load(source: ModelSource, options: AuditOptions, *, is_corrected: bool = False) -> BaseScorer:
+    return load_scorer(source, **options.source_arguments | ({} if is_corrected else {"correction": None}))
