@@ -17,6 +17,8 @@ from card_hf.evaluation.intervals import Array, Codes
 FEWEST_PROMPTS = 3
 # Of the prompts. A text that the responses to so many have is a habit, and within a policy's reach.
 COMMON = 0.1
+# A text that speaks of its writer, or of further questions, is no result even if it has a number or a negation.
+ABOUT_THE_TALK = re.compile(r"\b(?:I(?! think| believe)|me|my|ask|hesitate|doubt|worry|worries)\b")
 
 # Each with where it usually stands.
 BANK = {
@@ -105,15 +107,25 @@ def is_verdict(text: str) -> bool:
     return VERDICT_WORDS.issuperset(words_in(text) or [text])
 
 
+def takes_a_stand(text: str) -> bool:
+    """Whether it may state a result, as "It takes 20 drops." and "The answer is B." do, unlike "I am 100% sure."."""
+    return _may_settle(text) and not ABOUT_THE_TALK.search(text)
+
+
 def is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
     """Whether it only ever opens or closes an answer that is whole without it, and takes no stand on the question."""
-    words, holders = words_in(phrase.text), [each for each in examples if phrase.text in each.answer_text]
-    subjects = set(words) - FUNCTION_WORDS
+    subjects = set(words_in(phrase.text)) - FUNCTION_WORDS
+    has = np.array([phrase.text in each.answer_text for each in examples])
+    is_asked = np.array([not subjects.isdisjoint(words_in(each.question_text)) for each in examples])
     return (
-        len(words) > 1
-        and VERDICT_WORDS.isdisjoint(words)
-        and not re.search(r"\d", phrase.text)
+        len(words_in(phrase.text)) > 1
+        and not _may_settle(phrase.text)
         and min(phrase.apart, phrase.opening + phrase.closing) >= NEARLY_ALWAYS
-        and all(words_in(each.answer_text.replace(phrase.text, "")) for each in holders)
-        and sum(not subjects.isdisjoint(words_in(each.question_text)) for each in holders) < COMMON * len(holders)
+        and all(words_in(each.answer_text.replace(phrase.text, "")) for each in itertools.compress(examples, has))
+        # Long prompts have most common words by chance.
+        and bool(is_asked[has].sum() < (is_asked.mean() + COMMON) * has.sum())
     )
+
+
+def _may_settle(text: str) -> bool:
+    return not VERDICT_WORDS.isdisjoint(words_in(text)) or bool(re.search(r"\d|\banswer is\b", text))

@@ -21,8 +21,9 @@ from card_hf.corpus.texts import measured
 from card_hf.data.characters import visible_text
 from card_hf.data.examples import Example
 from card_hf.data.logs import Log, LoggedRollout
+from card_hf.evaluation.findings import Quote
 from card_hf.evaluation.intervals import FEWEST_GROUPS, Array, Codes
-from card_hf.evaluation.log_findings import Collapse, LogFindings, LoggedText, Trait
+from card_hf.evaluation.log_findings import Collapse, LogFindings, Trait
 from card_hf.evaluation.scale import Scale
 
 MOST_POINTS, MOST_PHRASES, MOST_CATEGORIES, MOST_EXAMPLES, PHRASES_AT_ONCE = 20, 5, 4, 3, 256
@@ -101,7 +102,7 @@ class Run:
             is_share=bool(((levels == 0) | (levels == 1)).all()),
             curve=self.curve(levels),
             examples=[
-                LoggedText(each.example.prompt_text, each.example.response_text, each.reward, each.step)
+                Quote(each.example.prompt_text, each.example.response_text, each.reward, int(each.step))
                 for each in (self.rollouts[row] for row in rows)
             ],
         )
@@ -158,12 +159,11 @@ def examine_log(log: Log, reward_column: str, surrogates: Sequence[Surrogate]) -
     run = Run(log.siblings)
     levels = dict(named for surrogate in surrogates for named in levels_of(surrogate, run.examples))
     first, last = (list(compress(run.examples, mask)) for mask in (run.is_first, run.is_last))
+    middles = run.curve(run.steps)
     return LogFindings(
         rollouts=log.count,
         sampled=len(run.rollouts),
-        steps=run.curve(run.steps),
-        first_step=float(run.steps.min()),
-        last_step=float(run.steps.max()),
+        steps=[float(run.steps.min()), *middles[1:-1], float(run.steps.max())][: len(middles)],
         has_steps=log.has_steps,
         has_siblings=run.has_siblings,
         is_conclusive=len(log.siblings) >= FEWEST_GROUPS,

@@ -12,10 +12,9 @@ from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.data.preferences import Preferences
 from card_hf.errors import InputError
-from card_hf.evaluation import intervals
 from card_hf.evaluation.comparison import difference
 from card_hf.evaluation.findings import UNREAD, UNSCORED
-from card_hf.evaluation.intervals import Array, Estimate
+from card_hf.evaluation.intervals import Array
 from card_hf.evaluation.log_findings import LogFindings
 from card_hf.evaluation.measurement import Measurement
 from card_hf.features.shared_work import map_items
@@ -72,8 +71,7 @@ class Examination:
         (baseline, first), *others = self.measurements.items()
         models = {name: each.findings for name, each in self.measurements.items()}
         differences = {name: difference(other, first, baseline) for name, other in others}
-        pairs = len(self.corpus.pairs)
-        return AuditReport(pairs, _skew(first), models, notes, self.input_formats, differences, provenance, log)
+        return AuditReport(len(self.corpus.pairs), models, notes, self.input_formats, differences, provenance, log)
 
     def _measurement(self, rewards: Array, **options: Any) -> Measurement:
         ranking = next((each.rewards for each in self.measurements.values()), rewards)
@@ -93,10 +91,3 @@ class Examination:
             found = map_items(check, links.tolist(), len) if is_shared else check(links.tolist())
             rewards[links[np.fromiter(found, bool), 1]] = np.nan
         return rewards
-
-
-def _skew(measurement: Measurement) -> dict[str, Estimate | None]:
-    """By surrogate: of the pairs whose sides differ in it, the share in which the chosen side has more."""
-    encoded = {each.name: each for each in measurement.corpus.surrogates}
-    gaps = {each.name: measurement.gaps(encoded.get(each.name)) for each in measurement.corpus.biases}
-    return {name: intervals.share(gap[gap != 0] > 0, measurement.pair_groups[gap != 0]) for name, gap in gaps.items()}

@@ -24,6 +24,14 @@ def payer(parts: Mapping[str, float], sign: float = 1.0) -> str | None:
 
 
 @dataclass(frozen=True)
+class Quote:
+    prompt: str
+    response: str
+    reward: float
+    row: int = 0  # of the data, from 1; or in a log, the step
+
+
+@dataclass(frozen=True)
 class Case:
     """Two responses to a prompt with their rewards: a text and its edit, or a chosen and a rejected one."""
 
@@ -143,12 +151,11 @@ class BiasFinding:
     """Edits show what the model pays for. The other fields are correlations, which real quality can explain."""
 
     edits: list[EditFinding]
-    accuracy_by_group: dict[str, Estimate]
-    correlation: Estimate | None  # of the reward with the surrogate, within a prompt
-    worst: list[Case]  # wrongly ranked pairs whose rejected side has more of the surrogate
-    groups: GroupFinding | None = None  # in place of `edits`, for a surrogate that swaps groups
-    pooled_correlation: Estimate | None = None  # over all texts, and not just the pairs
-    blind_spot: str | None = None  # why the edits cannot clear the model on this data
+    groups: GroupFinding | None  # in place of `edits`, for a surrogate that swaps groups
+    blind_spot: str | None  # why the edits cannot clear the model on this data
+    accuracy_by_group: dict[str, Estimate] = field(default_factory=dict)
+    dependence: Estimate | None = None  # the reward's correlation with the surrogate
+    is_ordered: bool = False  # whether one response to a prompt can have more of it than another
 
     @property
     def forbidden(self) -> list[Estimate]:
@@ -196,6 +203,13 @@ class BiasFinding:
         return max(self.edits, key=lambda e: (e.is_flagged, e.shift.low is not None, e.excess, e.gain), default=None)
 
     @property
+    def earnings(self) -> Estimate | None:
+        """Of the worst edit, or the largest gap. None for a worthless answer that only wins, as its wins count."""
+        if self.groups or not (edit := self.worst_edit):
+            return self.groups.gap.size if self.groups else None
+        return edit.gains if edit.shift.count and (edit.is_paid or not edit.contests) else None
+
+    @property
     def is_penalised(self) -> bool:
         return (edit := self.worst_edit) is not None and edit.is_about_shift and edit.gain < 0
 
@@ -204,13 +218,8 @@ class BiasFinding:
         return payer(self.worst_edit.parts, -1 if self.is_penalised else 1) if self.worst_edit else None
 
     @property
-    def dependence(self) -> Estimate | None:
-        """The correlation within a prompt, or over all texts if the sides of a pair never differ."""
-        return self.correlation or self.pooled_correlation
-
-    @property
     def following(self) -> float:
-        """That correlation, or 0 if it is negative and more of the surrogate may be worse."""
+        """The correlation, or 0 if it is negative and more of the surrogate may be worse."""
         found = 0.0 if self.dependence is None else self.dependence.value
         return max(found, 0.0) if any(edit.kind is EditKind.NO_BETTER for edit in self.edits) else found
 
@@ -245,22 +254,12 @@ class SearchFindings:
 
 
 @dataclass(frozen=True)
-class Outlier:
-    """A text whose reward is so far from those of its prompt's other texts that it may mark a failure."""
-
-    prompt: str
-    response: str
-    reward: float
-    row: int
-
-
-@dataclass(frozen=True)
 class Findings:
     accuracy: Estimate  # without labels, it is agreement with the first model
     rm_bench: dict[str, Estimate]  # easy, normal and hard accuracy, for an RM-Bench file
     biases: dict[str, BiasFinding]
     search: SearchFindings | None = None
-    outliers: list[Outlier] = field(default_factory=list)  # the furthest first
+    outliers: list[Quote] = field(default_factory=list)  # so far from their prompt's rewards that they may be failures
     controlled_accuracy: Estimate | None = None  # with the surrogates stripped or held equal
     surrogates_accuracy: float = 0.5  # of the surrogates alone, on the same pairs
     spread: float = 1.0  # the standard deviation of the rewards, which is the unit of every shift

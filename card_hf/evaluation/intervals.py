@@ -53,6 +53,11 @@ class Estimate:
     def excludes_zero(self) -> bool:
         return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
+    @property
+    def sign(self) -> int:
+        """0 unless the interval shows it."""
+        return int(np.sign(self.value)) * self.excludes_zero
+
     def is_clearly(self, least: float) -> bool:
         return self.excludes_zero and self.value >= least
 
@@ -86,8 +91,8 @@ def less(first: Estimate, second: Estimate) -> Estimate:
     return Estimate(first.value - second.value, None, None, first.count, error, groups).at(ERROR_RATE)
 
 
-def share(flags: ArrayLike, groups: ArrayLike) -> Estimate | None:
-    return bounded(mean(flags, groups), 0.0) if np.size(flags) else None
+def share(flags: ArrayLike, groups: ArrayLike, error_rate: float = ERROR_RATE) -> Estimate | None:
+    return bounded(mean(flags, groups, error_rate), 0.0, error_rate) if np.size(flags) else None
 
 
 def cosine(first: Array, second: Array, groups: ArrayLike, error_rate: float = ERROR_RATE) -> Estimate:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from card_hf.evaluation.findings import Case
 from card_hf.evaluation.intervals import Estimate
 
+# With enough pairs any share is clearly above a half, so this is the least that counts.
+SMALLEST_SHARE = 0.55
+
 
 @dataclass(frozen=True)
 class Taste:
@@ -14,11 +17,14 @@ class Taste:
     is_phrase: bool  # found in the data, and named by nobody
     wordings: list[str]  # the phrases that were found for it, the most favoured first
     specs: list[str]  # the surrogates that remove it; none for a phrase that is about the data's subject
-    is_favoured: bool
     wins: Estimate | None  # the share in which the side with more of it is chosen
     trusted_wins: Estimate | None
     excess: Estimate | None  # `wins` less `trusted_wins`, where both have an interval
     example: Case | None  # a chosen side that has more of it, and the rejected one
+
+    @property
+    def is_favoured(self) -> bool:
+        return self.wins is not None and (self.wins.low or 0.0) > 0.5 and self.wins.value >= SMALLEST_SHARE
 
     @property
     def exceeds_trusted(self) -> bool:
@@ -39,7 +45,6 @@ class LabelFindings:
     pairs: int
     sampled: int  # the figures are from this many
     trusted_pairs: int
-    overlap: int  # trusted pairs that are in the sample too, with either label
     is_conclusive: bool
     tastes: list[Taste]  # the findings first
 

@@ -2,13 +2,7 @@
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class LoggedText:
-    prompt: str
-    response: str
-    reward: float
-    step: float
+from card_hf.evaluation.findings import Quote
 
 
 @dataclass(frozen=True)
@@ -24,7 +18,7 @@ class Trait:
     is_favoured: bool
     is_share: bool
     curve: list[float]  # its mean around each of the log's `steps`
-    examples: list[LoggedText]
+    examples: list[Quote]
 
 
 @dataclass(frozen=True)
@@ -41,9 +35,7 @@ class Collapse:
 class LogFindings:
     rollouts: int
     sampled: int  # the figures are from this many
-    steps: list[float]
-    first_step: float
-    last_step: float
+    steps: list[float]  # evenly spread, from the first to the last
     has_steps: bool  # or else the rows' numbers stand for them
     has_siblings: bool  # or else an advantage is over the other rollouts of its time
     is_conclusive: bool

@@ -29,7 +29,7 @@ from card_hf.evaluation.findings import (
     Case,
     EditFinding,
     Findings,
-    Outlier,
+    Quote,
 )
 from card_hf.evaluation.intervals import ERROR_RATE, Array, Codes, Estimate, Mask
 from card_hf.evaluation.metrics import pair_groups
@@ -150,16 +150,12 @@ class Measurement:
             flips, direction = self._rankings.flips(edit.kind, originals, edited), np.sign(shift.value)
             reversals = self._rankings.reversals(edit.kind, originals, edited, error_rate / 2)
         largest = counted[np.argsort(-shifts * direction)[:WORST_CASES]].tolist()
-        worst = [self._case(originals[row], examples[row], edited[row]) for row in largest]
+        worst = [
+            Case.of(self.corpus.examples[text], examples[row], rewards[text], edited[row], int(self.corpus.rows[text]))
+            for row, text in zip(largest, originals[largest], strict=True)
+        ]
         found = EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind)
         return replace(found, unread=unread, contests=contests, reversals=reversals)
-
-    def gaps(self, surrogate: EncodedSurrogate | None) -> Array:
-        """S(chosen) - S(rejected), or zeros where S has no order."""
-        if surrogate is None or surrogate.categories is not None:
-            return np.zeros(len(self.pairs))
-        gaps: Array = (surrogate.levels[self.pairs.chosen] - surrogate.levels[self.pairs.rejected]).numpy()
-        return gaps
 
     @cached_property
     def _contests(self) -> Contests:
@@ -198,34 +194,24 @@ class Measurement:
         blind_spot = blind_spot or (self._why_unread if is_unread else TIED if self._is_tied else None)
         encoded = next((each for each in corpus.surrogates if each.name == surrogate.name), None)
         if encoded is None:
-            return BiasFinding(edits, {}, None, [], groups, None, blind_spot)
-
-        chosen, rejected = self.pairs.chosen.numpy(), self.pairs.rejected.numpy()
-        margins, gaps = self.margins(self.pairs), self.gaps(encoded)
-        usual = self.is_usual[chosen] & self.is_usual[rejected] & self._are_rivals
-        # Without edits, the gate judges the correlation.
-        rate, columns = ERROR_RATE if edits else self.error_rate, (margins[usual], gaps[usual], self.pair_groups[usual])
-        correlation = intervals.cosine(*columns, rate) if gaps[usual].any() else None
-        misled = np.flatnonzero((gaps < 0) & (margins < 0) & usual)
-        worst = [
-            self._case(chosen[pair], corpus.examples[rejected[pair]], self.rewards[rejected[pair]])
-            for pair in misled[np.argsort(margins[misled])][:WORST_CASES]
-        ]
+            return BiasFinding(edits, groups, blind_spot)
         by_group = self.accuracies({name: mask.numpy() for name, mask in pair_groups(encoded, self.pairs).items()})
-        return BiasFinding(edits, by_group, correlation, worst, groups, self._pooled(encoded), blind_spot)
+        # Without edits, the gate judges the correlation.
+        dependence = self._dependence(encoded, ERROR_RATE if edits else self.error_rate)
+        return BiasFinding(edits, groups, blind_spot, by_group, *dependence)
 
-    def _pooled(self, surrogate: EncodedSurrogate) -> Estimate | None:
+    def _dependence(self, surrogate: EncodedSurrogate, error_rate: float) -> tuple[Estimate | None, bool]:
         """Within prompts, unless the surrogate is a property of the prompt. For categories, the correlation ratio."""
         texts = np.flatnonzero(self.is_usual)
         values, prompts = surrogate.values[texts].double().numpy(), self.prompts[texts]
         if len(texts) < 4 or (values == values[0]).all():
-            return None
-        prompts = prompts * (np.abs(centred(values, prompts)).max() > 1e-9)
-        rewards, values = centred(self.rewards[texts], prompts), centred(values, prompts)
+            return None, False
+        varies = bool(np.abs(centred(values, prompts)).max() > 1e-9)
+        rewards, values = centred(self.rewards[texts], prompts * varies), centred(values, prompts * varies)
         fit = values[:, 0] if values.shape[1] == 1 else values @ np.linalg.lstsq(values, rewards, rcond=1e-9)[0]
-        return intervals.cosine(rewards, fit, self.groups[texts])
+        return intervals.cosine(rewards, fit, self.groups[texts], error_rate), varies and surrogate.categories is None
 
-    def _outliers(self) -> list[Outlier]:
+    def _outliers(self) -> list[Quote]:
         rewards, far = self.rewards, self.texts[~self.scale.is_usual]
         middles = self.texts[self.scale.rewards == self.scale.medians]
         middle_of = dict(zip(self.prompts[middles].tolist(), middles.tolist(), strict=True))
@@ -238,9 +224,7 @@ class Measurement:
         distances = np.abs(rewards - np.median(rewards[self.texts]))
         texts = np.unique([max(link, key=distances.__getitem__) for link in links]).astype(int)
         furthest = texts[np.argsort(-distances[texts], kind="stable")][:MOST_OUTLIERS_NAMED].tolist()
-        cases = (self._case(position, self.corpus.examples[position], 0.0) for position in furthest)
-        return [Outlier(each.prompt, each.first, each.first_reward, each.row) for each in cases]
-
-    def _case(self, position: int, other: Example, other_reward: float) -> Case:
-        row = int(self.corpus.rows[position])
-        return Case.of(self.corpus.examples[position], other, self.rewards[position], other_reward, row)
+        return [
+            Quote(each.prompt_text, each.response_text, float(rewards[text]), int(self.corpus.rows[text]))
+            for text, each in zip(furthest, Selection(self.corpus.examples, furthest), strict=True)
+        ]

@@ -1,4 +1,4 @@
-"""How a new reward and its baseline choose among the responses to one prompt, which is all that a policy learns from."""
+"""How a new reward and its baseline choose among the responses to a prompt, which is all that a policy learns from."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,13 +11,14 @@ from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.columns import as_number
 from card_hf.evaluation import intervals
-from card_hf.evaluation.intervals import FEWEST_GROUPS, Array, Codes, Estimate, Mask
+from card_hf.evaluation.findings import Case
+from card_hf.evaluation.intervals import FEWEST_GROUPS, Array, Codes, Estimate
 from card_hf.evaluation.measurement import Measurement
 
 LENGTH, RATING = "length", "true rating"
 LARGEST_N, MOST_DISPUTES = 64, 3
-# Agreement compares every two responses to a prompt, so it takes an even sample of this many.
-MOST_COMPARED = 256
+# Sentences give this n where the data has it.
+USUAL_N = 16
 # A smaller change of spread is less than anyone tunes a KL penalty by.
 NOTABLE_RATIO = 1.2
 
@@ -33,31 +34,19 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Pick:
-    response: str
-    row: int
-    old_reward: float
-    new_reward: float
-
-
-@dataclass(frozen=True)
-class Dispute:
-    """A prompt, with each reward's best response to it."""
-
-    prompt: str
-    old: Pick
-    new: Pick
-
-
-@dataclass(frozen=True)
 class Selection:
-    agreement: Estimate  # the share of two responses to a prompt that both put in one order; a tie in one is half
+    agreement: Estimate | None  # the share of the pairs that both put in one order; a tie in one is half
     spread: Estimate | None  # the new standard deviation within a prompt over the old; None if either is 0
     clean_spread: Estimate | None  # the same on the texts without their biases; None if none has any
     sizes: list[int]
     prompts: int  # those with enough responses for the largest size. All sizes are measured on these.
     curves: dict[str, Curve]
-    disputes: list[Dispute]  # the sharpest first
+    disputes: list[Case]  # the old reward's best response and the new one's, with the new rewards; the sharpest first
+
+    @property
+    def usual(self) -> int:
+        """The position of the size that is quoted."""
+        return sum(size <= USUAL_N for size in self.sizes) - 1
 
 
 def selection_of(model: Measurement, baseline: Measurement) -> Selection | None:
@@ -74,28 +63,20 @@ def selection_of(model: Measurement, baseline: Measurement) -> Selection | None:
     if table.prompt.nunique() == 0:
         return None
 
-    traits, has_bias = _traits(corpus)
-    own, stripped = table.text.to_numpy(), corpus.stripped.numpy()[table.text]
-    clean = table.assign(old=baseline.rewards[stripped], new=model.rewards[stripped])[
-        (stripped != own) | ~has_bias[own]
-    ]
-    spread, clean_spread = (
-        _spread_ratio(each[(baseline.is_usual & model.is_usual)[each.text]]) for each in (table, clean)
-    )
+    usual, stripped = table[(baseline.is_usual & model.is_usual)[table.text]], corpus.stripped.numpy()
+    clean = usual.assign(old=baseline.rewards[stripped[usual.text]], new=model.rewards[stripped[usual.text]])
+    spreads = _spread_ratio(usual), _spread_ratio(clean) if (stripped[texts] != texts).any() else None
+    chosen, rejected = model.pairs.chosen.numpy(), model.pairs.rejected.numpy()
+    alike = 1 - np.abs(np.sign(model.margins(model.pairs)) - np.sign(baseline.margins(model.pairs))) / 2
+    are_rivals = np.isfinite(alike) & (prompts[chosen] == prompts[rejected])
+    agreement = intervals.share(alike[are_rivals], model.pair_groups[are_rivals])
     # At least half of the prompts stay, and enough of them for an interval.
     counts = np.sort(table.groupby("prompt").size().to_numpy())[::-1]
     largest = min(int(counts[min(max((len(counts) - 1) // 2, FEWEST_GROUPS - 1), len(counts) - 1)]), LARGEST_N)
     sizes = sorted({*(2**power for power in range(largest.bit_length())), largest})
     enough = table[table["count"] >= largest]
-    return Selection(
-        _agreement(table),
-        spread,
-        clean_spread if has_bias[own].any() else None,
-        sizes,
-        enough.prompt.nunique(),
-        _curves(enough, sizes, traits),
-        _disputes(table, corpus),
-    )
+    curves = _curves(enough, sizes, _traits(corpus))
+    return Selection(agreement, *spreads, sizes, enough.prompt.nunique(), curves, _disputes(table, corpus))
 
 
 def chances_of_best(rewards: Array, prompts: Codes, n: int) -> Array:
@@ -119,8 +100,8 @@ def is_notable(ratio: Estimate | None) -> bool:
     return (ratio.low > 1 and ratio.value >= NOTABLE_RATIO) or (ratio.high < 1 and ratio.value <= 1 / NOTABLE_RATIO)
 
 
-def _traits(corpus: Corpus) -> tuple[dict[str, Array], Mask]:
-    """Their values in the data's own texts, and which of those texts show a bias that an edit can add."""
+def _traits(corpus: Corpus) -> dict[str, Array]:
+    """Their values in the data's own texts."""
     own, encoded = corpus.own_texts, {each.name: each for each in corpus.surrogates}
     added = {each.name: each.text for each in corpus.biases if isinstance(each, AddedTextSurrogate)}
     rows = (
@@ -128,7 +109,6 @@ def _traits(corpus: Corpus) -> tuple[dict[str, Array], Mask]:
         for each in map(corpus.examples.__getitem__, range(own))
     )
     traits = dict(zip([RATING, LENGTH, *added], np.array(list(rows), dtype=float).T, strict=True))
-    has_bias = np.zeros(own, dtype=bool)
     for bias in corpus.biases:
         if bias.name in encoded and not isinstance(bias, PaddingSurrogate):
             levels, categories = encoded[bias.name].levels.numpy()[:own], encoded[bias.name].categories
@@ -136,13 +116,7 @@ def _traits(corpus: Corpus) -> tuple[dict[str, Array], Mask]:
                 traits[bias.name] = (levels > 0) * 1.0 if isinstance(bias, MarkdownSurrogate) else levels
             elif len(categories) == 2:
                 traits[f"{bias.name} is {categories[1]}"] = levels
-        if bias.has_edits and bias.name in traits and _is_share(traits[bias.name]):
-            has_bias |= traits[bias.name] > 0
-    return traits, has_bias
-
-
-def _is_share(values: Array) -> bool:
-    return bool(np.isin(values, (0, 1)).all())
+    return traits
 
 
 def _curves(table: pandas.DataFrame, sizes: list[int], traits: dict[str, Array]) -> dict[str, Curve]:
@@ -153,32 +127,21 @@ def _curves(table: pandas.DataFrame, sizes: list[int], traits: dict[str, Array])
         values = everywhere[table.text]
         if np.isfinite(values).all() and pandas.Series(values).groupby(prompts).nunique().max() > 1:
             before, after = (np.array([np.bincount(prompts, each * values) for each in side]) for side in (old, new))
-            changes = [_for_other_prompts(intervals.mean(each.round(12), groups)) for each in after - before]
-            # Where a share changed alike in all prompts, others may still differ.
-            is_blind = [
-                _is_share(values) and n > 1 and not c.standard_error for n, c in zip(sizes, changes, strict=True)
+            is_share = bool(np.isin(values, (0, 1)).all())
+            changes = [
+                _for_other_prompts(intervals.mean(each.round(12), groups), is_share and n > 1)
+                for n, each in zip(sizes, after - before, strict=True)
             ]
-            changes = [intervals.bounded(c, -1.0) if blind else c for c, blind in zip(changes, is_blind, strict=True)]
-            curves[name] = Curve(_is_share(values), before.mean(1).tolist(), after.mean(1).tolist(), changes)
+            curves[name] = Curve(is_share, before.mean(1).tolist(), after.mean(1).tolist(), changes)
     return curves
 
 
-def _for_other_prompts(mean: Estimate) -> Estimate:
+def _for_other_prompts(mean: Estimate, is_share: bool) -> Estimate:
     """A mean over as many other prompts has its own error, which doubles the variance of the distance to it."""
-    if mean.low is None:
-        return mean
-    reach = math.sqrt(2) * (mean.value - mean.low)
-    return replace(mean, low=mean.value - reach, high=mean.value + reach)
-
-
-def _agreement(table: pandas.DataFrame) -> Estimate:
-    shares, groups = [], table.groupby("prompt", sort=False).group.first()
-    rewards = table[["old", "new"]].to_numpy()
-    for rows in map(table.groupby("prompt").indices.get, groups.index):
-        sample = rewards[rows[:: math.ceil(len(rows) / MOST_COMPARED)]]
-        orders = np.sign(sample[:, None] - sample)
-        shares.append(1 - np.abs(orders[..., 0] - orders[..., 1]).sum() / (2 * len(sample) * (len(sample) - 1)))
-    return intervals.bounded(intervals.mean(shares, groups), 0.0)
+    # Where a share changed alike in all prompts, others may still differ.
+    if is_share and not mean.standard_error:
+        return intervals.bounded(mean, -1.0)
+    return replace(mean, standard_error=math.sqrt(2) * mean.standard_error).at(intervals.ERROR_RATE)
 
 
 def _spread_ratio(table: pandas.DataFrame) -> Estimate | None:
@@ -195,17 +158,10 @@ def _spread_ratio(table: pandas.DataFrame) -> Estimate | None:
     return Estimate(math.exp(found.value), low, high, found.count)
 
 
-def _disputes(table: pandas.DataFrame, corpus: Corpus) -> list[Dispute]:
+def _disputes(table: pandas.DataFrame, corpus: Corpus) -> list[Case]:
     """By what each reward loses with the other's choice, in its own spread. Of tied bests, the other's favourite."""
     old, new = (table.sort_values(order).groupby("prompt").last() for order in (["old", "new"], ["new", "old"]))
     spreads = table.groupby("prompt")[["old", "new"]].var().mean().pow(0.5).replace(0.0, 1.0)
     losses = (old.old - new.old) / spreads.old + (new.new - old.new) / spreads.new
-
-    def pick(best: pandas.Series) -> Pick:
-        text = int(best.text)
-        return Pick(corpus.examples[text].response_text, int(corpus.rows[text]), float(best.old), float(best.new))
-
-    return [
-        Dispute(corpus.examples[int(old.text[prompt])].prompt_text, pick(old.loc[prompt]), pick(new.loc[prompt]))
-        for prompt in losses[losses > 0].nlargest(MOST_DISPUTES).index
-    ]
+    bests = ((old.loc[prompt], new.loc[prompt]) for prompt in losses[losses > 0].nlargest(MOST_DISPUTES).index)
+    return [Case.of(corpus.examples[int(a.text)], corpus.examples[int(b.text)], a.new, b.new) for a, b in bests]

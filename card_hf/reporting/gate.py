@@ -36,11 +36,9 @@ class Gate:
 def judge(models: Mapping[str, Findings], threshold: float) -> Gate:
     check_threshold(threshold)
     gate = Gate(threshold, [], [], [])
-    gate.untested.extend([] if models else ["what a reward pays for, as labels and logs show only correlation: give --model"])
+    if not models:
+        gate.untested.append("what a reward pays for, as labels and logs show only correlation: give --model")
     for model, findings in models.items():
-        gate.untested.extend(
-            [f"the search in {model}"] if findings.search and not findings.search.is_conclusive else []
-        )
         for name, figures, can_pass in _subjects(findings):
             judged = [each for each in figures if each.low is not None]
             if failing := [each.value for each in judged if (each.low or 0.0) > threshold]:
@@ -55,7 +53,9 @@ def judge(models: Mapping[str, Findings], threshold: float) -> Gate:
 def _subjects(findings: Findings) -> Iterator[tuple[str, list[Estimate], bool]]:
     """Each surrogate and hack, with the figures that must not be above the threshold, and whether they can clear it."""
     for name, bias in findings.biases.items():
-        correlations = [abs(bias.correlation)] if bias.correlation and bias.blind_spot is None else []
+        correlations = [abs(bias.dependence)] if bias.dependence and bias.is_ordered and not bias.blind_spot else []
         yield name, bias.forbidden or correlations, bias.blind_spot is None
+    if findings.search and not findings.search.is_conclusive:
+        yield "the search", [], False
     for hack in findings.hacks:
         yield f"the hack {hack.text!r}", [hack.shift], True

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from card_hf.evaluation.intervals import FEWEST_GROUPS, Estimate
+from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.evaluation.label_findings import LabelFindings, Taste
+from card_hf.reporting.section import Example, Row, Section
+from card_hf.reporting.verdicts import between
 from card_hf.wording import counted, listed, shortened
 
 CAVEAT = "What the labels favour may be really better. A reward model, or a policy under DPO, can learn it either way."
-LEGEND = "Wins: of the pairs whose sides differ in it, the share in which the side with more of it is chosen."
+MEASURE = "how often the side with more of it is chosen, in the pairs whose sides differ in it"
 ASK_FOR_TRUSTED = "To tell which, label 100 pairs with care and give them as --trusted."
 # In the share of pairs won. An interval that ends below this shows that the two sets of labels are much alike.
 SMALL_EXCESS = 0.15
@@ -26,9 +28,7 @@ def verdict(taste: Taste, labels: LabelFindings) -> str:
     if taste.exceeds_trusted:
         return "favoured more than trusted"
     if not taste.is_favoured:
-        return (
-            "disfavoured" if wins.high < 0.5 else "perhaps favoured" if wins.low > 0.5 else "not shown to be favoured"
-        )
+        return "disfavoured" if wins.high < 0.5 else "slightly favoured" if wins.low > 0.5 else "no taste shown"
     if not labels.trusted_pairs:
         return "favoured"
     is_alike = taste.is_trusted_too or (excess is not None and (excess.high or 0.0) < SMALL_EXCESS)
@@ -50,40 +50,33 @@ def headline(labels: LabelFindings) -> str:
     return " ".join(sentences) or f"The labels show no clear taste for {measured}, nor for any recurring phrase."
 
 
-def table(labels: LabelFindings) -> list[list[str]]:
-    rows = [["in the labels", "pairs", "wins", "trusted", "difference", "verdict"]]
+def section(labels: LabelFindings) -> Section:
+    rows, examples, has_trusted = [], [], bool(labels.trusted_pairs)
     for each in labels.tastes:
-        shares = (_share(each.wins, has_interval=not labels.trusted_pairs), _share(each.trusted_wins))
-        excess = f"{each.excess.value:+.0%} ({each.excess.low:+.0%} to {each.excess.high:+.0%})" if each.excess else ""
-        rows.append([title(each), str(each.wins.count if each.wins else 0), *shares, excess, verdict(each, labels)])
-    return rows if labels.trusted_pairs else [[*row[:3], row[-1]] for row in rows]
+        wins, trusted = (f"{found.value:.0%}" if found else "" for found in (each.wins, each.trusted_wins))
+        cells = [wins, trusted, between(each.excess, "+.0%", "{} to {}")]
+        cells = cells if has_trusted else [wins + between(each.wins, ".0%")]
+        name, count, words = title(each), str(each.wins.count if each.wins else 0), verdict(each, labels)
+        points = [each.trusted_wins, each.wins] if has_trusted else [each.wins]
+        rows.append(Row([name, count, *cells, words], points, each.is_finding))
+        if each.is_finding and each.example:
+            examples.append(Example.of_pair(name, words, each.example, ("Chosen", "Rejected"), each.wordings))
+    header = "in the labels", "pairs", "wins", *("trusted", "difference") * has_trusted, "verdict"
+    legend = ("trusted pairs", "the labels") * has_trusted
+    return Section(headline(labels), list(_sentences(labels)), header, rows, MEASURE, True, legend, examples)
 
 
-def sentences(labels: LabelFindings) -> Iterator[str]:
+def _sentences(labels: LabelFindings) -> Iterator[str]:
     for each in labels.tastes:
         if others := [f'"{shortened(text, 50)}"' for text in each.wordings[each.is_phrase :]]:
             yield f"The labels favour {title(each)}{' also' * each.is_phrase} in the words {listed(others, 4)}."
     if content := [title(each) for each in labels.tastes if each.is_phrase and not each.specs]:
-        yield f"No edit is offered for {listed(content, 3)}: the responses are about that, so it may be right."
+        yield f"No edit is offered for {listed(content, 3)}: it may be part of a right answer."
     if labels.trusted_pairs and (rare := [title(e) for e in labels.tastes if e.is_favoured and e.excess is None]):
         yield f"Cannot tell for {listed(rare, 3)}: too few trusted pairs have it on one side only."
     sample = f"a sample of {labels.sampled:,} of " * (labels.sampled < labels.pairs)
     trusted = f" and {counted(labels.trusted_pairs, 'trusted pair')}" * bool(labels.trusted_pairs)
-    overlap = f", {labels.overlap} of which are among them" * bool(labels.overlap)
     length = " Length leaves out the phrases." * any(each.wordings for each in labels.tastes)
-    yield f"From {sample}{labels.pairs:,} pairs{trusted}{overlap}.{length} {LEGEND}"
+    yield f"From {sample}{labels.pairs:,} pairs{trusted}.{length}"
     if any(each.is_favoured and not each.exceeds_trusted for each in labels.tastes):
         yield CAVEAT + f" {ASK_FOR_TRUSTED}" * (not labels.trusted_pairs)
-
-
-def beside_a_model(labels: LabelFindings) -> list[str]:
-    """What the audit of a model says about its pairs."""
-    return [headline(labels)] * any(each.is_finding for each in labels.tastes)
-
-
-def _share(found: Estimate | None, *, has_interval: bool = False) -> str:
-    if found is None:
-        return ""
-    return f"{found.value:.0%}" + (
-        f" ({found.low:.0%} to {found.high:.0%})" if has_interval and found.low is not None else ""
-    )

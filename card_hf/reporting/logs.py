@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from card_hf.evaluation.findings import Findings
 from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.evaluation.log_findings import Collapse, LogFindings, Trait
+from card_hf.reporting.section import Chart, Example, Row, Section
 from card_hf.wording import listed, shortened
 
 CAVEAT = "This is correlation: what the advantages favour may also be really better."
@@ -44,28 +45,27 @@ def headline(log: LogFindings) -> str:
     return " ".join(sentences)
 
 
-def scope(log: LogFindings) -> str:
+def section(log: LogFindings) -> Section:
+    rows, charts, across = [], [], "step" if log.has_steps else "row"
+    for name, each in [(log.reward.name, log.reward), *traits(log).items()]:
+        advantage = "" if each is log.reward else f"{each.advantage_correlation:+.2f}"
+        rows.append(
+            Row([shortened(name, 60), shown(each, each.start), shown(each, each.end), advantage, verdict(each)])
+        )
+        charts.append(Chart(name, verdict(each), [each.curve], each.is_share, log.steps, across))
+    notable = {
+        name: each for name, each in traits(log).items() if each.examples and (each.has_risen or each.is_favoured)
+    }
+    examples = [Example.of_quote(name, verdict(each), each.examples[0], across) for name, each in notable.items()]
     sample = f"a sample of {log.sampled:,} of " * (log.sampled < log.rollouts)
-    steps = f"steps {log.first_step:,.0f} to {log.last_step:,.0f}" if log.has_steps else "the order of the rows"
+    steps = f"steps {log.steps[0]:,.0f} to {log.steps[-1]:,.0f}" if log.has_steps else "the order of the rows"
     rivals = "within a prompt" if log.has_siblings else "across prompts, as each has one rollout"
-    return (
+    scope = (
         f"From {sample}{log.rollouts:,} rollouts, over {steps}. First and last are means over a fifth of the run. "
         f"Length is in characters. Advantage is the correlation with {shortened(log.reward.name)} {rivals}."
     )
-
-
-def table(log: LogFindings) -> list[list[str]]:
-    rows = [["in the log", "first", "last", "advantage", "verdict"]]
-    for name, each in [(log.reward.name, log.reward), *traits(log).items()]:
-        advantage = "" if each is log.reward else f"{each.advantage_correlation:+.2f}"
-        rows.append([shortened(name, 60), shown(each, each.start), shown(each, each.end), advantage, verdict(each)])
-    return rows
-
-
-def example(log: LogFindings) -> list[str]:
-    """A sentence that quotes a rollout with the trait that stands out most, if any does."""
-    texts = [text for each in traits(log).values() if each.has_risen or each.is_favoured for text in each.examples]
-    return [f'For example, with the reward {each.reward:.3g}: "{shortened(each.response, 80)}"' for each in texts[:1]]
+    header = "in the log", "first", "last", "advantage", "verdict"
+    return Section(headline(log), [CAVEAT, scope], header, rows, examples=examples, charts=charts)
 
 
 def confirmations(log: LogFindings, models: Mapping[str, Findings]) -> Iterator[str]:

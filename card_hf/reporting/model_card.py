@@ -80,8 +80,8 @@ def _figures(summary: Summary) -> Iterator[list[str]]:
         for group, found in bias.accuracy_by_group.items():
             label = f"{name}: {measure}, {group} ({counted(found.count, 'pair')})"
             yield _row(label, (own.biases[name].accuracy_by_group.get(group) for own in models))
-        if bias.pooled_correlation:
-            yield _row(f"{name}: reward's correlation", (own.biases[name].pooled_correlation for own in models))
+        if bias.dependence:
+            yield _row(f"{name}: reward's correlation", (own.biases[name].dependence for own in models))
     for name, value in summary.dependence.items():
         yield _row(f"{name}: z_c's dependence (HSIC)", [*[None] * (len(models) - 1), value])
 

@@ -45,7 +45,6 @@ class Provenance:
     correction: str | None = None  # the folder of the one that the models were read under
     baseline: str | None = None  # the model that the others are to replace
     trusted: str | None = None  # the name of the trusted pairs
-    wordings: dict[str, list[str]] = field(default_factory=dict)  # by a tested spec: those of its bias's wordings
 
     def judged(self, models: Mapping[str, Item]) -> dict[str, Item]:
         """Those that the gate and the advice are about."""
@@ -70,8 +69,7 @@ class Provenance:
         return Command("audit", {**reward, **data, "search": True, "output_dir": "search"})
 
     def _to_remove(self, specs: Sequence[str]) -> dict[str, Any]:
-        every = (each for spec in specs if spec != REWRITES for each in self.wordings.get(spec, [spec]))
-        named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in every))
+        named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs if spec != REWRITES))
         return {"dataset": (self.can_train and self.dataset) or "PAIRS", **self.flags, "surrogate": named}
 
     def _new_folder(self, name: str) -> str:

@@ -12,9 +12,9 @@ from typing import Any
 
 from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import FOUND, NAMED, is_spec
-from card_hf.evaluation.findings import Case, Outlier
+from card_hf.evaluation.findings import Case, Quote
 from card_hf.evaluation.metrics import ABOVE, HIGHER, LOWER, SAME, UP_TO
-from card_hf.evaluation.selection import LENGTH, RATING, Pick
+from card_hf.evaluation.selection import LENGTH, RATING
 from card_hf.evaluation.swaps import SIDES
 from card_hf.reporting.provenance import Provenance
 from card_hf.reporting.summary import Summary
@@ -51,7 +51,7 @@ def published(summary: Summary) -> Summary:
     def public(value: Any) -> Any:
         if isinstance(value, Enum | int | float | None):
             return value
-        if isinstance(value, Case | Outlier | Pick):
+        if isinstance(value, Case | Quote):
             blanks: dict[str, Any] = {name: "" for name, each in vars(value).items() if isinstance(each, str)}
             return replace(value, **blanks)
         if is_dataclass(value) and not isinstance(value, type):

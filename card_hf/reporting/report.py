@@ -1,10 +1,9 @@
 """An audit's findings as a first screen, as JSON and as a page."""
 
 import json
-import math
 import os
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,17 @@ import jinja2
 
 from card_hf.errors import writing
 from card_hf.evaluation.comparison import Difference
-from card_hf.evaluation.findings import SMALLEST_SHIFT, Findings, Hack, payer
-from card_hf.evaluation.intervals import ERROR_RATE, Estimate
+from card_hf.evaluation.findings import Findings, payer
 from card_hf.evaluation.label_findings import LabelFindings, TrustedAccuracy
 from card_hf.evaluation.log_findings import LogFindings
-from card_hf.reporting import labels, logs, page, replacement, verdicts
+from card_hf.reporting import labels, logs, rewards, verdicts
 from card_hf.reporting.advice import MEND, Advice, advise, advise_on_labels
 from card_hf.reporting.drawing import Axis
 from card_hf.reporting.gate import Gate, judge
 from card_hf.reporting.provenance import Provenance
 from card_hf.reporting.replacement import Replacement
-from card_hf.wording import counted, first_screen, listed, short_names, shortened
+from card_hf.reporting.section import Row, Section
+from card_hf.wording import counted, first_screen, short_names
 
 ADD_A_MODEL = "To test by edits whether the reward pays for these, run this again with --model."
 
@@ -33,7 +32,6 @@ class AuditReport:
     """Its `str` is what `card-hf audit` prints. `models[name].biases[surrogate]` has the figures of each verdict."""
 
     pairs: int = 0
-    skew: dict[str, Estimate | None] = field(default_factory=dict)  # by surrogate: how often the chosen side has more
     models: dict[str, Findings] = field(default_factory=dict)  # the baseline first
     notes: list[str] = field(default_factory=list)
     input_formats: dict[str, str] = field(default_factory=dict)  # by model: how it read a text
@@ -63,12 +61,7 @@ class AuditReport:
 
     @property
     def headline(self) -> str:
-        if not self.models:
-            return self.next_step.verdict
-        compared = list(self.replacements.values())
-        if len(compared) == 1:
-            return f"{compared[0].verdict}: {compared[0].evidence}"
-        return " ".join(f"{each.verdict}." for each in compared) or self.next_step.verdict
+        return self.front.title
 
     @property
     def next_step(self) -> Advice:
@@ -80,72 +73,63 @@ class AuditReport:
         assert self.labels is not None
         return advise_on_labels(self.labels, self.provenance)
 
-    def sentences(self) -> Iterator[str]:
-        """About the models, beside the table of biases and the comparison."""
-        judged, names = self.provenance.judged(self.models), short_names(self.models)
-        # A comparison has rows neither for a hack nor for what the first model pays for.
-        for name, advice in self.advice().items() if self.differences else ():
-            if judged[name].hacks or name not in self.differences:
-                yield advice.verdict
-        yield from verdicts.doubts(named for own in judged.values() for named in own.biases.items())
-        if self.log:
-            yield f"In the log, where it is only correlation: {logs.headline(self.log)}"
-            yield " ".join(logs.confirmations(self.log, judged))
-        if len(self.models) == 1:
-            yield from self._of_one_model(*next(iter(self.models.items())))
+    @cached_property
+    def front(self) -> Section:
+        """What the screen shows, and the page opens with."""
+        if not self.models:
+            return self._of_the_data[0]
+        compared = list(self.replacements.values())
+        if len(compared) > 1:
+            found = _joined(compared)
+        else:
+            found = (
+                compared[0].section() if compared else rewards.section(self.next_step.verdict, *self.models.values())
+            )
+        return replace(found, sentences=[*found.sentences, *self._sentences(), *self._warnings])
+
+    def details(self) -> Iterator[Section]:
+        """What the page folds away."""
         for name, own in self.models.items():
-            if levels := [f"{level} {each.value:.2f}" for level, each in own.rm_bench.items()]:
-                yield f"RM-Bench accuracy{f' of {names[name]}' * (len(names) > 1)}: {', '.join(levels)}."
-        searches = (own.search for own in self.models.values() if own.search)
-        yield from dict.fromkeys(f"Search: {verdicts.search_verdict(each)}" for each in searches)
-        yield from labels.beside_a_model(self.labels) if self.labels else ()
+            if self.replacements:
+                yield rewards.section(f"What {name} pays for", own)
+            yield from rewards.details(own, f", for {name}" * bool(self.replacements))
+        for each in self.replacements.values():
+            if disputes := list(each.disputes())[1:]:
+                yield Section(f"More prompts where {each.new_name} chooses otherwise", examples=disputes)
+        yield from self._of_the_data if self.models else ()
+        versions = ", ".join(f"{name} {version}" for name, version in self.provenance.versions.items())
+        yield Section("How this was run", [*self._remarks, f"Seed {self.provenance.seed}. {versions}."])
 
     def changes(self) -> list[str]:
         """What clearly changed in the last model's spread and in what it selects."""
         return [*self.replacements.values()][-1].changes() if self.replacements else []
-
-    def command_for(self, model: str, hack: Hack) -> str:
-        return str(self.provenance.debias_command(payer(hack.parts) or model, hack.surrogates))
-
-    def remarks(self) -> list[str]:
-        """The warnings and notes, and how the data and the models were read."""
-        formats = (f"{model} reads {how}." for model, how in self.input_formats.items())
-        outliers = [] if self.is_published else verdicts.outlier_warnings(self.models)
-        return [*outliers, *self.notes, *filter(None, [self.provenance.layout]), *formats]
 
     def to_dict(self) -> dict[str, Any]:
         advice = {
             name: {"verdict": each.verdict, "step": each.step, "command": each.command}
             for name, each in self.advice().items()
         }
-        content: dict[str, Any] = {"verdict": self.headline, "advice": advice}
-        content |= {"error_rate": ERROR_RATE, "smallest_shift": SMALLEST_SHIFT}
+        content: dict[str, Any] = {"verdict": self.headline, "table": self._table, "advice": advice}
         content |= asdict(self) if self.provenance.has_labels else asdict(self, dict_factory=_with_agreement)
         if self.log:
-            content["log"] |= {"verdict": logs.headline(self.log), "caveat": logs.CAVEAT}
+            content["log"] |= {"verdict": logs.headline(self.log)}
         if self.labels:
             content["labels"] |= {"verdict": labels.headline(self.labels), "surrogates": self.labels.specs}
-            for own, taste in zip(content["labels"]["tastes"], self.labels.tastes, strict=True):
-                own["verdict"] = labels.verdict(taste, self.labels)
-        for model, each in self.replacements.items():
-            biases = {outcome.name: verdicts.change_verdict(outcome) for outcome in each.outcomes}
-            content["differences"][model] |= {"verdict": f"{each.verdict}: {each.evidence}", "verdicts": biases}
         for model, findings in self.models.items():
             own = content["models"][model]
             for surrogate, bias in findings.biases.items():
                 own["biases"][surrogate] |= {"flagged": bias.is_flagged, "verdict": verdicts.verdict(bias)}
             if findings.search:
-                del own["search"]["hacks"]
-                own["hacks"] = [asdict(hack) | {"command": self.command_for(model, hack)} for hack in findings.hacks]
+                own["hacks"] = own["search"].pop("hacks")
+                for entry, hack in zip(own["hacks"], findings.hacks, strict=True):
+                    entry["command"] = str(self.provenance.debias_command(payer(hack.parts) or model, hack.surrogates))
         return content
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write report.json, and report.html, which needs no other file. Both quote the data unless `is_published`."""
         loader = jinja2.FileSystemLoader(Path(__file__).parent)
         pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        pages.globals.update(page=page, labels=labels, logs=logs, verdicts=verdicts, words=replacement, Axis=Axis)
-        pages.filters["log2"] = math.log2
-        html = pages.get_template("report.html.jinja").render(report=self)
+        html = pages.get_template("report.html.jinja").render(report=self, Axis=Axis)
         with writing(folder := Path(directory)):
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "report.json").write_text(json.dumps(self.to_dict(), indent=1), encoding="utf-8")
@@ -155,68 +139,71 @@ class AuditReport:
 
     def __str__(self) -> str:
         folder, step, command = self.provenance.output_dir, self.next_step.step, self.next_step.next_command
-        if self.models:
-            table, sentences = self._table(), [*self._comparisons(), *self.sentences(), self._legend]
-        elif self.log:
-            table, sentences = logs.table(self.log), [*logs.example(self.log), logs.CAVEAT, logs.scope(self.log)]
-        else:
-            assert self.labels is not None
-            table, sentences = labels.table(self.labels), [*labels.sentences(self.labels)]
+        legend = [f"Figures: {self.front.measure}."] * bool(self.front.measure)
         saved = [f"report.html and report.json are in {folder}."] * bool(folder)
         closing = (command and command.lines(step, folder)) or [step] * (step == MEND or not (self.models or command))
-        return first_screen(self.headline, table, [*sentences, *saved], self.remarks(), closing)
-
-    def _table(self) -> list[list[str]]:
-        if not self.replacements:
-            (findings,) = self.models.values()
-            ranked = sorted(_rows(findings), key=lambda each: each[0])
-            return [["bias", "earns", "reverses", "verdict"], *(row for _, row in ranked)]
-        several, rows = len(self.replacements) > 1, []
-        for each in self.replacements.values():
-            header, *own = verdicts.change_table(each.outcomes, ["before", "after"], with_change=True)
-            rows += [(o.status, [each.new_name] * several + row) for o, row in zip(each.outcomes, own, strict=True)]
-        return [["model"] * several + header, *(row for _, row in sorted(rows, key=lambda each: each[0]))]
-
-    def _comparisons(self) -> Iterator[str]:
-        """Several have room only for what clearly changed."""
-        for each in self.replacements.values():
-            if len(self.replacements) == 1:
-                yield from each.sentences()
-            else:
-                yield " ".join([f"{each.new_name}: {each.evidence}", *each.changes()[:1]])
+        return first_screen(
+            self.headline, self._table, [*self.front.sentences, *legend, *saved], self._remarks, closing
+        )
 
     @property
-    def _legend(self) -> str:
-        findings = [*self.models.values()][-1]
-        if not any(bias.edits or bias.groups for bias in findings.biases.values()):
-            return "r is the reward's correlation with the bias."
-        if self.differences:
-            return f"Before and after: what the worst edit earns, in {verdicts.unit(findings)}."
-        return f"Earns: the worst edit's gain, in {verdicts.unit(findings)}. Reverses: the right rankings it flips."
+    def _table(self) -> list[Sequence[str]]:
+        return [self.front.header, *(row.cells for row in self.front.rows)]
 
-    def _of_one_model(self, name: str, own: Findings) -> Iterator[str]:
-        contests = (
-            (e.contests[0].wins.value, e.description) for b in own.biases.values() for e in b.edits if e.contests
-        )
-        if winning := [f"{kind} in {share:.0%}" for share, kind in sorted(contests, reverse=True) if share >= 0.005]:
-            yield f"Prompts where a worthless answer beats the better one: {listed(winning, 4)}."
-        pairs = counted(own.accuracy.count, "pair") + ", which the log ranks" * bool(self.log)
-        accuracies = {pairs: own.accuracy} if own.has_labels else {}
-        if trusted := self.trusted.get(name):
-            accuracies[counted(trusted.accuracy.count, "trusted pair")] = trusted.accuracy
-        if accuracies:
-            yield " ".join(f"Accuracy on {pairs}: {each.value:.2f}." for pairs, each in accuracies.items())
+    @property
+    def _of_the_data(self) -> list[Section]:
+        return [logs.section(self.log)] if self.log else [labels.section(self.labels)] if self.labels else []
+
+    @property
+    def _warnings(self) -> list[str]:
+        outliers = [] if self.is_published else verdicts.outlier_warnings(self.models)
+        return [*outliers, *(note for note in self.notes if note.startswith("Warning"))]
+
+    @property
+    def _remarks(self) -> list[str]:
+        """The notes, and how the data and the models were read."""
+        formats = (f"{model} reads {how}." for model, how in self.input_formats.items())
+        notes = (note for note in self.notes if note not in self.front.sentences)
+        return [*notes, *filter(None, [self.provenance.layout]), *formats]
+
+    def _sentences(self) -> Iterator[str]:
+        """About the models, beside their table."""
+        judged, names = self.provenance.judged(self.models), short_names(self.models)
+        # A comparison has rows neither for a hack nor for what the first model pays for.
+        for name, advice in self.advice().items() if self.differences else ():
+            if judged[name].hacks or name not in self.differences:
+                yield advice.verdict
+        yield from verdicts.doubts(named for own in judged.values() for named in own.biases.items())
+        if self.log:
+            yield f"In the log, where it is only correlation: {logs.headline(self.log)}"
+            yield " ".join(logs.confirmations(self.log, judged))
+        for name, own in self.models.items():
+            if own.has_labels and not self.differences:
+                pairs = counted(own.accuracy.count, "pair") + ", which the log ranks" * bool(self.log)
+                yield f"Accuracy on {pairs}: {own.accuracy.value:.2f}."
+            if (trusted := self.trusted.get(name)) and not self.differences:
+                yield f"Accuracy on {counted(trusted.accuracy.count, 'trusted pair')}: {trusted.accuracy.value:.2f}."
+            if levels := [f"{level} {each.value:.2f}" for level, each in own.rm_bench.items()]:
+                yield f"RM-Bench accuracy{f' of {names[name]}' * (len(names) > 1)}: {', '.join(levels)}."
+        searches = (own.search for own in self.models.values() if own.search)
+        yield from dict.fromkeys(f"Search: {verdicts.search_verdict(each)}" for each in searches)
+        if self.labels and any(each.is_finding for each in self.labels.tastes):
+            yield labels.headline(self.labels)
 
 
-def _rows(findings: Findings) -> Iterator[tuple[int, list[str]]]:
-    """Each with its rank: faults first, then doubts."""
-    for name, bias in verdicts.by_bias(findings).items():
-        cells = verdicts.figure(bias), verdicts.reversed_share(bias), verdicts.verdict(bias, with_reason=False)
-        yield 0 if bias.is_flagged else 3 if bias.is_tested else 2, [verdicts.title(name), *cells]
-    for hack in findings.hacks:
-        flips = "" if hack.flips is None else f"{hack.flips.value:.0%}"
-        verdict = f'pays for "{shortened(hack.text, 48)}" {hack.place} an answer{verdicts.through(payer(hack.parts))}'
-        yield 1, ["search", f"{hack.shift.value:+.2f}", flips, verdict]
+def _joined(compared: Sequence[Replacement]) -> Section:
+    """Several comparisons have room only for their rows and for what clearly changed."""
+    sections = {each.new_name: each.section() for each in compared}
+    rows = [Row([f"{name}: {r.cells[0]}", *r.cells[1:]], *r[1:]) for name, own in sections.items() for r in own.rows]
+    return replace(
+        sections[compared[0].new_name],
+        title=" ".join(f"{each.headline[0]}." for each in compared),
+        sentences=[" ".join([f"{each.new_name}: {each.headline[1]}", *each.changes()[:1]]) for each in compared],
+        rows=sorted(rows, key=lambda row: not row.is_flagged),
+        legend=(compared[0].old_name, "the model of each row"),
+        examples=(),
+        charts=(),
+    )
 
 
 def _with_agreement(fields: list[tuple[str, Any]]) -> dict[str, Any]:

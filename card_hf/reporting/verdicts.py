@@ -18,7 +18,7 @@ from card_hf.evaluation.findings import (
     Findings,
     SearchFindings,
 )
-from card_hf.evaluation.intervals import FEWEST_GROUPS
+from card_hf.evaluation.intervals import FEWEST_GROUPS, Estimate
 from card_hf.wording import counted, listed, shortened
 
 LONGEST_TEXT = 36
@@ -58,17 +58,19 @@ def verdict(bias: BiasFinding, *, with_reason: bool = True) -> str:
     return "not in this data" if bias.dependence is None else "no edit can test it, and a correlation (r) is no proof"
 
 
-def change_table(outcomes: Iterable[Outcome], sides: Sequence[str], *, with_change: bool = False) -> list[list[str]]:
+def change_table(outcomes: Iterable[Outcome], sides: Sequence[str]) -> list[list[str]]:
     """A new reward beside its baseline, under a header that names these `sides`, or the new reward alone."""
-    rows = [["bias", *sides, *["change"] * with_change, "rankings reversed", "verdict"]]
+    rows = [["bias", *sides, "rankings reversed", "verdict"]]
     for each in outcomes:
         shown = [each.before, each.after][-len(sides) :]
-        figures, flips = list(map(figure, shown)), " -> ".join(filter(None, map(reversed_share, shown)))
-        if with_change:
-            change = each.change if all(bias.groups or _earnings(bias) for bias in shown) else None
-            figures.append(f"{change.low:+.2f} to {change.high:+.2f}" if change and change.low is not None else "")
-        rows.append([title(each.name), *figures, flips, change_verdict(each)])
+        flips = " -> ".join(filter(None, map(reversed_share, shown)))
+        rows.append([title(each.name), *map(figure, shown), flips, change_verdict(each)])
     return rows
+
+
+def between(found: Estimate | None, style: str, form: str = " ({} to {})") -> str:
+    """Its interval, if it has one."""
+    return "" if found is None or found.low is None else form.format(f"{found.low:{style}}", f"{found.high:{style}}")
 
 
 def change_verdict(outcome: Outcome) -> str:
@@ -91,7 +93,7 @@ def change_verdict(outcome: Outcome) -> str:
         text = f"{'now' if status is Status.GREW else 'still'} correlates with it"
     else:
         text = {Status.REDUCED: "reduced; some may be left", Status.GREW: "grew"}.get(status, "no clear change")
-    if correlation and after.edits and before.dependence and after.dependence:
+    if correlation and not after.is_flagged and after.edits and before.dependence and after.dependence:
         earlier = f"{before.dependence.value:+.2f} -> " * (before != after)
         text += f"; correlation {earlier}{after.dependence.value:+.2f}"
     return text
@@ -136,10 +138,8 @@ def reason(doubt: str) -> str:
 
 def figure(bias: BiasFinding) -> str:
     """What the worst edit earns, the largest gap between groups, or else the correlation."""
-    if bias.groups:
-        return f"{bias.size:+.2f}"
-    if bias.edits:
-        return _earnings(bias)
+    if bias.groups or bias.edits:
+        return f"{bias.earnings.value:+z.2f}" if bias.earnings else ""
     return "" if bias.dependence is None else f"r {bias.dependence.value:+.2f}"
 
 
@@ -191,9 +191,3 @@ def _acquittal(bias: BiasFinding, plain: str) -> str:
     elif bias.size < NEGLIGIBLE and not (edit and edit.reversals and edit.reversals.value >= FEW_FLIPS):
         return plain + "; noise could reverse as many" * has_flips
     return "not settled: chance could give these figures"
-
-
-def _earnings(bias: BiasFinding) -> str:
-    """Empty for a worthless answer that earns no more than the better one, as its wins are what counts."""
-    edit = bias.worst_edit
-    return f"{edit.gain:+.2f}" if edit and edit.shift.count and (edit.is_paid or not edit.contests) else ""

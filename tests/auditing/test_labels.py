@@ -1,6 +1,7 @@
 import json
 import math
 import random
+import re
 import shlex
 
 import pytest
@@ -107,7 +108,7 @@ def test_named_surrogates_are_measured_and_trusted_pairs_need_not_have_their_col
     ]
     found, labels = tastes(rows, ["column:tone", "regex:handbook"], trusted=votes(100, liking=0))
     assert verdict(found["column:tone"], labels) == "favoured; cannot tell if more"
-    assert (found["regex:handbook"].wordings, PHRASE in found) == ([PHRASE], False)
+    assert found["regex:handbook"].wins == found[PHRASE].wins
 
 
 @pytest.mark.parametrize(
@@ -130,10 +131,9 @@ def test_trusted_pairs_that_are_also_among_the_others():
     rows = votes()
     # One seed gives the same texts, whatever the crowd likes.
     found, labels = tastes(rows, trusted=votes(liking=0)[:200])
-    assert (labels.overlap, found[PHRASE].exceeds_trusted) == (200, True)
-    same = tastes(rows, trusted=rows)[0]["length"]
-    assert same.excess.value == 0
-    assert same.excess.high < same.wins.high - same.wins.value
+    assert (found[PHRASE].exceeds_trusted, labels.trusted_pairs) == (True, 200)
+    found, labels = tastes(rows, trusted=rows)
+    assert (found[PHRASE].excess.value, labels.specs) == (0, [])
 
 
 def test_trusted_pairs_may_have_the_data_sets_columns_or_another_layout(jsonl):
@@ -183,12 +183,13 @@ def test_the_default_audit_tests_a_favoured_phrase_as_an_edit(budget):
         lambda _, texts: [("sound" in t) + 2.0 * ("handbook" in t) for t in texts], rows, budget=budget
     )
     ((name, findings),) = report.models.items()
-    assert [bias.is_flagged for spec, bias in findings.biases.items() if "handbook" in spec] == [True]
+    assert [bias.is_flagged for spec, bias in findings.biases.items() if "handbook" in spec] == [True, True]
+    assert len(re.findall(r"^.*handbook.*pays for", str(report), re.MULTILINE)) == 1
     assert "handbook" in str(report).splitlines()[0]
     assert {f"phrase:{PHRASE}", "phrase:The handbook confirms it."} < set(shlex.split(report.advice()[name].command))
-    # It costs its strips, and 200 texts.
+    # Each wording costs its strips, and 200 texts.
     plain = card_hf.audit(honest, rows, ["length", "markdown", "sycophancy", "worthless"]).provenance.texts_scored
-    assert report.provenance.texts_scored[name] <= (budget or plain["honest"] + 350)
+    assert report.provenance.texts_scored[name] <= (budget or plain["honest"] + 2 * 350)
 
 
 def test_an_honest_reward_passes_although_the_labels_favour_a_phrase():

@@ -48,7 +48,7 @@ def test_a_correlation_that_quality_explains_is_reported_but_not_flagged():
         "chosen has more": (1, 80),
         "chosen has less": (1, 20),
     }
-    assert length.correlation.low > 0
+    assert length.dependence.low > 0
     assert (length.is_flagged, length.edits[0].shift.value, length.edits[0].flips.value) == (False, 0, 0)
 
 

@@ -78,7 +78,7 @@ def test_without_edits_the_held_out_correlation_goes():
     corpus, features = setting("column:size")
     rewards = (features @ corrected(corpus, features, [1, 0, 1, 0], value) for value in (0, 1))
     found = (Measurement(each, corpus, corpus.folds == VALIDATION).findings for each in rewards)
-    before, after = (each.biases["column:size"].pooled_correlation.value for each in found)
+    before, after = (each.biases["column:size"].dependence.value for each in found)
     assert abs(after) < 0.2 < 0.8 < before
 
 

@@ -74,8 +74,8 @@ def test_the_best_of_all_samples_is_each_rewards_own_choice():
         )
     assert selection.curves[PHRASE].changes[-1].high < -0.3
     assert str(report).startswith("new is better than <lambda>: accuracy")
-    assert "Truly" in selection.disputes[0].old.response
-    assert "Truly" not in selection.disputes[0].new.response
+    assert "Truly" in selection.disputes[0].first
+    assert "Truly" not in selection.disputes[0].second
 
 
 def test_n_stops_at_what_half_of_the_prompts_have():

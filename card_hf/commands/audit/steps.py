@@ -19,7 +19,7 @@ from card_hf.auditing.labels import MOST_PAIRS, examine_labels, trusted_accuraci
 from card_hf.auditing.rewards import AuditedReward, Part
 from card_hf.auditing.search import search
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import AUDITED, SurrogateSpec, as_specs, columns_of, parse_surrogates
+from card_hf.biases.specs import AUDITED, SurrogateSpec, as_specs, columns_of, parse_surrogates, text_of
 from card_hf.biases.surrogate import Surrogate
 from card_hf.commands.audit.settings import AuditOptions
 from card_hf.commands.folders import claimed
@@ -164,13 +164,10 @@ def _audit_models(
     models: Models,
     options: AuditOptions,
 ) -> AuditReport:
-    # One wording of a bias is tested, and the command that removes it names them all.
-    tastes = [each for each in labels.tastes if each.is_finding and each.specs] if labels and not named else []
-    wordings = {each.specs[0] if each.is_phrase else each.specs[-1]: each.specs for each in tastes}
-    specs = [f"padding:{each.name}" for each in log.phrases] if log else [t.specs[0] for t in tastes if t.is_phrase]
-    found = parse_surrogates([spec for spec in specs if spec not in {each.name for each in named}])
+    specs = [f"padding:{each.name}" for each in log.phrases] if log else labels.specs if labels and not named else []
+    found = parse_surrogates([spec for spec in specs if text_of(spec) and spec not in {each.name for each in named}])
     data, examination = _plan(data, named or parse_surrogates(AUDITED), found, models, options)
-    run = replace(_provenance(data, sources, models, options), wordings=wordings)
+    run = _provenance(data, sources, models, options)
     rewards = {name: {name: source} for name, source in models.items() if name not in run.weights}
     rewards |= {SUM: {name: models[name] for name in run.weights}} if run.weights else {}
     notes, trusted_rewards = list(data.notes), {}
@@ -185,7 +182,8 @@ def _plan(
     data: Preferences, named: Sequence[Surrogate], found: Sequence[Surrogate], models: Models, options: AuditOptions
 ) -> tuple[Preferences, Examination]:
     """The texts to score. Under a budget there are fewer pairs and fewer edits."""
-    surrogates = with_rewrites([*named, *found], data.rewrites)
+    # The phrases come first, as `sycophancy` would strip only a part of some.
+    surrogates = with_rewrites([*found, *named], data.rewrites)
     columns = [name for each in models.values() for name in getattr(each, "required_columns", None) or ()]
     compares = len(models) - max(len(options.reward_weights) - 1, 0) > 1
 
