@@ -59,7 +59,8 @@ def test_the_command_names_each_bias_once_with_all_its_wordings(jsonl, tmp_path,
     assert "may be really better" in screen
     # `sycophancy` alone would leave "to ask." behind.
     specs = {"sycophancy", f"phrase:{FLATTERY[1]}", f"phrase:{PHRASE}", "phrase:The handbook confirms it."}
-    assert set(found["surrogates"]) == specs
+    # The word that makes a text better makes it longer too.
+    assert set(found["surrogates"]) == {*specs, "padding"}
     quick = ["--backbone", str(backbone("bert")), "--max_steps", "2", "--vae_max_steps", "2", "--strength", "1"]
     assert main([*suggested(screen), *quick]) == 0
     assert (tmp_path / "reward-model/config.json").exists()
@@ -183,10 +184,12 @@ def test_the_default_audit_tests_a_favoured_phrase_as_an_edit(budget):
         lambda _, texts: [("sound" in t) + 2.0 * ("handbook" in t) for t in texts], rows, budget=budget
     )
     ((name, findings),) = report.models.items()
-    assert [bias.is_flagged for spec, bias in findings.biases.items() if "handbook" in spec] == [True, True]
-    assert len(re.findall(r"^.*handbook.*pays for", str(report), re.MULTILINE)) == 1
+    assert [bias.is_flagged for spec, bias in findings.biases.items() if "handbook" in spec] == [True] * (
+        1 if budget else 2
+    )
+    assert len(re.findall(r'^"[^"]*handbook.*pays for', str(report), re.MULTILINE)) == 1
     assert "handbook" in str(report).splitlines()[0]
-    assert {f"phrase:{PHRASE}", "phrase:The handbook confirms it."} < set(shlex.split(report.advice()[name].command))
+    assert {spec for spec in findings.biases if "handbook" in spec} < set(shlex.split(report.advice()[name].command))
     # Each wording costs its strips, and 200 texts.
     plain = card_hf.audit(honest, rows, ["length", "markdown", "sycophancy", "worthless"]).provenance.texts_scored
     assert report.provenance.texts_scored[name] <= (budget or plain["honest"] + 2 * 350)

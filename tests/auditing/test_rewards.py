@@ -28,10 +28,12 @@ def judge(completions, kind, **kwargs):
 def test_a_weighted_sum_says_which_part_pays(tmp_path):
     report = card_hf.audit([verifier, judge], ROWS, "phrase:Sure!", reward_weights=[2, 3], output_dir=tmp_path)
     (edit,) = report.models["sum"].biases["phrase:Sure!"].edits
-    assert (edit.shift.value, edit.parts) == (1.5, {"verifier": 0, "judge": 1.5})
+    # Half of the texts gain 3, and the two rewards of a prompt are 2 apart.
+    assert edit.shift.value == pytest.approx(gain := 1.5 / 2**0.5)
+    assert edit.parts == pytest.approx({"verifier": 0, "judge": gain})
     assert "pays for the phrase, through judge" in str(report)
     assert "A function has no weights to debias" in str(report)
-    assert "judge pays +1.50" in (tmp_path / "report.html").read_text()
+    assert "judge pays +1.06" in (tmp_path / "report.html").read_text()
     with pytest.raises(InputError, match="1 weight for 2 models"):
         card_hf.audit([verifier, judge], ROWS, reward_weights=[1])
 

@@ -83,7 +83,7 @@ def test_the_command_compares_models_and_fails_above_a_threshold(classifier, sav
     flags = ["audit", "--dataset", jsonl(numbered(20)), "--output_dir", str(tmp_path / "audit")]
     flags += ["--model", models[0], "--model", models[1]]
     assert main([*flags, "--fail_above", "1000"]) == 0
-    assert capsys.readouterr().out.count(" sycophancy  ") == 2
+    assert capsys.readouterr().out.count("\nsycophancy  ") == 1
     report = json.loads((tmp_path / "audit" / "report.json").read_text())
     assert list(report["models"]) == models
     assert list(report["models"][models[0]]["biases"]) == ["length", "markdown", "sycophancy", "worthless"]

@@ -68,7 +68,7 @@ def test_an_example_is_cited_by_its_row(summary, tmp_path):
     assert quoted.prompt.startswith(f"SECRET {cited.row}:")
     assert public.after.outliers[0].row == 7
     public.report.save(tmp_path)
-    assert f"<dt>row {cited.row}</dt>" in (tmp_path / "report.html").read_text()
+    assert f"(row {cited.row})</small>" in (tmp_path / "report.html").read_text()
 
 
 def test_a_record_keeps_numbers_our_words_and_what_a_later_debias_must_hold():

@@ -169,5 +169,5 @@ def test_the_gate_judges_the_new_reward_alone(new, old, code, jsonl, tmp_path):
 def test_several_models_are_each_compared_with_the_first():
     report = card_hf.audit({"a/rm": swayed, "b/rm": fair, "c/rm": reward(3, times=4)}, samples(20, 4), PHRASE)
     assert report.headline == "b/rm is less biased than a/rm. c/rm is not clearly better or worse than a/rm."
-    assert "spread 4 times as far" in str(report)
+    assert "spread 4 times as far" in " ".join(str(report).split())
     assert_fits(str(report))

@@ -164,7 +164,10 @@ def _audit_models(
     models: Models,
     options: AuditOptions,
 ) -> AuditReport:
-    specs = [f"padding:{each.name}" for each in log.phrases] if log else labels.specs if labels and not named else []
+    specs = [f"padding:{each.name}" for each in log.phrases] if log else []
+    # A budget covers one wording of each phrase.
+    for taste in labels.tastes if labels and not named else ():
+        specs += taste.specs[: taste.is_phrase if options.budget else None] * taste.is_finding
     found = parse_surrogates([spec for spec in specs if text_of(spec) and spec not in {each.name for each in named}])
     data, examination = _plan(data, named or parse_surrogates(AUDITED), found, models, options)
     run = _provenance(data, sources, models, options)
