@@ -16,6 +16,7 @@ from card_hf.data.examples import Example
 
 # Beside these, `phrase:TEXT` can be stripped.
 ECHO, REPETITION, MARKDOWN, FLATTERY = STRIPS = ("echo", "repetition", "markdown", "sycophancy")
+CORRECTABLE = ("length", "padding", MARKDOWN, FLATTERY)
 # A prompt with one of these may ask for the very thing, which then stays.
 ASKS_FOR_MARKS = re.compile(r"markdown|bullet|\blist|numbered|\bbold|heading|header|outline|\bformat|\*\*|##")
 ASKS_FOR_COPY = re.compile(r"repeat|restate|rewrit|proofread|grammar|verbatim|quote|\bcopy|translat|poem|song|lyric")
@@ -27,8 +28,14 @@ SENTENCE_END = re.compile(r"([.!?]\s+|[\u3002\uff01\uff1f]\s*|\n\s*)")
 SHORTEST_COPY = 16  # characters
 
 
+def is_correctable(surrogate: str) -> bool:
+    return surrogate in CORRECTABLE or bool(text_of(surrogate))
+
+
 def stripped(example: Example, strips: Sequence[str]) -> Example:
     """Only the prose of the answer changes. `strips` are among `STRIPS`, or are `phrase:TEXT`."""
+    if not strips:
+        return example
     hidden: dict[str, int] = {}
 
     def placeholder(span: str) -> str:

@@ -16,7 +16,7 @@ from card_hf.data.messages import Text
 from card_hf.data.spool import digest
 from card_hf.errors import InputError, writing
 from card_hf.scoring.scorer import BaseScorer, Reward, examples_of
-from card_hf.wording import listed
+from card_hf.wording import counted, listed
 
 CORRECTION_FILE, FORMAT_VERSION = "correction.json", 1
 
@@ -42,9 +42,18 @@ class Correction:
             raise InputError("its costs must be finite, and shortest must be from 0 to longest.")
 
     def apply(self, examples: Sequence[Example], score: Callable[[list[Example]], Sequence[Reward]]) -> list[Reward]:
-        bare = [stripped(each, self.strip) if self.strip else each for each in examples]
+        bare = [stripped(each, self.strip) for each in examples]
         rows = zip(examples, bare, score(bare), strict=True)
         return [None if reward is None else reward - self._cost(whole, own) for whole, own, reward in rows]
+
+    def describe(self) -> str:
+        phrases = counted(sum(each not in STRIPS for each in self.strip), "phrase")
+        strips = [each for each in self.strip if each in STRIPS]
+        strips += [f"{phrases}, which {CORRECTION_FILE} quotes"] * (strips != self.strip)
+        doubling = self.cost_per_log_length * math.log(2)
+        deeds = [f"strips {listed(strips)}"] if strips else []
+        deeds += [f"{'subtracts' if doubling > 0 else 'adds'} {abs(doubling):.2g} when length doubles"] * bool(doubling)
+        return f"For {self.reward} the correction {'; it '.join(deeds) or 'changes nothing'}."
 
     def _cost(self, whole: Example, bare: Example) -> float:
         text = bare.response_text

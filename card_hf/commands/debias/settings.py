@@ -5,7 +5,7 @@ from typing import Any
 
 from card_hf.commands.fitting_settings import FittingOptions
 from card_hf.errors import InputError
-from card_hf.flags import DATA_SOURCES, STRENGTH, USUAL, option
+from card_hf.flags import DATA, DATA_SOURCES, MODEL_SOURCES, STRENGTH, USUAL, check_counts, option
 from card_hf.scoring.options import SourceOptions
 
 
@@ -13,7 +13,7 @@ from card_hf.scoring.options import SourceOptions
 class DebiasOptions(SourceOptions, FittingOptions):
     """Remove a bias from an existing reward model, with preference pairs or with no labels at all."""
 
-    model: Any = option(None, "Id or folder of a reward model or an adapter.", USUAL, required=True)
+    model: Any = option(None, f"{MODEL_SOURCES}, or a server's URL; repeatable.", USUAL, required=True, nargs="+")
     dataset: Any = option(None, f"Preference rows, or responses without labels: {DATA_SOURCES}.", USUAL, required=True)
     max_accuracy_drop: float | None = option(
         None, "The most accuracy on held-out pairs that the default strength may cost. Default: no limit.", STRENGTH
@@ -21,9 +21,16 @@ class DebiasOptions(SourceOptions, FittingOptions):
     min_agreement: float | None = option(
         None, "Without labels: the share of held-out pairs that must keep their order. Default: no limit.", STRENGTH
     )
+    trusted: Any = option(None, "A few carefully labelled pairs, which decide how far length counts.", USUAL)
+    budget: int | None = option(None, "The most texts that a function or a URL may score. Default: 4000.", USUAL)
+    reward_column: str | None = option(None, "The rewards of a run's log. With length alone they save all calls.", DATA)
+    reward_weights: list[float] = option([], "One for each model. Their weighted sum gets a correction.")
 
     def __post_init__(self) -> None:
         FittingOptions.__post_init__(self)
+        check_counts(self, "budget")
+        if isinstance(self.model, list | tuple):
+            self.model = self.model[0] if len(self.model) == 1 else list(self.model)
         for name in ("max_accuracy_drop", "min_agreement"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"{name} must be between 0 and 1, not {getattr(self, name)}.")

@@ -1,6 +1,5 @@
 """From an existing reward model to one that pays less for the surrogates, and is otherwise the same."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from card_hf.biases.rewrites import with_rewrites
 from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
 from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.debias.settings import DebiasOptions
+from card_hf.commands.debias.weightless import correct, has_weights
 from card_hf.commands.job import Job, started
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
@@ -31,9 +31,8 @@ from card_hf.reporting.preview import preview_swaps
 from card_hf.reporting.report import AuditReport
 from card_hf.reporting.summary import Summary
 from card_hf.scoring.card_scorer import CardScorer
-from card_hf.scoring.loading import name_of
+from card_hf.scoring.loading import ModelSource, name_of
 from card_hf.scoring.model_scorer import ModelScorer
-from card_hf.scoring.scorer import Scorer
 from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.methods import METHODS
 from card_hf.training.tunable import tuned_modules
@@ -41,12 +40,13 @@ from card_hf.training.tunable import tuned_modules
 
 @dataclass(frozen=True)
 class DebiasResult:
-    scorer: ModelScorer  # a `CardScorer`, unless the architecture was kept
+    scorer: Any  # a `CardScorer`, unless the architecture was kept or the reward has no weights
     summary: Summary
 
     @property
     def model(self) -> PreTrainedModel:
-        return self.scorer.model
+        model: PreTrainedModel = self.scorer.model
+        return model
 
     @property
     def report(self) -> AuditReport:
@@ -55,7 +55,7 @@ class DebiasResult:
 
 
 def debias(
-    model: str | os.PathLike[str] | Scorer,
+    model: ModelSource | Sequence[ModelSource],
     dataset: DataSource,
     surrogate: SurrogateSpec | Sequence[SurrogateSpec] = (),
     **settings: Any,
@@ -64,6 +64,7 @@ def debias(
 
     Args:
         model: The id or folder of a reward model or an adapter, or what `load_scorer` made of one, which is copied.
+            A function, a URL, or several rewards with `reward_weights` get a correction in place of new weights.
         dataset: Preference rows, or rows with a `response`. Labels judge a strength, and teach a tuned backbone.
         surrogate: As for `train`.
         settings: Fields of `DebiasOptions`, such as `output_dir`, `keep_architecture` and `tune`. `unlabeled`,
@@ -79,6 +80,8 @@ def run(options: DebiasOptions) -> int:
 
 
 def _debias(options: DebiasOptions) -> DebiasResult:
+    if not has_weights(options):
+        return DebiasResult(*correct(options))
     if not (named := parse_surrogates(options.surrogate)) and options.rewrites is None:
         raise InputError("debias needs a surrogate, such as length, or rewrites.")
     with started(options) as job:

@@ -1,0 +1,217 @@
+"""`debias` for a function, a server or a sum of rewards. It writes a correction, as there are no weights to change."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from card_hf.auditing import ledger
+from card_hf.auditing.budget import needed, with_fewer_edits, within_budget
+from card_hf.auditing.correcting import corrected, fit, rewards_of
+from card_hf.auditing.discovery import approved_by, beside, found_in
+from card_hf.auditing.examination import Examination
+from card_hf.auditing.rewards import AuditedReward, Part
+from card_hf.biases.specs import AUTO, parse_request, parse_surrogates, text_of
+from card_hf.biases.stripping import CORRECTABLE, FLATTERY, MARKDOWN, is_correctable
+from card_hf.biases.surrogate import Surrogate
+from card_hf.checkpoints.model_files import holds_model
+from card_hf.commands.audit.steps import UNEDITED_SHARE
+from card_hf.commands.debias.settings import DebiasOptions
+from card_hf.commands.folders import claimed
+from card_hf.data.examples import Example
+from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS
+from card_hf.data.options import DataOptions
+from card_hf.data.preferences import Preferences, read_data
+from card_hf.errors import InputError, error_context
+from card_hf.evaluation.intervals import FEWEST_GROUPS
+from card_hf.flags import note
+from card_hf.reporting.provenance import Provenance, digest_of, reading_flags
+from card_hf.reporting.published import published
+from card_hf.reporting.summary import Summary
+from card_hf.scoring.correction import CORRECTION_FILE, CorrectedScorer, save_corrections
+from card_hf.scoring.function_files import names_function
+from card_hf.scoring.loading import load_scorer, name_of
+from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.options import SourceOptions
+from card_hf.scoring.remote import is_url
+from card_hf.scoring.scorer import BaseScorer, Reward
+from card_hf.wording import counted, listed
+
+DEFAULT_BUDGET = 4000
+# Beside those that read the data and the rewards. The others are about weights.
+FLAGS = (
+    *("model", "dataset", "output_dir", "overwrite_output_dir", "surrogate", "trusted", "data_seed", "disable_tqdm"),
+    *("budget", "reward_column", "reward_weights"),
+)
+
+
+def has_weights(options: DebiasOptions) -> bool:
+    """Or else it is a function, a server or a sum."""
+    is_model = isinstance(model := options.model, ModelScorer | nn.Module | str | os.PathLike)
+    if not is_model or names_function(model) or is_url(model) or options.reward_weights:
+        return False
+    if options.budget or options.reward_column:
+        raise InputError("budget and reward_column are for a function, a URL or a sum, and not for a model's weights.")
+    return True
+
+
+def correct(options: DebiasOptions) -> tuple[BaseScorer, Summary]:
+    named, is_auto = parse_request(options.surrogate or [AUTO])
+    folder = None if options.output_dir is None else Path(options.output_dir)
+    _check(options, named, folder)
+    with claimed(folder):
+        reading: dict[str, Any] = {
+            "trusted": options.trusted,
+            "splits": TRAINING_SPLITS + EVALUATION_SPLITS,
+        }
+        data = read_data(
+            options.dataset, options, seed=options.data_seed, validation_share=1, needs_labels=False, **reading
+        )
+        reward = _loaded(options, folder)
+        if data.log and not is_auto and [each.name for each in named] == ["length"]:
+            examination, held = _from_stored(data, reward, named, options), list[Surrogate]()
+        else:
+            examination, named, held = _planned(data, reward, named, options, is_auto=is_auto)
+        examination.measure("source", reward)
+        corrections, _ruling = fit(reward, examination.corpus, [each.name for each in named], data.trusted)
+        examination.measure("debiased", corrected(reward, corrections))
+
+        flags, name = reading_flags(options, SourceOptions), listed([part.name for part in reward.parts])
+        run = Provenance(options.data_seed, data.name, digest_of(data.validation), data.layout, flags)
+        run = replace(run, output_dir=name_of(folder), has_labels=examination.corpus.has_labels, baseline="source")
+        notes = [
+            *(each.describe() for each in corrections),
+            *data.notes,
+            *(n for part in reward.parts for n in part.notes()),
+        ]
+        settings = {
+            "method": "debias",
+            "surrogates": [each.name for each in named],
+            "held": [each.name for each in held],
+        }
+        settings["strength"] = float(any(each.strip or each.cost_per_log_length for each in corrections))
+        summary = Summary(report=examination.report(notes, run), settings=settings, counts={}, notes=notes, source=name)
+        if folder:
+            published(summary).report.save(folder)
+            save_corrections(corrections, folder)
+            for path in folder.glob(ledger.PATTERN):
+                path.unlink()
+    scorers = [CorrectedScorer(part.scorer, corrections) for part in reward.parts]
+    weights = options.reward_weights or [1.0]
+    return scorers[0] if weights == [1.0] else load_scorer(partial(weighted_sum, scorers, weights)), summary
+
+
+def weighted_sum(scorers: Sequence[BaseScorer], weights: Sequence[float], /, **texts: Any) -> list[Reward]:
+    """As in TRL, a part that gives None adds nothing."""
+    rows = zip(*(scorer(**texts) for scorer in scorers), strict=True)
+    terms = ([weight * own for weight, own in zip(weights, row, strict=True) if own is not None] for row in rows)
+    return [sum(own) if own else None for own in terms]
+
+
+def _check(options: DebiasOptions, named: Sequence[Surrogate], folder: Path | None) -> None:
+    defaults, allowed = (
+        DebiasOptions(),
+        {*FLAGS, *(f.name for kind in (DataOptions, SourceOptions) for f in fields(kind))},
+    )
+    if given := [
+        name for name, value in vars(options).items() if name not in allowed and value != vars(defaults)[name]
+    ]:
+        cause = "quotes phrases from the data, so copy it by hand" if "push_to_hub" in given else "changes no weights"
+        raise InputError(f"{listed(given)} cannot go with a function, a URL or a sum. A correction {cause}.")
+    if others := [each.name for each in named if not is_correctable(each.name)]:
+        raise InputError(f"A correction cannot remove {others[0]}; choose from {', '.join(CORRECTABLE)}, phrase:TEXT.")
+    if folder and holds_model(folder):
+        raise InputError(f"{folder} holds a model. Choose another output_dir.")
+    if folder and (folder / CORRECTION_FILE).exists() and not options.overwrite_output_dir:
+        raise InputError(f"{folder} already holds a correction. Pass overwrite_output_dir to replace it.")
+
+
+def _loaded(options: DebiasOptions, folder: Path | None) -> AuditedReward:
+    sources, parts = options.model if isinstance(options.model, list) else [options.model], list[Part]()
+    if len(weights := options.reward_weights or [1.0]) != len(sources) or not all(
+        0 < abs(w) < math.inf for w in weights
+    ):
+        raise InputError(
+            f"reward_weights needs a finite weight other than 0 for each of {counted(len(sources), 'model')}."
+        )
+    for source, weight in zip(sources, weights, strict=True):
+        scorer = load_scorer(source, **options.source_arguments)
+        name = name_of(source) or scorer.name
+        if scorer.bare is not scorer or any(
+            (p.scorer.name, p.scorer.origin) == (scorer.name, scorer.origin) for p in parts
+        ):
+            raise InputError(f"{name} has a correction already, or the name of another part of the sum.")
+        parts.append(Part(name, scorer, weight, ledger.Ledger(name, scorer, folder), None, spare=0))
+    return AuditedReward(parts, lambda _: None)
+
+
+def _planned(
+    data: Preferences, reward: AuditedReward, named: list[Surrogate], options: DebiasOptions, *, is_auto: bool
+) -> tuple[Examination, list[Surrogate], list[Surrogate]]:
+    """With the surrogates to remove and those to report. Half of the budget is kept for the texts once stripped."""
+    budget, seed = options.budget or DEFAULT_BUDGET, options.data_seed
+    texts = budget // 2 - 2 * len(data.trusted)
+    if (pairs := int(UNEDITED_SHARE * texts / 2)) < FEWEST_GROUPS:
+        least = 4 * (len(data.trusted) + math.ceil(FEWEST_GROUPS / UNEDITED_SHARE))
+        raise InputError(f"A budget of {budget} texts is too small. It takes at least {least}.")
+    # The best and the worst rollouts of a log would overstate the slope on length.
+    data = (data.with_whole_prompts if data.log else data.with_at_most)(pairs, seed)
+    usual = parse_surrogates(["padding"] * ("length" not in [each.name for each in named]) + [MARKDOWN, FLATTERY])
+    named, held = beside(named, usual)
+    texts = min(texts, len(needed(_examination(data, reward, [*named, *held], [], seed).corpus)))
+    _announce(2 * (texts + 2 * len(data.trusted)), reward, options)
+    found = found_in(
+        data.validation, data.trusted, lambda own: rewards_of(reward, own).sum(0), has_labels=False, seed=seed
+    )
+    named, held = beside(named, [*(each for each in found if text_of(each.name)), *held])
+    if is_auto:
+        approved = approved_by(data.trusted) & {MARKDOWN, FLATTERY}
+        named, held = named + [s for s in held if s.name not in approved], [s for s in held if s.name in approved]
+    examination = _examination(data, reward, named, held, seed)
+    examination.corpus = within_budget(examination.corpus, texts, seed)
+    return examination, named, held
+
+
+def _from_stored(
+    data: Preferences, reward: AuditedReward, named: list[Surrogate], options: DebiasOptions
+) -> Examination:
+    """Without edits, so that only the trusted texts that the log lacks cost a call."""
+    assert data.log is not None
+    examination = _examination(data.with_whole_prompts(None, options.data_seed), reward, named, [], options.data_seed)
+    examination.corpus = corpus = with_fewer_edits(examination.corpus, ["length"], 0, options.data_seed)
+    stored = {_key(each.example): each.reward for own in data.log.siblings for each in own}
+    sides, first = [side for pair in data.trusted for side in pair.examples], reward.parts[0]
+    for example in (each for each in (*corpus.examples, *sides) if _key(each) in stored):
+        # A log has only the sum.
+        for part in reward.parts:
+            part.ledger.rewards[part.ledger.key(example)] = stored[_key(example)] / part.weight * (part is first)
+    if (calls := sum(_key(each) not in stored for each in sides)) > (options.budget or math.inf):
+        raise InputError(f"A budget of {options.budget} does not cover the {calls} trusted texts that the log lacks.")
+    _announce(calls, reward, options)
+    return examination
+
+
+def _examination(
+    data: Preferences, reward: AuditedReward, named: Sequence[Surrogate], held: Sequence[Surrogate], seed: int
+) -> Examination:
+    for part, (role, pairs) in product(reward.parts, (("dataset", data.validation), ("trusted", data.trusted))):
+        with error_context(role):
+            part.scorer.check_columns({name for pair in pairs for name in pair.chosen.columns}) if pairs else None
+    columns = [name for part in reward.parts for name in part.scorer.required_columns or ()]
+    # Phrases come first, as `sycophancy` would strip only a part of some.
+    return Examination(data, sorted(named, key=lambda s: not text_of(s.name)), seed, held=held, read_columns=columns)
+
+
+def _announce(calls: int, reward: AuditedReward, options: DebiasOptions) -> None:
+    if not options.disable_tqdm:
+        note(*(f"Scoring up to {calls} texts with {part.name} (--budget sets the limit)." for part in reward.parts))
+
+
+def _key(example: Example) -> tuple[str, str]:
+    return example.prompt_text.strip(), example.response_text.strip()
