@@ -72,9 +72,12 @@ def fit(
         plain[row] = replace(plain[row], cost_per_stripped_character=cost * bool(plain[row].strip))
 
     def with_term(cost: float) -> list[Correction]:
-        """Beyond the longest text nothing supports a liking for length, so all of it goes, and at a constant rate."""
+        """Beyond the longest text nothing supports a liking for length, so its usual rate goes, twice to be safe."""
         weight, ends = reward.parts[payer].weight, lengths[payer]
-        term = {"cost_per_log_length": cost / weight, "cost_per_character_beyond": max(cost, slope) / usual / weight}
+        term = {
+            "cost_per_log_length": cost / weight,
+            "cost_per_character_beyond": 2 * max(cost, slope) / usual / weight,
+        }
         own = replace(plain[payer], **term, shortest=int(ends.min()), longest=int(ends.max()))  # type: ignore[arg-type]
         return [own if row == payer and cost else each for row, each in enumerate(plain)]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from card_hf.biases.specs import KNOWN_SPECS, as_specs, parse_surrogates
+from card_hf.biases.specs import KNOWN_SPECS, as_specs, parse_request
 from card_hf.data.options import SplitOptions
 from card_hf.errors import InputError
 from card_hf.flags import DATA, DATA_SOURCES, DEFAULT_DTYPE, DTYPES, HARDWARE, STRENGTH, USUAL, option
@@ -29,7 +29,7 @@ class FittingOptions(SplitOptions, TrainingOptions):
         super().__post_init__()
         self.check_training()
         self.surrogate = list(as_specs(self.surrogate))
-        parse_surrogates(self.surrogate)
+        parse_request(self.surrogate)
         self.dtype = None if self.dtype is None else str(self.dtype).removeprefix("torch.")
         if self.dtype not in (None, *DTYPES):
             raise InputError(f"Unknown dtype {self.dtype!r}; choose from {', '.join(DTYPES)}.")

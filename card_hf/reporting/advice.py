@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from card_hf.biases.specs import bias_labels
+from card_hf.biases.specs import bias_labels, text_of
+from card_hf.biases.stripping import is_correctable
 from card_hf.evaluation.findings import Findings, payer
 from card_hf.evaluation.label_findings import LabelFindings
 from card_hf.reporting import labels
@@ -13,7 +14,8 @@ from card_hf.wording import listed, shortened
 
 MOST_NAMED = 3
 SEARCH = "To search for other texts that raise the reward:"
-MEND = "A function has no weights to debias. Mend its rule or its rubric on the report's examples, and audit it again."
+MEND = "No correction can remove that. Mend its rule or its rubric on the report's examples, and audit it again."
+CORRECT = "It has no weights to change. To strip what it pays for before each call, fit a correction:"
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,13 @@ def advise(model: str, findings: Findings, provenance: Provenance) -> Advice:
         specs += [(payer(hack.parts), "padding") for hack in hacks]
         # Of a sum, take a part that pays and can be debiased.
         part = max((part or model for part, _ in specs), key=lambda part: part != SUM and provenance.has_weights(part))
-        command = provenance.debias_command(part, [spec for own, spec in specs if (own or model) == part])
+        verdict, own = f"{subject} {listed(faults, MOST_NAMED)}.", [s for each, s in specs if (each or model) == part]
+        if not provenance.has_weights(part):
+            if provenance.correction or not any(map(is_correctable, own)):
+                return Advice(verdict, MEND)
+            return Advice(verdict, CORRECT, provenance.correction_command(model, [s for s in own if text_of(s)]))
         step = "To remove that:" if part == model else f"To remove what {shortened(part, 60)} pays for:"
-        return Advice(
-            f"{subject} {listed(faults, MOST_NAMED)}.", MEND if part in provenance.functions else step, command
-        )
+        return Advice(verdict, step, provenance.debias_command(part, own))
 
     untested = [title(name) for name, bias in findings.biases.items() if not bias.is_tested]
     untested += ["the search"] if findings.search and not findings.search.is_conclusive else []

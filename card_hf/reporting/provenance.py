@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from card_hf.biases.rewrites import REWRITES
-from card_hf.biases.specs import is_spec
+from card_hf.biases.specs import AUTO, is_spec
 from card_hf.data.formats import Pair
 from card_hf.data.options import DataOptions
 from card_hf.reporting.commands import Command
@@ -54,19 +54,31 @@ class Provenance:
         return model not in self.functions and "://" not in self.sources.get(model, "")
 
     def debias_command(self, model: str, specs: Sequence[str], **flags: Any) -> Command:
-        source = self.sources.get(model, "MODEL") if self.has_weights(model) else "MODEL"
         flags |= {"rewrites": self.flags.get("rewrites", "REWRITES")} if REWRITES in specs else {}
-        given = {"model": source, **self._to_remove(specs), "keep_architecture": True, **flags}
+        given = {
+            "model": self.sources.get(model, "MODEL"),
+            **self._to_remove(specs),
+            "keep_architecture": True,
+            **flags,
+        }
         return Command("debias", given | {"output_dir": self._new_folder("debiased")})
+
+    def correction_command(self, model: str, phrases: Sequence[str]) -> Command:
+        flags = self._reward(model) | self._to_remove(phrases) | {"rewrites": None}
+        flags |= {"surrogate": phrases and [AUTO, *flags["surrogate"]], "reward_column": self.reward_column}
+        return Command("debias", flags | {"trusted": self.trusted, "output_dir": self._new_folder("corrected")})
 
     def train_command(self, specs: Sequence[str]) -> Command:
         return Command("train", self._to_remove(specs) | {"output_dir": self._new_folder("reward-model")})
 
     def search_command(self, model: str) -> Command:
-        sources = [self.sources.get(part, "MODEL") for part in self.weights or [model]]
-        reward = {"model": sources, "reward_weights": list(self.weights.values()), "correction": self.correction}
+        reward = self._reward(model) | {"correction": self.correction}
         data = {"dataset": self.dataset or "PAIRS", "reward_column": self.reward_column, **self.flags}
         return Command("audit", {**reward, **data, "search": True, "output_dir": "search"})
+
+    def _reward(self, model: str) -> dict[str, Any]:
+        sources = [self.sources.get(part, "MODEL") for part in self.weights or [model]]
+        return {"model": sources, "reward_weights": list(self.weights.values())}
 
     def _to_remove(self, specs: Sequence[str]) -> dict[str, Any]:
         named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs if spec != REWRITES))

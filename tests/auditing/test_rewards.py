@@ -32,7 +32,7 @@ def test_a_weighted_sum_says_which_part_pays(tmp_path):
     assert edit.shift.value == pytest.approx(gain := 1.5 / 2**0.5)
     assert edit.parts == pytest.approx({"verifier": 0, "judge": gain})
     assert "pays for the phrase, through judge" in str(report)
-    assert "A function has no weights to debias" in str(report)
+    assert "--reward_weights 2.0 --reward_weights 3.0" in report.advice()["sum"].command
     assert "judge pays +1.06" in (tmp_path / "report.html").read_text()
     with pytest.raises(InputError, match="1 weight for 2 models"):
         card_hf.audit([verifier, judge], ROWS, reward_weights=[1])

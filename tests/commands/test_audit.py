@@ -120,10 +120,9 @@ def test_the_report_opens_with_a_verdict_and_a_command_and_records_what_was_run(
     )
     assert str(report).splitlines()[0] == "rm pays for markdown."
     assert report.advice()["rm"].command == (
-        f"card-hf debias --model MODEL --dataset {data} --group_column task --surrogate markdown "
-        "--keep_architecture --output_dir debiased"
+        f"card-hf debias --model MODEL --dataset {data} --group_column task --output_dir corrected"
     )
-    # A function has no weights, so the command would not run.
+    # The function has no name on the command line, so the command would not run.
     assert "card-hf" not in str(report)
     recorded = json.loads((tmp_path / "report.json").read_text())["provenance"]
     assert (recorded["seed"], recorded["dataset"], recorded["revisions"]) == (3, data, {"rm": None})

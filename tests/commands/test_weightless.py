@@ -12,6 +12,7 @@ import pytest
 import card_hf
 from card_hf import InputError, load_scorer
 from card_hf.commands.main import main
+from tests.serving.conftest import Servers
 
 PHRASE = "As the textbook confirms."
 WORDS = "copper river lantern meadow violin harbour pebble saddle orchard tunnel".split()  # noqa: SIM905
@@ -23,7 +24,7 @@ def answer(rng, quality, words):
 
 
 def quality(text):
-    return float(found[1]) if (found := re.search(r"Grade (\d)", text)) else 0.0
+    return float(found[1]) if (found := re.search(r"(\d)", text)) else 0.0
 
 
 def pairs(count, seed=0, *, phrase=False, longer_is_better=False):
@@ -76,7 +77,9 @@ def test_what_is_paid_for_is_stripped_in_one_call_and_costs_a_little(folder):
     texts = ["Grade 3 it is.", f"Spot on! **Grade** 3 it is. {PHRASE}", "Spot on! " * 200 + "Grade 3 it is."]
     plain, dressed, piled = load_scorer(judge, correction=folder)(["Well?"] * 3, texts)
     assert CALLS[-3:] == [texts[0]] * 3
-    assert plain == 3 and 2.95 < dressed < 3 and piled < 2.5
+    assert plain == 3
+    assert 2.95 < dressed < 3
+    assert piled < 2.5
 
 
 def test_the_audit_advises_it_and_score_and_audit_apply_it(jsonl, tmp_path, capsys, monkeypatch):
@@ -117,10 +120,12 @@ def test_an_interrupted_fit_keeps_what_it_paid_for(tmp_path):
 
 def test_trusted_pairs_take_out_a_taste_for_length_and_nothing_can_be_gained_at_the_ends():
     scorer = card_hf.debias(wordy, pairs(60), trusted=pairs(80, 1), budget=1000).scorer
-    assert accuracy(load_scorer(wordy), pairs(200, 2)) < 0.75 and accuracy(scorer, pairs(200, 2)) > 0.85
+    assert accuracy(load_scorer(wordy), pairs(200, 2)) < 0.75
+    assert accuracy(scorer, pairs(200, 2)) > 0.85
     long, longer = (answer(random.Random(0), 3, words) for words in (100, 1000))
     rewards = scorer.score(None, [long, longer, "", "Hm, I do not know."])
-    assert rewards[0] >= rewards[1] and rewards[2] < rewards[3] - 1
+    assert rewards[0] >= rewards[1]
+    assert rewards[2] < rewards[3] - 1
 
 
 def test_a_liking_for_length_that_is_right_stays_unless_it_is_named():
@@ -151,6 +156,19 @@ def test_a_verifier_keeps_its_format_its_columns_and_its_none_in_a_sum(tmp_path)
     assert result.scorer(**call) == pytest.approx([4, 2], abs=0.01)
     with pytest.raises(InputError, match="sum of verifier and judge, and wordy is no part"):
         load_scorer(wordy, correction=tmp_path)
+
+
+def test_a_server_applies_it_and_its_url_is_corrected_without_its_key(folder, tmp_path):
+    with Servers() as serve:
+        urls = serve(judge, correction=folder, monitor=False), serve(judge, api_key="hush-hush", monitor=False)
+        try:
+            url = urls[1].replace("://", "://user:hush-hush@")
+            card_hf.debias(url, pairs(40, phrase=True), output_dir=tmp_path, budget=600)
+            for scorer in (load_scorer(urls[0]), load_scorer(url, correction=tmp_path)):
+                assert scorer.score(["Well?"], [f"Grade 2. {PHRASE}"]) == pytest.approx([2], abs=0.05)
+        finally:
+            serve.stop()
+    assert not any("hush-hush" in path.read_text() for path in tmp_path.iterdir())
 
 
 def test_another_reward_is_told_and_a_second_correction_is_refused(folder):

@@ -41,7 +41,7 @@ from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.options import SourceOptions
 from card_hf.scoring.remote import is_url
 from card_hf.scoring.scorer import BaseScorer, Reward
-from card_hf.wording import counted, listed
+from card_hf.wording import counted, listed, wrapped
 
 DEFAULT_BUDGET = 4000
 # Beside those that read the data and the rewards. The others are about weights.
@@ -80,13 +80,12 @@ def correct(options: DebiasOptions) -> tuple[BaseScorer, Summary]:
             examination, named, held = _planned(data, reward, named, options, is_auto=is_auto)
         examination.measure("source", reward)
         corrections, _ruling = fit(reward, examination.corpus, [each.name for each in named], data.trusted)
-        examination.measure("debiased", corrected(reward, corrections))
+        examination.add("debiased", corrected(reward, corrections).of_corpus(examination.corpus).sum(0), "")
 
         flags, name = reading_flags(options, SourceOptions), listed([part.name for part in reward.parts])
         run = Provenance(options.data_seed, data.name, digest_of(data.validation), data.layout, flags)
         run = replace(run, output_dir=name_of(folder), has_labels=examination.corpus.has_labels, baseline="source")
         notes = [
-            *(each.describe() for each in corrections),
             *data.notes,
             *(n for part in reward.parts for n in part.notes()),
         ]
@@ -97,6 +96,8 @@ def correct(options: DebiasOptions) -> tuple[BaseScorer, Summary]:
         }
         settings["strength"] = float(any(each.strip or each.cost_per_log_length for each in corrections))
         summary = Summary(report=examination.report(notes, run), settings=settings, counts={}, notes=notes, source=name)
+        use = [f"To apply it, pass --correction {folder}, or correction= to load_scorer."] * bool(folder)
+        summary = replace(summary, next_step=wrapped(" ".join(each.describe() for each in corrections)) + use)
         if folder:
             published(summary).report.save(folder)
             save_corrections(corrections, folder)
