@@ -17,7 +17,7 @@ from benchmarks.stock import cost
 from benchmarks.truth import judging, presenting
 
 ROOT = Path(__file__).parents[1]
-RESULTS, PAGES = ROOT / "benchmarks/results", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+RESULTS, PAGES = ROOT / "benchmarks/results", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 MARKED_TABLE = re.compile(r"(<!-- table: (.+) -->\n)(?:\|.*\n)*")
 CASE, GROUP, LENGTH = "worst-case accuracy", "worst-group accuracy", "correlation with length"
 PEERS = ("CRM", "CRM, conditional", "LEACE", "ODIN", "penalty")

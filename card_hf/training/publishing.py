@@ -1,14 +1,37 @@
 """How our trainers save and push."""
 
+import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi
 from huggingface_hub.constants import REPOCARD_NAME
-from transformers import Trainer
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.integrations.integration_utils import TensorBoardCallback, default_logdir
 
 from card_hf.checkpoints.model_files import files_in
 from card_hf.checkpoints.publishing import open_repository, replacing_model, upload_model
+
+# The one folder that `hf upload` leaves out.
+UNPUBLISHED = ".cache/huggingface"
+
+
+class PathlessState(TrainerState):
+    def save_to_json(self, json_path: str) -> None:
+        TrainerState(**asdict(self) | {"best_model_checkpoint": None}).save_to_json(json_path)
+
+
+class BestByStep(TrainerCallback):
+    """Keeps the best checkpoint's path out of `trainer_state.json`. A resumed run finds it again by its step."""
+
+    def __init__(self, *folders: Path) -> None:
+        self.folders = folders
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        state.__class__ = PathlessState
+        places = (folder / f"checkpoint-{state.best_global_step}" for folder in self.folders)
+        state.best_model_checkpoint = next((str(each) for each in places if each.is_dir()), state.best_model_checkpoint)
 
 
 class PublishingTrainer(Trainer):
@@ -16,6 +39,17 @@ class PublishingTrainer(Trainer):
 
     hub_model_id: Any
     _upload: Any = None  # of the latest checkpoint, in the background
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        folder = Path(self.args.output_dir)
+        for each in self.callback_handler.callbacks:
+            # Its logs hold the arguments, and their names the host's.
+            if isinstance(each, TensorBoardCallback) and UNPUBLISHED not in folder.as_posix():
+                each.logging_dir = each.logging_dir or str(folder / UNPUBLISHED / default_logdir())
+        is_named = isinstance(resume_from_checkpoint, str | os.PathLike)
+        self.pop_callback(BestByStep)
+        self.add_callback(BestByStep(Path(resume_from_checkpoint).parent if is_named else folder, folder))
+        return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def save_beside_model(self, folder: Path) -> None:
         """For a subclass to add its own files to the model's."""

@@ -31,11 +31,11 @@ from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.options import TrainingOptions
 from card_hf.training.parts import recomputes_layers
 from card_hf.training.precision import learning_precision, scales_loss
+from card_hf.training.publishing import UNPUBLISHED
 from card_hf.training.resuming import Seals, identity_of, step_of
 from card_hf.training.sharding import sharding
 
-# Checkpoints and logs hold local paths, and this is the one folder that `hf upload` leaves out.
-RUNS = ".cache/huggingface/runs"
+RUNS = f"{UNPUBLISHED}/runs"
 LOGGED_SHARE = 1 / 30
 # A run that is quick to save ends with the weights that had the lowest validation loss.
 KEEPING_THE_BEST = {

@@ -4,13 +4,17 @@ import json
 import shutil
 
 import pytest
+import torch
+from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, TrainingArguments
+from trl import RewardConfig
 
-from card_hf import CardScorer, load_scorer
+from card_hf import CardRewardTrainer, CardScorer, load_scorer
 from card_hf.checkpoints.model_files import files_in
 from card_hf.checkpoints.publishing import replacing_model
 from card_hf.training.publishing import PublishingTrainer
+from tests import tiny
 from tests.scoring import checkpoints as built
 
 TOKENIZER = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
@@ -67,3 +71,34 @@ def test_local_paths_leave_the_configs_and_hub_ids_stay(tmp_path):
         (folder / "tokenizer_config.json").write_text('{"special_tokens_map_file": "/home/a.json", "sep_token": "/"}')
     assert json.loads((tmp_path / "config.json").read_text()) == towers | {"text_config": {}}
     assert json.loads((tmp_path / "tokenizer_config.json").read_text()) == {"sep_token": "/"}
+
+
+def test_a_trainers_logs_and_checkpoints_hold_no_path_and_a_resumed_run_finds_the_best_one(classifier, tmp_path):
+    def trained(name, resume=None):
+        # The first checkpoint is the best.
+        keeping = {"load_best_model_at_end": True, "metric_for_best_model": "step", "greater_is_better": False}
+        steps = {"max_steps": 3, "eval_strategy": "steps", "eval_steps": 1, "save_steps": 1, "learning_rate": 0.01}
+        args = RewardConfig(tmp_path / name, use_cpu=True, bf16=False, report_to="tensorboard", **keeping, **steps)
+        rows = Dataset.from_list(tiny.pairs(8))
+        trainer = CardRewardTrainer(
+            classifier("llama", pad_token_id=0),
+            args,
+            train_dataset=rows,
+            eval_dataset=rows,
+            compute_metrics=lambda _: {"step": trainer.state.global_step},
+        )
+        trainer.train(resume_from_checkpoint=resume)
+        trainer.save_model()
+        trainer.save_state()
+        return trainer
+
+    first = trained("first")
+    files = files_in(tmp_path / "first")
+    assert [name for name in files if name.startswith(".cache/huggingface/runs/")]
+    taken = {name: path for name, path in files.items() if not name.startswith(".cache/huggingface/")}
+    assert {"trainer_state.json", "checkpoint-3/trainer_state.json"} <= taken.keys()
+    assert [name for name, path in taken.items() if str(tmp_path.parent).encode() in path.read_bytes()] == []
+
+    second = trained("second", str(tmp_path / "first/checkpoint-2"))
+    assert second.state.best_model_checkpoint == str(tmp_path / "first/checkpoint-1")
+    assert torch.equal(second.model.score.weight, first.model.score.weight)

@@ -29,4 +29,7 @@ def test_a_models_outputs_can_be_mapped():
 
 
 def test_trl_lends_its_way_of_loading_a_model():
-    assert list(inspect.signature(trl.trainer.utils.create_model_from_path).parameters)[:2] == ["model_id", "architecture"]
+    assert list(inspect.signature(trl.trainer.utils.create_model_from_path).parameters)[:2] == [
+        "model_id",
+        "architecture",
+    ]
