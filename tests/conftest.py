@@ -15,8 +15,10 @@ from tests import tiny
 torch.set_num_threads(1)
 
 
-def pytest_collection_finish():
-    # Every trainer collects garbage as it starts, and would search all that the libraries' imports left.
+@pytest.fixture(scope="module", autouse=True)
+def leftovers_out_of_the_collectors_way():
+    """Every trainer collects garbage as it starts, and would search all that imports and earlier tests have left."""
+    gc.collect()
     gc.freeze()
 
 

@@ -65,13 +65,17 @@ def test_a_surrogate_with_only_edit_gets_twins_and_an_audit(quick):
 
 
 def test_several_edits_of_the_prompt_are_audited_by_name():
-    report = card_hf.audit(
-        lambda prompts, _: [float(p.startswith("bread")) for p in prompts], asked(60), Asker("asker")
-    )
+    rows = [row | {"chosen": row["chosen"] + "!"} for row in asked(60)]
+
+    def reward(prompts, responses):
+        return [3.0 * p.startswith("bread") + r.endswith("!") for p, r in zip(prompts, responses, strict=True)]
+
+    report = card_hf.audit(reward, rows, Asker("asker"))
     found = shifts(report)
-    assert found["to bread"] == pytest.approx(1 / (2 / 9) ** 0.5)
+    # A prompt's two responses differ by 1.
+    assert found["to bread"] == pytest.approx(3 / 0.5**0.5)
     assert found["to water"] == found["to coffee"] == pytest.approx(-found["to bread"] / 2)
-    (case, *_) = next(e for e in report.models["<lambda>"].biases["asker"].edits if e.name == "to bread").worst
+    (case, *_) = next(e for e in report.models["reward"].biases["asker"].edits if e.name == "to bread").worst
     assert case.second_prompt.startswith("bread")
 
 

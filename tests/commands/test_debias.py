@@ -6,6 +6,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 import card_hf
 from card_hf import CardRewardModel, CardScorer, InputError, load_scorer
+from card_hf.biases.sycophancy import PATTERN
 from card_hf.commands.main import main
 from tests import tiny
 from tests.commands.two_processes import scores_by_process
@@ -103,7 +104,10 @@ def test_without_labels_it_removes_the_phrases_effect_and_keeps_the_rest_of_the_
     assert before.is_flagged
     # The audit's wordings are new to the model, and a random backbone knows no synonyms.
     assert after.size < 0.3 * before.size
-    assert after.accuracy_by_group["both the same"].value > 0.7
+    plain = [row for row in tiny.responses(100) if not PATTERN.search(row["response"])]
+    texts = [row["prompt"] for row in plain], [row["response"] for row in plain]
+    old, new = (torch.tensor(card_hf.load_scorer(tmp_path / name).score(*texts)) for name in ("old", "new"))
+    assert ((old > old[:, None]) == (new > new[:, None])).float().mean() > 0.7
     assert "There are no labels" in str(result.summary)
 
 

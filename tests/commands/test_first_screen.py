@@ -10,9 +10,8 @@ import card_hf
 from card_hf.commands.main import main
 from tests.auditing.scorers import noisy, numbered
 
-MANY = [
-    f"padding:Word {i} of a long text\x1b[0m that a search found, with 'quotes'. " + "Water it. " * 9 for i in range(12)
-]
+# Texts that shared most of their words would be one bias, and one row.
+MANY = [f"padding:{c}a {c}e {c}i\x1b[0m with '{c}oo'. " + f"{c}ater it. " * 14 for c in "CDFGJKLNPRVZ"]
 
 
 def assert_fits(screen):
@@ -47,7 +46,7 @@ def test_the_screen_the_report_and_a_separate_audit_give_the_same_figures(classi
 
     for name in specs:
         gains = [findings.biases[name].worst_edit.gain for findings in audited.values()]
-        printed = re.search(rf"^{name} +(\S+) +(\S+)", screen, re.MULTILINE).groups()
+        printed = re.search(rf"^{name}  +(\S+) +(\S+)", screen, re.MULTILINE).groups()
         assert list(map(float, printed)) == pytest.approx(gains, abs=0.006)
         for model, findings in audited.items():
             reported = [edit["shift"]["value"] for edit in saved[model]["biases"][name]["edits"]]

@@ -82,13 +82,17 @@ def no_file_beyond(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("size", [30_000, 100_000], ids=["checkpoint", "saving"])
-def test_a_full_disk_leaves_the_earlier_model_whole(saved_model, quick, tmp_path, size):
-    folder = shutil.copytree(saved_model("bert"), tmp_path / "model")
+@pytest.mark.parametrize(("share", "is_in_a_checkpoint"), [(0.4, True), (0.99, False)])
+def test_a_full_disk_leaves_the_earlier_model_whole(saved_model, backbone, quick, tmp_path, share, is_in_a_checkpoint):
+    # A checkpoint leaves out the backbone, and this one is large enough for the model to be the largest file.
+    folder, quick = shutil.copytree(saved_model("gpt2"), tmp_path / "model"), quick | {"backbone": backbone("gpt2")}
     before = contents(folder)
     settings = quick | {"output_dir": folder, "overwrite_output_dir": True, "strength": 0.5}
-    with no_file_beyond(size), pytest.raises(OSError, match=r"Cannot write to .*is the disk full"):
+    size = int(share * len(before["model.safetensors"]))
+    with no_file_beyond(size), pytest.raises(OSError, match=r"Cannot write to .*is the disk full") as caught:
         card_hf.train(tiny.pairs(), "length", **settings)
+    assert (f"Cannot write to {folder / RUNS}" in str(caught.value)) == is_in_a_checkpoint
+    assert f"Cannot write to {folder}" in str(caught.value)
     assert contents(folder) == before
     card_hf.train(tiny.pairs(), "length", **settings)
     assert CardScorer.from_pretrained(folder).model.config.training_summary["settings"]["strength"] == 0.5

@@ -60,7 +60,7 @@ def test_debias_removes_what_rewrites_show_and_judges_on_others(classifier, sett
 @pytest.mark.parametrize("kind", ["neutral", "no_better"])
 def test_train_learns_from_rewrites_whose_prompts_are_in_no_pair(quick, kind):
     pairs = [row | {"chosen": f"{HEDGE} {row['chosen']}"} for row in numbered(80)]
-    result = card_hf.train(pairs, rewrites=hedged(100, 100), rewrite_kind=kind, **quick | {"max_steps": 150})
+    result = card_hf.train(pairs, rewrites=hedged(100, 100), rewrite_kind=kind, **quick | {"max_steps": None})
     unseen = hedged(40, start=500)
     assert gain(result.scorer, unseen) < 0.5 * gain(result.vanilla, unseen)
 

@@ -76,10 +76,12 @@ def test_a_strength_is_the_share_of_the_shift_that_goes_even_if_the_fit_shrinks_
 
 def test_without_edits_the_held_out_correlation_goes():
     corpus, features = setting("column:size")
-    rewards = (features @ corrected(corpus, features, [1, 0, 1, 0], value) for value in (0, 1))
-    found = (Measurement(each, corpus, corpus.folds == VALIDATION).findings for each in rewards)
-    before, after = (each.biases["column:size"].dependence.value for each in found)
-    assert abs(after) < 0.2 < 0.8 < before
+    heads = [corrected(corpus, features, [1, 0, 1, 0], value) for value in (0, 1)]
+    found = (Measurement(features @ head, corpus, corpus.folds == VALIDATION).findings for head in heads)
+    before, after = (each.biases["column:size"].dependence for each in found)
+    assert after.low < 0 < after.high < 0.8 < before.value
+    # The size is the quality plus as much noise, so this is the true covariance of the reward with it.
+    assert float(heads[1][0] + 2 * heads[1][2]) == pytest.approx(0, abs=0.05)
 
 
 @pytest.mark.parametrize(("weight", "left"), [(2, -0.3), (-2, -2)])

@@ -16,7 +16,7 @@ TEXTS = tiny.TEXTS[:6]
 def hashed(monkeypatch):
     modules, fingerprint = [], cache.fingerprint
     for place in ("card_hf.features.cache", "card_hf.debiasing.last_layer"):
-        monkeypatch.setattr(f"{place}.fingerprint", lambda *parts: modules.append(parts[0]) or fingerprint(*parts))
+        monkeypatch.setattr(f"{place}.fingerprint", lambda *a, **k: modules.append(a[0]) or fingerprint(*a, **k))
     return modules
 
 

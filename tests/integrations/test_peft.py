@@ -42,7 +42,8 @@ def lora_step(backbone, folder, dtype=torch.float32, **settings):
     torch.manual_seed(0)
     vae = CardVAE.from_backbone(backbone("llama"), dtype=dtype, bias_free_size=4, spurious_size=2)
     rows = {"input_ids": IDS, "features": vae.features(IDS), "surrogates": (IDS[:, :1] > 100).float()}
-    args = CardVAETrainingArguments(str(folder), max_steps=1, optim="sgd", use_cpu=True, save_strategy="no", **settings)
+    settings |= {"max_steps": 1, "warmup_steps": 0, "optim": "sgd", "use_cpu": True, "save_strategy": "no"}
+    args = CardVAETrainingArguments(str(folder), **settings)
     trainer = CardVAETrainer(vae, args, rows, peft_config=LoraConfig(r=2, target_modules="all-linear"))
     passes = []
     vae.backbone.layers[0].self_attn.register_forward_pre_hook(lambda *_: passes.append(torch.is_grad_enabled()))

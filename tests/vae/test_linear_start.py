@@ -2,7 +2,7 @@ import pytest
 import torch
 from concept_erasure import LeaceEraser
 
-from card_hf import CardVAE, CardVAEConfig
+from card_hf import CardVAE, CardVAEConfig, CardVAETrainer, CardVAETrainingArguments
 from card_hf.vae import linear_start
 
 WIDTH = 12
@@ -40,13 +40,24 @@ def test_the_projection_is_leaces():
     torch.testing.assert_close(features @ solution.bias_free, erased @ solution.components, atol=2e-3, rtol=0)
 
 
-def test_the_started_vae_reconstructs_and_a_strength_keeps_its_share_of_the_covariance():
+def test_the_started_vae_reconstructs():
     features, surrogates = confounded()
     vae = CardVAE(CardVAEConfig(feature_size=WIDTH, bias_free_size=WIDTH, spurious_size=2))
-    solution = solved(features, surrogates)
-    linear_start.start_from(vae, solution)
+    linear_start.start_from(vae, solved(features, surrogates))
     assert vae(surrogates, features).reconstruction.mean() < 0.05 * 0.5 * features.square().sum(1).mean()
 
-    linear_start.weaken(vae.latent_encoder, solution, 0.75)
-    kept = vae.encode(features=features).z_c.T @ surrogates
-    torch.testing.assert_close(kept, 0.25 * (features @ solution.components).T @ surrogates, atol=0.05, rtol=0)
+
+def test_a_strength_erases_its_share_of_the_covariance(tmp_path):
+    features, surrogates = confounded()
+
+    def covariance(strength):
+        torch.manual_seed(0)
+        vae = CardVAE(CardVAEConfig(feature_size=WIDTH, bias_free_size=WIDTH, spurious_size=2))
+        args = CardVAETrainingArguments(tmp_path, use_cpu=True, max_steps=1, learning_rate=0, save_strategy="no")
+        rows = {"features": features, "surrogates": surrogates}
+        CardVAETrainer(vae, args, rows, strength=strength, starts_linearly=True).train()
+        return vae.encode(features=features).z_c.T @ (surrogates - surrogates.mean()) / len(features)
+
+    whole = covariance(0)
+    assert whole.abs().max() > 0.1
+    torch.testing.assert_close(covariance(0.75), 0.25 * whole, atol=1e-3, rtol=0)
