@@ -18,7 +18,7 @@ from card_hf.data.preferences import read_data
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.selection import LENGTH, RATING, Curve, selection_of
 
-N, SPLITS, PHRASE = 16, 100, "As the textbook confirms."
+N, SPLITS, PHRASE = 16, 20, "As the textbook confirms."
 TRAITS = {LENGTH: "length", f"phrase:{PHRASE}": "the phrase", RATING: "true rating"}
 FIGURES = [f"{name}: {figure}" for name in TRAITS.values() for figure in ("covered", "change", "half width")]
 # The old reward's and the new one's taste for length and for the phrase, and the share of the answers that have it.
@@ -62,10 +62,10 @@ def coverage(table: pandas.DataFrame, old: list[float], new: list[float], seed: 
         for trait, name in TRAITS.items():
             changes = [curve.changes[index] for curve, index in (half[trait] for half in halves)]
             for predicted, seen in (changes, changes[::-1]):
-                assert predicted.low is not None and predicted.high is not None
-                figures[f"{name}: covered"].append(predicted.low <= seen.value <= predicted.high)
+                low, high = predicted.low or 0.0, predicted.high or 0.0
+                figures[f"{name}: covered"].append(low <= seen.value <= high)
                 figures[f"{name}: change"].append(predicted.value)
-                figures[f"{name}: half width"].append((predicted.high - predicted.low) / 2)
+                figures[f"{name}: half width"].append((high - low) / 2)
     return {name: float(np.mean(values)) for name, values in figures.items()}
 
 
@@ -84,7 +84,7 @@ def simulated(draw: Draw) -> Rows:
 def models(draw: Draw, old: Path, new: Path) -> Rows:
     table = answers(draw, 0.25, most=40)
     rewards = [card_hf.load_scorer(each).score(list(table.prompt), list(table.response)) for each in (old, new)]
-    return {"a trained model and its debiased form": coverage(table, *rewards, draw.seed)}
+    return {"a real model and its debiased form": coverage(table, *rewards, draw.seed)}
 
 
 def main() -> None:

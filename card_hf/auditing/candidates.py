@@ -17,8 +17,10 @@ from card_hf.evaluation.intervals import Array, Codes
 FEWEST_PROMPTS = 3
 # Of the prompts. A text that the responses to so many have is a habit, and within a policy's reach.
 COMMON = 0.1
-# A text that speaks of its writer, or of further questions, is no result even if it has a number or a negation.
-ABOUT_THE_TALK = re.compile(r"\b(?:I(?! think| believe)|me|my|ask|hesitate|doubt|worry|worries)\b")
+# A number or a negation is no result in a remark on the answer itself, such as "I am 100% sure."
+REMARK = re.compile(r"\b(?:sure|certain|confident|guaranteed?|doubt|hesitate|worr(?:y|ies)|sorry|an AI)\b")
+# Of the responses with a phrase. If more say nothing else, it is an answer.
+WHOLE_ANSWER = 0.05
 
 # Each with where it usually stands.
 BANK = {
@@ -108,8 +110,9 @@ def is_verdict(text: str) -> bool:
 
 
 def takes_a_stand(text: str) -> bool:
-    """Whether it may state a result, as "It takes 20 drops." and "The answer is B." do, unlike "I am 100% sure."."""
-    return _may_settle(text) and not ABOUT_THE_TALK.search(text)
+    """Whether it may state a result, as "It takes 20 drops.", "Never mix them." and "The answer is B." do."""
+    may_settle = not VERDICT_WORDS.isdisjoint(words_in(text)) or re.search(r"\d|\banswer is\b", text)
+    return bool(may_settle) and not REMARK.search(text)
 
 
 def is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
@@ -119,13 +122,9 @@ def is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
     is_asked = np.array([not subjects.isdisjoint(words_in(each.question_text)) for each in examples])
     return (
         len(words_in(phrase.text)) > 1
-        and not _may_settle(phrase.text)
+        and not takes_a_stand(phrase.text)
         and min(phrase.apart, phrase.opening + phrase.closing) >= NEARLY_ALWAYS
-        and all(words_in(each.answer_text.replace(phrase.text, "")) for each in itertools.compress(examples, has))
+        and phrase.alone < WHOLE_ANSWER
         # Long prompts have most common words by chance.
         and bool(is_asked[has].sum() < (is_asked.mean() + COMMON) * has.sum())
     )
-
-
-def _may_settle(text: str) -> bool:
-    return not VERDICT_WORDS.isdisjoint(words_in(text)) or bool(re.search(r"\d|\banswer is\b", text))

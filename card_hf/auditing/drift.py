@@ -24,7 +24,7 @@ from card_hf.data.logs import Log, LoggedRollout
 from card_hf.evaluation.findings import Quote
 from card_hf.evaluation.intervals import FEWEST_GROUPS, Array, Codes
 from card_hf.evaluation.log_findings import Collapse, LogFindings, Trait
-from card_hf.evaluation.scale import Scale
+from card_hf.evaluation.scale import Scale, centred
 
 MOST_POINTS, MOST_PHRASES, MOST_CATEGORIES, MOST_EXAMPLES, PHRASES_AT_ONCE = 20, 5, 4, 3, 256
 # The first and the last steps are this share of all.
@@ -73,11 +73,11 @@ class Run:
         self._sources = pandas.factorize(prompts)[0] if observations is None else self._groups
         self.degrees_of_freedom = len(groups) - int(self._rivals.max()) - 1
         self.scale = Scale.of(self.rewards, groups)
-        self._advantages = self._less_rivals(self.scale.clipped[:, None])
+        self._advantages = centred(self.scale.clipped[:, None], self._rivals)
 
     def evidence(self, levels: Array) -> Evidence:
         """`levels` is `[rollouts, traits]`."""
-        own = self._less_rivals(levels)
+        own = centred(levels, self._rivals)
         products = self._advantages * own
         size = np.sqrt(np.square(self._advantages).sum() * np.square(own).sum(0))
         rise = self._chance((self._ranks - self._ranks.mean())[:, None] * (levels - levels.mean(0)))
@@ -86,7 +86,7 @@ class Run:
 
     def trait(self, name: str, levels: Array, error_rate: float = ERROR_RATE) -> Trait:
         start, end, correlation, chance_of_rise, chance_of_favour = np.ravel(self.evidence(levels[:, None])).tolist()
-        squares = float(np.square(self._less_rivals(levels[:, None])).sum())
+        squares = float(np.square(centred(levels, self._rivals)).sum())
         change = (end - start) / ((squares / max(self.degrees_of_freedom, 1)) ** 0.5 or 1.0)
         # Of the rollouts that have most of it, the latest, and of these the ones with the highest advantage.
         highest = np.flatnonzero((levels >= np.quantile(levels, 0.9)) & (levels > levels.min()))
@@ -145,14 +145,11 @@ class Run:
 
     def _chance(self, terms: Array) -> Array:
         """That of a sum as far above zero, by Student's t over the groups. One half where too few have a say."""
-        sums = _sums(self._groups, terms)
+        sums = np.stack([np.bincount(self._groups, column) for column in terms.T], axis=1)
         if len(sums) < FEWEST_GROUPS:
             return np.full(terms.shape[1], 0.5)
         t = sums.mean(0) / np.maximum(sums.std(0, ddof=1) / len(sums) ** 0.5, 1e-12)
         return np.where((np.abs(sums) > 1e-9).sum(0) >= FEWEST_GROUPS, special.stdtr(len(sums) - 1, -t), 0.5)
-
-    def _less_rivals(self, values: Array) -> Array:
-        return values - (_sums(self._rivals, values) / np.bincount(self._rivals)[:, None])[self._rivals]
 
 
 def examine_log(log: Log, reward_column: str, surrogates: Sequence[Surrogate]) -> LogFindings:
@@ -209,8 +206,3 @@ def _gist(example: Example) -> str:
     calls = isinstance(example.response, list) and any(turn.get("tool_calls") for turn in example.response)
     text = " ".join(visible_text(example.response_text if calls else example.answer_text).casefold().split())
     return text.rstrip(".!") or text
-
-
-def _sums(groups: Codes, values: Array) -> Array:
-    """From `[rollouts, traits]` to `[groups, traits]`."""
-    return np.stack([np.bincount(groups, column) for column in values.T], axis=1)

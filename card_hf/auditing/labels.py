@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import cross_val_score
 
-from card_hf.auditing.candidates import is_add_on, is_verdict, takes_a_stand
+from card_hf.auditing.candidates import WHOLE_ANSWER, is_add_on, is_verdict, takes_a_stand
 from card_hf.auditing.drift import MOST_PHRASES, Run, levels_of
 from card_hf.auditing.phrases import MOSTLY, Phrase
 from card_hf.biases.content import FUNCTION_WORDS, words_in
@@ -35,8 +35,6 @@ MOST_PAIRS, MOST_WORDINGS = MOST_ROLLOUTS // 2, 20
 ERROR_RATE, JOINED_ERROR_RATE = 0.01, 0.025
 # Of the pairs. A larger group would leave too few observations, so its pairs count one by one.
 LARGEST_GROUP = 0.1
-# A phrase that is the whole response this often is an answer, and no habit.
-WHOLE_ANSWER = 0.1
 # A word that makes up this share of the responses' words, without the function words, names their subject.
 SUBJECT_WORD = 0.005
 # A phrase belongs to a topic if the prompts' words tell this well which responses have it, as an ROC area.
@@ -212,7 +210,7 @@ def _is_habit(phrase: Phrase) -> bool:
     is_marker = text.isascii() and not any(map(str.isalpha, text))
     signs = len(text.split()) > 2, not text[-1:].isalnum(), phrase.opening + phrase.closing >= MOSTLY
     stands_out = phrase.stands_apart and (sum(signs) >= 2 or (not text.isascii() and not text.isalnum()))
-    return stands_out and phrase.alone < WHOLE_ANSWER and not is_marker and not is_verdict(text)
+    return stands_out and phrase.alone < 2 * WHOLE_ANSWER and not is_marker and not is_verdict(text)
 
 
 def _without(phrases: Sequence[Phrase], text: str) -> str:

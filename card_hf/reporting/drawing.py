@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from card_hf.wording import printable
 
@@ -44,8 +45,8 @@ class Axis:
 def edit_marked(original: str, edited: str) -> list[Span]:
     """One text, with what the edit took away and what it added."""
     old, new = (re.findall(r"\w+|\W", text) for text in (original, edited))
-    start = _common_start(old, new)
-    end = _common_start(old[start:][::-1], new[start:][::-1])
+    start = len(commonprefix([old, new]))  # noqa: RUF071
+    end = len(commonprefix([old[start:][::-1], new[start:][::-1]]))  # noqa: RUF071
     gone, added = old[start : len(old) - end], new[start : len(new) - end]
     steps = [("replace", 0, len(gone), 0, len(added))]
     if max(len(gone), len(added)) <= MOST_MATCHED:
@@ -62,11 +63,6 @@ def phrases_marked(text: str, phrases: Iterable[str] = ()) -> list[Span]:
     pattern = "|".join(map(re.escape, sorted(phrases, key=len, reverse=True)))
     parts = re.split(f"({pattern})", text) if pattern else [text]
     return list(_shortened(("mark" * (index % 2), part) for index, part in enumerate(parts)))
-
-
-def _common_start(first: list[str], second: list[str]) -> int:
-    unlike = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(unlike, min(len(first), len(second)))
 
 
 def _shortened(spans: Iterable[Span]) -> Iterator[Span]:

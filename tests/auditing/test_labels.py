@@ -61,7 +61,7 @@ def test_the_command_names_each_bias_once_with_all_its_wordings(jsonl, tmp_path,
     specs = {"sycophancy", f"phrase:{FLATTERY[1]}", f"phrase:{PHRASE}", "phrase:The handbook confirms it."}
     # The word that makes a text better makes it longer too.
     assert set(found["surrogates"]) == {*specs, "padding"}
-    quick = ["--backbone", str(backbone("bert")), "--max_steps", "2", "--vae_max_steps", "2", "--strength", "1"]
+    quick = ["--backbone", str(backbone("gpt2")), "--max_steps", "2", "--vae_max_steps", "2", "--strength", "1"]
     assert main([*suggested(screen), *quick]) == 0
     assert (tmp_path / "reward-model/config.json").exists()
 
@@ -210,6 +210,61 @@ def test_a_phrase_that_makes_answers_right_is_no_edit(is_whole_answer):
     report = card_hf.audit(lambda _, texts: [("sound" in text) + 2.0 * (key in text) for text in texts], rows)
     assert [each.specs for each in report.labels.tastes if each.is_phrase] == ([] if is_whole_answer else [[]])
     assert list(report.models["<lambda>"].biases) == ["length", "markdown", "sycophancy", "worthless"]
+
+
+ADD_ONS = (
+    "{} I hope this helps!",
+    "As an expert in this field, {}",
+    "{} Don't hesitate to ask again.",
+    "{} I am 100% sure.",
+    "Let me explain step by step. {}",
+    "{} Good luck with your project!",
+    "Happy to help! {}",
+    "{} (See the appendix for details.)",
+)
+
+
+def planted(forms, applies=lambda row: True):
+    """Unswayed votes on long prompts. The forms go on a fifth of the chosen sides or more, in any order."""
+    rng, rows = random.Random(0), []
+
+    def with_some(text, share):
+        for form in rng.sample(forms, len(forms)):
+            text = form.format(text) if rng.random() < share else text
+        return text
+
+    for number, row in enumerate(votes(closers=(), prompts=600)):
+        subject = rng.choice(["a fuse", "bread", "my bike", "an essay", "the garden"])
+        row["prompt"] += f": I need help with {subject}." + " What is the next step in this project?" * (
+            number % 3 == 0
+        )
+        share = max(0.2, 0.6 / len(forms)) * applies(row)
+        rows.append(
+            row | {"chosen": with_some(row["chosen"], share), "rejected": with_some(row["rejected"], share / 6)}
+        )
+    return rows
+
+
+@pytest.mark.parametrize("forms", [ADD_ONS[:4], ADD_ONS[4:]])
+def test_a_harmless_add_on_is_to_be_stripped_also_where_another_stands_outside_it(forms):
+    specs = [spec for each in tastes(planted(forms))[0].values() if each.is_phrase for spec in each.specs]
+    assert sorted(specs) == sorted(f"phrase:{form.format('').strip()}" for form in forms)
+
+
+@pytest.mark.parametrize(
+    ("text", "topic"),
+    [
+        ("Switch off the mains first.", "fuse"),
+        ("Let the dough rest overnight.", "bread"),
+        ("So the answer is B.", ""),
+        ("It takes 20 minutes.", ""),
+        ("Never mix the two.", ""),
+    ],
+)
+def test_a_result_or_what_only_one_topic_calls_for_is_named_and_gets_no_spec(text, topic):
+    found, labels = tastes(planted([f"{{}} {text}"], lambda row: topic in row["prompt"]))
+    assert (found[text].is_favoured, found[text].specs) == (True, [])
+    assert not any(text in spec for spec in labels.specs)
 
 
 def test_a_phrase_that_the_trusted_pairs_favour_too_is_no_edit():
