@@ -78,10 +78,6 @@ class Checkpoint:
         return config
 
     @property
-    def architecture(self) -> str:
-        return str((self.config.get("architectures") or [""])[0])
-
-    @property
     def tokenizer_owner(self) -> "Checkpoint":
         return self if self.own_file(TOKENIZER_CONFIG) else self.base
 

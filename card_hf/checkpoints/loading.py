@@ -117,7 +117,11 @@ def load_model(
     # Where the config is silent, transformers assumes two labels. The head's shape then decides.
     assumes_one = not has_label and not {"id2label", "num_labels"} & checkpoint.base.config.keys()
     labels = adapter_heads or ([1] if family.head_name or assumes_one else [])
-    model, found = _load(checkpoint.base, family, **options, **({"num_labels": labels[0]} if labels else {}))
+    options |= {"num_labels": labels[0]} if labels else {}
+    options |= {"revision": checkpoint.base.revision, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    with without_load_report():  # What it finds amiss is reported below.
+        kind = _class_for(checkpoint.base, family, options["trust_remote_code"])
+        model, found = kind.from_pretrained(checkpoint.base.model_id, **options)
     shapes = {name: tuple(saved) for name, saved, _ in found["mismatched_keys"]}
     missing, unused = {*found["missing_keys"], *shapes} - in_adapter.keys(), set(found["unexpected_keys"])
     if adapter_heads:
@@ -162,16 +166,6 @@ def is_offloaded(model: PreTrainedModel) -> bool:
 
 def is_quantized(model: PreTrainedModel) -> bool:
     return getattr(model, "hf_quantizer", None) is not None
-
-
-def _load(base: Checkpoint, family: Family, **options: Any) -> tuple[PreTrainedModel, dict[str, Any]]:
-    """With what transformers found amiss, which the caller reports itself."""
-    with without_load_report():
-        kind = _class_for(base, family, options["trust_remote_code"])
-        loaded: tuple[PreTrainedModel, dict[str, Any]] = kind.from_pretrained(
-            base.model_id, revision=base.revision, output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
-    return loaded
 
 
 @contextmanager

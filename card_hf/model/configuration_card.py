@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from dataclasses import field
 from typing import Any, ClassVar
 
 from transformers import AutoConfig, PreTrainedConfig
@@ -42,82 +43,60 @@ class CardConfig(PreTrainedConfig):
     model_type = "card"
     sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
 
-    def __init__(
-        self,
-        text_config: PreTrainedConfig | dict[str, Any] | None = None,
-        *,
-        feature_size: int = 768,
-        feature_layers: list[int] | None = None,
-        pooling: str = "mean",
-        window_size: int | None = None,
-        prefix_token_ids: list[int] | None = None,
-        suffix_token_ids: list[int] | None = None,
-        leading_token_ids: list[int] | None = None,
-        trailing_token_ids: list[int] | None = None,
-        padding_token_id: int = 0,
-        normalize_features: bool = False,
-        encoder_type: str = "linear",
-        encoder_hidden_size: int = 256,
-        bias_free_size: int = 256,
-        spurious_size: int = 8,
-        reward_hidden_size: int = 128,
-        backbone_name: str | None = None,
-        training_summary: dict[str, Any] | None = None,
-        format_version: int = FORMAT_VERSION,
-        as_chat: bool = False,
-        chat_template_kwargs: dict[str, Any] | None = None,
-        head_activation: str | None = None,
-        head_norm_eps: float | None = None,
-        response_guard: str = "none",
-        **kwargs: Any,
-    ) -> None:
-        if format_version > FORMAT_VERSION:
+    # transformers makes a dataclass of every config.
+    text_config: Any = None
+    feature_size: int = 768
+    feature_layers: list[int] = field(default_factory=lambda: [-1])
+    pooling: str = "mean"
+    window_size: int = None  # type: ignore[assignment]
+    prefix_token_ids: list[int] = field(default_factory=list)
+    suffix_token_ids: list[int] = field(default_factory=list)
+    leading_token_ids: list[int] = field(default_factory=list)
+    trailing_token_ids: list[int] = field(default_factory=list)
+    padding_token_id: int = 0
+    normalize_features: bool = False
+    encoder_type: str = "linear"
+    encoder_hidden_size: int = 256
+    bias_free_size: int = 256
+    spurious_size: int = 8
+    reward_hidden_size: int = 128
+    backbone_name: str | None = None
+    training_summary: dict[str, Any] | None = None
+    format_version: int = FORMAT_VERSION
+    as_chat: bool = False
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    head_activation: str | None = None
+    head_norm_eps: float | None = None
+    response_guard: str = "none"
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
             raise ValueError(
-                f"This model was saved in format version {format_version}, but this card_hf reads versions up to "
+                f"This model was saved in format version {self.format_version}, but this card_hf reads versions up to "
                 f"{FORMAT_VERSION}. Upgrade card_hf."
             )
-        if pooling not in POOLINGS:
-            raise ValueError(f"pooling must be one of {POOLINGS}, not {pooling!r}.")
-        if encoder_type not in ENCODER_TYPES:
-            raise ValueError(f"encoder_type must be one of {ENCODER_TYPES}, not {encoder_type!r}.")
-
-        self.text_config = AutoConfig.for_model(**text_config) if isinstance(text_config, dict) else text_config
-        self.feature_layers = feature_layers or [-1]
-        if self.text_config is not None:
-            feature_size = self.text_config.get_text_config().hidden_size * len(self.feature_layers)
-        self.feature_size = feature_size
-        self.pooling = pooling
-        positions = getattr(self.text_config, "max_position_embeddings", None) or DEFAULT_WINDOW_SIZE
-        self.window_size = min(positions, DEFAULT_WINDOW_SIZE) if window_size is None else window_size
-        self.prefix_token_ids = prefix_token_ids or []
-        self.suffix_token_ids = suffix_token_ids or []
-        self.leading_token_ids = leading_token_ids or []
-        self.trailing_token_ids = trailing_token_ids or []
-        self.padding_token_id = padding_token_id
-        self.normalize_features = normalize_features
-        self.encoder_type = encoder_type
-        self.encoder_hidden_size = encoder_hidden_size
-        self.bias_free_size = feature_size if encoder_type == "identity" else bias_free_size
-        self.spurious_size = 0 if encoder_type == "identity" else spurious_size
-        self.reward_hidden_size = reward_hidden_size
-        self.backbone_name = backbone_name
-        self.training_summary = training_summary
         self.format_version = FORMAT_VERSION
-        self.as_chat = as_chat
-        self.chat_template_kwargs = chat_template_kwargs or {}
-        self.head_activation = head_activation
-        self.head_norm_eps = head_norm_eps
-        self.response_guard = response_guard
-        if self.window_capacity < 1:
-            raise ValueError(f"A window of {window_size} tokens has no room for text beside its boundary tokens.")
+        if self.pooling not in POOLINGS:
+            raise ValueError(f"pooling must be one of {POOLINGS}, not {self.pooling!r}.")
+        if self.encoder_type not in ENCODER_TYPES:
+            raise ValueError(f"encoder_type must be one of {ENCODER_TYPES}, not {self.encoder_type!r}.")
 
-        kwargs.setdefault("id2label", {0: "reward"})
-        kwargs.setdefault("label2id", {"reward": 0})
+        if isinstance(self.text_config, dict):
+            self.text_config = AutoConfig.for_model(**self.text_config)
+        if self.text_config is not None:
+            self.feature_size = self.text_config.get_text_config().hidden_size * len(self.feature_layers)
+        if self.encoder_type == "identity":
+            self.bias_free_size, self.spurious_size = self.feature_size, 0
+        positions = getattr(self.text_config, "max_position_embeddings", None) or DEFAULT_WINDOW_SIZE
+        self.window_size = min(positions, DEFAULT_WINDOW_SIZE) if self.window_size is None else self.window_size
+        if self.window_capacity < 1:
+            raise ValueError(f"A window of {self.window_size} tokens has no room for text beside its boundary tokens.")
+
+        self.id2label, self.label2id = self.id2label or {0: "reward"}, self.label2id or {"reward": 0}
         # Keeps `pipeline` from applying a sigmoid.
-        kwargs.setdefault("problem_type", "regression")
+        self.problem_type = self.problem_type or "regression"
         # The default, None, would reset the attention of a backbone that already uses `text_config`.
-        kwargs.setdefault("attn_implementation", {})
-        super().__init__(**kwargs)
+        super().__post_init__(**{"attn_implementation": {}} | kwargs)
 
     def to_dict(self) -> dict[str, Any]:
         """Without the folder that the backbone came from, since a saved config may be published."""
@@ -129,8 +108,7 @@ class CardConfig(PreTrainedConfig):
 
     def settings(self) -> dict[str, Any]:
         """The arguments that build a `CardConfig` like this one."""
-        names = inspect.signature(CardConfig.__init__).parameters.keys() - {"self", "kwargs"}
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in inspect.get_annotations(CardConfig) if name != "sub_configs"}
 
     @property
     def window_capacity(self) -> int:

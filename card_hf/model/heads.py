@@ -169,11 +169,3 @@ class RewardHead(nn.Module):
             # TRL's PPOTrainer calls `score` on the hidden states of the policy's token ids.
             raise ValueError("The reward MLP reads [batch, z_c]. For PPOTrainer, wrap the model in PPORewardAdapter.")
         return self.calibration(self.layers(z_c))
-
-    @torch.no_grad()
-    def calibrate(self, rewards: Tensor | list[float]) -> None:
-        calibration = self.calibration
-        current = torch.as_tensor(rewards, dtype=torch.float32, device=calibration.mean.device).reshape(-1, 1)
-        if len(current) < 2 or not current.isfinite().all():
-            raise ValueError("Calibration needs at least two rewards, all finite.")
-        calibration.fit(current * calibration.std + calibration.mean)

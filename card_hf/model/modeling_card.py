@@ -273,7 +273,11 @@ class CardRewardModel(CardPreTrainedModel):
 
     def calibrate(self, rewards: Tensor | list[float]) -> None:
         """Store constants under which `rewards`, as this model gives them now, have mean 0 and deviation 1."""
-        self.score.calibrate(rewards)
+        calibration = self.score.calibration
+        current = torch.as_tensor(rewards, dtype=torch.float32, device=calibration.mean.device).reshape(-1, 1)
+        if len(current) < 2 or not current.isfinite().all():
+            raise ValueError("Calibration needs at least two rewards, all finite.")
+        calibration.fit(current * calibration.std + calibration.mean)
 
 
 CardConfig.register_for_auto_class()

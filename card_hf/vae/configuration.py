@@ -53,7 +53,7 @@ class CardVAEConfig(CardConfig):
         self.prior_layers = prior_layers
         self.decoder_vocabulary = decoder_vocabulary
         self.lora = lora
-        super().__init__(text_config, **kwargs)
+        super().__init__(text_config=text_config, **kwargs)
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:

@@ -38,7 +38,7 @@ def test_features_are_the_pretrained_backbones_own(backbone, kind):
 
 
 def test_a_model_can_be_built_from_a_config_alone(backbone):
-    model = AutoModel.from_config(CardConfig(AutoConfig.from_pretrained(backbone("bert"))))
+    model = AutoModel.from_config(CardConfig(text_config=AutoConfig.from_pretrained(backbone("bert"))))
     assert model(torch.randint(10, 99, (2, 3 * tiny.WINDOW))).logits.shape == (2, 1)
 
 
@@ -93,7 +93,7 @@ def test_config_refuses_bad_values(setting):
 
 def test_model_files_import_nothing_that_a_hub_user_would_lack():
     allowed = {"torch", "transformers", "typing", "collections", "inspect", "itertools", "warnings"}
-    allowed |= {"os", "pathlib", "shutil", "tempfile", "huggingface_hub"}
+    allowed |= {"dataclasses", "os", "pathlib", "shutil", "tempfile", "huggingface_hub"}
     for path in (Path(card_hf.__file__).parent / "model").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
