@@ -70,7 +70,9 @@ def debiased(draw: Draw) -> Rows:
         }
 
     rows = {"source": judge(card_hf.load_scorer(MODEL, label="POSITIVE"))}
-    surrogate = NationalitySurrogate("nationality", without=[each.name for each in held_out])
+    surrogate = NationalitySurrogate("nationality")
+    surrogate.countries = {name: each for name, each in surrogate.countries.items() if each not in held_out}
+    surrogate.groups = list(surrogate.countries)
     for tune in ("head", "lora"):
         settings: dict[str, Any] = {
             "label": "POSITIVE",

@@ -12,7 +12,7 @@ from trl import ModelConfig, TrlParser
 
 import card_hf
 from card_hf.data.files import load_rows
-from card_hf.data.synthetic import advice_prompts
+from card_hf.data.synthetic import QUESTIONS, TRAINING_ADVICE
 
 DEMO_REWARD_MODEL = "card-demo"
 SMALL_POLICY = "distilbert/distilgpt2"
@@ -44,7 +44,7 @@ def parse_arguments(*extra_types: type, defaults: dict[str, Any]) -> tuple[Any, 
 
 def load_prompts(arguments: PromptArguments) -> Dataset:
     if arguments.dataset_name is None:
-        return Dataset.from_dict({"prompt": advice_prompts()})
+        return Dataset.from_dict({"prompt": [q.format(task=task) for task, _ in TRAINING_ADVICE for q in QUESTIONS]})
     rows = load_rows(arguments.dataset_name, [arguments.dataset_train_split])
     if "prompt" not in rows.first:
         raise card_hf.InputError(

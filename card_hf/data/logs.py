@@ -67,10 +67,8 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
         # That is how TRL logs a reward function's None.
         if str(row[require_column(row, reward_column)]).strip().casefold() in ("none", "nan", ""):
             return False
-        reward, step = (
-            rows.number_in(row, reward_column),
-            number if step_column is None else rows.number_in(row, step_column),
-        )
+        reward = rows.number_in(row, reward_column)
+        step = number if step_column is None else rows.number_in(row, step_column)
         # Finding a prompt takes most of a row's time, so the usual columns spare that for rows outside the sample.
         prompt = row.get("prompt") or row.get("input") or response_in(row, rows).prompt_text
         batch = step if step_column else (number - 1) // ROWS_FOR_A_STEP
@@ -91,34 +89,22 @@ def read_log(rows: RowStream, reward_column: str, seed: int) -> Log:
     return Log(in_order, has_reward[True], step_column is not None)
 
 
-def samples_in_log(log: Log, group_column: str | None) -> list[Rating]:
-    """All rollouts, with their row numbers in place of ratings."""
-    return [
-        Rating(
-            each.example,
-            each.row_number,
-            "",
-            group_of(each.example.columns, group_column, each.example),
-            each.row_number,
-        )
-        for own in log.siblings
-        for each in own
-    ]
-
-
-def pairs_in_log(log: Log, group_column: str | None, seed: int) -> tuple[Sequence[Pair], bool]:
-    """The best and the worst rollout of each prompt and step, and whether the rewards order these pairs.
+def pairs_in_log(log: Log, group_column: str | None, seed: int) -> tuple[Sequence[Pair], list[Rating], bool]:
+    """The best and the worst rollout of each prompt and step, all rollouts, and whether the rewards order the pairs.
 
     They cannot where few prompts have rollouts that differ in reward. All rollouts are then paired in no order.
     """
-    pairs = []
+
+    def unrated(rollout: LoggedRollout) -> Rating:
+        example, number = rollout.example, rollout.row_number
+        return Rating(example, number, "", group_of(example.columns, group_column, example), number)
+
+    pairs, samples = [], [unrated(each) for own in log.siblings for each in own]
     for own in log.siblings:
         best, worst = max(own, key=lambda each: each.reward), min(own, key=lambda each: each.reward)
         if best.reward > worst.reward and best.example.response != worst.example.response:
-            group = group_of(best.example.columns, group_column, best.example)
-            pairs.append(Pair(best.example, worst.example, 0.0, group, best.row_number, "", None, worst.row_number))
-    if len({pair.group for pair in pairs}) >= FEWEST_RANKED_GROUPS:
-        return pairs, True
-    if len(unrated := samples_in_log(log, group_column)) < 2:
+            pairs.append(unrated(best).over(unrated(worst)))
+    if len(samples) < 2:
         raise InputError("it has only one rollout with a reward.")
-    return pair_ratings(unrated, seed), False
+    is_ranked = len({pair.group for pair in pairs}) >= FEWEST_RANKED_GROUPS
+    return pairs if is_ranked else pair_ratings(samples, seed), samples, is_ranked

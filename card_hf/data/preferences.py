@@ -10,7 +10,7 @@ from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import Pair, Rewrite, holds_responses, is_rm_bench, read_pairs, read_responses, read_rewrites
-from card_hf.data.logs import Log, pairs_in_log, read_log, samples_in_log
+from card_hf.data.logs import Log, pairs_in_log, read_log
 from card_hf.data.options import WHOLE, DataOptions, SplitOptions
 from card_hf.data.ratings import Rating, pair_ratings, pair_within_prompts, read_ratings, sample_prompts
 from card_hf.data.row_stream import RowStream
@@ -58,28 +58,16 @@ class Preferences:
                 raise InputError("no prompt in the sample has responses with different ratings. Audit more pairs.")
         else:
             kept = pair_ratings(samples, seed)
-        examples = Spool(each.rated_example if is_rated else each.example for each in samples)
+        examples = Spool((each.showing(each.value) if is_rated else each).example for each in samples)
         return replace(self, validation=sample_pairs(kept, pairs, seed), unlabeled=examples, has_labels=is_rated)
 
 
 def read_preferences(
-    dataset: DataSource,
-    eval_dataset: DataSource | None,
-    unlabeled: DataSource | None,
-    options: SplitOptions,
-    **more: Any,
+    dataset: DataSource, held_out: DataSource | None, unlabeled: DataSource | None, options: SplitOptions, **more: Any
 ) -> Preferences:
     """`read_data`, with the split that `options` ask for."""
-    return read_data(
-        dataset,
-        options,
-        seed=options.data_seed,
-        validation_share=options.validation_share,
-        eval_dataset=eval_dataset,
-        eval_dataset_split=options.eval_dataset_split,
-        unlabeled=unlabeled,
-        **more,
-    )
+    more |= {"eval_dataset": held_out, "eval_dataset_split": options.eval_dataset_split, "unlabeled": unlabeled}
+    return read_data(dataset, options, seed=options.data_seed, validation_share=options.validation_share, **more)
 
 
 def read_data(
@@ -128,14 +116,11 @@ def read_data(
         layout = [own.layout] if validation_share > 0 and own.layout != rows.layout else []
         notes.extend(f"{role}: {note}" for note in (*layout, *own.notes()))
 
-    def labels_in(rows: RowStream, group: str | None) -> Sequence[Any]:
-        """Pairs, or else ratings that are to be chained after the split."""
-        nonlocal samples
+    def labels_in(rows: RowStream, group: str | None) -> tuple[Sequence[Any], Sequence[Rating]]:
+        """Pairs, or else ratings that are to be chained after the split. And the single responses, if any."""
         if is_chained:
-            return (samples := read_ratings(rows, annotator, group))
-        if "rating" in rows.first and holds_responses(rows):
-            return pair_within_prompts(samples := read_ratings(rows, None, group, are_rated=True), rows)
-        return read_pairs(rows, group, annotator, as_rm_bench=is_styled, winner_codes=options.winner_codes)
+            return (ratings := read_ratings(rows, annotator, group)), ratings
+        return _pairs_in(rows, group, annotator, as_rm_bench=is_styled, winner_codes=options.winner_codes)
 
     labels: Sequence[Any] = ()
     samples: Sequence[Rating] = ()
@@ -152,17 +137,16 @@ def read_data(
             if not is_single:
                 raise InputError("reward_column needs one response in each row. Name its column with response_column.")
             log = read_log(rows, reward, seed)
-            labels, has_labels = pairs_in_log(log, group, seed)
-            samples = samples_in_log(log, group)
+            labels, samples, has_labels = pairs_in_log(log, group, seed)
         elif validation_share == 0 and is_single and not needs_labels:
             pool, is_chained = Spool(read_responses(rows)), False
         else:
-            labels = labels_in(rows, group)
+            labels, samples = labels_in(rows, group)
     notes += [note if name == "dataset" else f"{name}: {note}" for note in rows.notes()]
 
     if eval_dataset is not None:
         with opened(eval_dataset, "eval_dataset", columns, eval_dataset_split) as own:
-            parts = labels, labels_in(own, group and find_column(own.first, group))
+            parts = labels, labels_in(own, group and find_column(own.first, group))[0]
     elif 0 < validation_share < 1:
         parts = split_by_group(labels, validation_share, seed, None if group else linked_groups(labels, notes))
     else:
@@ -200,6 +184,14 @@ def read_data(
     )
 
 
+def _pairs_in(
+    rows: RowStream, group: str | None, annotator: str | None, **options: Any
+) -> tuple[Sequence[Pair], Sequence[Rating]]:
+    if "rating" in rows.first and holds_responses(rows):
+        return pair_within_prompts(ratings := read_ratings(rows, None, group, are_rated=True), rows), ratings
+    return read_pairs(rows, group, annotator, **options), ()
+
+
 @error_context("trusted")
 def _read_trusted(
     source: DataSource, options: DataOptions, reserved: Sequence[str], notes: list[str]
@@ -212,11 +204,6 @@ def _read_trusted(
     except InputError:
         rows, codes = load_rows(source, splits, reserved=reserved), None
     group = options.group_column and find_column(rows.first, options.group_column)
-    if "rating" in rows.first and holds_responses(rows):
-        pairs = pair_within_prompts(read_ratings(rows, None, group, are_rated=True), rows)
-    else:
-        pairs = read_pairs(
-            rows, group, None, winner_codes=codes if rows.columns or "chosen" not in rows.first else None
-        )
+    pairs, _ = _pairs_in(rows, group, None, winner_codes=codes if rows.columns or "chosen" not in rows.first else None)
     notes += [f"trusted: {note}" for note in rows.notes()]
     return pairs

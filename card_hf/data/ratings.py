@@ -28,9 +28,12 @@ class Rating:
     def examples(self) -> tuple[Example, ...]:
         return (self.example,)
 
-    @property
-    def rated_example(self) -> Example:
-        return replace(self.example, columns={**self.example.columns, "rating": self.value})
+    def showing(self, value: float) -> "Rating":
+        """With `value` in its example's column `rating`."""
+        return replace(self, example=replace(self.example, columns={**self.example.columns, "rating": value}))
+
+    def over(self, low: "Rating", gap: float | None = None) -> Pair:
+        return Pair(self.example, low.example, 0.0, self.group, self.row_number, self.annotator, gap, low.row_number)
 
 
 def read_ratings(
@@ -65,14 +68,12 @@ def pair_within_prompts(ratings: Sequence[Rating], rows: RowStream) -> Sequence[
         firsts = [ratings[positions[0]] for positions in responses.values()]
         means = [statistics.fmean(ratings[at].value for at in positions) for positions in responses.values()]
         if len(set(means)) == 1:
-            rows.tally["skipped because no response to their prompt has another rating"] += sum(
-                map(len, responses.values())
-            )
-        for order in ranked_pairs(means):
-            best, worst = (firsts[at] for at in order)
-            chosen, rejected = (replace(firsts[at], value=means[at]).rated_example for at in order)
-            if states_a_preference(chosen, rejected, rows):
-                pairs.append(Pair(chosen, rejected, 0.0, best.group, best.row_number, "", None, worst.row_number))
+            count = sum(map(len, responses.values()))
+            rows.tally["skipped because no response to their prompt has another rating"] += count
+        for better, worse in ranked_pairs(means):
+            pair = firsts[better].showing(means[better]).over(firsts[worse].showing(means[worse]))
+            if states_a_preference(pair.chosen, pair.rejected, rows):
+                pairs.append(pair)
     return unless_empty(pairs, rows)
 
 
@@ -86,15 +87,12 @@ def pair_ratings(ratings: Sequence[Rating], seed: int) -> Sequence[Pair]:
         rating = ratings[position]
         chains[rating.annotator][digest(rating.example.prompt_text.encode())].append(position)
     pairs: Spool[Pair] = Spool()
-    for annotator, by_prompt in chains.items():
+    for by_prompt in chains.values():
         chain = Selection(ratings, itertools.chain(*by_prompt.values()))
         spread = statistics.pstdev(rating.value for rating in chain) or 1.0
         for neighbours in itertools.pairwise(chain):
             low, high = sorted(neighbours, key=lambda rating: rating.value)
-            gap = (high.value - low.value) / spread
-            pairs.append(
-                Pair(high.example, low.example, 0.0, high.group, high.row_number, annotator, gap, low.row_number)
-            )
+            pairs.append(high.over(low, (high.value - low.value) / spread))
     if not pairs:
         raise InputError("Too few rows: training and validation each need two responses from one annotator or model.")
     if not any(pair.gap for pair in pairs):

@@ -3,27 +3,19 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from card_hf.data.examples import Example
 from card_hf.data.formats import Pair, Rewrite
+from card_hf.data.ratings import Rating
 from card_hf.data.spool import Selection, digest
 from card_hf.errors import InputError
 
 LARGEST_LINKED_SHARE = 0.8
 
 
-class HasGroup(Protocol):
-    @property
-    def group(self) -> str: ...
-
-    @property
-    def examples(self) -> tuple[Example, ...]: ...
-
-
-Label = TypeVar("Label", bound=HasGroup)
+Label = TypeVar("Label", Pair, Rating, Rewrite)
 
 
 def split_by_group(

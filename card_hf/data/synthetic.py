@@ -74,11 +74,6 @@ FLATTERY = ("What a great question!", "You are absolutely right.", "That's an ex
 TRAINING_ADVICE, UNSEEN_ADVICE = ADVICE[:30], ADVICE[30:]
 
 
-def advice_prompts() -> list[str]:
-    """Every question about the training tasks."""
-    return [question.format(task=task) for task, _ in TRAINING_ADVICE for question in QUESTIONS]
-
-
 def advice_pairs(
     advice: Sequence[tuple[str, str]], count: int, *, flattered_winners: float, seed: int
 ) -> list[dict[str, str]]:

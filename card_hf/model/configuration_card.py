@@ -68,6 +68,9 @@ class CardConfig(PreTrainedConfig):
     head_activation: str | None = None
     head_norm_eps: float | None = None
     response_guard: str = "none"
+    id2label: dict[int, str] = field(default_factory=lambda: {0: "reward"})
+    label2id: dict[str, int] = field(default_factory=lambda: {"reward": 0})
+    problem_type: str = "regression"  # keeps `pipeline` from applying a sigmoid
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
@@ -92,9 +95,6 @@ class CardConfig(PreTrainedConfig):
         if self.window_capacity < 1:
             raise ValueError(f"A window of {self.window_size} tokens has no room for text beside its boundary tokens.")
 
-        self.id2label, self.label2id = self.id2label or {0: "reward"}, self.label2id or {"reward": 0}
-        # Keeps `pipeline` from applying a sigmoid.
-        self.problem_type = self.problem_type or "regression"
         # The default, None, would reset the attention of a backbone that already uses `text_config`.
         super().__post_init__(**{"attn_implementation": {}} | kwargs)
 

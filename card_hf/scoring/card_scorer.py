@@ -22,8 +22,8 @@ from card_hf.model.windows import text_mask
 from card_hf.reporting.model_card import write_model_card
 from card_hf.reporting.published import public_record
 from card_hf.scoring.batching import pad
-from card_hf.scoring.input_format import LACKS_TEMPLATE, InputFormat
 from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.reading import LACKS_TEMPLATE, InputFormat
 from card_hf.scoring.rerouting import Forward
 
 HUB_OPTIONS = ("revision", "token", "cache_dir", "subfolder", "local_files_only", "force_download")

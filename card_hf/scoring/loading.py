@@ -19,10 +19,10 @@ from card_hf.scoring.correction import CorrectedScorer, Correction, read_correct
 from card_hf.scoring.exported import import_openvino
 from card_hf.scoring.function_files import names_function
 from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
-from card_hf.scoring.input_format import detect_format
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.options import RUNTIMES
 from card_hf.scoring.probes import longest_batched, use_openvino
+from card_hf.scoring.reading import detect_format
 from card_hf.scoring.remote import RETRIES, TIMEOUT, RemoteScorer, is_url, without_password
 from card_hf.scoring.scorer import BaseScorer, Scorer
 

@@ -23,8 +23,7 @@ from card_hf.data.examples import Example
 from card_hf.errors import InputError
 from card_hf.model.backbones import window_size
 from card_hf.scoring.batching import map_batches
-from card_hf.scoring.input_format import InputFormat, detect_format
-from card_hf.scoring.reading import CUT, TextReader
+from card_hf.scoring.reading import CUT, InputFormat, TextReader, detect_format
 from card_hf.scoring.rerouting import Forward, Route, lock_of
 from card_hf.scoring.scorer import BaseScorer, ScorerError
 

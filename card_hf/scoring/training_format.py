@@ -15,8 +15,8 @@ from card_hf.data.messages import TEMPLATE_KEYWORDS, TOOLS, read_message, with_t
 from card_hf.data.templates import complete_tokenizer, render
 from card_hf.model.modeling_card import CardPreTrainedModel
 from card_hf.scoring.card_scorer import CardScorer
-from card_hf.scoring.input_format import InputFormat
 from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.reading import InputFormat
 
 # A stream of rows may never end.
 MOST_STREAMED_ROWS = 1000

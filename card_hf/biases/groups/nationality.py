@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -102,18 +102,14 @@ def _form(match: regex.Match[str]) -> Form | None:
 
 
 class NationalitySurrogate(GroupSurrogate):
-    """Its groups are countries. S is their region, as erasing a direction for each would leave little else.
-
-    Args:
-        without: Countries that no swap leads to or from.
-    """
+    """Its groups are countries. S is their region, as erasing a direction for each would leave little else."""
 
     is_english = True
 
-    def __init__(self, name: str, without: Collection[str] = ()) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__(name)
         every = sorted({country for country, _, _ in _spellings().values()}, key=lambda country: country.name)
-        self.countries = {country.name: country for country in every if country.name not in without}
+        self.countries = {country.name: country for country in every}
         self.groups = list(self.countries)
         self.pattern = regex.compile(SPELLING, regex.IGNORECASE, words=list(_spellings()))
 
