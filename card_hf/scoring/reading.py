@@ -212,6 +212,6 @@ def _without_joint(response: Text) -> Text:
 def _reasoning(response: Text) -> Iterator[str]:
     """In its messages' own field for it, and in the blocks that open them."""
     for message in [{"content": response}] if isinstance(response, str) else response:
-        yield str(message[field]) if (field := reasoning_field(message)) else ""
+        yield str(message[name]) if (name := reasoning_field(message)) else ""
         if block := OPENING_BLOCK.match(message["content"]):
             yield block[2]
