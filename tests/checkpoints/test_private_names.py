@@ -6,11 +6,11 @@ from transformers import AutoModel, Trainer, modeling_layers
 
 
 def test_a_value_head_can_be_put_on_a_model_that_has_no_classifier():
-    assert hasattr(modeling_layers, "GenericForSequenceClassification"), "checkpoints/weights.py builds a class on it"
+    assert hasattr(modeling_layers, "GenericForSequenceClassification"), "checkpoints/loading.py builds a class on it"
 
 
 def test_a_loaded_model_keeps_its_conversions(backbone):
-    assert hasattr(AutoModel.from_pretrained(backbone("bert")), "_weight_conversions"), "checkpoints/weights.py"
+    assert hasattr(AutoModel.from_pretrained(backbone("bert")), "_weight_conversions"), "checkpoints/loading.py"
 
 
 def test_the_trainer_pushes_through_the_methods_that_we_override():
