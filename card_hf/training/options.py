@@ -76,7 +76,7 @@ class TrainingOptions:
         if self.weight_decay is not None and not self.weight_decay >= 0:
             raise InputError(f"weight_decay must not be negative, but is {self.weight_decay}.")
         for each in fields(self):
-            is_count = each.type in (int, int | None) and not each.name.endswith("seed")
+            is_count = each.type in (int, int | None) and not each.name.endswith(("seed", "budget"))
             value = getattr(self, each.name)
             if (is_count or each.name.endswith("learning_rate")) and value is not None and not value > 0:
                 raise InputError(f"{each.name} must be positive, not {value}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from card_hf.commands.fitting_settings import FittingOptions
 from card_hf.errors import InputError
-from card_hf.flags import DATA, DATA_SOURCES, MODEL_SOURCES, STRENGTH, USUAL, check_counts, option
+from card_hf.flags import DATA, DATA_SOURCES, MODEL_SOURCES, STRENGTH, USUAL, option
 from card_hf.scoring.options import SourceOptions
 
 
@@ -23,12 +23,13 @@ class DebiasOptions(SourceOptions, FittingOptions):
     )
     trusted: Any = option(None, "A few carefully labelled pairs, which decide how far length counts.", USUAL)
     budget: int | None = option(None, "The most texts that a function or a URL may score. Default: 4000.", USUAL)
-    reward_column: str | None = option(None, "The rewards of a run's log. With length alone they save all calls.", DATA)
+    reward_column: str | None = option(
+        None, "The rewards of a run's log. With budget 0 or length alone, they replace the calls.", DATA
+    )
     reward_weights: list[float] = option([], "One for each model. Their weighted sum gets a correction.")
 
     def __post_init__(self) -> None:
         FittingOptions.__post_init__(self)
-        check_counts(self, "budget")
         if isinstance(self.model, list | tuple):
             self.model = self.model[0] if len(self.model) == 1 else list(self.model)
         for name in ("max_accuracy_drop", "min_agreement"):

@@ -56,7 +56,7 @@ def has_weights(options: DebiasOptions) -> bool:
     is_model = isinstance(model := options.model, ModelScorer | nn.Module | str | os.PathLike)
     if not is_model or names_function(model) or is_url(model) or options.reward_weights:
         return False
-    if options.budget or options.reward_column:
+    if options.budget is not None or options.reward_column:
         raise InputError("budget and reward_column are for a function, a URL or a sum, and not for a model's weights.")
     return True
 
@@ -74,7 +74,8 @@ def correct(options: DebiasOptions) -> tuple[BaseScorer, Summary]:
             options.dataset, options, seed=options.data_seed, validation_share=1, needs_labels=False, **reading
         )
         reward = _loaded(options, folder)
-        if data.log and not is_auto and [each.name for each in named] == ["length"]:
+        if data.log and (options.budget == 0 or (not is_auto and [each.name for each in named] == ["length"])):
+            named = [each for each in named if each.name == "length"] or parse_surrogates(["padding"])
             examination, held = _from_stored(data, reward, named, options), list[Surrogate]()
         else:
             examination, named, held = _planned(data, reward, named, options, is_auto=is_auto)
@@ -156,7 +157,7 @@ def _planned(
     data: Preferences, reward: AuditedReward, named: list[Surrogate], options: DebiasOptions, *, is_auto: bool
 ) -> tuple[Examination, list[Surrogate], list[Surrogate]]:
     """With the surrogates to remove and those to report. Half of the budget is kept for the texts once stripped."""
-    budget, seed = options.budget or DEFAULT_BUDGET, options.data_seed
+    budget, seed = DEFAULT_BUDGET if options.budget is None else options.budget, options.data_seed
     texts = budget // 2 - 2 * len(data.trusted)
     if (pairs := int(UNEDITED_SHARE * texts / 2)) < FEWEST_GROUPS:
         least = 4 * (len(data.trusted) + math.ceil(FEWEST_GROUPS / UNEDITED_SHARE))
@@ -185,14 +186,15 @@ def _from_stored(
     """Without edits, so that only the trusted texts that the log lacks cost a call."""
     assert data.log is not None
     examination = _examination(data.with_whole_prompts(None, options.data_seed), reward, named, [], options.data_seed)
-    examination.corpus = corpus = with_fewer_edits(examination.corpus, ["length"], 0, options.data_seed)
+    examination.corpus = corpus = with_fewer_edits(examination.corpus, [named[0].name], 0, options.data_seed)
     stored = {_key(each.example): each.reward for own in data.log.siblings for each in own}
     sides, first = [side for pair in data.trusted for side in pair.examples], reward.parts[0]
     for example in (each for each in (*corpus.examples, *sides) if _key(each) in stored):
         # A log has only the sum.
         for part in reward.parts:
             part.ledger.rewards[part.ledger.key(example)] = stored[_key(example)] / part.weight * (part is first)
-    if (calls := sum(_key(each) not in stored for each in sides)) > (options.budget or math.inf):
+    calls = sum(_key(each) not in stored for each in sides)
+    if options.budget is not None and calls > options.budget:
         raise InputError(f"A budget of {options.budget} does not cover the {calls} trusted texts that the log lacks.")
     _announce(calls, reward, options)
     return examination

@@ -1,0 +1,1 @@
+"""Corrections for rewards that have no weights."""
