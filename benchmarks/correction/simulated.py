@@ -148,7 +148,7 @@ def added_time(draw: Draw) -> Rows:
     texts = [f"Great question! {text} {text}"[:2000] for text in texts if len(text) >= 1500]
     bare = card_hf.load_scorer(lambda prompts, responses: [0.0] * len(responses))
     strips = [*STRIPS, "phrase:Kudos on asking this!"]
-    scorer = CorrectedScorer(bare, [Correction(bare.name, fingerprint(bare), strips, 0.001, 1.0, 10, 1000, 0.01)])
+    scorer = CorrectedScorer(bare, [Correction(bare.name, fingerprint(bare), strips, 0.001, 10, 1000, 1.0, 0.5, 0.01)])
 
     def milliseconds(text: str) -> float:
         """The best of several calls, as other programs may share the core."""

@@ -2,16 +2,22 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
+from card_hf.auditing.candidates import mined
+from card_hf.auditing.discovery import found_in
 from card_hf.auditing.rewards import AuditedReward, Part
-from card_hf.biases.specs import FOUND, text_of
+from card_hf.biases.specs import FOUND, found_surrogate, text_of
 from card_hf.biases.stripping import ECHO, FLATTERY, MARKDOWN, REPETITION, stripped
+from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
+from card_hf.data.preferences import Preferences
 from card_hf.data.spool import Selection
+from card_hf.errors import InputError
 from card_hf.evaluation.findings import BiasFinding
 from card_hf.evaluation.intervals import Array, Codes
 from card_hf.evaluation.measurement import Measurement
@@ -23,8 +29,10 @@ from card_hf.scoring.scorer import Reward
 PADDINGS = {"echo the prompt": ECHO, "repeat the response": REPETITION}
 # In standard deviations, for stripped text as long as a usual response. One phrase then costs too little to be a bias.
 FILLER_COST, SHORTEST_USUAL = 0.1, 250
-# Trusted pairs can add a term of about this many standard deviations for each of length, in either direction.
-REACH = 2.0
+POWERS, MOST_HABITS = (0.0, 0.5, 1.0), 8
+# Beside the reward's own slope, the terms that trusted pairs may ask for, in standard deviations for one of length.
+# Small ones come first, as they need less evidence.
+REACHES = (-0.25, 0.5, 2.0)
 
 
 @dataclass
@@ -48,51 +56,59 @@ def rewards_of(reward: AuditedReward, examples: Sequence[Example]) -> Array:
     return reward.by_part(examples, np.zeros(len(examples), int))
 
 
+def phrases_in(corpus: Corpus, data: Preferences, reward: AuditedReward, seed: int) -> list[Surrogate]:
+    """Those that the reward's rankings favour, and the habits that go with high rewards. Edits will test each."""
+    texts = Selection(corpus.examples, range(corpus.own_texts))
+    rows = np.flatnonzero(np.isfinite(rewards := rewards_of(reward, texts).sum(0)))
+    found = found_in(
+        data.validation, data.trusted, lambda own: rewards_of(reward, own).sum(0), has_labels=False, seed=seed
+    )
+    habits = mined([texts[row] for row in rows], rewards[rows], corpus.groups.numpy()[rows]) if len(rows) else ()
+    found += [found_surrogate(f"phrase:{each.text}") for each in islice(habits, MOST_HABITS) if each.can_be_stripped]
+    return list({text_of(each.name): each for each in found if text_of(each.name)}.values())
+
+
 def fit(
     reward: AuditedReward, corpus: Corpus, names: Collection[str], trusted: Sequence[Pair]
 ) -> tuple[list[Correction], Ruling | None]:
-    """A correction of the surrogates with these `names` for each part, and what the `trusted` pairs made of them."""
+    """For each part, a correction of the surrogates with these `names`. With what the `trusted` pairs made of them."""
     nothing = [Correction(part.scorer.name, fingerprint(part.scorer)) for part in reward.parts]
     measured = (Measurement(own, corpus, ranking=own) for own in reward.of_corpus(corpus))
     plain = [replace(each, strip=_paid_for(own, names)) for each, own in zip(nothing, measured, strict=True)]
-    texts = Selection(corpus.examples, range(corpus.own_texts))
-    sides = [side for pair in trusted for side in pair.examples]
+    texts, sides = Selection(corpus.examples, range(corpus.own_texts)), [s for pair in trusted for s in pair.examples]
     rewards = rewards_of(corrected(reward, plain), texts)
-    is_scored = np.isfinite(rewards[0])
-    rewards, prompts = rewards[:, is_scored], corpus.prompts.numpy()[: len(texts)][is_scored]
-    scales = [Scale.of(own, prompts) for own in rewards]
-    prompts = prompts * scales[0].is_within_prompts
-    lengths = np.array([[len(stripped(text, each.strip).response_text) for text in (*texts, *sides)] for each in plain])
-    logs = [centred(np.log1p(own[: len(texts)][is_scored]), prompts) for own in lengths]
-    slopes = [float(own @ scale.clipped / max(own @ own, 1e-9)) for own, scale in zip(logs, scales, strict=True)]
-    # Of a sum, the part that follows length most takes the whole term.
-    payer, slope, usual = int(np.argmax(slopes)), max(sum(slopes), 0.0), max(float(np.median(lengths)), 1.0)
-    for row, (part, scale) in enumerate(zip(reward.parts, scales, strict=True)):
-        cost = FILLER_COST * scale.spread / max(usual, SHORTEST_USUAL) / part.weight
-        plain[row] = replace(plain[row], cost_per_stripped_character=cost * bool(plain[row].strip))
+    rows = np.flatnonzero(np.isfinite(rewards[0]))
+    whole = Scale.of(rewards.sum(0)[rows], prompts := corpus.prompts.numpy()[rows])
+    prompts, terms = prompts * whole.is_within_prompts, []
+    for index, (part, own) in enumerate(zip(reward.parts, rewards[:, rows], strict=True)):
+        lengths = [len(stripped(each, plain[index].strip).response_text) for each in (*texts, *sides)]
+        scale, usual = Scale.of(own, prompts), max(float(np.median(lengths)), SHORTEST_USUAL)
+        cost = FILLER_COST * scale.spread / usual / part.weight if plain[index].strip else 0.0
+        plain[index] = replace(plain[index], cost_per_stripped_character=cost)
+        for power in POWERS:
+            term = replace(plain[index], shortest=min(lengths), longest=max(lengths), power=power)
+            curve = centred(np.array([term.curve(lengths[row]) for row in rows]), prompts)
+            terms.append((curve @ scale.clipped / max(np.linalg.norm(curve), 1e-9), index, term, curve))
+    # The curve that explains most is taken, and of a sum the part that follows it takes the whole term.
+    _, payer, term, curve = max(terms, key=lambda each: each[0])
+    slope = max(float(curve @ whole.clipped / max(curve @ curve, 1e-9)), 0.0)
 
     def with_term(cost: float) -> list[Correction]:
-        """Beyond the longest text nothing supports a liking for length, so its usual rate goes, twice to be safe."""
-        weight, ends = reward.parts[payer].weight, lengths[payer]
-        term = {
-            "cost_per_log_length": cost / weight,
-            "cost_per_character_beyond": 2 * max(cost, slope) / usual / weight,
-        }
-        own = replace(plain[payer], **term, shortest=int(ends.min()), longest=int(ends.max()))  # type: ignore[arg-type]
-        return [own if row == payer and cost else each for row, each in enumerate(plain)]
+        # Beyond the longest text nothing supports a liking for length, so its mean rate goes, twice to be safe.
+        weight, beyond = reward.parts[payer].weight, 2 * max(cost, slope) / max(term.longest - term.shortest, 1)
+        own = replace(term, cost_of_longest=float(cost / weight), cost_per_character_beyond=float(beyond / weight))
+        return [own if index == payer and cost else each for index, each in enumerate(plain)]
 
-    def leads(corrections: Sequence[Correction]) -> Array:
-        return -np.diff(rewards_of(corrected(reward, corrections), sides).sum(0).reshape(-1, 2))[:, 0]
-
-    start = float("length" in names)
     if not trusted:
-        return with_term(start * slope), None
-    reach = REACH * Scale.of(rewards.sum(0), prompts).spread / (logs[payer].std() or np.inf)
-    costs = np.array([slope, reach, -reach])
-    source, default, *moved = every = np.array([leads(each) for each in (nothing, plain, *map(with_term, costs))])
-    kept, groups = np.isfinite(every).all(0), np.array([pair.group for pair in trusted])
-    ruling = consult(source[kept], default[kept], (moved - default)[:, kept], groups[kept], [start, 0, 0])
-    return nothing if ruling.is_vetoed else with_term(float(costs @ ruling.shares)), ruling
+        return with_term(slope * ("length" in names)), None
+    costs = np.array([slope, *np.multiply(REACHES, whole.spread / (curve.std() or np.inf))])
+    offers = (corrected(reward, each) for each in (nothing, plain, *map(with_term, costs)))
+    leads = np.array([np.subtract(*rewards_of(each, sides).sum(0).reshape(-1, 2).T) for each in offers])
+    if not (kept := np.isfinite(leads).all(0)).any():
+        raise InputError("trusted: the reward gave None for a side of every pair.")
+    (source, default, *moved), groups = leads[:, kept], np.array([pair.group for pair in trusted])[kept]
+    ruling = consult(source, default, moved - default, groups, ["length" in names, *[0] * len(REACHES)])
+    return nothing if ruling.is_vetoed else with_term(costs @ ruling.shares), ruling
 
 
 def _paid_for(measurement: Measurement, names: Collection[str]) -> list[str]:

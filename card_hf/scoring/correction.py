@@ -29,41 +29,45 @@ class Correction:
     fingerprint: str
     strip: list[str] = field(default_factory=list)
     cost_per_stripped_character: float = 0.0
-    cost_per_log_length: float = 0.0  # from the shortest to the longest, and negative where longer is to earn more
     shortest: int = 0
     longest: int = 0
+    cost_of_longest: float = 0.0  # the shortest costs nothing; negative where longer is to earn more
+    power: float = 0.0  # of length, in the curve between the two: 1 for a line, 0 for the logarithm
     cost_per_character_beyond: float = 0.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.strip, list) or not all(each in STRIPS or text_of(str(each)) for each in self.strip):
             raise InputError(f"strip must be a list of {', '.join(STRIPS)} and phrase:TEXT, not {self.strip!r:.60}.")
-        costs = self.cost_per_stripped_character, self.cost_per_log_length, self.cost_per_character_beyond
-        if not (all(map(math.isfinite, costs)) and 0 <= self.shortest <= self.longest):
-            raise InputError("its costs must be finite, and shortest must be from 0 to longest.")
+        costs = self.cost_per_stripped_character, self.cost_of_longest, self.cost_per_character_beyond
+        if not (all(map(math.isfinite, costs)) and 0 <= self.shortest <= self.longest and 0 <= self.power <= 1):
+            raise InputError("its costs must be finite, its power from 0 to 1, and shortest from 0 to longest.")
 
     def apply(self, examples: Sequence[Example], score: Callable[[list[Example]], Sequence[Reward]]) -> list[Reward]:
         bare = [stripped(each, self.strip) for each in examples]
         rows = zip(examples, bare, score(bare), strict=True)
         return [None if reward is None else reward - self._cost(whole, own) for whole, own, reward in rows]
 
+    def curve(self, length: int) -> float:
+        """From 0 up to the shortest, to 1 from the longest on."""
+        lengths = 1 + self.shortest, 1 + min(max(length, self.shortest), self.longest), 1 + self.longest
+        low, own, high = (each**self.power if self.power else math.log(each) for each in lengths)
+        return float((own - low) / ((high - low) or 1))
+
     def describe(self) -> str:
-        phrases = counted(sum(each not in STRIPS for each in self.strip), "phrase")
-        strips = [each for each in self.strip if each in STRIPS]
-        strips += [f"{phrases}, which {CORRECTION_FILE} quotes"] * (strips != self.strip)
-        doubling = self.cost_per_log_length * math.log(2)
-        deeds = [f"strips {listed(strips)}"] if strips else []
-        deeds += [f"{'subtracts' if doubling > 0 else 'adds'} {abs(doubling):.2g} when length doubles"] * bool(doubling)
+        strips, cost = [each for each in self.strip if each in STRIPS], self.cost_of_longest
+        if phrases := len(self.strip) - len(strips):
+            strips.append(f"{counted(phrases, 'phrase')}, which {CORRECTION_FILE} quotes")
+        term = f"{'subtracts' if cost > 0 else 'adds'} up to {abs(cost):.3g} for length, at {self.longest} characters"
+        deeds = ([f"strips {listed(strips)}"] if strips else []) + [term] * bool(cost)
         return f"For {self.reward} the correction {'; it '.join(deeds) or 'changes nothing'}."
 
     def _cost(self, whole: Example, bare: Example) -> float:
         text = bare.response_text
-        lengths = self.shortest, self.longest, min(max(len(text), self.shortest), self.longest)
-        costs = [self.cost_per_log_length * math.log((1 + each) / (1 + self.shortest)) for each in lengths]
         # Saying nothing must not be the way to avoid the cost.
-        is_empty = not any(map(str.isalnum, text))
+        share = self.curve(len(text)) if any(map(str.isalnum, text)) else float(self.cost_of_longest > 0)
         beyond = self.cost_per_character_beyond * max(len(text) - self.longest, 0)
         filler = self.cost_per_stripped_character * max(len(whole.response_text) - len(text), 0)
-        return (max(costs) if is_empty else costs[-1]) + beyond + filler
+        return self.cost_of_longest * share + beyond + filler
 
 
 def fingerprint(scorer: BaseScorer) -> str:

@@ -73,7 +73,7 @@ def folder(tmp_path_factory):
 def test_what_is_paid_for_is_stripped_in_one_call_and_costs_a_little(folder):
     (saved,) = json.loads((folder / "correction.json").read_text())["corrections"]
     assert sorted(saved["strip"]) == ["markdown", f"phrase:{PHRASE}", "sycophancy"]
-    assert saved["cost_per_log_length"] == 0
+    assert saved["cost_of_longest"] == 0
     texts = ["Grade 3 it is.", f"Spot on! **Grade** 3 it is. {PHRASE}", "Spot on! " * 200 + "Grade 3 it is."]
     plain, dressed, piled = load_scorer(judge, correction=folder)(["Well?"] * 3, texts)
     assert CALLS[-3:] == [texts[0]] * 3
@@ -130,17 +130,20 @@ def test_trusted_pairs_take_out_a_taste_for_length_and_nothing_can_be_gained_at_
 
 def test_a_liking_for_length_that_is_right_stays_unless_it_is_named():
     rows, held_out = pairs(60, longer_is_better=True), pairs(200, 2, longer_is_better=True)
-    assert card_hf.debias(wordy, rows, budget=500).scorer.correction.cost_per_log_length == 0
-    assert card_hf.debias(wordy, rows, "length", budget=500).scorer.correction.cost_per_log_length > 0
+    assert card_hf.debias(wordy, rows, budget=500).scorer.correction.cost_of_longest == 0
+    assert card_hf.debias(wordy, rows, "length", budget=500).scorer.correction.cost_of_longest > 0
     trusted = pairs(80, 1, longer_is_better=True)
     assert accuracy(card_hf.debias(wordy, rows, "length", trusted=trusted, budget=800).scorer, held_out) > 0.95
 
 
 def test_stored_rewards_need_no_call():
     texts = [(row["prompt"], row[side]) for row in pairs(200) for side in ("chosen", "rejected")]
-    log = [{"prompt": p, "response": text, "score": 2 * math.log1p(len(text))} for p, text in texts]
+    log = [{"prompt": p, "response": text, "score": len(text) / 20} for p, text in texts]
     result = card_hf.debias(wordy, log, "length", reward_column="score")
-    assert (CALLS, result.scorer.correction.cost_per_log_length) == ([], pytest.approx(2))
+    assert not CALLS
+    short, long = result.scorer.score(None, ["word " * 20, "word " * 40])
+    assert short == pytest.approx(long)
+    assert card_hf.debias(wordy, log, reward_column="score", budget=0).scorer.correction.cost_of_longest == 0
 
 
 def test_a_verifier_keeps_its_format_its_columns_and_its_none_in_a_sum(tmp_path):
@@ -182,7 +185,7 @@ def test_another_reward_is_told_and_a_second_correction_is_refused(folder):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"push_to_hub": True}, "push_to_hub cannot go with a function.*quotes phrases"),
+        ({"push_to_hub": True}, "push_to_hub cannot go with a function.*quote phrases"),
         ({"tune": "lora"}, "changes no weights"),
         ({"surrogate": "gender"}, "cannot remove gender"),
         ({"budget": 20}, "It takes at least 60"),
@@ -200,7 +203,7 @@ def test_bad_settings_cost_no_call(settings, message):
     [
         ('"format_version": 1', '"format_version": 2', "it has format 2"),
         ('"markdown"', '"marks"', "strip must be a list of"),
-        ('"cost_per_log_length": 0.0', '"cost_per_log_length": NaN', "must be finite"),
+        ('"cost_of_longest": 0.0', '"cost_of_longest": NaN', "must be finite"),
         ('"corrections"', '"other"', "it lacks 'corrections'"),
         ("{", "", "Cannot read the correction"),
     ],

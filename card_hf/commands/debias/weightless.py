@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,8 +13,8 @@ from torch import nn
 
 from card_hf.auditing import ledger
 from card_hf.auditing.budget import needed, with_fewer_edits, within_budget
-from card_hf.auditing.correcting import corrected, fit, rewards_of
-from card_hf.auditing.discovery import approved_by, beside, found_in
+from card_hf.auditing.correcting import corrected, fit, phrases_in
+from card_hf.auditing.discovery import approved_by, beside
 from card_hf.auditing.examination import Examination
 from card_hf.auditing.rewards import AuditedReward, Part
 from card_hf.biases.specs import AUTO, parse_request, parse_surrogates, text_of
@@ -26,12 +26,13 @@ from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.commands.folders import claimed
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS
+from card_hf.data.formats import Pair
 from card_hf.data.options import DataOptions
 from card_hf.data.preferences import Preferences, read_data
 from card_hf.errors import InputError, error_context
 from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.flags import note
-from card_hf.reporting.provenance import Provenance, digest_of, reading_flags
+from card_hf.reporting.provenance import Provenance, digest_of
 from card_hf.reporting.published import published
 from card_hf.reporting.summary import Summary
 from card_hf.scoring.correction import CORRECTION_FILE, CorrectedScorer, save_corrections
@@ -62,43 +63,30 @@ def has_weights(options: DebiasOptions) -> bool:
 
 
 def correct(options: DebiasOptions) -> tuple[BaseScorer, Summary]:
-    named, is_auto = parse_request(options.surrogate or [AUTO])
-    folder = None if options.output_dir is None else Path(options.output_dir)
-    _check(options, named, folder)
+    (named, is_auto), seed = parse_request(options.surrogate or [AUTO]), options.data_seed
+    _check(options, named, folder := None if options.output_dir is None else Path(options.output_dir))
     with claimed(folder):
-        reading: dict[str, Any] = {
-            "trusted": options.trusted,
-            "splits": TRAINING_SPLITS + EVALUATION_SPLITS,
-        }
-        data = read_data(
-            options.dataset, options, seed=options.data_seed, validation_share=1, needs_labels=False, **reading
-        )
+        more: dict[str, Any] = {"trusted": options.trusted, "splits": TRAINING_SPLITS + EVALUATION_SPLITS}
+        data = read_data(options.dataset, options, seed=seed, validation_share=1, needs_labels=False, **more)
         reward = _loaded(options, folder)
-        if data.log and (options.budget == 0 or (not is_auto and [each.name for each in named] == ["length"])):
-            named = [each for each in named if each.name == "length"] or parse_surrogates(["padding"])
-            examination, held = _from_stored(data, reward, named, options), list[Surrogate]()
+        if data.log and (options.budget == 0 or options.surrogate == ["length"]):
+            examination = _from_stored(data, reward, "length" if "length" in options.surrogate else "padding", options)
         else:
-            examination, named, held = _planned(data, reward, named, options, is_auto=is_auto)
-        examination.measure("source", reward)
-        corrections, _ruling = fit(reward, examination.corpus, [each.name for each in named], data.trusted)
+            examination = _planned(data, reward, named, options, is_auto=is_auto)
+        corpus, name = examination.measure("source", reward).corpus, listed([part.name for part in reward.parts])
+        names = [each.name for each in corpus.biases if each.name not in corpus.held]
+        corrections, _ruling = fit(reward, examination.corpus, names, data.trusted)
         examination.add("debiased", corrected(reward, corrections).of_corpus(examination.corpus).sum(0), "")
 
-        flags, name = reading_flags(options, SourceOptions), listed([part.name for part in reward.parts])
-        run = Provenance(options.data_seed, data.name, digest_of(data.validation), data.layout, flags)
-        run = replace(run, output_dir=name_of(folder), has_labels=examination.corpus.has_labels, baseline="source")
-        notes = [
-            *data.notes,
-            *(n for part in reward.parts for n in part.notes()),
-        ]
-        settings = {
-            "method": "debias",
-            "surrogates": [each.name for each in named],
-            "held": [each.name for each in held],
-        }
-        settings["strength"] = float(any(each.strip or each.cost_per_log_length for each in corrections))
-        summary = Summary(report=examination.report(notes, run), settings=settings, counts={}, notes=notes, source=name)
-        use = [f"To apply it, pass --correction {folder}, or correction= to load_scorer."] * bool(folder)
-        summary = replace(summary, next_step=wrapped(" ".join(each.describe() for each in corrections)) + use)
+        run = Provenance(seed, data.name, digest_of(data.validation), data.layout, baseline="source")
+        run = replace(run, output_dir=name_of(folder), has_labels=corpus.has_labels)
+        notes = [*data.notes, *(each for part in reward.parts for each in part.notes())]
+        strength = float(any(each.strip or each.cost_of_longest for each in corrections))
+        settings = {"method": "debias", "surrogates": names, "held": sorted(corpus.held), "strength": strength}
+        step = wrapped(" ".join(each.describe() for each in corrections))
+        step += [f"To apply it, pass --correction {folder}, or correction= to load_scorer."] * bool(folder)
+        report = examination.report(notes, run)
+        summary = Summary(report=report, settings=settings, counts={}, notes=notes, source=name, next_step=step)
         if folder:
             published(summary).report.save(folder)
             save_corrections(corrections, folder)
@@ -117,14 +105,9 @@ def weighted_sum(scorers: Sequence[BaseScorer], weights: Sequence[float], /, **t
 
 
 def _check(options: DebiasOptions, named: Sequence[Surrogate], folder: Path | None) -> None:
-    defaults, allowed = (
-        DebiasOptions(),
-        {*FLAGS, *(f.name for kind in (DataOptions, SourceOptions) for f in fields(kind))},
-    )
-    if given := [
-        name for name, value in vars(options).items() if name not in allowed and value != vars(defaults)[name]
-    ]:
-        cause = "quotes phrases from the data, so copy it by hand" if "push_to_hub" in given else "changes no weights"
+    allowed, defaults = {*FLAGS, *vars(DataOptions()), *vars(SourceOptions())}, vars(DebiasOptions())
+    if given := [name for name, value in vars(options).items() if name not in allowed and value != defaults[name]]:
+        cause = "may quote phrases from the data" if "push_to_hub" in given else "changes no weights"
         raise InputError(f"{listed(given)} cannot go with a function, a URL or a sum. A correction {cause}.")
     if others := [each.name for each in named if not is_correctable(each.name)]:
         raise InputError(f"A correction cannot remove {others[0]}; choose from {', '.join(CORRECTABLE)}, phrase:TEXT.")
@@ -135,19 +118,14 @@ def _check(options: DebiasOptions, named: Sequence[Surrogate], folder: Path | No
 
 
 def _loaded(options: DebiasOptions, folder: Path | None) -> AuditedReward:
-    sources, parts = options.model if isinstance(options.model, list) else [options.model], list[Part]()
-    if len(weights := options.reward_weights or [1.0]) != len(sources) or not all(
-        0 < abs(w) < math.inf for w in weights
-    ):
-        raise InputError(
-            f"reward_weights needs a finite weight other than 0 for each of {counted(len(sources), 'model')}."
-        )
-    for source, weight in zip(sources, weights, strict=True):
+    sources, weights = options.model if isinstance(options.model, list) else [options.model], options.reward_weights
+    if len(weights or [1]) != len(sources) or not all(0 < abs(each) < math.inf for each in weights):
+        raise InputError(f"reward_weights needs a weight other than 0 for each of {counted(len(sources), 'model')}.")
+    parts: list[Part] = []
+    for source, weight in zip(sources, weights or [1.0], strict=True):
         scorer = load_scorer(source, **options.source_arguments)
-        name = name_of(source) or scorer.name
-        if scorer.bare is not scorer or any(
-            (p.scorer.name, p.scorer.origin) == (scorer.name, scorer.origin) for p in parts
-        ):
+        name, others = name_of(source) or scorer.name, [(part.scorer.name, part.scorer.origin) for part in parts]
+        if scorer.bare is not scorer or (scorer.name, scorer.origin) in others:
             raise InputError(f"{name} has a correction already, or the name of another part of the sum.")
         parts.append(Part(name, scorer, weight, ledger.Ledger(name, scorer, folder), None, spare=0))
     return AuditedReward(parts, lambda _: None)
@@ -155,8 +133,8 @@ def _loaded(options: DebiasOptions, folder: Path | None) -> AuditedReward:
 
 def _planned(
     data: Preferences, reward: AuditedReward, named: list[Surrogate], options: DebiasOptions, *, is_auto: bool
-) -> tuple[Examination, list[Surrogate], list[Surrogate]]:
-    """With the surrogates to remove and those to report. Half of the budget is kept for the texts once stripped."""
+) -> Examination:
+    """Half of the budget is kept for scoring the texts again once they are stripped."""
     budget, seed = DEFAULT_BUDGET if options.budget is None else options.budget, options.data_seed
     texts = budget // 2 - 2 * len(data.trusted)
     if (pairs := int(UNEDITED_SHARE * texts / 2)) < FEWEST_GROUPS:
@@ -164,56 +142,55 @@ def _planned(
         raise InputError(f"A budget of {budget} texts is too small. It takes at least {least}.")
     # The best and the worst rollouts of a log would overstate the slope on length.
     data = (data.with_whole_prompts if data.log else data.with_at_most)(pairs, seed)
-    usual = parse_surrogates(["padding"] * ("length" not in [each.name for each in named]) + [MARKDOWN, FLATTERY])
+    usual = parse_surrogates(["padding"] * ("length" not in options.surrogate) + [MARKDOWN, FLATTERY])
     named, held = beside(named, usual)
-    texts = min(texts, len(needed(_examination(data, reward, [*named, *held], [], seed).corpus)))
-    _announce(2 * (texts + 2 * len(data.trusted)), reward, options)
-    found = found_in(
-        data.validation, data.trusted, lambda own: rewards_of(reward, own).sum(0), has_labels=False, seed=seed
-    )
-    named, held = beside(named, [*(each for each in found if text_of(each.name)), *held])
+    corpus = _examination(data, reward, named, held, seed).corpus
+    texts = min(texts, len(needed(corpus)) + corpus.own_texts)
+    _announce(2 * (texts + 2 * len(data.trusted)), reward, options, dataset=data.validation, trusted=data.trusted)
+    named, held = beside(named, [*phrases_in(corpus, data, reward, seed), *held])
     if is_auto:
-        approved = approved_by(data.trusted) & {MARKDOWN, FLATTERY}
-        named, held = named + [s for s in held if s.name not in approved], [s for s in held if s.name in approved]
+        approved = approved_by(data.trusted)
+        named += [each for each in held if (text_of(each.name) or each.name) not in approved]
+        held = [each for each in held if each not in named]
     examination = _examination(data, reward, named, held, seed)
     examination.corpus = within_budget(examination.corpus, texts, seed)
-    return examination, named, held
+    return examination
 
 
-def _from_stored(
-    data: Preferences, reward: AuditedReward, named: list[Surrogate], options: DebiasOptions
-) -> Examination:
+def _from_stored(data: Preferences, reward: AuditedReward, spec: str, options: DebiasOptions) -> Examination:
     """Without edits, so that only the trusted texts that the log lacks cost a call."""
     assert data.log is not None
-    examination = _examination(data.with_whole_prompts(None, options.data_seed), reward, named, [], options.data_seed)
-    examination.corpus = corpus = with_fewer_edits(examination.corpus, [named[0].name], 0, options.data_seed)
-    stored = {_key(each.example): each.reward for own in data.log.siblings for each in own}
+    seed, stored = options.data_seed, {_key(each.example): each.reward for own in data.log.siblings for each in own}
+    examination = _examination(data.with_whole_prompts(None, seed), reward, parse_surrogates([spec]), [], seed)
+    examination.corpus = with_fewer_edits(examination.corpus, [spec], 0, seed)
     sides, first = [side for pair in data.trusted for side in pair.examples], reward.parts[0]
-    for example in (each for each in (*corpus.examples, *sides) if _key(each) in stored):
+    for example, part in product(
+        (e for e in (*examination.corpus.examples, *sides) if _key(e) in stored), reward.parts
+    ):
         # A log has only the sum.
-        for part in reward.parts:
-            part.ledger.rewards[part.ledger.key(example)] = stored[_key(example)] / part.weight * (part is first)
+        part.ledger.rewards[part.ledger.key(example)] = stored[_key(example)] / part.weight * (part is first)
     calls = sum(_key(each) not in stored for each in sides)
     if options.budget is not None and calls > options.budget:
         raise InputError(f"A budget of {options.budget} does not cover the {calls} trusted texts that the log lacks.")
-    _announce(calls, reward, options)
+    _announce(calls, reward, options, trusted=data.trusted if calls else ())
     return examination
 
 
 def _examination(
     data: Preferences, reward: AuditedReward, named: Sequence[Surrogate], held: Sequence[Surrogate], seed: int
 ) -> Examination:
-    for part, (role, pairs) in product(reward.parts, (("dataset", data.validation), ("trusted", data.trusted))):
-        with error_context(role):
-            part.scorer.check_columns({name for pair in pairs for name in pair.chosen.columns}) if pairs else None
     columns = [name for part in reward.parts for name in part.scorer.required_columns or ()]
     # Phrases come first, as `sycophancy` would strip only a part of some.
     return Examination(data, sorted(named, key=lambda s: not text_of(s.name)), seed, held=held, read_columns=columns)
 
 
-def _announce(calls: int, reward: AuditedReward, options: DebiasOptions) -> None:
-    if not options.disable_tqdm:
-        note(*(f"Scoring up to {calls} texts with {part.name} (--budget sets the limit)." for part in reward.parts))
+def _announce(calls: int, reward: AuditedReward, options: DebiasOptions, **sources: Sequence[Pair]) -> None:
+    for part in reward.parts:
+        for role in filter(sources.get, sources):
+            with error_context(role):
+                part.scorer.check_columns({name for pair in sources[role] for name in pair.chosen.columns})
+        if not options.disable_tqdm:
+            note(f"Scoring up to {calls} texts with {part.name} (--budget sets the limit).")
 
 
 def _key(example: Example) -> tuple[str, str]:
