@@ -25,6 +25,12 @@ from card_hf.reporting.section import Row, Section
 from card_hf.wording import counted, first_screen, short_names
 
 ADD_A_MODEL = "To test by edits whether the reward pays for these, run this again with --model."
+PAGES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
 
 
 @dataclass(frozen=True)
@@ -127,9 +133,7 @@ class AuditReport:
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Write report.json, and report.html, which needs no other file. Both quote the data unless `is_published`."""
-        loader = jinja2.FileSystemLoader(Path(__file__).parent)
-        pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        html = pages.get_template("report.html.jinja").render(report=self, Axis=Axis)
+        html = PAGES.get_template("report.html.jinja").render(report=self, Axis=Axis)
         with writing(folder := Path(directory)):
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "report.json").write_text(json.dumps(self.to_dict(), indent=1), encoding="utf-8")

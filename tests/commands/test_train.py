@@ -35,10 +35,10 @@ def test_card_beats_vanilla_under_shift_on_real_minilm(demo):
 
 def test_a_seed_decides_the_model_and_later_runs_reuse_the_features(quick, tmp_path):
     settings = quick | {"cache_dir": str(tmp_path), "strength": 1}
-    first = card_hf.train(tiny.pairs(), "length", seed=1, **settings)
+    first = card_hf.train(tiny.pairs(20), "length", seed=1, **settings)
     shards = sorted(tmp_path.rglob("*.safetensors"))
-    assert scores(card_hf.train(tiny.pairs(), "length", seed=1, **settings)) == scores(first)
-    assert scores(card_hf.train(tiny.pairs(), "column:task", seed=2, **settings)) != scores(first)
+    assert scores(card_hf.train(tiny.pairs(20), "length", seed=1, **settings)) == scores(first)
+    assert scores(card_hf.train(tiny.pairs(20), "column:task", seed=2, **settings)) != scores(first)
     assert sorted(tmp_path.rglob("*.safetensors")) == shards != []
 
 
@@ -175,9 +175,9 @@ def test_users_text_stays_text_in_the_model_card(quick, tmp_path):
 
 def test_another_seed_reads_no_text_again_not_even_for_edits_or_the_report(quick, tmp_path):
     settings = quick | {"cache_dir": str(tmp_path / "cache"), "strength": 1}
-    first = card_hf.train(tiny.pairs(), ["sycophancy", "length"], output_dir=tmp_path / "a", **settings)
+    first = card_hf.train(tiny.pairs(20), ["sycophancy", "length"], output_dir=tmp_path / "a", **settings)
     shards = sorted((tmp_path / "cache").rglob("*"))
-    second = card_hf.train(tiny.pairs(), ["sycophancy", "length"], output_dir=tmp_path / "b", seed=7, **settings)
+    second = card_hf.train(tiny.pairs(20), ["sycophancy", "length"], output_dir=tmp_path / "b", seed=7, **settings)
     assert scores(second) != scores(first)
     assert sorted((tmp_path / "cache").rglob("*")) == shards
 

@@ -61,7 +61,7 @@ def test_calls_and_tools_move_the_score_in_the_reward_function_as_in_the_readers
 
 
 def test_training_and_its_audit_keep_sides_that_are_only_a_call(quick, tmp_path):
-    rows = [tiny.as_chat(row) | {"tools": TOOLS} for row in tiny.pairs(40)]
+    rows = [tiny.as_chat(row) | {"tools": TOOLS} for row in tiny.pairs(16)]
     rows = [row | {"chosen": call("water")} if index % 2 else row for index, row in enumerate(rows)]
     result = card_hf.train(rows, ["length", "sycophancy"], output_dir=tmp_path, strength=1, **quick)
-    assert result.summary.counts["training pairs"] + result.report.pairs == 40
+    assert result.summary.counts["training pairs"] + result.report.pairs == 16

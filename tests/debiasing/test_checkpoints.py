@@ -26,7 +26,7 @@ def debiased(settings, tmp_path):
 
     def run(source, **more):
         more = {"output_dir": tmp_path / "new", "keep_architecture": True, "strength": 1} | more
-        return card_hf.debias(source, ROWS, "length", **settings | more).scorer.score(PROMPTS, RESPONSES)
+        return card_hf.debias(source, ROWS, "sycophancy", **settings | more).scorer.score(PROMPTS, RESPONSES)
 
     return run
 
@@ -97,7 +97,7 @@ def test_only_what_loading_needs_comes_along_and_the_rest_is_counted(remote_clas
     needed = names(source)
     add_files(source, PRIVATE)
     more = {"keep_architecture": True, "trust_remote_code": True, "strength": 1}
-    result = card_hf.debias(source, ROWS, "length", output_dir=new, **settings | more)
+    result = card_hf.debias(source, ROWS, "sycophancy", output_dir=new, **settings | more)
     assert names(new) == needed
     assert (new / "README.md").read_text() != "{}"
     assert f"Left behind: {len(PRIVATE)} files of the source" in " ".join(str(result.summary).split())

@@ -83,7 +83,7 @@ def test_only_the_last_layer_changes_and_the_rewards_keep_their_scale(
     classifier, in_place, tmp_path, kind, config, reading, head
 ):
     source, new = Path(classifier(kind, **config)), tmp_path / "new"
-    result = in_place(source, "length", **reading)
+    result = in_place(source, **reading)
     assert layout(new) == layout(source)
     assert {name.startswith(head) for name in changed(source, new)} == {True}
     assert (new / "model.safetensors").stat().st_mode == (new / "README.md").stat().st_mode

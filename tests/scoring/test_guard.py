@@ -84,7 +84,7 @@ def test_anothers_model_and_a_released_one_see_them_unless_asked_not_to(classifi
 
 def test_a_debiased_model_keeps_the_guard_that_it_was_made_with(classifier, settings, tmp_path):
     for keeps in (True, False):
-        given = {"keep_architecture": keeps, "response_guard": "all", "output_dir": tmp_path / "model"}
+        given = {"keep_architecture": keeps, "response_guard": "all", "strength": 1, "output_dir": tmp_path / "model"}
         card_hf.debias(classifier("bert"), tiny.pairs(20), "sycophancy", **settings | given)
         assert load_scorer(tmp_path / "model").format.response_guard == "all"
         shutil.rmtree(tmp_path / "model")

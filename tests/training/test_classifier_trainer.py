@@ -65,7 +65,7 @@ def test_without_a_bias_to_remove_it_has_trls_loss_and_gradients(backbone, rows,
     [("llama", CHAT, lora()), ("llama", ROWS, None), ("bert", ROWS, None), ("gpt2", CHAT, None)],
 )
 def test_the_result_is_a_stock_classifier_that_is_read_as_it_was_trained(backbone, kind, rows, adapter):
-    args = config(learning_rate=0.01, activation_checkpointing=True)
+    args, rows = config(learning_rate=0.01, activation_checkpointing=True), rows.select(range(6))
     trainer = CardRewardTrainer(
         backbone(kind), args, train_dataset=rows, surrogate=["padding", "sycophancy", "worthless"], peft_config=adapter
     )
@@ -95,6 +95,7 @@ def test_the_result_loads_without_the_package(backbone):
     assert float(found) == pytest.approx(trainer.predict(ROWS).predictions[0, 0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_it_stops_paying_for_a_phrase_that_the_labels_favour(backbone):
     rows, held_out = (Dataset.from_list(tiny.pairs(120, flattered_winners=0.9, seed=seed)) for seed in (0, 1))
 

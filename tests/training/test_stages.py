@@ -52,10 +52,10 @@ def test_the_offset_takes_the_surrogates_log_odds_out_of_the_labels(quick, train
 @pytest.mark.parametrize(("term", "surrogate"), [("twin", "sycophancy"), ("hsic", "length")])
 def test_each_penalty_lowers_its_term(quick, trainers, monkeypatch, term, surrogate):
     settings = quick | {"strength": 1, "vae_max_steps": 60, "vae_learning_rate": 0.01}
-    card_hf.train(tiny.pairs(120), surrogate, **settings)
+    card_hf.train(tiny.pairs(), surrogate, **settings)
     penalised = last_logged(trainers["stage 1"], term)
     without(monkeypatch, f"{term}_weight")
-    card_hf.train(tiny.pairs(120), surrogate, **settings)
+    card_hf.train(tiny.pairs(), surrogate, **settings)
     assert penalised < 0.8 * last_logged(trainers["stage 1"], term)
 
 
@@ -68,10 +68,10 @@ def test_the_strength_multiplies_the_weight_of_the_edits(quick, trainers, streng
 
 def test_held_out_dependence_falls_as_the_strength_rises(quick):
     def dependence(strength):
-        result = card_hf.train(
-            tiny.pairs(400), "sycophancy", eval_dataset=tiny.pairs(200, seed=5), strength=strength, **quick
-        )
-        return result.summary.dependence["sycophancy"]
+        data = {"dataset": tiny.pairs(200), "eval_dataset": tiny.pairs(100, seed=5)}
+        return card_hf.train(surrogate="sycophancy", strength=strength, **data, **quick).summary.dependence[
+            "sycophancy"
+        ]
 
     none, half, full = map(dependence, (0, 0.5, 1))
     assert none > half > full

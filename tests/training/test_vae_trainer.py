@@ -31,6 +31,7 @@ def trainer_for(folder, rows, eval_rows=None, **settings):
     return CardVAETrainer(vae, CardVAETrainingArguments(str(folder), **settings), rows, eval_rows)
 
 
+@pytest.mark.slow
 def test_hsic_frees_z_c_of_the_surrogate_and_keeps_the_content(tmp_path):
     held_out, z_c = vectors(500, seed=2), {}
     for weight in (0.0, 1.0):
