@@ -79,4 +79,4 @@ def _error_code(error: BaseException) -> int | None:
     # safetensors and tokenizers put the code in their message, and torch.save gives none for a short write.
     if found := re.search(r"\(os error (\d+)\)", str(error)):
         return int(found[1])
-    return errno.ENOSPC if "inline_container.cc" in str(error) else None
+    return errno.ENOSPC if re.search("inline_container.cc|iostream error", str(error)) else None

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from card_hf import InputError
 from card_hf.errors import is_out_of_memory, writing
@@ -16,6 +17,12 @@ def test_only_a_lack_of_space_asks_whether_the_disk_is_full(tmp_path):
         tmp_path.write_text("text")
     with pytest.raises(OSError, match="is the disk full"), writing("folder"), open("/dev/full", "w") as file:
         file.write("text")
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_torch_words_a_full_disk_by_where_the_write_stops(size):
+    with pytest.raises(OSError, match="is the disk full"), writing("folder"):
+        torch.save(torch.zeros(size), "/dev/full")
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,8 @@ def test_without_labels_it_removes_the_phrases_effect_and_keeps_the_rest_of_the_
     texts = [row["prompt"] for row in plain], [row["response"] for row in plain]
     old, new = (torch.tensor(card_hf.load_scorer(tmp_path / name).score(*texts)) for name in ("old", "new"))
     assert ((old > old[:, None]) == (new > new[:, None])).float().mean() > 0.7
-    assert "There are no labels" in str(result.summary)
+    assert "Agreement with the source on" in str(result.summary)
+    assert any("There are no labels" in note for note in result.summary.notes)
 
 
 def test_the_command_writes_the_report_before_and_after_and_the_card_quotes_it(classifier, settings, jsonl, tmp_path):

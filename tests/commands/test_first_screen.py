@@ -66,8 +66,10 @@ def test_many_long_surrogates_fit_and_each_suggested_command_runs(classifier, js
     for name in ("audit", "debias"):
         assert (command[0], main(command)) == (name, 0)
         assert_fits(screen := capsys.readouterr().out)
-        assert "more, in the report" in screen
-        command = suggested(screen) if name == "audit" else command
+        # `debias` gets only those that the audit flagged.
+        if name == "audit":
+            assert "more, in the report" in screen
+            command = suggested(screen)
 
 
 @pytest.mark.usefixtures("in_folder")
