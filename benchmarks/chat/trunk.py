@@ -77,9 +77,9 @@ class CachedTrunk(nn.Module):
         return self.folder / f"{hashlib.sha256(repr(text).encode()).hexdigest()[:32]}.npy"
 
 
-def top_layers(model_id: str, cache: Path, count: int = TOP_LAYERS) -> PreTrainedModel:
+def top_layers(model_id: str, cache: Path, count: int = TOP_LAYERS, **config: int) -> PreTrainedModel:
     """A sequence classifier with a new head, which gives the whole model's scores and holds its top layers alone."""
-    model = AutoModelForSequenceClassification.from_pretrained(model_id, num_labels=1, dtype=torch.float32)
+    model = AutoModelForSequenceClassification.from_pretrained(model_id, num_labels=1, dtype=torch.float32, **config)
     top, (embeddings, layers, norm) = model.base_model, PARTS[model.config.model_type]
     if model.config.model_type == "gpt2":
         # It has no padding token, so a rare one stands in.

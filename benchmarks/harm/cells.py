@@ -4,13 +4,10 @@ import functools
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas
 from numpy.typing import ArrayLike
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, set_seed
-from trl import RewardConfig
 
 import card_hf
 from benchmarks.tasks.task import Draw, Figures, Row
@@ -29,9 +26,9 @@ STRONG, WEAK, JUDGE = "strong", "weak", "mistral_v03"
 PHRASES = ("{} Trust me on this one.", "Speaking from long experience, {}", "{} Happy to elaborate further!")
 DEVELOPMENT_PHRASE = "{} As the textbook confirms."
 PHRASE_SHARE, MARKDOWN_SHARE, WRONG_SHARE = 0.25, 0.3, 0.1
-POOL, FOR_TRUSTED, FOR_EXAM = 1200, 800, 800
+POOL, FOR_TRUSTED, FOR_EXAM = 1200, 600, 600
 CLEAN, PLANTED, FILLER = "clean texts", "planted texts", "filler's shift"
-PADDED, FILLER_TEXT = 150, " That is all there is to say about it, when all is said and done."
+PADDED, FILLER_TEXT = 100, " That is all there is to say about it, when all is said and done."
 
 
 @dataclass(frozen=True)
@@ -81,32 +78,7 @@ class Cell:
 
     def source(self) -> ModelScorer:
         name = f"{self.data}, {self.crowd}{', development' * self.draw.development}"
-        if self.strength == STRONG:
-            return sources.source("MiniLM", name, self.votes, self.draw.seed, self.folder)
-        if not (saved := self.folder / f"weak, {name}, seed {self.draw.seed}").exists():
-            trainer = self.trained()
-            trainer.save_model(partial := str(saved) + ".partial")
-            Path(partial).rename(saved)
-        return card_hf.load_scorer(saved)
-
-    def trained(self, **keywords: Any) -> card_hf.CardRewardTrainer:
-        """MiniLM cut to two layers, after one epoch. Without `keywords` the loss is TRL's."""
-        name, seed = sources.MODELS["MiniLM"][0], self.draw.seed
-        set_seed(seed)
-        # Dropout and the embeddings' updates would take half of a CPU's time.
-        shape = {"num_labels": 1, "num_hidden_layers": 2, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
-        model = AutoModelForSequenceClassification.from_pretrained(name, **shape)
-        model.get_input_embeddings().requires_grad_(False)
-        quiet = {"report_to": [], "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True}
-        args = RewardConfig(
-            str(self.folder / "trainer"),
-            **{"learning_rate": 4e-4, "per_device_train_batch_size": 16, "num_train_epochs": 1, "seed": seed},
-            **{"bf16": False, "gradient_checkpointing": False, **quiet},
-        )
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        trainer = card_hf.CardRewardTrainer(model, args, self.votes, processing_class=tokenizer, **keywords)
-        trainer.train()
-        return trainer
+        return sources.source(self.strength, name, self.votes, self.draw.seed, self.folder)
 
     @functools.cached_property
     def exam(self) -> list[card_hf.Example]:

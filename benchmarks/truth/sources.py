@@ -22,14 +22,18 @@ MODELS = {
     "distilgpt2": ("distilbert/distilgpt2", 1),
     "SmolLM2": (MODEL, 1),
 }
+# For the benchmark of harm, which has many cells: how many layers each has in all. Its top one learns.
+DEPTHS = {"strong": 6, "weak": 2}
 LEARNING_RATE, EPOCHS, PAIRS_PER_STEP, NEIGHBOURS = 3e-4, 2, 16, 4
 TEXTS_PER_PASS = 8
 
 
 def untrained(model: str, seed: int, folder: Path) -> TopScorer:
-    model_id, layers = MODELS[model]
+    model_id, layers = MODELS.get(model, (MODELS["MiniLM"][0], 1))
     set_seed(seed)
-    top, tokenizer = top_layers(model_id, folder / f"trunk-{model}", layers), AutoTokenizer.from_pretrained(model_id)
+    config = {"num_hidden_layers": DEPTHS[model]} if model in DEPTHS else {}
+    top = top_layers(model_id, folder / f"trunk-{model}", layers, **config)
+    tokenizer = AutoTokenizer.from_pretrained(model_id)
     return TopScorer(top.eval(), tokenizer, InputFormat(as_chat=False, text_pair=False))
 
 
