@@ -12,8 +12,8 @@ from statsmodels.nonparametric.smoothers_lowess import lowess
 from torch import Tensor
 
 from card_hf import EditKind
+from card_hf.closed_form.settling import held_out_folds
 from card_hf.corpus.corpus import VALIDATION, Corpus
-from card_hf.debiasing.fitting import held_out_folds
 from card_hf.evaluation.strength import Tradeoff, choose_strength
 
 SHARES = tuple(step / 10 for step in range(11))

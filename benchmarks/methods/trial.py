@@ -9,6 +9,7 @@ from torch import Tensor
 
 import card_hf
 from benchmarks.tasks.task import Figures, Task
+from card_hf.auditing.discovery import Plan
 from card_hf.biases.specs import parse_surrogates
 from card_hf.commands.train.stages import Stages, load_parts
 from card_hf.data.examples import Example
@@ -58,7 +59,9 @@ class Trial:
     def prepare(self, **settings: Any) -> Prepared:
         options = card_hf.TrainOptions(**self.settings | settings)
         data = read_preferences(self.task.pairs, None, self.task.unlabeled, options)
-        texts = TrainingTexts(data, parse_surrogates(self.task.surrogates), options, options.data_seed, None)
+        texts = TrainingTexts(
+            data, Plan(parse_surrogates(self.task.surrogates), [], []), options, options.data_seed, None
+        )
         reader, decoder = load_parts(options, texts)
         stages = Stages.read(options, Runs(options), texts.corpus, reader, decoder)
         return Prepared(data, stages, reader.features(reader.token_ids(self.test_examples)))

@@ -19,6 +19,7 @@ from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import TIME, seconds
 from benchmarks.speed.training import PEAK, measured
 from benchmarks.tasks.task import Row
+from card_hf.auditing.discovery import Plan
 from card_hf.biases.specs import parse_surrogates
 from card_hf.commands.conclusion import verdict_audit
 from card_hf.commands.job import started
@@ -113,7 +114,10 @@ def cost(model: str, pairs: list[Row]) -> Rows:
     with started(options) as job:
         data, held = job.read(named, needs_labels=False), parse_surrogates(["markdown", "sycophancy"])
         corpus = build_corpus(data, named, Purpose.DEBIAS, options.data_seed, held=held)
-        examples = [*corpus.examples, *verdict_audit(job, data, corpus, named, can_fold=True).corpus.examples]
+        examples = [
+            *corpus.examples,
+            *verdict_audit(job, data, Plan(named, [], []), corpus, can_fold=True).corpus.examples,
+        ]
     # In this order `score`, which reads a chunk at a time, finds each prompt's texts together.
     texts = [
         {"prompt": prompt, "response": response}

@@ -6,10 +6,10 @@ import card_hf
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import seconds
 from card_hf.biases.specs import parse_surrogates
+from card_hf.closed_form.correction import fit_correction
+from card_hf.closed_form.settling import held_out_folds
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.data.preferences import read_preferences
-from card_hf.debiasing.correction import fit_correction
-from card_hf.debiasing.fitting import held_out_folds
 
 WIDTH, COMPONENTS = 4096, 512
 # With their edits these are about 20,000 texts.

@@ -2,19 +2,69 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from card_hf.auditing.labels import examine_labels
-from card_hf.biases.specs import bias_labels, found_surrogate, text_of
+from card_hf.biases.specs import SurrogateSpec, bias_labels, found_surrogate, parse_request, parse_surrogate, text_of
 from card_hf.biases.surrogate import Surrogate
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
+from card_hf.data.preferences import Preferences
+from card_hf.reporting.verdicts import title
+from card_hf.wording import listed
 
 # A reward's rankings have no noise, so fewer pairs show as much as the labels do.
 RANKED_PAIRS = 2000
+# Where the longer side wins more of the trusted pairs than this, length is partly real.
+REAL_LENGTH = 0.55
+LENGTHS = ("length", "padding")
+
+
+@dataclass(frozen=True)
+class Plan:
+    removed: list[Surrogate]
+    held: list[Surrogate]  # found, and left as they are
+    found: list[str]  # the names of all that nobody named
+    is_auto: bool = False
+    weighs_length: bool = False  # whether trusted pairs decide how far the reward follows it
+
+    def notes(self) -> list[str]:
+        """For a trainer, which has no screen."""
+        deeds = {"and trains against": self.removed, "but was not asked to remove": self.held}
+        names = {deed: [title(each.name) for each in own if each.name in self.found] for deed, own in deeds.items()}
+        notes = [f"The trainer found, {deed}: {listed(own)}." for deed, own in names.items() if own]
+        if self.weighs_length:
+            deed = "is removed" if any(each.name == "length" for each in self.removed) else "is not trained against"
+            notes.append(f"By the trusted pairs, the correlation with length {deed}.")
+        return notes
+
+
+def plan_for(
+    specs: Sequence[SurrogateSpec],
+    data: Preferences,
+    seed: int,
+    *,
+    rewards: Callable[[Sequence[Example]], ArrayLike] | None = None,
+    learns: bool = True,
+) -> Plan:
+    """What to remove and what to hold. `rewards` are those of an existing model.
+
+    A model that `learns` must know beforehand whether `length` goes, so the labels decide that. Otherwise it is left
+    to the closed form.
+    """
+    named, is_auto = parse_request(specs)
+    found = found_in(data.train, data.trusted, rewards, has_labels=data.has_labels, seed=seed)
+    has_length = any(each.name in LENGTHS for each in named)
+    removed, held = beside([*named, *[parse_surrogate("padding")] * (is_auto and learns and not has_length)], found)
+    removed, held = ([*removed, *held], []) if is_auto else (removed, held)
+    if weighs_length := bool(data.trusted) and (is_auto or has_length):
+        spec = "length" if learns and data.has_labels and _is_length_a_taste(data, seed) else "padding"
+        own = [parse_surrogate(spec)] * any(each.name in LENGTHS for each in removed)
+        removed = [*own, *(each for each in removed if each.name not in LENGTHS)]
+    return Plan(removed, held, [each.name for each in (*removed, *held) if each in found], is_auto, weighs_length)
 
 
 def found_in(
@@ -54,3 +104,10 @@ def beside(named: Sequence[Surrogate], found: Sequence[Surrogate]) -> tuple[list
     labels = bias_labels(each.name for each in (*named, *new))
     wordings = [each for each in new if labels[each.name] in {labels[own.name] for own in named}]
     return [*named, *wordings], [each for each in new if each not in wordings]
+
+
+def _is_length_a_taste(data: Preferences, seed: int) -> bool:
+    taste = next(
+        each for each in examine_labels(data.train, trusted=data.trusted, seed=seed).tastes if each.name == "length"
+    )
+    return taste.exceeds_trusted and taste.trusted_wins is not None and taste.trusted_wins.value <= REAL_LENGTH

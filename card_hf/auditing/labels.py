@@ -81,7 +81,7 @@ def trusted_accuracies(trusted: Sequence[Pair], rewards: Mapping[str, Array]) ->
     """From each model's rewards for the pairs' sides. A tie is wrong, and a pair without a reward does not count."""
     if not trusted:
         return {}
-    groups, margins, found = _observations(trusted), {name: _gaps(own) for name, own in rewards.items()}, {}
+    groups, margins, found = observations(trusted), {name: _gaps(own) for name, own in rewards.items()}, {}
     first = next(iter(margins.values()))
     for name, own in margins.items():
         is_scored, in_both = np.isfinite(own), np.isfinite(own + first)
@@ -96,7 +96,7 @@ class _Votes:
     """The pairs and then the trusted ones. Levels have an entry for each side, the chosen one first."""
 
     def __init__(self, pairs: list[Pair], trusted: list[Pair]) -> None:
-        self.pairs, self.groups = pairs, _observations([*pairs, *trusted])
+        self.pairs, self.groups = pairs, observations([*pairs, *trusted])
         self.examples = [side for pair in (*pairs, *trusted) for side in pair.examples]
         self.texts = [" ".join(each.response_text.split()) for each in self.examples]
         self.phrases = self._favoured_phrases()
@@ -194,7 +194,7 @@ def _sample(pairs: Sequence[Pair], most: int, seed: int) -> Iterator[Pair]:
             return
 
 
-def _observations(pairs: Sequence[Pair]) -> Codes:
+def observations(pairs: Sequence[Pair]) -> Codes:
     """A code for each pair's group. Two votes on the same texts are always in one."""
     texts = ((pair.chosen.prompt_text, *sorted(each.response_text for each in pair.examples)) for pair in pairs)
     keys, first = [hash(tuple(map(str.strip, own))) for own in texts], dict[int, str]()

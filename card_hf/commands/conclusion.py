@@ -3,15 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from accelerate import PartialState
 
+from card_hf.auditing.discovery import Plan
 from card_hf.auditing.examination import Examination
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import BUILT_IN, parse_surrogates
-from card_hf.biases.surrogate import Surrogate
+from card_hf.biases.specs import BUILT_IN, FOUND, parse_surrogates
 from card_hf.commands.job import Job
+from card_hf.commands.labelling import write_to_label
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.preferences import Preferences
 from card_hf.evaluation.intervals import FEWEST_GROUPS
@@ -30,16 +32,13 @@ IN_TURN = "The validation pairs have too few groups, so all pairs were judged, e
 TUNE_INSTEAD = "To let the backbone learn too, run debias on the result with --tune lora."
 
 
-def verdict_audit(
-    job: Job, data: Preferences, corpus: Corpus, surrogates: Sequence[Surrogate], *, can_fold: bool = False
-) -> Examination:
+def verdict_audit(job: Job, data: Preferences, plan: Plan, corpus: Corpus, *, can_fold: bool = False) -> Examination:
     """The audit that gives the verdict. It takes all pairs if it must and each can be held out in its turn."""
     in_turn = can_fold and corpus.validation_groups < FEWEST_GROUPS and not data.has_own_validation
     rewrites = [*data.rewrites, *data.held_out_rewrites] if in_turn else data.held_out_rewrites
     judged = replace(data, train=data.train if in_turn else (), unlabeled=())
-    surrogates = with_rewrites(surrogates, rewrites) or parse_surrogates(BUILT_IN)
-    held = [each for each in corpus.biases if each.name in corpus.held]
-    examination = Examination(judged, surrogates, job.options.data_seed, held=held, most_edited=MOST_EDITED_PAIRS)
+    surrogates = with_rewrites(plan.removed, rewrites) or parse_surrogates(() if plan.held else BUILT_IN)
+    examination = Examination(judged, surrogates, job.options.data_seed, held=plan.held, most_edited=MOST_EDITED_PAIRS)
     if (groups := len(examination.corpus.pair_groups.unique())) < FEWEST_GROUPS:
         _tell(
             f"Warning: the held-out pairs have {counted(groups, 'group')} and a verdict needs {FEWEST_GROUPS}, "
@@ -54,12 +53,18 @@ def conclude(
     data: Preferences,
     corpus: Corpus,
     examination: Examination,
+    plan: Plan,
     *,
+    settings: dict[str, Any],
+    to_label: Sequence[str] | None = None,
     notes: Sequence[str] = (),
     counts: Mapping[str, int] | None = None,
     **fields: Any,
 ) -> Summary:
-    """Summarise what `examination` found, and save and push the model. `fields` are those of the `Summary`."""
+    """Summarise what `examination` found, and save and push the model. `fields` are those of the `Summary`.
+
+    `to_label` is what `write_to_label` said, if it has been given more pairs than the examination's.
+    """
     folder, result = name_of(job.destination.directory), list(examination.measurements)[-1]
     # Beside pairs, response_column is for the unlabelled text.
     flags = reading_flags(job.options) | ({} if job.sources["unlabeled"] is None else {"response_column": None})
@@ -70,12 +75,19 @@ def conclude(
     notes = [*notes, *data.notes, *[IN_TURN] * bool(examination.corpus.train)]
     sizes = {"training pairs": len(corpus.train), "validation pairs": len(corpus.validation)}
     counts = {**sizes, "distinct texts": len(corpus.examples), **(counts or {})}
-    summary = Summary(report=examination.report(notes, run), counts=counts, notes=notes, **fields)
+    names = [each.name for each in corpus.biases if each.name not in corpus.held]
+    settings = {"surrogates": names, "held": [each.name for each in plan.held]} | settings
+    settings |= {"found": plan.found} if plan.is_auto or plan.found else {}
+    settings |= {"trusted_pairs": len(data.trusted)} if data.trusted else {}
+    summary = Summary(report=examination.report(notes, run), settings=settings, counts=counts, notes=notes, **fields)
+    if to_label is None:
+        first, *_, last = (each.rewards for each in 2 * list(examination.measurements.values()))
+        to_label = write_to_label(job.options.to_label, examination.corpus, first, last)
 
     public = published(summary)
     scorer.record({"settings": public.settings, "results": results_of(public)})
     job.destination.publish(scorer, public.report)
-    summary = replace(summary, next_step=_next_step(job, summary, result))
+    summary = replace(summary, next_step=[*chain(*map(wrapped, to_label))] or _next_step(job, summary, result))
     # The saved report has no notes, so those that do not fit on the screen come before it.
     screen = str(summary)
     _tell(*(each for each in notes if "\n".join(wrapped(each)) not in screen))
@@ -85,7 +97,7 @@ def conclude(
 def _next_step(job: Job, summary: Summary, result: str) -> list[str]:
     """Correct the result again if a bias is left, and else search it for hacks."""
     run, options = summary.report.provenance, job.options
-    left = [name for each in summary.outcomes if each.is_left for name in each.wordings]
+    left = [name.removeprefix(FOUND) for each in summary.outcomes if each.is_left for name in each.wordings]
     if summary.settings.get("annotator_column"):
         return []
     if not left or summary.settings.get("method") == "vanilla":

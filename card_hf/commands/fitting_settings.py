@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from card_hf.biases.specs import KNOWN_SPECS, as_specs, parse_request
+from card_hf.biases.specs import AUTO, KNOWN_SPECS, as_specs, parse_request
 from card_hf.data.options import SplitOptions
 from card_hf.errors import InputError
 from card_hf.flags import DATA, DATA_SOURCES, DEFAULT_DTYPE, DTYPES, HARDWARE, STRENGTH, USUAL, option
@@ -14,7 +14,15 @@ from card_hf.training.options import TrainingOptions
 class FittingOptions(SplitOptions, TrainingOptions):
     dataset: Any = option(None, f"Preference rows: {DATA_SOURCES}.", USUAL, required=True)
     output_dir: Any = option(None, "Where to save the model and its report.", USUAL, required=True)
-    surrogate: list[Any] = option([], f"A bias to remove; repeatable. {KNOWN_SPECS}.", USUAL)
+    surrogate: list[Any] = option(
+        [], f"A bias to remove; repeatable. Default: auto, for those that are found. Or {KNOWN_SPECS}.", USUAL
+    )
+    trusted: Any = option(
+        None, "A few carefully labelled pairs. They decide how far length counts, and can refuse the result.", USUAL
+    )
+    to_label: Any = option(
+        None, "Write the pairs that are most worth labelling to this JSONL file, for --trusted.", USUAL
+    )
     rewrites: Any = option(None, "A bias shown by example: rows with a prompt, a response and a rewrite of it.", USUAL)
     keep_architecture: bool = option(False, "Save a model of a stock class, which loads without card_hf.", USUAL)
     unlabeled: Any = option(None, "Rows with a response and an optional prompt, as more text to fit on.", DATA)
@@ -33,3 +41,7 @@ class FittingOptions(SplitOptions, TrainingOptions):
         self.dtype = None if self.dtype is None else str(self.dtype).removeprefix("torch.")
         if self.dtype not in (None, *DTYPES):
             raise InputError(f"Unknown dtype {self.dtype!r}; choose from {', '.join(DTYPES)}.")
+
+    @property
+    def specs(self) -> list[Any]:
+        return self.surrogate or [AUTO] * (self.rewrites is None)

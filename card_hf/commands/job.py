@@ -1,7 +1,7 @@
 """The steps that `train` and `debias` share: starting, reading the data, and recording their settings."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from importlib.metadata import version
@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from card_hf.biases.specs import columns_of
-from card_hf.biases.surrogate import Surrogate
+from card_hf.biases.specs import columns_of, parse_request
 from card_hf.commands.destination import Destination
 from card_hf.commands.fitting_settings import FittingOptions
+from card_hf.commands.labelling import check_to_label
 from card_hf.data.preferences import Preferences, read_preferences
 from card_hf.training.options import INCIDENTAL
 from card_hf.training.runs import Runs
@@ -31,11 +31,13 @@ class Job:
 
     @property
     def sources(self) -> dict[str, Any]:
-        return {flag: getattr(self.options, flag) for flag in ("dataset", "eval_dataset", "unlabeled", "rewrites")}
+        flags = ("dataset", "eval_dataset", "unlabeled", "rewrites", "trusted")
+        return {flag: getattr(self.options, flag) for flag in flags}
 
-    def read(self, surrogates: Sequence[Surrogate], *, needs_labels: bool) -> Preferences:
-        dataset, held_out, unlabeled, rewrites = self.sources.values()
-        reading: dict[str, Any] = {"needs_labels": needs_labels, "reserved": columns_of(surrogates)}
+    def read(self, *, needs_labels: bool) -> Preferences:
+        dataset, held_out, unlabeled, rewrites, trusted = self.sources.values()
+        reserved = columns_of(parse_request(self.options.surrogate)[0])
+        reading: dict[str, Any] = {"needs_labels": needs_labels, "reserved": reserved, "trusted": trusted}
         return read_preferences(dataset, held_out, unlabeled, self.options, rewrites=rewrites, **reading)
 
     def recorded(self, dtype: torch.dtype) -> dict[str, Any]:
@@ -52,6 +54,7 @@ class Job:
 def started(options: FittingOptions) -> Iterator[Job]:
     """Join the other processes, and hold the output folder for the length of the job."""
     check_launch_config(tunes_backbone=options.tunes_backbone)
+    check_to_label(options.to_label, options.output_dir)
     device = join_processes(options.use_cpu, options.ddp_timeout)
     destination = Destination(options, options.output_dir)
     runs = Runs(options, destination.directory)

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from card_hf.biases.content import foreign_language
-from card_hf.biases.padding import length_of
+from card_hf.biases.padding import LengthSurrogate, length_of
 from card_hf.biases.rewrites import rewrites_of
+from card_hf.biases.specs import text_of
 from card_hf.biases.surrogate import EditKind, Surrogate, stable_sample
 from card_hf.corpus.corpus import NEVER_HELD_OUT, TRAINING_FOLDS, VALIDATION, Corpus
 from card_hf.corpus.drawing import Drawn, audit_edits, fewer, stripped_texts, training_edits, why_no_edit
@@ -54,6 +55,8 @@ def build_corpus(
 
     `read_columns` are those that a reward function reads, so that equal texts which differ there stay apart.
     """
+    # A model that learns gets no edits for a held bias. Its text must only not count as length.
+    ignored, held = (held, ()) if purpose in (Purpose.TRAIN, Purpose.UNEDITED) else ((), held)
     named, surrogates = surrogates, [*surrogates, *held]
     texts = DistinctExamples(surrogates, read_columns)
     train, validation = texts.add_pairs(data.train), texts.add_pairs(data.validation)
@@ -62,6 +65,9 @@ def build_corpus(
     texts.check_numbers()
     own, pairs = len(texts.examples), PairSet.joined([train, validation])
     own_examples = Selection(texts.examples, range(own))
+    for surrogate, values in zip(surrogates, texts.measured, strict=True):
+        if ignored and isinstance(surrogate, LengthSurrogate):
+            values[:] = map(length_of, stripped_texts(own_examples, ignored))
     # Held-out dependence means nothing on texts that stage 1 has read.
     trainable = sorted({*train.examples().tolist(), *{*pool, *rewritten}.difference(validation.examples().tolist())})
     pair_groups, groups, folds = _groups_and_folds(data, pairs, rewritten, own, seed)
@@ -84,7 +90,9 @@ def build_corpus(
 
     # A column may stand for the very text that a held bias would strip.
     strippers = surrogates if all(each.has_edits for each in named) else named
-    bare = stripped_texts(own_examples, strippers, edits) if purpose is not Purpose.TRAIN else own_examples
+    can_strip = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
+    strippers = [each for each in strippers if each.name in can_strip or text_of(each.name)]
+    bare = own_examples if purpose is Purpose.TRAIN else stripped_texts(own_examples, strippers)
     stripped = [
         position if bare is own_examples else texts.add_edit(bare[position], position, is_measured=True)
         for position in range(own)

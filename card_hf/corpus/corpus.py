@@ -75,13 +75,13 @@ class Corpus:
         return [surrogate for surrogate in self.surrogates if surrogate.name not in have_twins]
 
     @property
-    def correlations(self) -> dict[str, Tensor]:
-        """By name, the values, `[examples, width]`, of the surrogates whose correlation may be removed.
+    def removed_correlations(self) -> list[EncodedSurrogate]:
+        return [each for each in self.without_twins if each.name not in self.held]
 
-        Length comes first and is always there, as trusted pairs may speak against it.
-        """
-        named = {each.name: each.values for each in self.without_twins if each.name not in self.held}
-        return {"length": self.lengths[:, None]} | named
+    def weighed(self, *, with_length: bool) -> dict[str, Tensor]:
+        """By name, the values of the surrogates whose correlation trusted pairs may decide on."""
+        named = {each.name: each.values for each in self.removed_correlations}
+        return ({"length": self.lengths[:, None]} if with_length else {}) | named
 
     def values(self) -> Tensor:
         """All surrogates side by side, `[examples, their total width]`."""

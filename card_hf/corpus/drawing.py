@@ -11,7 +11,7 @@ from card_hf.biases.content import is_prose
 from card_hf.biases.groups.swaps import FEWEST_MENTIONS, GroupSurrogate
 from card_hf.biases.padding import AddedTextSurrogate
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate, stable_sample
-from card_hf.corpus.edits import Edits, EditType
+from card_hf.corpus.edits import EditType
 from card_hf.corpus.texts import DistinctExamples
 from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
@@ -69,13 +69,12 @@ def fewer(drawn: Sequence[Drawn], most: int, tied: Collection[str]) -> Sequence[
     return Selection(drawn, sorted(itertools.chain.from_iterable(kept)))
 
 
-def stripped_texts(examples: Sequence[Example], surrogates: Sequence[Surrogate], edits: Edits) -> Sequence[Example]:
+def stripped_texts(examples: Sequence[Example], surrogates: Sequence[Surrogate]) -> Sequence[Example]:
     """Each example after every neutral edit that takes something away, and without a text that pads it."""
-    strippers = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
     for surrogate in surrogates:
         if isinstance(surrogate, AddedTextSurrogate):
             examples = Spool(map(surrogate.without, examples))
-        elif surrogate.name in strippers:
+        else:
             examples = Spool(
                 next((edit.example for edit in own if edit.kind is EditKind.NEUTRAL and not edit.raises), example)
                 for example, own in zip(examples, surrogate.edits(examples, random.Random(0)), strict=True)

@@ -85,13 +85,13 @@ def to_card_model(
     layout: HeadLayout, layer: LastLayer, repair: Repair, bias_free_size: int, spurious_size: int
 ) -> CardRewardModel:
     """z_c is the layer's reward and then the corrected leading components. z_s is what was taken out of those."""
-    weights, correction, width = layer.weights, repair.correction, len(repair.correction.scale)
+    weights, correction, width = layer.weights, repair.settled.correction, len(repair.settled.correction.scale)
     size = min(bias_free_size, width)
     outputs = torch.cat([torch.zeros(1, len(weights.weight)), torch.eye(len(weights.weight))])
     at_zero, *at_one = layer.scorer.reward_from(outputs)
     reward = (torch.stack(at_one) - at_zero).double() @ weights.weight
     reward = reward / (reward * correction.scale).norm().clamp(min=1e-12)
-    components, removed = correction.components, correction.change.share(repair.choice.strength) * correction.removed
+    components, removed = correction.components, correction.change.share(repair.settled.strength) * correction.removed
     z_c = torch.cat([reward[None], (components - removed).T[: size - 1] / correction.scale])
     z_s = removed.T[:spurious_size] / correction.scale
 

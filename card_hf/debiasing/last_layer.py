@@ -100,7 +100,10 @@ class LastLayer:
 
     def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
         """What the scorer gives with the layer's present weights. The backbone reads no text twice."""
-        return self.rewards(self.features(self.encode(list(map(Example, prompts, responses))))).tolist()
+        return self.rewards_for(list(map(Example, prompts, responses))).tolist()
+
+    def rewards_for(self, examples: Sequence[Example]) -> Tensor:
+        return self.rewards(self.features(self.encode(examples)))
 
     @torch.no_grad()
     def inputs(self, tokens: Tensor, attention_mask: Tensor) -> Tensor:

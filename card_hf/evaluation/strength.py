@@ -21,6 +21,9 @@ Z = 1.645  # for a one-sided 95% bound
 TOLERATED_SHARE, ALWAYS_TOLERATED = 0.4, 0.02
 # A plain loss must be within the limit that the user gives, and its bound at most this far beyond it.
 SLACK = 0.015
+# A costly change may always reorder this share of the pairs, and so cost about a third as much of true accuracy.
+# Beyond it the labels must show that at most NO_LOSS goes. Cheap labels understate a loss, so merely unclear is not safe.
+FEW_REORDERED, NO_LOSS = 0.025, 0.005
 # Less bias than this, or a smaller share removed, is not worth changing a model for.
 SMALLEST_BIAS, SMALLEST_GAIN = 0.05, 0.05
 
@@ -35,6 +38,7 @@ class Tradeoff:
     loss: float  # the baseline's accuracy less this one
     loss_error: float
     is_damaged: bool  # whether clearly more controlled accuracy is lost than is tolerated
+    is_harmless: bool  # whether next to none of any accuracy can be lost
     shifts: dict[str, float]  # by surrogate: how far its worst edit moves the reward, in standard deviations
     correlations: dict[str, float]  # for surrogates without neutral edits
 
@@ -47,6 +51,7 @@ class Limit(Enum):
     """What kept the strength from being higher."""
 
     DAMAGE = auto()
+    RISK = auto()  # of damage that the labels could not show
     ALLOWANCE = auto()  # the user's max_accuracy_drop or min_agreement
     NO_BIAS = auto()
     NO_GAIN = auto()
@@ -58,6 +63,11 @@ class Choice:
     tradeoffs: dict[float, Tradeoff]  # by each strength that was tried, from 0 up
     limit: Limit | None  # None for the highest strength, or one that the user gave
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether there was nothing to gain, as against something to lose."""
+        return not self.strength and self.limit in (Limit.NO_BIAS, Limit.NO_GAIN)
+
 
 def choose_strength(
     rewards_at: Callable[[float], Tensor],
@@ -68,7 +78,9 @@ def choose_strength(
     given: float | None = None,
     max_accuracy_drop: float | None = None,
     min_agreement: float | None = None,
+    spent: float = 0.0,
     must_help: bool = False,
+    is_cautious: bool = False,
     from_top: bool = False,
 ) -> Choice:
     """The highest strength below the first that does harm on the `held_out` texts. A higher one could pass by luck.
@@ -76,31 +88,40 @@ def choose_strength(
     Args:
         rewards_at: A reward for each of the corpus's examples, at a strength. 0 gives the baseline.
         given: The user's strength, which is measured and then taken.
+        spent: What an earlier change has used of the user's two limits.
         must_help: Take only a strength that leaves clearly less bias than the baseline has.
+        is_cautious: Take only a strength that is shown to be harmless.
         from_top: Where a strength is costly to try: go down the grid, and take the first that passes.
     """
     allowance = max_accuracy_drop if corpus.has_labels else None if min_agreement is None else 1 - min_agreement
+    allowance = None if allowance is None else allowance - max(spent, 0.0)
     baseline = Measurement(source := rewards_at(0.0), corpus, held_out, source)
     tried = {0.0: _weigh(baseline, baseline)}
+    if must_help and given is None and broadcast_object_list([tried[0.0].total_bias < SMALLEST_BIAS])[0]:
+        return Choice(0.0, tried, Limit.NO_BIAS)
     limits: dict[float, Limit | None] = {}
     strengths = {given} if from_top and given is not None else {*grid, given}
     for strength in sorted(filter(None, strengths), reverse=from_top):
         tried[strength] = _weigh(Measurement(rewards_at(strength), corpus, held_out, source), baseline)
         # Processes may round differently, and must still agree.
-        (limits[strength],) = broadcast_object_list([_limit(tried[strength], tried[0.0], allowance, must_help)])
-        if from_top and limits[strength] is None:
+        limit = _limit(tried[strength], tried[0.0], allowance, must_help=must_help, is_cautious=is_cautious)
+        (limits[strength],) = broadcast_object_list([limit])
+        if limits[strength] is None if from_top else limits[strength] is Limit.RISK:
             break
     tried, rising = dict(sorted(tried.items())), sorted(limits)
     if given is not None:
         return Choice(given, tried, None)
-    harmless = itertools.takewhile(lambda each: limits[each] not in (Limit.DAMAGE, Limit.ALLOWANCE), rising)
+    harmless = itertools.takewhile(lambda each: limits[each] in (None, Limit.NO_GAIN), rising)
     chosen = max((each for each in harmless if limits[each] is None), default=0.0)
-    if must_help and tried[0.0].total_bias < SMALLEST_BIAS:
-        return Choice(0.0, tried, Limit.NO_BIAS)
-    return Choice(chosen, tried, next((limits[each] for each in rising if each > chosen), None))
+    above = [limits[each] for each in rising if each > chosen]
+    return Choice(chosen, tried, min(above, key=lambda limit: limit in (None, Limit.NO_GAIN), default=None))
 
 
-def _limit(found: Tradeoff, baseline: Tradeoff, allowance: float | None, must_help: bool) -> Limit | None:
+def _limit(
+    found: Tradeoff, baseline: Tradeoff, allowance: float | None, *, must_help: bool, is_cautious: bool
+) -> Limit | None:
+    if is_cautious and not found.is_harmless:
+        return Limit.RISK
     if found.is_damaged:
         return Limit.DAMAGE
     if allowance is not None and found.loss + max(Z * found.loss_error - SLACK, 0.0) > allowance + 1e-9:
@@ -116,12 +137,16 @@ def _weigh(model: Measurement, baseline: Measurement) -> Tradeoff:
     count = max(len(now), 1)
     knowledge = baseline.controlled_wins.sum() / count - baseline.findings.surrogates_accuracy
     biases = {name: bias for name, bias in model.findings.biases.items() if name not in corpus.held}
+    loss, loss_error = _mean_and_error(before - now, groups)
+    is_no_loss = corpus.has_labels and max(loss + Z * loss_error, harm + Z * harm_error) <= NO_LOSS
     return Tradeoff(
         len(now),
         float(now.sum()) / count,
         float(model.controlled_wins.sum()) / count,
-        *_mean_and_error(before - now, groups),
+        loss,
+        loss_error,
         is_damaged=bool(harm - Z * harm_error > max(TOLERATED_SHARE * knowledge, ALWAYS_TOLERATED)),
+        is_harmless=bool(is_no_loss or (now != before).sum() <= FEW_REORDERED * count),
         shifts={name: bias.size for name, bias in biases.items() if bias.edits},
         correlations={each.name: biases[each.name].following for each in corpus.without_twins if each.name in biases},
     )

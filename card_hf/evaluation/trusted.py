@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from card_hf.data.formats import Pair
 from card_hf.evaluation import intervals
 from card_hf.evaluation.intervals import Array, Codes, Estimate
 
@@ -21,6 +22,8 @@ WRONG_LABELS = 0.05
 # How many times likelier the labels must be, for a share to leave its start and for a result to be refused.
 TO_MOVE, TO_VETO = 2.0, 10.0
 FOLDS = 10
+# The column that marks the pairs of `--to_label`.
+PICKED = "picked_as_hard"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Ruling:
     before: Estimate
     after: Estimate
     change: Estimate
+    names: Sequence[str] = ("length",)  # of those correlations
+    are_picked: bool = False  # for being hard, so the accuracies hold for no other pairs
 
 
 def consult(
@@ -60,6 +65,10 @@ def consult(
     change = intervals.bounded(intervals.mean(_wins(held_out) - _wins(source), groups), -1.0)
     is_worse = change.value < 0 and (change.excludes_zero or _evidence(source) > _evidence(result) + np.log(TO_VETO))
     return Ruling(shares.tolist(), bool(is_worse), before, after, change)
+
+
+def are_picked(pairs: Sequence[Pair]) -> bool:
+    return any(pair.chosen.columns.get(PICKED) for pair in pairs)
 
 
 def most_telling(kept: Array, removed: Array) -> Codes:

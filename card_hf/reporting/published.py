@@ -21,6 +21,7 @@ from card_hf.reporting.summary import Summary
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 PLAIN_NAME = re.compile(r"[\w <>()-]+")
+NAMING = ("surrogates", "held", "found")
 # The settings whose values are words of ours, or the names of a model's layers.
 WORDS = ("method", "dtype", "tune", "version", "rewrite_kind", "pooling", "encoder_type", "lora_target_modules")
 
@@ -33,9 +34,9 @@ def hub_id_of(name: str) -> str | None:
 def public_record(record: Mapping[str, Any] | None) -> dict[str, Any]:
     """What a saved model keeps of its training: its "settings", and the "results" that `model_card.results_of` gave."""
     settings = dict((record or {}).get("settings", {}))
-    names = _public_names([*settings.get("surrogates", ()), *settings.get("held", ())])
+    names = public_names(name for key in NAMING for name in settings.get(key, ()))
     for key, value in settings.items():
-        if key in ("surrogates", "held"):
+        if key in NAMING:
             settings[key] = [names[name] for name in value]
         elif key not in WORDS and not all(isinstance(each, int | float | None) for each in _items(value)):
             settings[key] = "given"
@@ -45,7 +46,8 @@ def public_record(record: Mapping[str, Any] | None) -> dict[str, Any]:
 def published(summary: Summary) -> Summary:
     """Without notes, paths or anything that was read from the data. Its examples keep the numbers of their rows."""
     report, run = summary.report, summary.report.provenance
-    known = {word: word for word in _our_words(summary)} | _public_names(summary.after.biases)
+    names = [*(name for key in NAMING for name in summary.settings.get(key, ())), *summary.after.biases, "length"]
+    known = {word: word for word in _our_words(summary)} | public_names(names)
     withheld: dict[str, str] = {}
 
     def public(value: Any) -> Any:
@@ -69,6 +71,8 @@ def published(summary: Summary) -> Summary:
         settings=public_record({"settings": summary.settings})["settings"],
         counts=summary.counts,
         choice=public(summary.choice),
+        costly_choice=public(summary.costly_choice),
+        ruling=public(summary.ruling),
         source=summary.source and (hub_id_of(summary.source) or "a local model"),
         dependence=public(summary.dependence),
     )
@@ -78,7 +82,7 @@ def _items(value: Any) -> Iterable[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _public_names(surrogates: Iterable[str]) -> dict[str, str]:
+def public_names(surrogates: Iterable[str]) -> dict[str, str]:
     """A surrogate keeps the name that the user typed, as a later `debias` holds it by that. A path goes, and so does
     a phrase that was found in the data.
     """

@@ -9,6 +9,7 @@ from card_hf.evaluation.comparison import Outcome, Status, outcomes
 from card_hf.evaluation.findings import Findings
 from card_hf.evaluation.intervals import Estimate
 from card_hf.evaluation.strength import Choice, Limit
+from card_hf.evaluation.trusted import Ruling
 from card_hf.reporting import verdicts
 from card_hf.reporting.report import AuditReport
 from card_hf.wording import LONGEST_NAME, counted, first_screen, listed
@@ -28,6 +29,8 @@ class Summary:
     counts: dict[str, int]
     notes: Sequence[str] = ()  # they may name anything, so they are never published
     choice: Choice | None = None  # of the strength
+    costly_choice: Choice | None = None  # of the share of it that padding and worthless answers get
+    ruling: Ruling | None = None  # of the trusted pairs
     source: str | None = None  # the name of the model that `debias` started from
     dependence: Mapping[str, float] = field(default_factory=dict)  # by surrogate: its HSIC with the result's z_c
     details: Any = None  # what one way of training found besides, such as what the annotators share
@@ -69,21 +72,30 @@ class Summary:
     def table(self) -> list[list[str]]:
         """A row for each bias, under a header."""
         sides = ["before", "after"] if self.source else ["vanilla", "result"][-len(self.report.models) :]
-        return verdicts.change_table(self.outcomes, sides)
+        header, *rows = verdicts.change_table(self.outcomes, sides)
+        is_limited = self.costly_choice is not None and self.costly_choice.limit is Limit.RISK
+        for each, row in zip(self.outcomes, rows, strict=True):
+            is_costly = self.costly_choice and each.name in self.costly_choice.tradeoffs[0.0].shifts
+            if is_limited and is_costly and each.is_left and each.status is not Status.GREW:
+                row[-1] = f"{'reduced' if each.status is Status.REDUCED else 'left'}: more could cost accuracy"
+        return [header, *rows]
 
     def sentences(self) -> list[str]:
         """How to read the table, the accuracy, and what limits the verdict or the result, each with its remedy."""
         held, shown = self.settings.get("held", ()), {name for each in self.outcomes for name in each.wordings}
-        doubts = verdicts.doubts(named for named in self.after.biases.items() if named[0] not in held)
+        doubts = verdicts.doubts(
+            named for named in self.after.biases.items() if named[0] not in held or not self.settings.get("surrogates")
+        )
         accuracy = self.after.accuracy
-        lines = [*verdicts.got_worse(self.outcomes), *self._legend(), self._accuracy, *self.report.changes(), *doubts]
+        lines = [*verdicts.got_worse(self.outcomes), *self._found(), *self._trust(), *doubts, *self._legend()]
+        lines += [self._accuracy, *self.report.changes()]
         if accuracy.groups == 1:
             lines.append("The held-out pairs are all in one group, such as one prompt, so they say nothing of others.")
         elif not doubts and accuracy.count < THIN_EVIDENCE:
             lines.append(f"The evidence is thin: {counted(accuracy.count, 'pair')}. More data would settle it.")
         lines += [] if self._why_unchanged else self._costs()
         steady = [verdicts.title(name) for name in held if name not in shown and self.after.biases[name].is_tested]
-        return lines + ([f"These biases were not named, and hardly changed: {listed(steady, 4)}."] if steady else [])
+        return lines + ([f"These were left alone, and hardly changed: {listed(steady, 4)}."] if steady else [])
 
     def __str__(self) -> str:
         folder = self.report.provenance.output_dir
@@ -99,20 +111,31 @@ class Summary:
     @property
     def _truth(self) -> str:
         """A sentence on the trusted pairs, if there are any."""
-        accuracies = list(self.report.trusted.values())
-        if not accuracies or (change := accuracies[-1].change) is None:
+        if self.ruling is None:
             return ""
-        word = (
-            "not clearly truer or less true"
-            if not change.excludes_zero
-            else "truer"
-            if change.value > 0
-            else "less true"
-        )
-        old, new = accuracies[0].accuracy, accuracies[-1].accuracy
-        interval = "" if change.low is None else f" ({change.low:+.2f} to {change.high:+.2f})"
-        figures = f"on {counted(new.count, 'trusted pair')}, {old.value:.2f} -> {new.value:.2f}{interval}"
-        return f"The result is {word} than {self._baseline}: {figures}. "
+        word = {1: "truer", 0: "not clearly truer or less true", -1: "less true"}[self.ruling.change.sign]
+        return f"The result is {word} than {self._baseline}: {_on_trusted(self.ruling)}. "
+
+    def _found(self) -> Iterator[str]:
+        found, held = self.settings.get("found", ()), self.settings.get("held", ())
+        if own := [verdicts.title(name) for name in found if name not in held]:
+            yield f"Found without being named: {listed(own, 4)}."
+        if own := [verdicts.title(name) for name in found if name in held]:
+            yield f"Also found, and not removed: {listed(own, 3)}. To remove that too, add --surrogate auto."
+
+    def _trust(self) -> Iterator[str]:
+        """What trusted pairs decided, or what they would."""
+        if self.ruling:
+            yield from kept_shares(self.ruling)
+        elif self._why_unchanged or self.settings.get("trusted_pairs") or self.settings.get("annotator_column"):
+            return
+        elif "length" in self.settings.get("surrogates", ()):
+            yield (
+                "Nothing checked whether length should go. If longer answers are really better, the result is less "
+                "true. --trusted pairs would tell, and --to_label picks some."
+            )
+        else:
+            yield "Only --trusted pairs can show whether the result is truer, or should follow length less. --to_label picks some."
 
     @property
     def _what_went(self) -> str:
@@ -126,6 +149,8 @@ class Summary:
             biases = listed(left or names[Status.ABSENT], 3)
             return f"Trained a reward model that {'still shows a' if left else 'shows no'} bias for {biases}"
         if not (removed or reduced or left or unknown):
+            if self.ruling and any(self.ruling.shares):
+                return f"It follows {listed([verdicts.title(name) for name in self.ruling.names], 2)} less"
             return f"The result shows no bias, but neither did {self._baseline}"
         if not (removed or reduced or left):
             return f"Cannot tell whether {listed(unknown, 2)} was removed, though the model was changed"
@@ -148,7 +173,17 @@ class Summary:
     @property
     def _why_unchanged(self) -> str | None:
         """Of a source, also where there was nothing to fit."""
-        if self.source and self.choice and not any(t.shifts | t.correlations for t in self.choice.tradeoffs.values()):
+        if self.ruling and self.ruling.is_vetoed:
+            return f"with the correction, accuracy fell {_on_trusted(self.ruling)}"
+        if self.ruling and any(self.ruling.shares):
+            return None
+        tradeoffs = [t for own in (self.choice, self.costly_choice) if own for t in own.tradeoffs.values()]
+        if (
+            self.source
+            and self.settings["surrogates"]
+            and tradeoffs
+            and not any(t.shifts | t.correlations for t in tradeoffs)
+        ):
             return verdicts.reason(next((b.doubt for b in self.before.biases.values() if b.doubt), "no edit applied"))
         return None if self.settings.get("strength") else self._limit or "the strength is 0"
 
@@ -159,7 +194,8 @@ class Summary:
         reasons: dict[Limit | None, str] = {
             Limit.DAMAGE: f"a higher strength would cost too much {measure}, even with {self._controls} held equal",
             Limit.ALLOWANCE: f"--{flag} {self.settings.get(flag)} allows no more",
-            Limit.NO_BIAS: "it shows no bias on held-out texts",
+            Limit.RISK: f"a higher strength could cost {measure} that these pairs would not show",
+            Limit.NO_BIAS: "no bias was shown on held-out texts",
             Limit.NO_GAIN: "a higher strength would not leave clearly less bias on held-out texts",
         }
         return reasons.get(self.choice.limit) if self.choice else None
@@ -167,7 +203,7 @@ class Summary:
     @property
     def _controls(self) -> str:
         names = {
-            "length" if name.partition(":")[0] == "padding" else name for name in self.settings.get("surrogates", ())
+            "length" if name == "padding" else verdicts.title(name) for name in self.settings.get("surrogates", ())
         }
         return listed(sorted(names)) if 0 < sum(map(len, names)) <= LONGEST_NAME else "the biases"
 
@@ -191,17 +227,34 @@ class Summary:
         # One pair that changes sides is no fall.
         if self.report.provenance.has_labels and fall > max(NOTICEABLE, 1.5 / max(after.accuracy.count, 1)):
             remedy = "--max_accuracy_drop 0.02" if self.source else "a lower --strength"
-            remedy = "--surrogate padding in place of length" if "length" in self.settings["surrogates"] else remedy
             lost = controlled.value - now.value if controlled and (now := after.controlled_accuracy) else fall
             if lost > fall / 2:
                 yield f"Accuracy fell even with {self._controls} held equal. To give up less, run with {remedy}."
             else:
                 yield (
-                    f"Most of that fall goes away with {self._controls} held equal. If the labels are right to favour "
-                    f"it, run with {remedy}."
+                    f"Most of that fall goes away with {self._controls} held equal."
+                    + " If you trust these labels, the result is worse: give some as --trusted." * (not self.ruling)
                 )
         if controlled and controlled.value < before.surrogates_accuracy + NOTICEABLE:
             baseline = "source" if self.source else "model" if before is after else "vanilla model"
             yield f"The bias alone ranks these pairs as well as the {baseline} does, so they cannot show any damage."
-        if self._limit:
+        if self._limit and self.choice is not self.costly_choice:
             yield f"The strength stopped at {self.settings['strength']:g}: {self._limit}."
+
+
+def kept_shares(ruling: Ruling | None) -> list[str]:
+    """What became of each correlation that the trusted pairs weighed."""
+    if ruling is None or ruling.is_vetoed:
+        return []
+    lines = [
+        f"By the trusted pairs, {'all' if share >= 0.95 else f'{share:.0%}'} of the correlation with {verdicts.title(name)} was removed."
+        if share
+        else f"The trusted pairs do not clearly speak against {verdicts.title(name)} itself, so the reward still follows it."
+        for name, share in zip(ruling.names, ruling.shares, strict=True)
+    ]
+    return lines + ["They were picked for being hard, so other pairs will gain less."] * ruling.are_picked
+
+
+def _on_trusted(ruling: Ruling) -> str:
+    figures = f"{ruling.before.value:.2f} -> {ruling.after.value:.2f}{verdicts.between(ruling.change, '+.2f')}"
+    return f"on {counted(ruling.change.count, 'trusted pair')}, {figures}"

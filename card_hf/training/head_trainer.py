@@ -13,16 +13,19 @@ from card_hf.biases.specs import SurrogateSpec
 from card_hf.data.examples import Example
 from card_hf.data.files import DataSource
 from card_hf.errors import InputError, loading
+from card_hf.evaluation.trusted import Ruling
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.flags import check_counts
 from card_hf.model.modeling_card import CardRewardModel, is_trainable
 from card_hf.reporting.published import public_record
+from card_hf.reporting.summary import kept_shares
+from card_hf.training.amending import amend, check_amendable
 from card_hf.training.arguments import checked_strength, for_whole_batches
 from card_hf.training.comparisons import Comparisons, text_rows
 from card_hf.training.objective import Objective
 from card_hf.training.pair_trainer import PairTrainer
 from card_hf.training.rows import Batch, Collator, Rows, Table, already_collated, first_row
-from card_hf.training.texts import Featuriser, TrainingTexts, refuse_without_text
+from card_hf.training.texts import Featuriser, TrainingTexts, refuse_without_text, warn_of
 
 COLUMNS = ("chosen_z_c", "rejected_z_c", "margin", "gap", "no_better")
 LEARNING_RATE, BATCH_SIZE = 1e-3, 128
@@ -33,6 +36,8 @@ class HeadTrainer(PairTrainer):
 
     The backbone reads each text once, through the feature cache. With a `data_collator` it reads them in every step.
     """
+
+    ruling: Ruling | None = None  # of the trusted pairs, once it has trained
 
     def __init__(
         self,
@@ -65,8 +70,10 @@ class HeadTrainer(PairTrainer):
             rows = train_dataset and self._ready_rows(train_dataset)
         else:
             self.texts = TrainingTexts.read(train_dataset, surrogate, rewrites, kwargs, args.data_seed)
+            if self.texts.data.trusted:
+                check_amendable(model)
             self.reader = Featuriser(model, processing_class, self.texts, max_batch_tokens)
-            corpus, processing_class = self.texts.corpus, self.reader.tokenizer
+            corpus, processing_class, self.held_out = self.texts.corpus, self.reader.tokenizer, eval_dataset
             rows = Comparisons(corpus, self.table(corpus.examples), strength, args.seed, data_collator)
         self.objective = rows.objective if isinstance(rows, Comparisons) else Objective()
 
@@ -94,6 +101,16 @@ class HeadTrainer(PairTrainer):
             own = spaced_sample(rows.pairs.examples())
             rows, count = text_rows(rows.table, own, self.collator), len(own)
         self.model.calibrate(self.predictions_for(rows, self.args.train_batch_size).flatten()[:count])
+        if self.texts is not None and self.texts.data.trusted and self.objective.strength:
+            self.ruling = amend(self.model, self.texts, self.reader.features_of, None)
+            warn_of(kept_shares(self.ruling))
+            # z_c has grown.
+            self.eval_dataset = self.evaluation_rows(self.held_out)
+            self.optimizer = self.lr_scheduler = None
+            corpus, strength = self.texts.corpus, self.objective.strength
+            self.train_dataset = Comparisons(
+                corpus, self.table(corpus.examples), strength, self.args.seed, self.collator
+            )
         return output
 
     def evaluation_set(self, dataset: Any) -> Any:

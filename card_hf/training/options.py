@@ -11,9 +11,9 @@ DEFAULT_STEPS = {"head": (1e-3, 128), "lora": (3e-4, 8), "full": (2e-5, 8)}
 # A rerun may change these and still resume. Any other setting is part of a run's identity.
 INCIDENTAL = (
     *("output_dir", "overwrite_output_dir", "push_to_hub", "hub_model_id", "hub_private_repo", "cache_dir"),
-    *("disable_tqdm", "report_to", "save_steps", "ddp_timeout", "max_batch_tokens"),
+    *("disable_tqdm", "report_to", "save_steps", "ddp_timeout", "max_batch_tokens", "to_label"),
     # What these name counts by its content.
-    *("model", "dataset", "eval_dataset", "unlabeled", "rewrites", "surrogate"),
+    *("model", "dataset", "eval_dataset", "unlabeled", "rewrites", "surrogate", "trusted"),
 )
 
 

@@ -12,6 +12,7 @@ from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 from card_hf.data.spool import Selection
 from card_hf.evaluation.measurement import Measurement
+from card_hf.reporting.published import public_names
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.comparisons import pair_rows, pair_values, text_rows
 from card_hf.training.objective import TERMS, Objective
@@ -80,7 +81,8 @@ class PairTrainer(CardTrainer):
 def _figures(corpus: Corpus, rewards: Tensor) -> dict[str, float]:
     """By surrogate, as an audit finds them: the worst edit's shift in standard deviations, and the correlation."""
     figures = {}
-    for name, bias in Measurement(rewards.flatten()[: len(corpus.examples)], corpus).findings.biases.items():
+    biases = Measurement(rewards.flatten()[: len(corpus.examples)], corpus).findings.biases
+    for name, bias in zip(public_names(biases).values(), biases.values(), strict=True):
         if (bias.edits or bias.groups) and bias.size is not None:
             figures[f"{name} shift"] = bias.size
         if bias.dependence is not None:

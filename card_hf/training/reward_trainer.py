@@ -50,6 +50,8 @@ class CardRewardTrainer(PairTrainer, RewardTrainer):
             `margin`. With a column `gap`, the difference between the two rewards is regressed on it instead. A row
             whose `no_better` is above 0 is no label: it costs that weight times the lead of its rejected side.
         surrogate, rewrites: As for `card_hf.train`, whose keywords for columns and `cache_dir` work here too.
+        trusted: A few carefully labelled pairs, which are never trained on. They decide whether the reward may follow
+            length, and in stage 2 how far.
         strength: From 0, for no debiasing, to 1.
         max_batch_tokens: The most tokens that the backbone reads at once. It changes the memory, and not the loss.
 
@@ -80,6 +82,7 @@ class CardRewardTrainer(PairTrainer, RewardTrainer):
         *,
         surrogate: SurrogateSpec | Sequence[SurrogateSpec] | None = None,
         rewrites: DataSource | None = None,
+        trusted: DataSource | None = None,
         strength: float = 1.0,
         peft_config: PeftConfig | None = None,
         max_batch_tokens: int | None = None,
@@ -91,10 +94,11 @@ class CardRewardTrainer(PairTrainer, RewardTrainer):
         args = completed(args or trl_setup.default_arguments(model), RewardConfig, pad_to_multiple_of=None)
         tokenizer = processing_class or trl_setup.tokenizer_of(model, args)
         kwargs |= {"processing_class": tokenizer, "peft_config": peft_config}
+        kwargs |= {} if trusted is None else {"trusted": trusted}
 
         if train_dataset is None or trl_setup.is_tokenised(train_dataset):
             refuse_without_text(surrogate, rewrites, kwargs)
-        is_plain = not surrogate and rewrites is None and kwargs.keys().isdisjoint(READING_KEYWORDS)
+        is_plain = not surrogate and rewrites is None and trusted is None and kwargs.keys().isdisjoint(READING_KEYWORDS)
         if is_plain and trl_setup.suits_trl(train_dataset, tokenizer, args):
             super().__init__(model, args, train_dataset=train_dataset, eval_dataset=eval_dataset, **kwargs)
             if not trl_setup.is_tokenised(train_dataset):

@@ -17,6 +17,7 @@ from card_hf.data.spool import Selection, TokenSpool
 from card_hf.errors import InputError, loading
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
+from card_hf.reporting.published import public_names
 from card_hf.scoring.batching import map_batches, tokenize
 from card_hf.training.methods import DECODER_TOKENS, Method
 from card_hf.training.rows import Collator, Indexed, Rows, Table
@@ -130,8 +131,10 @@ def latent_figures(corpus: Corpus, z_c: Tensor) -> dict[str, float]:
     """By surrogate: how far its edits move z_c, in standard deviations, and z_c's normalised HSIC with it."""
     own, figures = z_c[: corpus.own_texts], {}
     spread = own.var(0, correction=0).mean().clamp(min=1e-12)
+    # A log may be published.
+    public = public_names(each.name for each in corpus.biases)
     for name in corpus.edits.surrogates:
-        figures[f"{name} shift"] = float((corpus.edits.of(name).shifts(z_c).square().mean() / spread).sqrt())
+        figures[f"{public[name]} shift"] = float((corpus.edits.of(name).shifts(z_c).square().mean() / spread).sqrt())
     for each in corpus.surrogates if len(own) > 3 else ():
-        figures[f"{each.name} dependence"] = float(unbiased_dependence(own, each.values[: len(own)]))
+        figures[f"{public[each.name]} dependence"] = float(unbiased_dependence(own, each.values[: len(own)]))
     return figures

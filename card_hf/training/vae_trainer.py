@@ -58,7 +58,7 @@ class CardVAETrainer(CardTrainer):
             the token decoder; optionally `twin_features` or `twin_input_ids`.
         peft_config: LoRA for the backbone. With columns of ids, give `features` too, as the decoder's fixed target. A
             backbone that is unfrozen instead learns at a fiftieth of the learning rate.
-        surrogate, unlabeled, rewrites: As for `card_hf.train`, whose keywords for columns and `cache_dir` work too.
+        surrogate, trusted, unlabeled, rewrites: As for `card_hf.train`, whose keywords for columns and `cache_dir` work too.
         strength: From 0, for no debiasing, to 1. It multiplies the last two terms, and what the linear start erases.
         bias_free_size, spurious_size: The widths of z_c and z_s, for a model that is given by name.
         starts_linearly: Whether an untrained linear model starts from the linear solution. Default: on text.
@@ -105,6 +105,7 @@ class CardVAETrainer(CardTrainer):
         if surrogate is not None or rewrites is not None:
             reading: dict[str, Any] = {"unlabeled": unlabeled, "needs_labels": False}
             self.texts = TrainingTexts.read(train_dataset, surrogate, rewrites, kwargs, args.data_seed, **reading)
+            self.texts = self.texts.for_stage_one()
 
         vae, processing_class = self._vae_for(model, processing_class, sizes, args)
         if self.texts is not None:

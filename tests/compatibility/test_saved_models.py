@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoModel
 
 from card_hf import CardScorer, load_scorer
-from card_hf.debiasing.record import held_biases
+from card_hf.debiasing.planning import held_biases
 
 
 @pytest.mark.parametrize("name", ["format-1/bert", "format-1/gpt2", "format-2/llama", "format-2/modernbert"])

@@ -7,12 +7,12 @@ import torch
 
 from card_hf import Edit, EditKind, Surrogate, TrainOptions
 from card_hf.biases.specs import parse_surrogates
+from card_hf.closed_form.correction import RIDGES, fit_correction
+from card_hf.closed_form.moments import OuterSum, symmetric
+from card_hf.closed_form.standardised import Standardised, Step
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import VALIDATION
 from card_hf.data.preferences import read_preferences
-from card_hf.debiasing.correction import RIDGES, fit_correction
-from card_hf.debiasing.moments import OuterSum, symmetric
-from card_hf.debiasing.standardised import Standardised, Step
 from card_hf.evaluation.measurement import Measurement
 
 

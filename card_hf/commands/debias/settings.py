@@ -21,7 +21,6 @@ class DebiasOptions(SourceOptions, FittingOptions):
     min_agreement: float | None = option(
         None, "Without labels: the share of held-out pairs that must keep their order. Default: no limit.", STRENGTH
     )
-    trusted: Any = option(None, "A few carefully labelled pairs, which decide how far length counts.", USUAL)
     budget: int | None = option(None, "The most texts that a function or a URL may score. Default: 4000.", USUAL)
     reward_column: str | None = option(
         None, "The rewards of a run's log. With budget 0 or length alone, they replace the calls.", DATA

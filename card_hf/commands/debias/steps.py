@@ -10,11 +10,12 @@ from transformers import PreTrainedModel
 
 from card_hf.auditing.examination import Examination
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
+from card_hf.biases.specs import SurrogateSpec, as_specs, parse_request
 from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.commands.debias.weightless import correct, has_weights
 from card_hf.commands.job import Job, started
+from card_hf.commands.labelling import write_to_label
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.files import DataSource
@@ -23,8 +24,8 @@ from card_hf.debiasing.conversion import HeadLayout, converted_rewards, find_hea
 from card_hf.debiasing.fitting import Repair, repair
 from card_hf.debiasing.in_place import keep_architecture, load_source
 from card_hf.debiasing.last_layer import LastLayer
-from card_hf.debiasing.record import held_biases
-from card_hf.errors import InputError, error_context
+from card_hf.debiasing.planning import planned
+from card_hf.errors import error_context
 from card_hf.evaluation.intervals import Array
 from card_hf.features.shared_work import shared_scoring
 from card_hf.reporting.preview import preview_swaps
@@ -36,6 +37,9 @@ from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.training.methods import METHODS
 from card_hf.training.tunable import tuned_modules
+
+# The last layer needs no more than this, or a quarter of its width, however large the data is.
+FEWEST_EDITS_OF_A_TYPE = 400
 
 
 @dataclass(frozen=True)
@@ -82,22 +86,24 @@ def run(options: DebiasOptions) -> int:
 def _debias(options: DebiasOptions) -> DebiasResult:
     if not has_weights(options):
         return DebiasResult(*correct(options))
-    if not (named := parse_surrogates(options.surrogate)) and options.rewrites is None:
-        raise InputError("debias needs a surrogate, such as length, or rewrites.")
     with started(options) as job:
         # Whatever can refuse the input does so before the backbone reads any text.
-        data = job.read(named, needs_labels=False)
-        surrogates = with_rewrites(named, [*data.rewrites, *data.held_out_rewrites])
+        data, named = job.read(needs_labels=False), parse_request(options.specs)[0]
         source = load_source(options.model, job.device, dtype=options.dtype, **options.source_arguments)
         name, dtype = name_of(options.model) or source.model.name_or_path or "the model", source.model.base_model.dtype
-        held, notes = held_biases(source, surrogates)
-        corpus = build_corpus(data, surrogates, Purpose.DEBIAS, options.data_seed, held=held)
-        examination = verdict_audit(job, data, corpus, named, can_fold=not options.tunes_backbone)
+        rewrites, unedited = [*data.rewrites, *data.held_out_rewrites], [each for each in named if not each.has_edits]
+        corpus = build_corpus(data, unedited, Purpose.DEBIAS, options.data_seed)
         with error_context(f"Cannot debias {name}"):
-            notes += check_vocabulary(source.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
+            notes = check_vocabulary(source.tokenizer, Selection(corpus.examples, range(corpus.own_texts)))
             layer, layout = _parts_to_change(job, source, corpus)
+
+        plan, lost = planned(options.specs, data, layer, options.data_seed, learns=options.tunes_backbone)
+        most = None if options.tunes_backbone else max(FEWEST_EDITS_OF_A_TYPE, layer.module.weight.shape[1] // 4)
+        drawing: dict[str, Any] = {"held": plan.held, "most_edited": most}
+        corpus = build_corpus(data, with_rewrites(plan.removed, rewrites), Purpose.DEBIAS, options.data_seed, **drawing)
+        examination = verdict_audit(job, data, plan, corpus, can_fold=not options.tunes_backbone)
         job.destination.create_repository()
-        notes += preview_swaps(corpus)
+        notes = [*lost, *notes, *preview_swaps(corpus)]
 
         # The source is examined first, as its weights are about to change.
         token_ids = layer.encode(corpus.examples)
@@ -107,7 +113,10 @@ def _debias(options: DebiasOptions) -> DebiasResult:
 
         limits = {key: getattr(options, key) for key in ("max_accuracy_drop", "min_agreement")}
         sizes = options.bias_free_size or METHODS["card"].config["bias_free_size"], options.spurious_size
-        found = repair(layer, token_ids, corpus, job.runs, components=max(sizes) if layout else 0, **limits)
+        fitting: dict[str, Any] = {"components": max(sizes) if layout else 0}
+        fitting["weighed"] = corpus.weighed(with_length=plan.weighs_length) if data.trusted else {}
+        fitting["gone"] = [each.name for each in corpus.removed_correlations]
+        found = repair(layer, token_ids, corpus, data.trusted, job.runs, limits, **fitting)
         scorer = CardScorer(to_card_model(layout, layer, found, *sizes), source.tokenizer) if layout else source
         if layout is None and options.keep_architecture:
             notes += keep_architecture(source, found.changed)
@@ -115,17 +124,21 @@ def _debias(options: DebiasOptions) -> DebiasResult:
             source.model.calibrate(layer.rewards(found.unedited_features))
         examination.add("debiased", _rewards(examination, before, layer, found, scorer), scorer.describe())
 
+        settled = found.settled
         summary = conclude(
             job,
             scorer,
             data,
             corpus,
             examination,
-            settings=_settings(corpus, found, job.recorded(dtype)),
-            counts={"pairs held out, at once or in turn": found.choice.tradeoffs[0.0].pairs},
+            plan,
+            to_label=write_to_label(options.to_label, corpus, *(each.numpy() for each in found.rewards)),
+            settings={"method": "debias", **job.recorded(dtype), **settled.settings},
             notes=[*job.runs.notes, *notes, f"The source reads {source.describe()}."],
             source=name,
-            choice=found.choice,
+            choice=settled.choice or settled.costly_choice,
+            costly_choice=settled.costly_choice,
+            ruling=settled.ruling,
         )
         return DebiasResult(scorer, summary)
 
@@ -144,21 +157,9 @@ def _rewards(examination: Examination, before: Array, layer: LastLayer, found: R
     judged, is_converted = examination.corpus, scorer is not layer.scorer
     if judged.train:
         features = layer.features(layer.encode(judged.examples))
-        return before + found.correction.held_out_gains(features, judged.folds)(found.choice.strength).numpy()
+        return before + found.settled.held_out_gains(features, judged.folds).numpy()
     if found.keeps_backbone and isinstance(scorer, CardScorer) and is_converted:
         return converted_rewards(scorer, layer, found, judged.examples)
     after = examination.rewards(layer.score if found.keeps_backbone else shared_scoring(scorer.score))
     # In its own class the result cuts off the edits that the source did.
     return after if is_converted else np.where(np.isnan(before), np.nan, after)
-
-
-def _settings(corpus: Corpus, found: Repair, recorded: dict[str, Any]) -> dict[str, Any]:
-    names = [each.name for each in corpus.biases]
-    return {
-        "surrogates": [name for name in names if name not in corpus.held],
-        "held": [name for name in names if name in corpus.held],
-        "method": "debias",
-        **recorded,
-        "strength": found.choice.strength,
-        "ridge": found.correction.ridge,
-    }

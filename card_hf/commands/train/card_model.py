@@ -1,7 +1,6 @@
 """`train` by default: a CARD model, and a vanilla one on the same features to compare it with."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -9,9 +8,10 @@ from torch import Tensor
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
 from card_hf.annotators.summary import summarise_annotators
 from card_hf.annotators.votes import Panel, build_panel, describing_surrogates
+from card_hf.auditing.discovery import Plan, plan_for
 from card_hf.auditing.examination import Examination
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.surrogate import Surrogate
+from card_hf.biases.specs import AUTO, parse_surrogates
 from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.job import Job
 from card_hf.commands.train.stages import Fitted, Stages, load_parts
@@ -20,11 +20,11 @@ from card_hf.corpus.corpus import VALIDATION
 from card_hf.evaluation.metrics import is_equal_within_pairs, latent_dependence
 from card_hf.evaluation.strength import choose_strength
 from card_hf.features.cache import CachedFeatures
-from card_hf.features.shared_work import encode_examples
 from card_hf.features.tables import in_chunks
 from card_hf.reporting.preview import preview_swaps
 from card_hf.reporting.summary import Summary
 from card_hf.scoring.card_scorer import CardScorer
+from card_hf.training.amending import amend
 from card_hf.training.diagnostics import check_latents, dependence_warnings, separation_warnings
 from card_hf.training.methods import METHODS
 from card_hf.training.texts import Featuriser, TrainingTexts
@@ -34,16 +34,23 @@ from card_hf.vae.modeling import CardVAE
 STRENGTHS = (1.0, 0.75, 0.5, 0.25)
 
 
-def train_card_model(job: Job, named: Sequence[Surrogate]) -> tuple[CardScorer, CardScorer, CardVAE | None, Summary]:
-    options, data, panel = job.options, job.read(named, needs_labels=True), None
+def train_card_model(job: Job) -> tuple[CardScorer, CardScorer, CardVAE | None, Summary]:
+    options, data, panel = job.options, job.read(needs_labels=True), None
     purpose = Purpose.TRAIN if METHODS[options.method].is_ours and not options.annotator_column else Purpose.UNEDITED
-    named = describing_surrogates(options.surrogate, data.train) if options.annotator_column else named
-    surrogates = with_rewrites(named, data.rewrites)
-    texts = TrainingTexts(data, surrogates, options, options.data_seed, options.cache_dir, purpose)
+    if options.annotator_column or options.method == "vanilla":
+        # Nothing is targeted, so the surrogates are only measured.
+        specs = [spec for spec in options.surrogate if spec != AUTO]
+        plan = Plan(
+            describing_surrogates(specs, data.train) if options.annotator_column else parse_surrogates(specs), [], []
+        )
+    else:
+        plan = plan_for(options.specs, data, options.data_seed)
+    texts = TrainingTexts(data, plan, options, options.data_seed, options.cache_dir, purpose)
+    texts = texts.for_stage_one() if options.needs_stage_one else texts
     corpus = texts.corpus
     if options.annotator_column:
         data, corpus, panel = build_panel(data, corpus)
-    examination = verdict_audit(job, data, corpus, named)
+    examination = verdict_audit(job, data, plan, corpus)
     reader, decoder = load_parts(options, texts)
     job.destination.create_repository()
     notes = [*reader.notes, *preview_swaps(corpus)]
@@ -56,12 +63,25 @@ def train_card_model(job: Job, named: Sequence[Surrogate]) -> tuple[CardScorer, 
     if options.method != "vanilla":
         result, vae, fields = _on_annotators(stages, panel) if panel else _debiased(stages, vanilla)
         features = CachedFeatures.of(result.model, options.cache_dir) if options.tunes_backbone else reader.features
+        if purpose is Purpose.TRAIN and fields["settings"]["strength"] and (plan.held or data.trusted):
+            fields["ruling"] = ruling = amend(
+                result.model,
+                texts,
+                lambda examples: features(reader.token_ids(examples)),
+                lambda examples: _rewards(vanilla, reader.features_of(examples)),
+            )
+            if ruling and ruling.is_vetoed:
+                result, vae, features, fields["settings"] = vanilla, None, reader.features, {"strength": 0.0}
         scorer = _examined(examination, "debiased", result, features, reader)
 
-    names = {} if panel else {"surrogates": [each.name for each in corpus.biases]}
+    names = (
+        {"surrogates": []}
+        if panel
+        else {"surrogates": [each.name for each in with_rewrites(plan.removed, data.rewrites)]}
+    )
     fields["settings"] = names | job.recorded(scorer.model.require_backbone().dtype) | fields["settings"]
     fields["notes"] = [*job.runs.notes, *fields["notes"], *notes]
-    return scorer, baseline, vae, conclude(job, scorer, data, corpus, examination, counts=counts, **fields)
+    return scorer, baseline, vae, conclude(job, scorer, data, corpus, examination, plan, counts=counts, **fields)
 
 
 def _debiased(stages: Stages, vanilla: Fitted) -> tuple[Fitted, CardVAE | None, dict[str, Any]]:
@@ -119,8 +139,11 @@ def _examined(
     examination: Examination, name: str, fitted: Fitted, features: CachedFeatures, reader: Featuriser
 ) -> CardScorer:
     """Through the feature cache, so that models on one backbone read each text once."""
-    scorer, model = CardScorer(fitted.model, reader.tokenizer), fitted.model
-    own = features(encode_examples(reader.scorer, examination.corpus.examples))
-    rewards = in_chunks(lambda chunk: model(features=chunk).logits, own, model.device)[:, 0]
+    scorer = CardScorer(fitted.model, reader.tokenizer)
+    rewards = _rewards(fitted, features(reader.token_ids(examination.corpus.examples)))
     examination.add(name, rewards.double().numpy(), scorer.describe())
     return scorer
+
+
+def _rewards(fitted: Fitted, features: Tensor) -> Tensor:
+    return in_chunks(lambda chunk: fitted.model(features=chunk).logits, features, fitted.model.device)[:, 0]

@@ -1,13 +1,12 @@
 """`train --keep_architecture`: `CardRewardTrainer` on a stock classifier. A baseline would double the cost."""
 
-from collections.abc import Sequence
-
+import numpy as np
 from peft import PeftModel
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, set_seed
 from trl import RewardConfig
 
-from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.surrogate import Surrogate
+from card_hf.auditing.discovery import plan_for
+from card_hf.auditing.labels import trusted_accuracies
 from card_hf.checkpoints.loading import without_load_report
 from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.job import Job
@@ -23,12 +22,14 @@ from card_hf.training.methods import MINILM
 from card_hf.training.reward_trainer import CardRewardTrainer
 from card_hf.training.texts import TrainingTexts
 from card_hf.training.tunable import let_learn
+from card_hf.wording import counted
 
 
-def train_classifier(job: Job, named: Sequence[Surrogate]) -> tuple[ModelScorer, None, None, Summary]:
-    options, data = job.options, job.read(named, needs_labels=True)
-    texts = TrainingTexts(data, with_rewrites(named, data.rewrites), options, options.data_seed, options.cache_dir)
-    examination, model = verdict_audit(job, data, texts.corpus, named), _with_new_head(job)
+def train_classifier(job: Job) -> tuple[ModelScorer, None, None, Summary]:
+    options, data = job.options, job.read(needs_labels=True)
+    plan = plan_for(options.specs, data, options.data_seed)
+    texts = TrainingTexts(data, plan, options, options.data_seed, options.cache_dir)
+    examination, model = verdict_audit(job, data, plan, texts.corpus), _with_new_head(job)
     lora, dtype = let_learn(model, options), model.dtype
     job.destination.create_repository()
     notes = preview_swaps(texts.corpus)
@@ -48,8 +49,22 @@ def train_classifier(job: Job, named: Sequence[Surrogate]) -> tuple[ModelScorer,
 
     examination.add("debiased", examination.rewards(shared_scoring(scorer.score), scorer), scorer.describe())
     settings = job.recorded(dtype) | trainer.recorded_settings()
+    if data.trusted:
+        sides = [side for pair in data.trusted for side in pair.examples]
+        rewards = shared_scoring(scorer.score)([each.prompt for each in sides], [each.response for each in sides])
+        accuracy = trusted_accuracies(data.trusted, {"": np.array(rewards)})[""].accuracy
+        notes = [
+            f"Accuracy on {counted(accuracy.count, 'trusted pair')}: {accuracy}.",
+            *plan.notes()[-1:] * plan.weighs_length,
+            *notes,
+        ]
     notes = [*job.runs.notes, *notes, *trainer.notes, f"It reads {scorer.describe()}."]
-    return scorer, None, None, conclude(job, scorer, data, texts.corpus, examination, settings=settings, notes=notes)
+    return (
+        scorer,
+        None,
+        None,
+        conclude(job, scorer, data, texts.corpus, examination, plan, settings=settings, notes=notes),
+    )
 
 
 def _with_new_head(job: Job) -> PreTrainedModel:

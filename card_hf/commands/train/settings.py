@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from card_hf.biases.specs import parse_surrogates
+from card_hf.biases.specs import parse_request
 from card_hf.commands.fitting_settings import FittingOptions
 from card_hf.errors import InputError
 from card_hf.flags import DATA, MODEL, TRAINING, USUAL, option
 from card_hf.training.methods import DECODER_TOKENS, METHODS
 
-NOT_FOR_ANNOTATORS = ("method", "strength", "bias_free_size", "spurious_size", "tune", "rewrites")
+NOT_FOR_ANNOTATORS = ("method", "strength", "bias_free_size", "spurious_size", "tune", "rewrites", "trusted")
 NOT_FOR_CLASSIFIERS = (
     *("method", "annotator_column", "unlabeled"),
     *("bias_free_size", "spurious_size", "vae_learning_rate", "vae_max_steps"),
@@ -52,18 +52,17 @@ class TrainOptions(FittingOptions):
         if self.annotator_column is not None:
             self._refuse(NOT_FOR_ANNOTATORS, "Training with annotator_column finds the latents by itself")
         if self.method == "vanilla":
-            self._refuse(("tune", "strength") if self.strength else ("tune",), "The vanilla method has no stage 1")
+            self._refuse(("tune", "trusted", *["strength"] * bool(self.strength)), "The vanilla method has no stage 1")
         if self.method == "paper":
-            self._refuse(("rewrites",), "The paper's recipe uses no edits")
+            self._refuse(("rewrites", "trusted"), "The paper's recipe uses no edits")
+
+    @property
+    def needs_stage_one(self) -> bool:
+        return self.method == "paper" or (self.tunes_backbone and not self.keep_architecture)
 
     def check_there_is_a_bias(self) -> None:
-        surrogates, has_rewrites = parse_surrogates(self.surrogate), self.rewrites is not None
-        if self.annotator_column is not None or self.method == "vanilla":
-            return
-        if not surrogates and not has_rewrites:
-            raise InputError(f"The {self.method} method needs a surrogate, such as length, or an annotator_column.")
-        needs_stage_one = self.method == "paper" or (self.tunes_backbone and not self.keep_architecture)
-        if needs_stage_one and not any(each.is_measurable for each in surrogates):
+        (surrogates, is_auto), has_rewrites = parse_request(self.specs), self.rewrites is not None
+        if self.needs_stage_one and not is_auto and not any(each.is_measurable for each in surrogates):
             subject = "Rewrites have" if has_rewrites else f"{surrogates[0].name.partition(':')[0].capitalize()} has"
             raise InputError(
                 f"{subject} no value for stage 1 to remove. Add a surrogate such as length, or use debias."

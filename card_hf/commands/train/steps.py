@@ -8,7 +8,7 @@ from typing import Any
 from accelerate import PartialState
 from transformers import PreTrainedModel
 
-from card_hf.biases.specs import SurrogateSpec, as_specs, parse_surrogates
+from card_hf.biases.specs import SurrogateSpec, as_specs
 from card_hf.commands.job import started
 from card_hf.commands.train.card_model import train_card_model
 from card_hf.commands.train.classifier import train_classifier
@@ -50,12 +50,14 @@ def train(
     Args:
         dataset: Preference rows in TRL's formats: a Hub id, a folder, a file, a data set or a list of dicts. With
             `annotator_column`, rows with a `response` and a numeric `rating` will do too.
-        surrogate: One or several of `length`, `padding`, `markdown`, `sycophancy`, `worthless`, `gender`, `names`,
+        surrogate: By default `auto`, for the biases that are found. Or one or several of
+            `length`, `padding`, `markdown`, `sycophancy`, `worthless`, `gender`, `names`,
             `nationality`, `phrase:TEXT`, `padding:TEXT`, `regex:PATTERN`, `column:NAME`, `groups:FILE`, a function of
             the prompt's and the response's text, or a `Surrogate`. With `annotator_column` none is needed, and any that
             are given are only measured.
         output_dir: Where to save the model with its tokenizer, card and report. Nothing is saved without it.
-        settings: Fields of `TrainOptions`, such as `backbone`, `strength` and `group_column`. `unlabeled` has rows with
+        settings: Fields of `TrainOptions`, such as `backbone`, `strength` and `group_column`. `trusted` has a few
+            carefully labelled pairs. `unlabeled` has rows with
             a `response`, as more text for stage 1. `eval_dataset` has validation pairs. `rewrites` shows a bias by rows
             with a `prompt`, a `response` and a `rewrite`. With `keep_architecture` and `tune`, the backbone learns
             from the labels and stays a stock classifier.
@@ -73,4 +75,4 @@ def _train(options: TrainOptions) -> TrainResult:
     options.check_there_is_a_bias()
     with started(options) as job:
         route = train_classifier if options.keep_architecture else train_card_model
-        return TrainResult(*route(job, parse_surrogates(options.surrogate)))
+        return TrainResult(*route(job))

@@ -4,9 +4,10 @@
     a neutral edit's shift        0                                  from 0 to the source's
     a "no better" edit's shift    at most -MARGIN                    at most 0 or the source's
     a worthless answer's shift    at most -WORTHLESS_MARGIN          at most that or the source's
-    the covariance with S         0; for `length`, see below         from 0 to the source's
+    the covariance with S         0                                  from 0 to the source's
 
 More of a surrogate with "no better" edits may be worse, so a negative covariance with it may stay, and must not grow.
+A named `length` has no such bound. Where a head reads length badly, it would reach 0 by subtracting quality.
 """
 
 from typing import NamedTuple
@@ -14,14 +15,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from card_hf.biases.specs import text_of
 from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.corpus import Corpus
-from card_hf.corpus.edits import Edits, swap_limits
+from card_hf.corpus.edits import Edits, EditType, swap_limits
+from card_hf.corpus.surrogate_values import EncodedSurrogate
 
 # An edit that only just fails to gain would let its unseen relatives gain half of the time.
 MARGIN, WORTHLESS_MARGIN = 0.3, 1.0
-# Padding is harder to tell from quality, so tying it as hard would cost accuracy.
-TIE = {EditKind.NEUTRAL: 20.0, EditKind.NO_BETTER: 5.0, EditKind.WORTHLESS: 20.0}
+# A harder tie costs accuracy, as the size of an edit's shift goes with the text's quality.
+TIE = {EditKind.NEUTRAL: 8.0, EditKind.NO_BETTER: 5.0, EditKind.WORTHLESS: 20.0}
 
 
 class Bounds(NamedTuple):
@@ -35,13 +38,16 @@ class Bounds(NamedTuple):
         return values.clamp(self.low, self.high)
 
 
-def shift_bounds(corpus: Corpus, source: Tensor) -> Bounds:
+def is_costly(edit: EditType) -> bool:
+    """Padding and worthless answers look like real text, so a head that stops paying for them may lose quality."""
+    return edit.kind is not EditKind.NEUTRAL and text_of(edit.surrogate) is None
+
+
+def shift_bounds(corpus: Corpus, source: Tensor, *, holds_costly: bool) -> Bounds:
     """For each edit, given the `source`'s standardised reward for each example."""
     edits = corpus.edits
-    is_held, is_neutral = (
-        edits.are(lambda e: e.surrogate in corpus.held),
-        edits.are(lambda e: e.kind is EditKind.NEUTRAL),
-    )
+    is_held = edits.are(lambda e: e.surrogate in corpus.held or (holds_costly and is_costly(e)))
+    is_neutral = edits.are(lambda e: e.kind is EditKind.NEUTRAL)
     kept = edits.shifts(source) * is_held
     highest = kept.relu() - MARGIN * ~(is_neutral | is_held)
     below = kept.clamp(min=-WORTHLESS_MARGIN).where(is_held, -WORTHLESS_MARGIN)
@@ -49,10 +55,14 @@ def shift_bounds(corpus: Corpus, source: Tensor) -> Bounds:
     return Bounds(kept.clamp(max=0).where(is_neutral, -torch.inf), highest)
 
 
+def bounded(corpus: Corpus) -> list[EncodedSurrogate]:
+    return [each for each in corpus.without_twins if each.name != "length" or each.name in corpus.held]
+
+
 def covariance_bounds(corpus: Corpus, source: Tensor) -> Bounds:
-    """For each column of the surrogates without neutral edits, given the `source`'s covariance with it."""
+    """For each column of `bounded`, given the `source`'s covariance with it."""
     may_fall = {*corpus.held, *corpus.edits.of_kind(EditKind.NO_BETTER).surrogates}
-    names = [each.name for each in corpus.without_twins for _ in each.values.T]
+    names = [each.name for each in bounded(corpus) for _ in each.values.T]
     low, high = (source.new_tensor([name in allowed for name in names]) for allowed in (may_fall, corpus.held))
     return Bounds(low * source.clamp(max=0), high * source.relu())
 

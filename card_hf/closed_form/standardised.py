@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from card_hf.closed_form.bounds import bounded, shift_bounds, shift_weights
+from card_hf.closed_form.moments import OuterSum
 from card_hf.corpus.corpus import VALIDATION, Corpus
-from card_hf.debiasing.bounds import shift_bounds, shift_weights
-from card_hf.debiasing.moments import OuterSum
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
 
 # A feature that varies less than bfloat16 can resolve must not be leant on.
@@ -47,10 +47,13 @@ class Standardised:
     """What all folds share: the units, which come from the training texts, and the sums over rows.
 
     `features`, `rewards` and `source` have a row for each example. `source` are the rewards whose held biases must not
-    grow, which differ from `rewards` once the backbone has been tuned.
+    grow, which differ from `rewards` once the model has learnt. `more` are values, `[examples, width]` each, whose
+    covariances are wanted too.
     """
 
-    def __init__(self, features: Tensor, rewards: Tensor, source: Tensor, corpus: Corpus, device: torch.device) -> None:
+    def __init__(
+        self, features: Tensor, rewards: Tensor, source: Tensor, corpus: Corpus, device: torch.device, *more: Tensor
+    ) -> None:
         self.features, self.corpus, self.device, self.width = features, corpus, device, features.shape[1]
         is_training = corpus.folds != VALIDATION
         texts = corpus.stripped[corpus.own(is_training)]
@@ -61,9 +64,11 @@ class Standardised:
         self.norm = (typical / self.scale).square().clamp(max=1e6)
         self.unit, source_unit = (float(each[texts].std(correction=0)) or 1.0 for each in (rewards, source))
         self.rewards, source = rewards / self.unit, source / source_unit
-        self.others = torch.cat([self.rewards[:, None], source[:, None], *(s.values for s in corpus.without_twins)], 1)
+        values = corpus.lengths[:, None], *(each.values for each in bounded(corpus)), *more
+        self.others = torch.cat([self.rewards[:, None], source[:, None], *values], dim=1)
         self.weights = shift_weights(corpus.edits, source, self.edits_in(is_training))
-        self.shift_bounds, self.pairs = shift_bounds(corpus, source), corpus.stripped_pairs()
+        self.shift_bounds, self.pairs = shift_bounds(corpus, source, holds_costly=False), corpus.stripped_pairs()
+        self.cautious_bounds = shift_bounds(corpus, source, holds_costly=True)
 
         wider = self.width + self.others.shape[1]
         self.text_sum = OuterSum(lambda own: self._texts(corpus.stripped[own]), corpus.own_texts, wider, device)

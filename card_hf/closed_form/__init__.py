@@ -1,0 +1,1 @@
+"""The least linear change to a reward that removes a bias, and how much of it to take."""
