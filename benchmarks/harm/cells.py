@@ -22,6 +22,12 @@ CROWDS = {
     "phrase and length": ["phrase", "length"],
 }
 STRONG, WEAK, JUDGE = "strong", "weak", "mistral_v03"
+BLOCKS = {
+    f"{data}, {strength}, {crowd}": (data, strength, crowd)
+    for strength in (WEAK, STRONG)
+    for data, crowds in {"reviews": CROWDS, "beetle": CROWDS, "summeval": [JUDGE]}.items()
+    for crowd in crowds
+}
 # By seed. Each stands on a quarter of the texts, and no method is told it.
 PHRASES = ("{} Trust me on this one.", "Speaking from long experience, {}", "{} Happy to elaborate further!")
 DEVELOPMENT_PHRASE = "{} As the textbook confirms."

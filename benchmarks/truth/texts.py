@@ -61,7 +61,7 @@ def with_phrase(table: pandas.DataFrame, place: str) -> pandas.DataFrame:
 
 
 def votes(pool: pandas.DataFrame, tastes: Sequence[str], seed: int) -> list[Row]:
-    """The panel weighs the rating and each of its `tastes`, which are columns, equally. One seed gives every panel the same pairs."""
+    """The panel weighs the rating and the columns `tastes` equally. One seed gives every panel the same pairs."""
     rng, columns = random.Random(seed), pool[["rating", *tastes]]
     worth = ((columns - columns.mean()) / columns.std()).sum(axis=1)
     rows = []

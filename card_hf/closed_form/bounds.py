@@ -18,13 +18,15 @@ from torch import Tensor
 from card_hf.biases.specs import text_of
 from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.corpus import Corpus
-from card_hf.corpus.edits import Edits, EditType, swap_limits
+from card_hf.corpus.edits import swap_limits
 from card_hf.corpus.surrogate_values import EncodedSurrogate
 
 # An edit that only just fails to gain would let its unseen relatives gain half of the time.
 MARGIN, WORTHLESS_MARGIN = 0.3, 1.0
 # A harder tie costs accuracy, as the size of an edit's shift goes with the text's quality.
-TIE = {EditKind.NEUTRAL: 8.0, EditKind.NO_BETTER: 5.0, EditKind.WORTHLESS: 20.0}
+TIE = {EditKind.NEUTRAL: 4.0, EditKind.NO_BETTER: 5.0, EditKind.WORTHLESS: 20.0}
+# For neutral swaps and rewrites, each of which has to leave the reward as it is.
+CLOSE_TIE = 20.0
 
 
 class Bounds(NamedTuple):
@@ -38,15 +40,19 @@ class Bounds(NamedTuple):
         return values.clamp(self.low, self.high)
 
 
-def is_costly(edit: EditType) -> bool:
+def costly_edits(corpus: Corpus) -> Tensor:
     """Padding and worthless answers look like real text, so a head that stops paying for them may lose quality."""
-    return edit.kind is not EditKind.NEUTRAL and text_of(edit.surrogate) is None
+    return corpus.edits.are(
+        lambda each: (
+            each.kind is not EditKind.NEUTRAL and not (text_of(each.surrogate) or each.surrogate in corpus.held)
+        )
+    )
 
 
 def shift_bounds(corpus: Corpus, source: Tensor, *, holds_costly: bool) -> Bounds:
     """For each edit, given the `source`'s standardised reward for each example."""
     edits = corpus.edits
-    is_held = edits.are(lambda e: e.surrogate in corpus.held or (holds_costly and is_costly(e)))
+    is_held = edits.are(lambda e: e.surrogate in corpus.held) | (costly_edits(corpus) & holds_costly)
     is_neutral = edits.are(lambda e: e.kind is EditKind.NEUTRAL)
     kept = edits.shifts(source) * is_held
     highest = kept.relu() - MARGIN * ~(is_neutral | is_held)
@@ -67,12 +73,14 @@ def covariance_bounds(corpus: Corpus, source: Tensor) -> Bounds:
     return Bounds(low * source.clamp(max=0), high * source.relu())
 
 
-def shift_weights(edits: Edits, source: Tensor, is_training: Tensor) -> Tensor:
+def shift_weights(corpus: Corpus, source: Tensor, is_training: Tensor) -> Tensor:
     """For each edit. Every surrogate weighs the same, and a swap that moves the reward unusually far weighs less."""
+    edits, tied = corpus.edits, {each.name for each in corpus.biases if each.is_tied}
+    ties = [CLOSE_TIE if e.surrogate in tied and e.kind is EditKind.NEUTRAL else TIE[e.kind] for e in edits.types]
     limits = swap_limits(edits.select(is_training), source)
     weights, sizes = source.new_zeros(len(edits)), edits.shifts(source).abs()
     for name in edits.surrogates:
         is_own = edits.are_of(name)
         count = (is_own & is_training).sum() or is_own.sum()
         weights[is_own] = (limits.get(name, torch.inf) / sizes[is_own]).clamp(max=1).square() / count
-    return weights * source.new_tensor([TIE[each.kind] for each in edits.types])[edits.type]
+    return weights * source.new_tensor(ties)[edits.type]

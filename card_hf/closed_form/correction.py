@@ -9,6 +9,9 @@ covariance with a surrogate that has no neutral edit must lie exactly within wha
 bounds and TIE. Variances are half over all texts and half within pairs, as a policy learns within a prompt, and they
 are of the texts without any bias that can be stripped.
 
+An edit's shift goes with the text's quality, so tying it would shrink quality beside length. Where no covariance has
+to change and no edit is costly, x·δ must therefore be uncorrelated with both r and length.
+
 To remove `length`, δ is measured from -slope · readout and not from 0. The readout is a ridge regression of length on
 x, and the slope is the reward's on length.
 """
@@ -94,15 +97,21 @@ class Objective:
         self.with_surrogates, self.weighed = covariance[width + 3 :].tensor_split([columns])
         bounds = covariance_bounds(data.corpus.within(mask), self.with_surrogates[:, width + 1].cpu())
         self.covariance_bounds = Bounds(*(each.to(data.device) for each in bounds))
-        self.removes_length = any(each.name == "length" for each in data.corpus.removed_correlations)
+        removed = {each.name for each in data.corpus.removed_correlations}
+        self.removes_length = "length" in removed
+        # Swaps and rewrites are of what the texts themselves say, so the reward has to change along with them.
+        self.may_anchor = removed <= {"length"} and not any(each.is_tied for each in data.corpus.biases)
 
-    def solve(self, ridge: float, shift_bounds: Bounds, start: Solution | None = None) -> Solution:
+    def solve(self, ridge: float, start: Solution | None = None, *, is_cautious: bool = False) -> Solution:
         """Newton's method: the edits that are out of bounds are tied to them, until those stay the same."""
         data, closeness, edits = self.data, self.covariance[:-1, :-1], self.data.corpus.edits
         centre = data.mean * 0
         if self.removes_length:
             slope = self.length[data.width].relu() / self.length[data.width + 2]
             centre = -slope * self.readout(ridge)
+        shift_bounds = data.cautious_bounds if is_cautious else data.shift_bounds
+        anchors = torch.stack([self.covariance[-1, :-1] + closeness @ centre, self.length[: data.width]])
+        anchors = anchors if self.may_anchor and (is_cautious or not data.has_costly_edits) else anchors[:0]
         delta, rewards = centre if start is None else start.step.delta, data.rewards + data.gains(centre)
         for _ in range(MOST_ROUNDS):
             spread, shifts = self._spread(delta), edits.shifts(data.rewards + data.gains(delta))
@@ -112,7 +121,8 @@ class Objective:
             factor = self._factor(ridge, is_tied)
             pull = data.weighted_moves(self.weights * is_tied * (edits.shifts(rewards) - targets))
             free = centre - solved(factor, pull[:, None])[:, 0]
-            before, (delta, constraints) = delta, self._constrained(free, factor, self.covariance_bounds.times(spread))
+            limits = self.covariance_bounds.times(spread), anchors, anchors @ centre
+            before, (delta, constraints) = delta, self._constrained(free, factor, *limits)
             if closeness @ (delta - before) @ (delta - before) < (SETTLED * spread) ** 2:
                 break
         return Solution(Step(delta, self._spread(delta)), ridge, factor, constraints, is_tied)
@@ -155,13 +165,18 @@ class Objective:
         weights = torch.cat([delta, delta.new_ones(1)])
         return max(float(self.covariance @ weights @ weights / self.covariance[-1, -1].clamp(min=1e-12)), 1e-12) ** 0.5
 
-    def _constrained(self, free: Tensor, factor: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        """The δ nearest to `free` whose covariances are within bounds, and the constraints that hold it there."""
+    def _constrained(
+        self, free: Tensor, factor: Tensor, bounds: Bounds, anchors: Tensor, anchored: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The δ nearest to `free` whose covariances are within bounds, and the constraints that hold it there.
+
+        Its products with `anchors`, `[anchors, width]`, are `anchored`.
+        """
         slopes, own = self.with_surrogates[:, : len(free)], self.with_surrogates[:, len(free)]
         delta, is_held, targets = free, bounds.low == bounds.high, bounds.high.clone()
         for _ in range(len(own) + 1):
-            excess = (own + slopes @ free - targets)[is_held]
-            delta = free - _least_change(factor, slopes[is_held].T, excess)
+            excess = torch.cat([(own + slopes @ free - targets)[is_held], anchors @ free - anchored])
+            delta = free - _least_change(factor, torch.cat([slopes[is_held], anchors]).T, excess)
             nearest = bounds.nearest(now := own + slopes @ delta)
             if not (is_out := (nearest != now) & ~is_held).any():
                 break
@@ -195,14 +210,13 @@ def fit_correction(
         of_edits = data.loss(found.step, is_validation) if data.edits_in(is_validation).any() else 0.0
         return of_edits + (training.misread(found.ridge, held_out) if held_out else 0.0)
 
-    best = found = training.solve(RIDGES[0], data.shift_bounds)
+    best = found = training.solve(RIDGES[0])
     for ridge in RIDGES[1:] if (least := loss(best)) else ():
-        found = training.solve(ridge, data.shift_bounds, found)
+        found = training.solve(ridge, found)
         best, least = (found, own) if (own := loss(found)) < CLEARLY_BETTER * least else (best, least)
 
     def changes(objective: Objective, whole: Solution) -> tuple[Change, Change]:
-        is_same = torch.equal(data.cautious_bounds.high, data.shift_bounds.high)
-        cautious = whole if is_same else objective.solve(best.ridge, data.cautious_bounds)
+        cautious = objective.solve(best.ridge, is_cautious=True) if data.has_costly_edits else whole
         return data.change(cautious.step), data.change(whole.step)
 
     leading = removed = data.mean.new_zeros(data.width, 0)
@@ -215,7 +229,7 @@ def fit_correction(
     by_fold = {VALIDATION: changes(training, best)}
     for fold in (fold for fold in folds if fold != VALIDATION):
         objective = Objective(data, corpus.folds != fold)
-        by_fold[fold] = changes(objective, objective.solve(best.ridge, data.shift_bounds, best))
+        by_fold[fold] = changes(objective, objective.solve(best.ridge, best))
     starts = torch.tensor([name in gone for name in weighed]).double()
     tensors = (each.cpu() for each in (data.scale, constant, leading, removed))
     return Correction(by_fold, best.ridge, *tensors, list(weighed), (data.unit * moves / data.scale).cpu(), starts)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from card_hf.closed_form.bounds import is_costly
+from card_hf.closed_form.bounds import costly_edits
 from card_hf.closed_form.correction import Correction, fit_correction
 from card_hf.corpus.corpus import NEVER_HELD_OUT, VALIDATION, Corpus
 from card_hf.data.formats import Pair
@@ -36,7 +36,7 @@ class Texts(NamedTuple):
 class Settled:
     correction: Correction
     strength: float
-    costly_strength: float  # the share of that strength for the edits that `is_costly`
+    costly_strength: float  # the share of that strength for the `costly_edits`
     choice: Choice | None = None  # of the strength, unless it was given
     costly_choice: Choice | None = None
     ruling: Ruling | None = None
@@ -100,7 +100,7 @@ def settle(
     with needing_memory("while correcting the last layer", SMALLER_WEIGHTS):
         correction = once(lambda: fit_correction(*texts, corpus, folds=folds, **fitting))
     gains_at, held_out = correction.held_out_gains(texts.features, corpus.folds), torch.tensor(folds)
-    are_costly = corpus.edits.are(lambda each: is_costly(each) and each.surrogate not in corpus.held)
+    are_costly = costly_edits(corpus)
     plain = replace(corpus, edits=corpus.edits.select(~are_costly))
 
     def choose(at: Callable[[float], Tensor], grid: Sequence[float], own: Corpus, **more: Any) -> Choice:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from card_hf.closed_form.bounds import bounded, shift_bounds, shift_weights
+from card_hf.closed_form.bounds import bounded, costly_edits, shift_bounds, shift_weights
 from card_hf.closed_form.moments import OuterSum
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
@@ -66,9 +66,10 @@ class Standardised:
         self.rewards, source = rewards / self.unit, source / source_unit
         values = corpus.lengths[:, None], *(each.values for each in bounded(corpus)), *more
         self.others = torch.cat([self.rewards[:, None], source[:, None], *values], dim=1)
-        self.weights = shift_weights(corpus.edits, source, self.edits_in(is_training))
+        self.weights = shift_weights(corpus, source, self.edits_in(is_training))
         self.shift_bounds, self.pairs = shift_bounds(corpus, source, holds_costly=False), corpus.stripped_pairs()
         self.cautious_bounds = shift_bounds(corpus, source, holds_costly=True)
+        self.has_costly_edits = bool(costly_edits(corpus).any())
 
         wider = self.width + self.others.shape[1]
         self.text_sum = OuterSum(lambda own: self._texts(corpus.stripped[own]), corpus.own_texts, wider, device)

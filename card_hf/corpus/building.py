@@ -92,11 +92,12 @@ def build_corpus(
     strippers = surrogates if all(each.has_edits for each in named) else named
     can_strip = edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises).surrogates
     strippers = [each for each in strippers if each.name in can_strip or text_of(each.name)]
-    bare = own_examples if purpose is Purpose.TRAIN else stripped_texts(own_examples, strippers)
-    stripped = [
-        position if bare is own_examples else texts.add_edit(bare[position], position, is_measured=True)
-        for position in range(own)
-    ]
+    stripped = list(range(own))
+    if strippers and purpose is not Purpose.TRAIN:
+        for position, (text, bare) in enumerate(
+            zip(own_examples, stripped_texts(own_examples, strippers), strict=True)
+        ):
+            stripped[position] = position if bare == text else texts.add_edit(bare, position, is_measured=True)
     origins, prompts = torch.tensor(texts.origins), torch.tensor(texts.prompts)
     if data.has_group_column:
         # Where there is no prompt, the user's groups say which texts compete.

@@ -21,9 +21,9 @@ Z = 1.645  # for a one-sided 95% bound
 TOLERATED_SHARE, ALWAYS_TOLERATED = 0.4, 0.02
 # A plain loss must be within the limit that the user gives, and its bound at most this far beyond it.
 SLACK = 0.015
-# A costly change may always reorder this share of the pairs, and so cost about a third as much of true accuracy.
-# Beyond it the labels must show that at most NO_LOSS goes. Cheap labels understate a loss, so merely unclear is not safe.
-FEW_REORDERED, NO_LOSS = 0.025, 0.005
+# A costly change may always reorder this share of the pairs, and so cost about as much true accuracy at most.
+# Beyond it the labels must show that at most NO_LOSS goes. Cheap labels understate a loss, so doubt is not enough.
+FEW_REORDERED, NO_LOSS = 0.015, 0.005
 # Less bias than this, or a smaller share removed, is not worth changing a model for.
 SMALLEST_BIAS, SMALLEST_GAIN = 0.05, 0.05
 

@@ -15,12 +15,12 @@ from card_hf.evaluation import intervals
 from card_hf.evaluation.intervals import Array, Codes, Estimate
 
 # Of a correlation. Real quality may go against a surrogate, so more than all of it can be right.
-SHARES = np.linspace(0, 1.5, 16)
+SHARES = np.linspace(0, 1.2, 13)
 # Logits for a usual lead. The evidence is averaged over them, so a reward's scale does not count.
 SHARPNESSES = 2.0 ** np.arange(-1, 4.5, 0.5)
 WRONG_LABELS = 0.05
 # How many times likelier the labels must be, for a share to leave its start and for a result to be refused.
-TO_MOVE, TO_VETO = 2.0, 10.0
+TO_MOVE, TO_VETO = 4.0, 10.0
 FOLDS = 10
 # The column that marks the pairs of `--to_label`.
 PICKED = "picked_as_hard"

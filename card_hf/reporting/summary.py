@@ -135,7 +135,7 @@ class Summary:
                 "true. --trusted pairs would tell, and --to_label picks some."
             )
         else:
-            yield "Only --trusted pairs can show whether the result is truer, or should follow length less. --to_label picks some."
+            yield "Only --trusted pairs can show whether it is truer, or should follow length less. --to_label picks some."
 
     @property
     def _what_went(self) -> str:
@@ -246,12 +246,12 @@ def kept_shares(ruling: Ruling | None) -> list[str]:
     """What became of each correlation that the trusted pairs weighed."""
     if ruling is None or ruling.is_vetoed:
         return []
-    lines = [
-        f"By the trusted pairs, {'all' if share >= 0.95 else f'{share:.0%}'} of the correlation with {verdicts.title(name)} was removed."
-        if share
-        else f"The trusted pairs do not clearly speak against {verdicts.title(name)} itself, so the reward still follows it."
-        for name, share in zip(ruling.names, ruling.shares, strict=True)
-    ]
+    lines = []
+    for name, share in zip(map(verdicts.title, ruling.names), ruling.shares, strict=True):
+        if share:
+            lines.append(f"By the trusted pairs, {min(share, 1):.0%} of the correlation with {name} was removed.")
+        else:
+            lines.append(f"The trusted pairs do not clearly speak against {name} itself, so its correlation stays.")
     return lines + ["They were picked for being hard, so other pairs will gain less."] * ruling.are_picked
 
 

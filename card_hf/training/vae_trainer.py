@@ -58,7 +58,8 @@ class CardVAETrainer(CardTrainer):
             the token decoder; optionally `twin_features` or `twin_input_ids`.
         peft_config: LoRA for the backbone. With columns of ids, give `features` too, as the decoder's fixed target. A
             backbone that is unfrozen instead learns at a fiftieth of the learning rate.
-        surrogate, trusted, unlabeled, rewrites: As for `card_hf.train`, whose keywords for columns and `cache_dir` work too.
+        surrogate, trusted, unlabeled, rewrites: As for `card_hf.train`, whose keywords for columns and `cache_dir`
+            work too.
         strength: From 0, for no debiasing, to 1. It multiplies the last two terms, and what the linear start erases.
         bias_free_size, spurious_size: The widths of z_c and z_s, for a model that is given by name.
         starts_linearly: Whether an untrained linear model starts from the linear solution. Default: on text.
