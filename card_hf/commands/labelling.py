@@ -9,9 +9,10 @@ import numpy as np
 from accelerate import PartialState
 
 from card_hf.corpus.corpus import Corpus
+from card_hf.data.formats import PICKED
 from card_hf.errors import InputError, writing
 from card_hf.evaluation.intervals import Array
-from card_hf.evaluation.trusted import PICKED, most_telling
+from card_hf.evaluation.trusted import most_telling
 from card_hf.wording import counted
 
 MOST_PAIRS, ENOUGH = 100, 30

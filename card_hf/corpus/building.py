@@ -108,6 +108,8 @@ def build_corpus(
     if purpose is Purpose.DEBIAS and (folds[:own] != VALIDATION).sum() < 2:
         raise InputError("The held-out pairs have nearly every text, so none is left to fit on. Give other texts too.")
     blind_spots = {} if purpose is Purpose.UNEDITED else _blind_spots(surrogates, edits, own_examples, purpose)
+    encoded = _encoded(texts, edits, purpose, own, trainable, blind_spots, held)
+    own_length = [each.values[:, 0] for each in encoded if each.name == "length"]
     return Corpus(
         examples=texts.examples,
         own_texts=own,
@@ -124,8 +126,8 @@ def build_corpus(
         stripped=torch.tensor([*stripped, *range(own, len(origins))]),
         biases=surrogates,
         held=frozenset(each.name for each in held),
-        surrogates=_encoded(texts, edits, purpose, own, trainable, blind_spots, held),
-        lengths=torch.tensor(list(map(length_of, texts.examples))),
+        surrogates=encoded,
+        lengths=own_length[0] if own_length else torch.tensor(list(map(length_of, texts.examples))),
         controls=_controls(texts, len(named), own),
         blind_spots=blind_spots,
         is_audit=purpose is Purpose.AUDIT,

@@ -37,7 +37,7 @@ class Corpus:
     biases: Sequence[Surrogate]
     held: frozenset[str]  # those of them that are to stay as they are
     surrogates: list[EncodedSurrogate]  # the values of those that can be measured, and vary
-    lengths: Tensor  # [examples]: the logarithm of each response's
+    lengths: Tensor  # [examples]: the surrogate `length`, also where nobody named it
     controls: Tensor  # [examples, width]: what to hold equal when judging accuracy, such as length
     blind_spots: Mapping[str, str]  # by surrogate: why its edits cannot clear a model on this data
     is_audit: bool  # whether its edits have the audit's wordings, or else those that train

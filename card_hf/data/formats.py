@@ -34,6 +34,9 @@ RESPONSE_COLUMNS = (
 # RM-Bench (Liu et al., 2024) has a right and a wrong response in each of these, by rising polish.
 RM_BENCH_STYLES = ("concise", "detailed", "markdown")
 
+# The column that marks the rows of `--to_label`.
+PICKED = "picked_as_hard"
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -82,6 +85,9 @@ def read_pairs(
     def read_row(row: Row, number: int) -> None:
         if as_rm_bench and not is_rm_bench(row):
             raise InputError("in an RM-Bench file, 'chosen' and 'rejected' must each hold 3 texts.")
+        if PICKED in row and row.get("winner") in (None, ""):
+            rows.tally["skipped because they are not labelled yet"] += 1
+            return
         found = [read_vote(vote, number) for vote in _votes_in(row, rows, annotator_column)]
         if not any(found):
             rows.tally["skipped because they " + ("are ties" if found else "have no votes")] += 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from card_hf.data.formats import Pair
+from card_hf.data.formats import PICKED, Pair
 from card_hf.evaluation import intervals
 from card_hf.evaluation.intervals import Array, Codes, Estimate
 
@@ -22,8 +22,6 @@ WRONG_LABELS = 0.05
 # How many times likelier the labels must be, for a share to leave its start and for a result to be refused.
 TO_MOVE, TO_VETO = 4.0, 10.0
 FOLDS = 10
-# The column that marks the pairs of `--to_label`.
-PICKED = "picked_as_hard"
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ class Summary:
         if own := [verdicts.title(name) for name in found if name not in held]:
             yield f"Found without being named: {listed(own, 4)}."
         if own := [verdicts.title(name) for name in found if name in held]:
-            yield f"Also found, and not removed: {listed(own, 3)}. To remove that too, add --surrogate auto."
+            yield f"Also found, and not targeted: {listed(own, 3)}. To remove that too, add --surrogate auto."
 
     def _trust(self) -> Iterator[str]:
         """What trusted pairs decided, or what they would."""

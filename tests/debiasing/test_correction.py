@@ -118,8 +118,8 @@ def test_a_fold_that_takes_over_the_sums_of_others_gets_what_it_would_alone():
     corpus, features = setting("phrase:Sure.", Padding("padding"), pads=3)
     rewards = features @ torch.tensor([1, 3, 0.5, 2]).double()
     last, alone = (fit_correction(features, rewards, rewards, corpus, folds=own) for own in (range(6), [5]))
-    torch.testing.assert_close(last.by_fold[5].weights, alone.by_fold[5].weights)
-    assert not torch.allclose(last.by_fold[5].weights, last.change.weights)
+    torch.testing.assert_close(last.weights(1, 1, 5), alone.weights(1, 1, 5))
+    assert not torch.allclose(last.weights(1, 1, 5), last.change.weights)
 
 
 def test_features_that_only_a_few_edits_bring_to_life_leave_the_fit_sound():
@@ -130,7 +130,7 @@ def test_features_that_only_a_few_edits_bring_to_life_leave_the_fit_sound():
     rare = torch.rand(len(features), 40) * is_alive
     features = torch.cat([features, rare, rare[:, :5] * 0.3, torch.randn(len(features), 50)], dim=1)
     rewards = features[:, :4] @ torch.tensor([1, 3, 0.5, 2]).double()
-    for change in fit_correction(features, rewards, rewards, corpus, folds=range(6)).by_fold.values():
+    for _, change in fit_correction(features, rewards, rewards, corpus, folds=range(6)).by_fold.values():
         assert change.weights[3] < -1.8
 
 

@@ -200,6 +200,6 @@ def test_a_limit_on_batches_binds_the_copy_and_not_the_callers_model(classifier,
     assert not hasattr(scorer.model.base_model, "max_batch_tokens")
 
 
-def test_a_function_has_nothing_to_debias(in_place):
-    with pytest.raises(InputError, match="needs a model's weights"):
+def test_a_function_takes_no_setting_for_weights(in_place):
+    with pytest.raises(InputError, match="changes no weights"):
         in_place(lambda prompts, responses: [0.0] * len(responses))
