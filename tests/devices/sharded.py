@@ -80,6 +80,8 @@ def run(name, arguments, folder, fatal_step=None):
 if __name__ == "__main__":
     if torch.cuda.device_count() < 2:
         treat_the_cpu_as_gpus()
+    # Or each search for garbage and for weights would go through all that the imports left.
+    gc.freeze()
     found = {}
     for key, (name, arguments, fatal_step) in json.loads(sys.argv[1]).items():
         found[key] = run(name, arguments, f"{key}/whole")

@@ -1,4 +1,3 @@
-import itertools
 import json
 
 import pytest
@@ -7,16 +6,15 @@ import transformers
 
 import card_hf
 from tests import tiny
+from tests.auditing.scorers import numbered
 from tests.devices import by_hand, sharded
 from tests.processes import launch
 
 STEPS = 4
-CASES = {
-    "-".join(case): case
-    for case in itertools.product(("train", "debias"), ("head", "lora", "full"), ("float32", "bfloat16"))
-    if case[1:] != ("head", "bfloat16")
-} | {f"stock-{tune}-float32": ("stock", tune, "float32") for tune in ("lora", "full")}
-CASES["stock-full-bfloat16"] = "stock", "full", "bfloat16"
+# `debias` and the stock classifier share a trainer, so between them they take each way to tune in each type.
+KEYS = ["train-head-float32", "train-lora-float32", "train-full-bfloat16", "stock-lora-float32", "stock-full-bfloat16"]
+KEYS += ["debias-head-float32", "debias-lora-float32", "debias-lora-bfloat16", "debias-full-float32"]
+CASES = {key: key.split("-") for key in KEYS}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +32,10 @@ def source(backbone, tmp_path_factory):
 def job(key, source, cache_dir, processes):
     name, tune, dtype = CASES[key]
     arguments = tiny.QUICK | {"surrogate": "sycophancy", "tune": tune, "dtype": dtype, "strength": 1, "save_steps": 2}
-    arguments |= {"dataset": tiny.pairs(16), "cache_dir": str(cache_dir), "per_device_train_batch_size": 8 // processes}
+    arguments |= {"cache_dir": str(cache_dir), "per_device_train_batch_size": 8 // processes}
+    # Whole batches, as several processes would fill up an epoch's last one.
+    rows = numbered(20)
+    arguments |= {"dataset": rows[:16], "eval_dataset": rows[16:]}
     # Each process then has its own number of parts, of which some are read twice.
     arguments |= {"max_batch_tokens": 150, "gradient_checkpointing": tune == "full"} if processes > 1 else {}
     if name == "stock":
