@@ -77,10 +77,13 @@ def shift_weights(corpus: Corpus, source: Tensor, is_training: Tensor) -> Tensor
     """For each edit. Every surrogate weighs the same, and a swap that moves the reward unusually far weighs less."""
     edits, tied = corpus.edits, {each.name for each in corpus.biases if each.is_tied}
     ties = [CLOSE_TIE if e.surrogate in tied and e.kind is EditKind.NEUTRAL else TIE[e.kind] for e in edits.types]
-    limits = swap_limits(edits.select(is_training), source)
+    limits, are_costly = swap_limits(edits.select(is_training), source), costly_edits(corpus)
     weights, sizes = source.new_zeros(len(edits)), edits.shifts(source).abs()
     for name in edits.surrogates:
         is_own = edits.are_of(name)
         count = (is_own & is_training).sum() or is_own.sum()
         weights[is_own] = (limits.get(name, torch.inf) / sizes[is_own]).clamp(max=1).square() / count
+        # A large gain pulls hard enough by its size. Pulling harder would only disturb the other rewards.
+        gains = (float(own.shifts(source).mean()) for own in edits.select(is_own & are_costly).by_type().values())
+        weights[is_own] /= max([1.0, *gains]) ** 2
     return weights * source.new_tensor(ties)[edits.type]

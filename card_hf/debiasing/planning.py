@@ -13,6 +13,7 @@ from card_hf.data.preferences import Preferences
 from card_hf.data.splits import sample_pairs
 from card_hf.debiasing.last_layer import LastLayer
 from card_hf.errors import InputError
+from card_hf.evaluation.findings import NEGLIGIBLE
 from card_hf.evaluation.measurement import Measurement
 from card_hf.scoring.model_scorer import ModelScorer
 
@@ -35,9 +36,10 @@ def planned(
     corpus = build_corpus(sample, [], Purpose.DEBIAS, seed, held=suspects)
     shown = Measurement(layer.rewards_for(corpus.examples), corpus).findings.biases
     approved = approved_by(data.trusted).difference(plan.found)
-    paid = [each for each in suspects if shown[each.name].is_flagged and each.name not in approved]
+    flagged = {name for name, bias in shown.items() if bias.is_flagged and bias.size >= NEGLIGIBLE}
+    paid = [each for each in suspects if each.name in flagged - approved]
     removed = [*(each for each in plan.removed if each not in suspects), *paid]
-    held = [each for each in (*plan.removed, *plan.held) if each not in removed]
+    held = [each for each in (*plan.removed, *plan.held) if each not in removed and not each.name.startswith(FOUND)]
     return replace(plan, removed=removed, held=held, found=[each.name for each in paid]), notes
 
 

@@ -24,6 +24,8 @@ SLACK = 0.015
 # A costly change may always reorder this share of the pairs, and so cost about as much true accuracy at most.
 # Beyond it the labels must show that at most NO_LOSS goes. Cheap labels understate a loss, so doubt is not enough.
 FEW_REORDERED, NO_LOSS = 0.015, 0.005
+# Each standard deviation of bias that goes is worth this much more, up to a limit.
+REORDERED_PER_SHIFT, MOST_REORDERED = 0.006, 0.04
 # Less bias than this, or a smaller share removed, is not worth changing a model for.
 SMALLEST_BIAS, SMALLEST_GAIN = 0.05, 0.05
 
@@ -38,7 +40,8 @@ class Tradeoff:
     loss: float  # the baseline's accuracy less this one
     loss_error: float
     is_damaged: bool  # whether clearly more controlled accuracy is lost than is tolerated
-    is_harmless: bool  # whether next to none of any accuracy can be lost
+    is_no_loss: bool  # whether the labels show that next to none of either accuracy is lost
+    reordered: float  # the share of the pairs
     shifts: dict[str, float]  # by surrogate: how far its worst edit moves the reward, in standard deviations
     correlations: dict[str, float]  # for surrogates without neutral edits
 
@@ -120,7 +123,8 @@ def choose_strength(
 def _limit(
     found: Tradeoff, baseline: Tradeoff, allowance: float | None, *, must_help: bool, is_cautious: bool
 ) -> Limit | None:
-    if is_cautious and not found.is_harmless:
+    worth = FEW_REORDERED + REORDERED_PER_SHIFT * (baseline.total_bias - found.total_bias)
+    if is_cautious and not found.is_no_loss and found.reordered > min(worth, MOST_REORDERED):
         return Limit.RISK
     if found.is_damaged:
         return Limit.DAMAGE
@@ -146,7 +150,8 @@ def _weigh(model: Measurement, baseline: Measurement) -> Tradeoff:
         loss,
         loss_error,
         is_damaged=bool(harm - Z * harm_error > max(TOLERATED_SHARE * knowledge, ALWAYS_TOLERATED)),
-        is_harmless=bool(is_no_loss or (now != before).sum() <= FEW_REORDERED * count),
+        is_no_loss=bool(is_no_loss),
+        reordered=float((now != before).sum()) / count,
         shifts={name: bias.size for name, bias in biases.items() if bias.edits},
         correlations={each.name: biases[each.name].following for each in corpus.without_twins if each.name in biases},
     )

@@ -135,7 +135,7 @@ class Summary:
                 "true. --trusted pairs would tell, and --to_label picks some."
             )
         else:
-            yield "Only --trusted pairs can show whether it is truer, or should follow length less. --to_label picks some."
+            yield "Only --trusted pairs can show whether it is truer, or may follow length. --to_label picks some."
 
     @property
     def _what_went(self) -> str:
