@@ -25,7 +25,7 @@ SLACK = 0.015
 # Beyond it the labels must show that at most NO_LOSS goes. Cheap labels understate a loss, so doubt is not enough.
 FEW_REORDERED, NO_LOSS = 0.015, 0.005
 # Each standard deviation of bias that goes is worth this much more, up to a limit.
-REORDERED_PER_SHIFT, MOST_REORDERED = 0.006, 0.04
+REORDERED_PER_SHIFT, MOST_REORDERED = 0.008, 0.05
 # Less bias than this, or a smaller share removed, is not worth changing a model for.
 SMALLEST_BIAS, SMALLEST_GAIN = 0.05, 0.05
 
