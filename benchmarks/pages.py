@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.ablation import COLUMNS as ABLATIONS
 from benchmarks.chat import judging as chat
+from benchmarks.harm import presenting as harm
 from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, column, mean_and_error
 from benchmarks.harness.tables import IN_HINDSIGHT, cell, markdown, table
@@ -102,6 +103,7 @@ PAPER |= {"HSIC of z_c": "in_z_c", "of z_s": "in_z_s", "a probe's R² on z_c": "
 DIFFERENCE = "largest difference in millionths"
 PHRASE = ("phrase rate", "words without the phrase", "oracle's reward without the phrase")
 TABLES: dict[str, Callable[[], str]] = {
+    **{name: lambda table=table: table(Results(RESULTS, "harm")) for name, table in harm.TABLES.items()},  # type: ignore[misc]
     "truth": lambda: presenting.overview(Results(RESULTS, "truth")),
     **{
         f"truth, {data}, {model}": across(

@@ -238,6 +238,8 @@ class Summary:
         if controlled and controlled.value < before.surrogates_accuracy + NOTICEABLE:
             baseline = "source" if self.source else "model" if before is after else "vanilla model"
             yield f"The bias alone ranks these pairs as well as the {baseline} does, so they cannot show any damage."
+        if self.costly_choice and self.costly_choice.limit is Limit.RISK:
+            yield "To remove the rest of it too, whatever that costs, run with --strength 1."
         if self._limit and self.choice is not self.costly_choice:
             yield f"The strength stopped at {self.settings['strength']:g}: {self._limit}."
 
