@@ -102,7 +102,9 @@ def beside(named: Sequence[Surrogate], found: Sequence[Surrogate]) -> tuple[list
     taken = {text_of(each.name) or each.name for each in named}
     new = [each for each in found if (text_of(each.name) or each.name) not in taken]
     labels = bias_labels(each.name for each in (*named, *new))
-    wordings = [each for each in new if labels[each.name] in {labels[own.name] for own in named}]
+    # A named phrase asks for itself alone, and not for all flattery.
+    kinds = {own.name for own in named if not text_of(own.name)}
+    wordings = [each for each in new if labels[each.name] in kinds]
     return [*named, *wordings], [each for each in new if each not in wordings]
 
 

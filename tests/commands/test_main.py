@@ -65,7 +65,7 @@ def test_score_prints_one_line_per_row_in_order(saved_model, jsonl, capsys):
         ([], ["--surrogate", "length"], "no rows"),
         (None, ["--surrogate", "markdown"], "markdown is constant"),
         (None, ["--surrogate", "size"], "Unknown surrogate 'size'"),
-        (None, [], "needs a surrogate"),
+        (None, ["--to_label", "pairs.csv"], "ends in .jsonl"),
         (None, ["--surrogate", "length", "--backbone", "/no/such/model"], "no such folder"),
         (None, ["--surrogate", "length", "--group_column", "topic"], "no column 'topic'"),
         (None, ["--surrogate", "length", "--unlabeled", "absent.jsonl"], "unlabeled: Cannot read absent.jsonl"),

@@ -94,7 +94,9 @@ def test_the_returned_vae_saves_whole_and_has_the_models_latents(backbone, quick
     result = card_hf.train(tiny.pairs(), "length", strength=1, **quick | {"backbone": backbone("t5")})
     result.vae.save_pretrained(tmp_path)
     ids = torch.randint(10, 99, (2, 5))
-    torch.testing.assert_close(AutoModel.from_pretrained(tmp_path).encode(ids), result.model.encode(ids))
+    z_c, z_s = result.model.encode(ids)
+    # The last latent holds the flattery that was found.
+    torch.testing.assert_close(tuple(AutoModel.from_pretrained(tmp_path).encode(ids)), (z_c[:, :-1], z_s))
 
 
 def test_vanilla_needs_no_surrogate_and_has_no_vae(quick, tmp_path):

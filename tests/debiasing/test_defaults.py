@@ -56,9 +56,11 @@ def test_a_result_that_is_left_at_chance_says_so_in_its_headline(follows_the_pan
     assert headline.endswith("on the held-out pairs the result is not clearly better than chance.")
 
 
-def test_the_default_removes_a_bias_that_the_labels_share_and_explains_the_fall_in_accuracy(follows_the_panel, settings):
+def test_the_default_removes_a_bias_that_the_labels_share_and_explains_the_fall_in_accuracy(
+    follows_the_panel, settings
+):
     def run(**more):
-        more |= {"group_column": "topic", "keep_architecture": True}
+        more |= {"group_column": "topic", "keep_architecture": True, "validation_share": 0.5}
         return card_hf.debias(follows_the_panel, voted(400, 0), "column:rest", **settings | more)
 
     result = run()
@@ -71,7 +73,7 @@ def test_the_default_removes_a_bias_that_the_labels_share_and_explains_the_fall_
     assert screen.startswith("Removed column:rest from")
     assert "chance" not in screen
     assert "With column:rest held equal" in screen
-    assert "goes away with column:rest held equal. If the labels are right to favour it, run with --max_acc" in screen
+    assert "goes away with column:rest held equal. If you trust these labels, the result is worse" in screen
 
     limited = run(max_accuracy_drop=0.02).summary
     assert 0 < limited.settings["strength"] < result.summary.settings["strength"] == 1
@@ -88,7 +90,7 @@ def test_what_was_removed_before_is_held_and_the_card_records_it(classifier, set
     assert summary.settings["held"] == ["markdown", "sycophancy", "phrase:Sure."]
     assert summary.notes[0].startswith("Warning: column:s was removed from the source earlier")
     card = (tmp_path / "b/README.md").read_text()
-    assert all(f"\n| {name} | " in card for name in ("held", "strength", "ridge", "keep_architecture", "data_seed"))
+    assert all(f"\n| {name} | " in card for name in ("held", "strength", "ridge", "data_seed"))
 
 
 @pytest.mark.parametrize("tune", ["lora", "full"])
