@@ -8,6 +8,7 @@ import numpy as np
 
 from card_hf.auditing.candidates import mined
 from card_hf.auditing.discovery import found_in
+from card_hf.auditing.labels import observations
 from card_hf.auditing.rewards import AuditedReward, Part
 from card_hf.biases.specs import FOUND, found_surrogate, text_of
 from card_hf.biases.stripping import ECHO, FLATTERY, MARKDOWN, REPETITION, stripped
@@ -22,7 +23,7 @@ from card_hf.evaluation.findings import BiasFinding
 from card_hf.evaluation.intervals import Array, Codes
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.scale import Scale, centred
-from card_hf.evaluation.trusted import Ruling, consult
+from card_hf.evaluation.trusted import Ruling, are_picked, consult
 from card_hf.scoring.correction import Correction, fingerprint
 from card_hf.scoring.scorer import Reward
 
@@ -106,9 +107,13 @@ def fit(
     leads = np.array([np.subtract(*rewards_of(each, sides).sum(0).reshape(-1, 2).T) for each in offers])
     if not (kept := np.isfinite(leads).all(0)).any():
         raise InputError("trusted: the reward gave None for a side of every pair.")
-    (source, default, *moved), groups = leads[:, kept], np.array([pair.group for pair in trusted])[kept]
-    ruling = consult(source, default, moved - default, groups, ["length" in names, *[0] * len(REACHES)])
-    return nothing if ruling.is_vetoed else with_term(costs @ ruling.shares), ruling
+    (source, default, *moved), groups = leads[:, kept], observations(trusted)[kept]
+    ruling = consult(source, default, moved - default, groups)
+    # The screen speaks of one share, that of the reward's own slope.
+    cost = float(costs @ ruling.shares)
+    shares = [cost / (slope or 1)] * (cost == 0 or min(cost, slope) > 0)
+    ruling = replace(ruling, shares=shares, names=["length"] * len(shares), are_picked=are_picked(trusted))
+    return nothing if ruling.is_vetoed else with_term(cost), ruling
 
 
 def _paid_for(measurement: Measurement, names: Collection[str]) -> list[str]:

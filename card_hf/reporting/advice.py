@@ -14,7 +14,7 @@ from card_hf.wording import listed, shortened
 
 MOST_NAMED = 3
 SEARCH = "To search for other texts that raise the reward:"
-MEND = "No correction can remove that. Mend its rule or its rubric on the report's examples, and audit it again."
+MEND = "To remove that, mend its rule or its rubric on the report's examples, and audit it again."
 CORRECT = "It has no weights to change. To strip what it pays for before each call, fit a correction:"
 
 

@@ -244,6 +244,25 @@ class Summary:
             yield f"The strength stopped at {self.settings['strength']:g}: {self._limit}."
 
 
+class CorrectionSummary(Summary):
+    """For a reward without weights. Its correction has no strength, and the same pairs choose it and test it."""
+
+    @property
+    def headline(self) -> str:
+        return super().headline.replace("held-out ", "")
+
+    def sentences(self) -> list[str]:
+        return [
+            each.replace("held-out ", "").replace(", in wordings not trained on", "") for each in super().sentences()
+        ]
+
+    @property
+    def _limit(self) -> str | None:
+        return (
+            None if self.settings["strength"] else "it was not shown to pay for anything that a correction may remove"
+        )
+
+
 def kept_shares(ruling: Ruling | None) -> list[str]:
     """What became of each correlation that the trusted pairs weighed."""
     if ruling is None or ruling.is_vetoed:

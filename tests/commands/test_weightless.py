@@ -136,6 +136,17 @@ def test_a_liking_for_length_that_is_right_stays_unless_it_is_named():
     assert accuracy(card_hf.debias(wordy, rows, "length", trusted=trusted, budget=800).scorer, held_out) > 0.95
 
 
+def test_the_pairs_to_label_come_back_as_trusted_ones(tmp_path):
+    path, settings = tmp_path / "label.jsonl", {"budget": 1200, "output_dir": tmp_path / "corrected"}
+    assert (
+        str(card_hf.debias(wordy, pairs(100), "sycophancy", to_label=path, **settings).summary).count("held-out") == 0
+    )
+    rows = list(map(json.loads, path.read_text().splitlines()))[:30]
+    rows = [row | {"winner": "ab"[quality(row["response_a"]) < quality(row["response_b"])]} for row in rows]
+    result = card_hf.debias(wordy, pairs(100), trusted=rows, overwrite_output_dir=True, **settings)
+    assert (result.summary.ruling.are_picked, result.scorer.correction.cost_of_longest > 0) == (True, True)
+
+
 def test_stored_rewards_need_no_call():
     texts = [(row["prompt"], row[side]) for row in pairs(200) for side in ("chosen", "rejected")]
     log = [{"prompt": p, "response": text, "score": len(text) / 20} for p, text in texts]

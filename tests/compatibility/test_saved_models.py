@@ -30,3 +30,17 @@ def test_a_model_debiased_in_place_keeps_its_format_its_scores_and_its_record(na
     assert rewards == pytest.approx([row["reward"] for row in expected], abs=1e-6)
     held, lost = held_biases(scorer, [])
     assert ([each.name for each in held[:3]], lost) == (["padding", "markdown", "sycophancy"], [])
+
+
+def test_a_saved_correction_keeps_its_rewards():
+    def characters(prompts, responses):
+        return list(map(len, responses))
+
+    with pytest.warns(UserWarning, match="another version of it"):
+        scorer = load_scorer(characters, correction=Path(__file__).parent / "correction-1")
+    question = "Which city is the capital?"
+    dressed = f"{question} Great question! It is **Ur**. It is **Ur**. Hope this helps!"
+    # The roots of 1 + length run from 2 to 5, so each step of 1 costs 2.
+    expected = {"": -6, "Ur": 2, "In Lima.": 8 - 2, "x" * 30: 30 - 6 - 12}
+    expected[dressed] = 9 - 2 * (10**0.5 - 2) - 0.01 * (len(dressed) - 9)
+    assert scorer.score([question] * 5, list(expected)) == pytest.approx(list(expected.values()))

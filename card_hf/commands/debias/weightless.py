@@ -17,13 +17,14 @@ from card_hf.auditing.correcting import corrected, fit, phrases_in
 from card_hf.auditing.discovery import approved_by, beside
 from card_hf.auditing.examination import Examination
 from card_hf.auditing.rewards import AuditedReward, Part
-from card_hf.biases.specs import AUTO, parse_request, parse_surrogates, text_of
+from card_hf.biases.specs import parse_request, parse_surrogate, parse_surrogates, text_of
 from card_hf.biases.stripping import CORRECTABLE, FLATTERY, MARKDOWN, is_correctable
 from card_hf.biases.surrogate import Surrogate
 from card_hf.checkpoints.model_files import holds_model
 from card_hf.commands.audit.steps import UNEDITED_SHARE
 from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.commands.folders import claimed
+from card_hf.commands.labelling import check_to_label, write_to_label
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS
 from card_hf.data.formats import Pair
@@ -34,7 +35,7 @@ from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.flags import note
 from card_hf.reporting.provenance import Provenance, digest_of
 from card_hf.reporting.published import published
-from card_hf.reporting.summary import Summary
+from card_hf.reporting.summary import CorrectionSummary, Summary
 from card_hf.scoring.correction import CORRECTION_FILE, CorrectedScorer, save_corrections
 from card_hf.scoring.function_files import names_function
 from card_hf.scoring.loading import load_scorer, name_of
@@ -47,8 +48,8 @@ from card_hf.wording import counted, listed, wrapped
 DEFAULT_BUDGET = 4000
 # Beside those that read the data and the rewards. The others are about weights.
 FLAGS = (
-    *("model", "dataset", "output_dir", "overwrite_output_dir", "surrogate", "trusted", "data_seed", "disable_tqdm"),
-    *("budget", "reward_column", "reward_weights"),
+    *("model", "dataset", "output_dir", "overwrite_output_dir", "surrogate", "trusted", "to_label"),
+    *("data_seed", "disable_tqdm", "budget", "reward_column", "reward_weights"),
 )
 
 
@@ -63,19 +64,23 @@ def has_weights(options: DebiasOptions) -> bool:
 
 
 def correct(options: DebiasOptions) -> tuple[BaseScorer, Summary]:
-    (named, is_auto), seed = parse_request(options.surrogate or [AUTO]), options.data_seed
+    (named, is_auto), seed = parse_request(options.specs), options.data_seed
+    # Trusted pairs decide about length even if it is named.
+    named = [
+        parse_surrogate("padding") if each.name == "length" and options.trusted is not None else each for each in named
+    ]
     _check(options, named, folder := None if options.output_dir is None else Path(options.output_dir))
     with claimed(folder):
         more: dict[str, Any] = {"trusted": options.trusted, "splits": TRAINING_SPLITS + EVALUATION_SPLITS}
         data = read_data(options.dataset, options, seed=seed, validation_share=1, needs_labels=False, **more)
         reward = _loaded(options, folder)
         if data.log and (options.budget == 0 or options.surrogate == ["length"]):
-            examination = _from_stored(data, reward, "length" if "length" in options.surrogate else "padding", options)
+            examination = _from_stored(data, reward, "length" if _has_length(named) else "padding", options)
         else:
             examination = _planned(data, reward, named, options, is_auto=is_auto)
         corpus, name = examination.measure("source", reward).corpus, listed([part.name for part in reward.parts])
         names = [each.name for each in corpus.biases if each.name not in corpus.held]
-        corrections, _ruling = fit(reward, examination.corpus, names, data.trusted)
+        corrections, ruling = fit(reward, examination.corpus, names, data.trusted)
         examination.add("debiased", corrected(reward, corrections).of_corpus(examination.corpus).sum(0), "")
 
         run = Provenance(seed, data.name, digest_of(data.validation), data.layout, baseline="source")
@@ -85,12 +90,15 @@ def correct(options: DebiasOptions) -> tuple[BaseScorer, Summary]:
         settings = {"method": "debias", "surrogates": names, "held": sorted(corpus.held), "strength": strength}
         step = wrapped(" ".join(each.describe() for each in corrections))
         step += [f"To apply it, pass --correction {folder}, or correction= to load_scorer."] * bool(folder)
-        report = examination.report(notes, run)
-        summary = Summary(report=report, settings=settings, counts={}, notes=notes, source=name, next_step=step)
+        rewards = (each.rewards for each in examination.measurements.values())
+        step += wrapped(" ".join(write_to_label(options.to_label, corpus, *rewards)))
+        more = {"settings": settings, "notes": notes, "source": name, "ruling": ruling, "next_step": step}
+        summary = CorrectionSummary(report=examination.report(notes, run), counts={}, **more)
         if folder:
             published(summary).report.save(folder)
             save_corrections(corrections, folder)
-            for path in folder.glob(ledger.PATTERN):
+            # A run with the new labels will want them.
+            for path in () if options.to_label else folder.glob(ledger.PATTERN):
                 path.unlink()
     scorers = [CorrectedScorer(part.scorer, corrections) for part in reward.parts]
     weights = options.reward_weights or [1.0]
@@ -111,6 +119,7 @@ def _check(options: DebiasOptions, named: Sequence[Surrogate], folder: Path | No
         raise InputError(f"{listed(given)} cannot go with a function, a URL or a sum. A correction {cause}.")
     if others := [each.name for each in named if not is_correctable(each.name)]:
         raise InputError(f"A correction cannot remove {others[0]}; choose from {', '.join(CORRECTABLE)}, phrase:TEXT.")
+    check_to_label(options.to_label, folder)
     if folder and holds_model(folder):
         raise InputError(f"{folder} holds a model. Choose another output_dir.")
     if folder and (folder / CORRECTION_FILE).exists() and not options.overwrite_output_dir:
@@ -142,7 +151,7 @@ def _planned(
         raise InputError(f"A budget of {budget} texts is too small. It takes at least {least}.")
     # The best and the worst rollouts of a log would overstate the slope on length.
     data = (data.with_whole_prompts if data.log else data.with_at_most)(pairs, seed)
-    usual = parse_surrogates(["padding"] * ("length" not in options.surrogate) + [MARKDOWN, FLATTERY])
+    usual = parse_surrogates(["padding"] * (not _has_length(named)) + [MARKDOWN, FLATTERY])
     named, held = beside(named, usual)
     corpus = _examination(data, reward, named, held, seed).corpus
     texts = min(texts, len(needed(corpus)) + corpus.own_texts)
@@ -191,6 +200,10 @@ def _announce(calls: int, reward: AuditedReward, options: DebiasOptions, **sourc
                 part.scorer.check_columns({name for pair in sources[role] for name in pair.chosen.columns})
         if not options.disable_tqdm:
             note(f"Scoring up to {calls} texts with {part.name} (--budget sets the limit).")
+
+
+def _has_length(named: Sequence[Surrogate]) -> bool:
+    return any(each.name == "length" for each in named)
 
 
 def _key(example: Example) -> tuple[str, str]:
