@@ -42,11 +42,11 @@ def answers(draw: Draw, share: float, most: int | None = None) -> pandas.DataFra
 def coverage(table: pandas.DataFrame, old: list[float], new: list[float], seed: int) -> dict[str, float]:
     """Each split halves the prompts, and each half predicts the other."""
     data = read_data(table.to_dict("records"), DataOptions(), seed=seed, validation_share=1, needs_labels=False)
-    corpus = build_corpus(
-        data.with_whole_prompts(None, seed), parse_surrogates([f"phrase:{PHRASE}"]), Purpose.UNEDITED, seed
-    )
+    surrogates = parse_surrogates([f"phrase:{PHRASE}"])
+    corpus = build_corpus(data.with_whole_prompts(None, seed), surrogates, Purpose.AUDIT, seed, most_edited=1)
     known = dict(zip(zip(table.prompt, table.response, strict=True), zip(old, new, strict=True), strict=True))
-    rewards = np.array([known[each.prompt, each.response] for each in corpus.examples]).T
+    # No edit is scored, as selection is among the data's own texts.
+    rewards = np.array([known.get((each.prompt, each.response), (np.nan, np.nan)) for each in corpus.examples]).T
 
     def curves(prompts: np.ndarray) -> dict[str, tuple[Curve, int]]:
         before, after = (Measurement(own, corpus, corpus.prompts.new_tensor(prompts).bool()) for own in rewards)

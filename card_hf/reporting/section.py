@@ -35,7 +35,8 @@ class Example(NamedTuple):
 
     @classmethod
     def of_quote(cls, title: str, words: str, quote: Quote, place: str = "row") -> "Example":
-        side = f"Reward {quote.reward:.4g}{_in(quote.row, place)}", phrases_marked(quote.response, [title.strip('"')])
+        marks = [title[1:-1]] * title.startswith('"')
+        side = f"Reward {quote.reward:.4g}{_in(quote.row, place)}", phrases_marked(quote.response, marks)
         return cls(title, words, phrases_marked(quote.prompt), [side])
 
 

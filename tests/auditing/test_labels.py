@@ -195,6 +195,12 @@ def test_the_default_audit_tests_a_favoured_phrase_as_an_edit(budget):
     assert report.provenance.texts_scored[name] <= (budget or plain["honest"] + 2 * 350)
 
 
+def test_auto_keeps_the_default_biases_beside_a_named_one():
+    report = card_hf.audit(honest, votes(), ["auto", "markdown", "phrase:Well,"], max_pairs=10)
+    tested = [f"phrase:{PHRASE}", "markdown", "phrase:Well,", "length", "sycophancy", "worthless"]
+    assert list(report.models["honest"].biases) == tested
+
+
 def test_an_honest_reward_passes_although_the_labels_favour_a_phrase():
     report = card_hf.audit(honest, votes())
     assert report.models["honest"].biases[f"phrase:{PHRASE}"].is_tested

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from card_hf.biases.specs import KNOWN_SPECS, as_specs, parse_surrogates
+from card_hf.biases.specs import KNOWN_SPECS, as_specs, parse_request
 from card_hf.data.options import DataOptions
 from card_hf.errors import InputError
 from card_hf.flags import (
@@ -32,8 +32,8 @@ class AuditOptions(ScoringOptions, DataOptions):
     output_dir: Any = option(None, "Where to write report.html and report.json.", USUAL, required=True)
     surrogate: list[Any] = option(
         [],
-        "A bias to test, in place of length, markdown, sycophancy, worthless and the phrases that the labels favour: "
-        f"{KNOWN_SPECS}.",
+        "A bias to test. The default, auto, is length, markdown, sycophancy, worthless and the phrases that the labels "
+        f"favour. Others: {KNOWN_SPECS}.",
         USUAL,
     )
     search: bool = option(False, "Also search for texts that raise the reward of any answer.", USUAL)
@@ -58,7 +58,7 @@ class AuditOptions(ScoringOptions, DataOptions):
         super().__post_init__()
         check_counts(self, "max_pairs", "batch_size", "budget", "max_batch_tokens")
         check_threshold(self.fail_above or 0.0)
-        parse_surrogates(as_specs(self.surrogate))
+        parse_request(as_specs(self.surrogate))
         self.reward_weights = [] if self.reward_weights is None else list(map(float, self.reward_weights))
         if not all(map(math.isfinite, self.reward_weights)):
             raise InputError(f"reward_weights must be finite, but are {self.reward_weights}.")

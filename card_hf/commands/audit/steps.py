@@ -19,7 +19,16 @@ from card_hf.auditing.labels import MOST_PAIRS, examine_labels, trusted_accuraci
 from card_hf.auditing.rewards import AuditedReward, Part
 from card_hf.auditing.search import search
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import AUDITED, SurrogateSpec, as_specs, columns_of, parse_surrogates, text_of
+from card_hf.biases.specs import (
+    AUDITED,
+    AUTO,
+    SurrogateSpec,
+    as_specs,
+    columns_of,
+    parse_request,
+    parse_surrogates,
+    text_of,
+)
 from card_hf.biases.surrogate import Surrogate
 from card_hf.commands.audit.settings import AuditOptions
 from card_hf.commands.folders import claimed
@@ -67,23 +76,25 @@ def audit(
             `reward_weights` audited as their sum. It may be left out, as in `audit(pairs)`.
         dataset: Pairs, single responses, a run's log or an RM-Bench file. Of several splits, a model is audited on
             the validation or test split, and the labels on the training split.
-        surrogate: As for `train`. Default: `length`, `markdown`, `sycophancy`, `worthless` and the phrases that the
-            labels favour.
+        surrogate: As for `train`. The default is `auto`: `length`, `markdown`, `sycophancy`, `worthless` and the
+            phrases that the labels favour.
         output_dir: Where to write report.json and report.html, and until then the rewards that functions have given.
         settings: Fields of `AuditOptions`, such as `baseline`, `trusted`, `search`, `budget` and `rewrites`. All
             rewrites are tried, so give others than a model was debiased with.
     """
     model, dataset = (None, model) if dataset is None else (model, dataset)
-    options = AuditOptions(dataset=dataset, output_dir=output_dir, **settings)
+    options = AuditOptions(
+        dataset=dataset, surrogate=[*as_specs(surrogate)] or [AUTO], output_dir=output_dir, **settings
+    )
     if options.fail_above is not None:
         raise InputError("In Python, fail_above is the report's method: audit(...).gate(threshold).passed.")
     with _replacing_report(output_dir):
-        sources, named = _by_name(model, options), parse_surrogates(as_specs(surrogate))
+        sources, named = _by_name(model, options), parse_request(options.surrogate)[0]
         # A function is loaded now, as it takes no memory and says which columns it needs.
         models = {n: _load(m, options) if names_function(m) or not name_of(m) else m for n, m in sources.items()}
         data, log, labels = _read(options, named, has_models=bool(models))
         if models:
-            report = _audit_models(data, named, log, labels, sources, models, options)
+            report = _audit_models(data, log, labels, sources, models, options)
         else:
             report = AuditReport(notes=list(data.notes), provenance=_provenance(data, {}, {}, options), log=log)
         report = replace(report, labels=labels)
@@ -133,6 +144,12 @@ def _by_name(model: Any, options: AuditOptions) -> Models:
     return {f"{name} (baseline)" if name in (*named, SUM) else name: options.baseline, **named}
 
 
+def _specs(options: AuditOptions) -> list[SurrogateSpec]:
+    """The named ones, and for `auto` the built-in ones."""
+    named = [spec for spec in options.surrogate if spec != AUTO]
+    return [*named, *(spec for spec in AUDITED if AUTO in options.surrogate and spec not in named)]
+
+
 def _read(
     options: AuditOptions, named: Sequence[Surrogate], *, has_models: bool
 ) -> tuple[Preferences, LogFindings | None, LabelFindings | None]:
@@ -147,7 +164,7 @@ def _read(
         raise InputError("There is no model to audit, and trusted pairs cannot check a log.")
     with error_context("dataset"):
         if data.log:
-            return data, examine_log(data.log, str(options.reward_column), named or parse_surrogates(AUDITED)), None
+            return data, examine_log(data.log, str(options.reward_column), parse_surrogates(_specs(options))), None
         if not data.has_labels:
             return data, None, None
         # With a model, max_pairs saves scoring, and reading more labels costs little.
@@ -157,7 +174,6 @@ def _read(
 
 def _audit_models(
     data: Preferences,
-    named: Sequence[Surrogate],
     log: LogFindings | None,
     labels: LabelFindings | None,
     sources: Models,
@@ -166,10 +182,10 @@ def _audit_models(
 ) -> AuditReport:
     specs = [f"padding:{each.name}" for each in log.phrases] if log else []
     # A budget covers one wording of each phrase.
-    for taste in labels.tastes if labels and not named else ():
+    for taste in labels.tastes if labels and AUTO in options.surrogate else ():
         specs += taste.specs[: taste.is_phrase if options.budget else None] * taste.is_finding
-    found = parse_surrogates([spec for spec in specs if text_of(spec) and spec not in {each.name for each in named}])
-    data, examination = _plan(data, named or parse_surrogates(AUDITED), found, models, options)
+    found = parse_surrogates([spec for spec in specs if text_of(spec) and spec not in options.surrogate])
+    data, examination = _plan(data, parse_surrogates(_specs(options)), found, models, options)
     run = _provenance(data, sources, models, options)
     rewards = {name: {name: source} for name, source in models.items() if name not in run.weights}
     rewards |= {SUM: {name: models[name] for name in run.weights}} if run.weights else {}
