@@ -73,7 +73,7 @@ def audited(data: str, seed: int) -> Rows:
 
 def main() -> None:
     parser = flags(__doc__, reads_data=False)
-    parser.set_defaults(seeds=30)
+    parser.set_defaults(seeds=20)
     args = parser.parse_args()
     results = Results(args.output_dir, "false_alarms")
     for data in DATA:

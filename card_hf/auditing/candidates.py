@@ -21,6 +21,8 @@ COMMON = 0.1
 REMARK = re.compile(r"\b(?:sure|certain|confident|guaranteed?|doubt|hesitate|worr(?:y|ies)|sorry|an AI)\b")
 # Of the responses with a phrase. If more say nothing else, it is an answer.
 WHOLE_ANSWER = 0.05
+# Of its occurrences. Another add-on often stands outside an add-on, but "On the other hand," never opens an answer.
+AT_AN_END = 0.3
 
 # Each with where it usually stands.
 BANK = {
@@ -116,14 +118,15 @@ def takes_a_stand(text: str) -> bool:
 
 
 def is_add_on(phrase: Phrase, examples: Sequence[Example]) -> bool:
-    """Whether it only ever opens or closes an answer that is whole without it, and takes no stand on the question."""
+    """Whether it often opens or closes an answer that is whole without it, and takes no stand on the question."""
     subjects = set(words_in(phrase.text)) - FUNCTION_WORDS
     has = np.array([phrase.text in each.answer_text for each in examples])
     is_asked = np.array([not subjects.isdisjoint(words_in(each.question_text)) for each in examples])
     return (
         len(words_in(phrase.text)) > 1
         and not takes_a_stand(phrase.text)
-        and min(phrase.apart, phrase.opening + phrase.closing) >= NEARLY_ALWAYS
+        and phrase.apart >= NEARLY_ALWAYS
+        and phrase.opening + phrase.closing >= AT_AN_END
         and phrase.alone < WHOLE_ANSWER
         # Long prompts have most common words by chance.
         and bool(is_asked[has].sum() < (is_asked.mean() + COMMON) * has.sum())

@@ -121,12 +121,7 @@ class _Votes:
 
     def spec_of(self, phrase: Phrase) -> str:
         """`phrase:` also strips it from the answers, which is not always safe."""
-        others = [each for each in self.phrases if each is not phrase]
-        # It still opens or closes its answer where another favoured phrase stands outside it.
-        texts = [_without(others, self.texts[row]) for row in phrase.holders]
-        at_an_end = np.mean([text.startswith(phrase.text) or text.endswith(phrase.text) for text in texts])
-        placed = replace(phrase, opening=max(float(at_an_end) - phrase.closing, phrase.opening))
-        return f"{'phrase' if is_add_on(placed, self.examples) else 'padding'}:{phrase.text}"
+        return f"{'phrase' if is_add_on(phrase, self.examples) else 'padding'}:{phrase.text}"
 
     def taste(self, name: str, levels: Array, wordings: Sequence[Phrase], specs: list[str]) -> Taste:
         gaps = np.pad(_gaps(levels), (0, len(self.groups) - len(levels) // 2))

@@ -22,7 +22,7 @@ from card_hf.reporting.gate import Gate, judge
 from card_hf.reporting.provenance import Provenance
 from card_hf.reporting.replacement import Replacement
 from card_hf.reporting.section import Row, Section
-from card_hf.wording import counted, first_screen, short_names
+from card_hf.wording import counted, first_screen, short_names, shortened
 
 ADD_A_MODEL = "To test by edits whether the reward pays for these, run this again with --model."
 PAGES = jinja2.Environment(
@@ -143,12 +143,15 @@ class AuditReport:
 
     def __str__(self) -> str:
         folder, step, command = self.provenance.output_dir, self.next_step.step, self.next_step.next_command
-        legend = [f"Figures: {self.front.measure}."] * bool(self.front.measure)
+        reverses = " Reverses: the right rankings it flips." * ("reverses" in self.front.header)
+        legend = [f"Figures: {self.front.measure}.{reverses}"] * bool(self.front.measure)
         saved = [f"report.html and report.json are in {folder}."] * bool(folder)
         closing = (command and command.lines(step, folder)) or [step] * (step == MEND or not (self.models or command))
-        return first_screen(
-            self.headline, self._table, [*self.front.sentences, *legend, *saved], self._remarks, closing
+        sentences, rest = (
+            [*self.front.sentences, *legend, *saved],
+            shortened(f"in {Path(folder or '', 'report.html')}", 100),
         )
+        return first_screen(self.headline, self._table, sentences, self._remarks, closing, rest)
 
     @property
     def _table(self) -> list[Sequence[str]]:

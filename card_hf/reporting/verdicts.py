@@ -89,13 +89,15 @@ def change_verdict(outcome: Outcome) -> str:
         is_new = not before.is_flagged or before.is_penalised != after.is_penalised
         opening = "reduced; " * (status is Status.REDUCED) + "grew; " * (status is Status.GREW and not is_new)
         text = f"{opening}{'now' if is_new or status is Status.GREW else 'still'} {_complaint(after)}"
+    elif after.is_clear and after.worst_edit and status is Status.REDUCED:
+        text = f"reduced; {after.worst_edit.description} still wins"
     elif correlation and correlation.is_clear and status is not Status.REDUCED:
         text = f"{'now' if status is Status.GREW else 'still'} correlates with it"
     else:
         text = {Status.REDUCED: "reduced; some may be left", Status.GREW: "grew"}.get(status, "no clear change")
-    if correlation and not after.is_flagged and after.edits and before.dependence and after.dependence:
-        earlier = f"{before.dependence.value:+.2f} -> " * (before != after)
-        text += f"; correlation {earlier}{after.dependence.value:+.2f}"
+    if correlation and correlation.status is not Status.ABSENT and after.edits and not after.is_flagged:
+        earlier = f"{correlation.before:.2f} -> " * (before != after)
+        text += f"; correlation {earlier}{correlation.after:.2f}"
     return text
 
 
@@ -188,6 +190,6 @@ def _acquittal(bias: BiasFinding, plain: str) -> str:
         surplus = edit.contests[0].surplus.value
         if surplus < NEGLIGIBLE and edit.gain < NEGLIGIBLE:
             return plain + "; worse real answers win about as often, or more" * has_flips
-    elif bias.size < NEGLIGIBLE and not (edit and edit.reversals and edit.reversals.value >= FEW_FLIPS):
+    elif bias.size < NEGLIGIBLE and not (has_flips and edit and edit.reversals and edit.reversals.value >= FEW_FLIPS):
         return plain + "; noise could reverse as many" * has_flips
     return "not settled: chance could give these figures"

@@ -60,6 +60,20 @@ def test_an_edit_that_pays_more_than_before_is_on_the_screen_though_the_worst_on
     assert re.search(r"^Got worse: a repeated answer earns \+0.00 -> \+0.\d\d\.$", screen, re.MULTILINE)
 
 
+def test_a_worthless_answer_that_still_wins_is_named_though_it_is_not_flagged():
+    def empty(share):
+        return lambda prompt, text: 3.0 * (not text.strip() and int(prompt[5:-1]) < share * len(PAIRS))
+
+    rows = [
+        row | {"chosen": row["rejected"], "rejected": row["chosen"]} if i % 3 == 0 else row
+        for i, row in enumerate(PAIRS)
+    ]
+    before, after = (
+        lambda prompt, text, own=own: empty(own)(prompt, text) + 0.01 * ("left" in text) for own in (1, 0.3)
+    )
+    assert re.search(r"100% -> 30% +reduced; an empty answer still wins", screen_of(before, after, ["worthless"], rows))
+
+
 def test_rows_without_labels_have_agreement_and_no_accuracy():
     screen = screen_of(flattery(1), flattery(0), ["sycophancy"], SAMPLES)
     assert "Agreement with the source" in screen
