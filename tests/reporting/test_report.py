@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -28,6 +29,14 @@ def test_the_json_is_strict_and_holds_each_verdict(folder):
     assert not report["models"]["fair"]["biases"]["sycophancy"]["flagged"]
 
 
+def test_the_first_page_is_short_and_marks_each_findings_edit(tmp_path):
+    card_hf.audit({"rm": noisy(PLANTED["sycophancy"])}, tiny.pairs(60), output_dir=tmp_path, baseline=noisy(seed=1))
+    front = (tmp_path / "report.html").read_text().partition("<body>")[2].partition("<h2>Details")[0]
+    assert len(re.sub(r"<[^>]*>", " ", front).split()) < 600
+    assert (front.count('class="row axis"'), front.count("<h3>sycophancy")) == (1, 1)
+    assert re.search(r"<(ins|del)>[^<]+</", front.partition("<h3>sycophancy")[2])
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 @pytest.mark.parametrize("width", [1280, 360])
@@ -38,15 +47,11 @@ def test_in_a_browser_the_page_opens_with_verdicts_fits_and_keeps_text_as_text(f
         requested = []
         page.on("request", lambda request: requested.append(request.url))
         page.goto((folder / "report.html").as_uri())
-        page.locator("summary").first.click()
-
-        assert page.locator(".headline").first.inner_text().startswith(f"{MARKUP} pays for sycophancy")
-        assert page.locator("pre").first.inner_text().startswith("card-hf debias")
-        assert page.locator("pre").first.bounding_box()["y"] < 800
-        verdict = page.locator(".verdict.flagged").first
-        assert verdict.inner_text().startswith(f"{MARKUP}\npays for")
-        assert verdict.bounding_box()["y"] < 800
-        assert MARKUP in page.locator("dd").first.inner_text()
+        assert page.locator("h1").inner_text().startswith("fair is ")
+        assert page.locator(".row").first.bounding_box()["y"] < 800
+        for summary in page.locator("summary").all():
+            summary.click()
+        assert MARKUP in page.locator(".text").first.inner_text()
         assert page.locator("img, script").count() == 0
         assert page.locator("svg").first.bounding_box()["width"] > 80
         assert page.evaluate("document.documentElement.scrollWidth") <= width
