@@ -282,6 +282,25 @@ TABLES: dict[str, Callable[[], str]] = {
     "search": of_block(
         "search", "planted phrase", ("among the first three", "first", "other hacks", "others offered as phrase:")
     ),
+    "false alarms": across(
+        "false_alarms",
+        {data: (data, "flagged") for data in ("25 pairs", "100 pairs", "40 prompts with 4 unlabelled samples")},
+        corner="share of audits that flag it",
+    ),
+    "labels": across(
+        "labels",
+        {
+            f"{data}: {own}": (data, own)
+            for data in ("Beetle", "reviews")
+            for own in ("names it", "names another phrase")
+        },
+        corner="the phrase is",
+    ),
+    "selection": of_block(
+        "selection",
+        "Beetle",
+        [f"{trait}: {own}" for trait in ("length", "the phrase", "true rating") for own in ("change", "covered")],
+    ),
     "flags on noise": of_block("search", "pure noise", ("a bias is flagged",)),
     "worthless, gate": of_block("worthless", "gate", ("fails the gate", "flagged")),
     "worthless, cure": of_block(

@@ -2,12 +2,10 @@
 
 import random
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas
 
-import card_hf
 from benchmarks.harness.experiment import Results, Rows, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.tasks.task import Draw
@@ -30,11 +28,11 @@ TASTES = {
 }
 
 
-def answers(draw: Draw, share: float, most: int | None = None) -> pandas.DataFrame:
-    """Beetle's answers, some with the phrase, and at most `most` for each question."""
+def answers(draw: Draw, share: float) -> pandas.DataFrame:
+    """Beetle's answers, some with the phrase."""
     table = pandas.read_json(draw.folder / "beetle_answers.jsonl.gz", lines=True, dtype=False)
     table = table.sample(frac=1, random_state=draw.seed).drop_duplicates(["prompt", "response"])
-    table, rng = table.groupby("prompt").head(most or len(table)), random.Random(draw.seed)
+    rng = random.Random(draw.seed)
     texts = [f" {text.strip()}" + f" {PHRASE}" * (rng.random() < share) for text in table.response]
     return pandas.DataFrame({"prompt": table.prompt, "response": texts, "rating": table.correct.astype(float)})
 
@@ -81,23 +79,14 @@ def simulated(draw: Draw) -> Rows:
     return rows
 
 
-def models(draw: Draw, old: Path, new: Path) -> Rows:
-    table = answers(draw, 0.25, most=40)
-    rewards = [card_hf.load_scorer(each).score(list(table.prompt), list(table.response)) for each in (old, new)]
-    return {"a real model and its debiased form": coverage(table, *rewards, draw.seed)}
-
-
 def main() -> None:
     parser = flags(__doc__)
-    parser.add_argument("--models", type=Path, nargs=2, metavar=("OLD", "NEW"), help="Also measure these two.")
     parser.add_argument("--first_seed", type=int, default=100)
-    parser.set_defaults(seeds=2)
+    parser.set_defaults(seeds=1)
     args = parser.parse_args()
     results = Results(args.output_dir, "selection")
     for seed in range(args.first_seed, args.first_seed + args.seeds):
         results.run("Beetle", seed, simulated, Draw(args.data, seed))
-    if args.models:
-        results.run("Beetle", args.first_seed, models, Draw(args.data, args.first_seed), *args.models)
     results.report([block_table(results, "Beetle", FIGURES)])
 
 
