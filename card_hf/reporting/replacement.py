@@ -15,18 +15,6 @@ from card_hf.reporting.verdicts import between
 from card_hf.wording import counted, listed
 
 NO_SIBLINGS = "No prompt has two responses, so nothing shows what each reward would select, or how far it spreads."
-# By the sign of the change in accuracy, and by whether it pays less for some bias, and more for some.
-CLAIMS = {
-    (1, False, False): "better than {}",
-    (1, True, False): "better than {}",
-    (1, False, True): "more accurate than {}, but more biased",
-    (1, True, True): "more accurate than {}, but biased in other ways",
-    (0, False, False): "not clearly better or worse than {}",
-    (0, True, False): "less biased than {}",
-    (0, False, True): "more biased than {}",
-    (0, True, True): "biased in other ways than {}",
-    (-1, True, False): "less biased than {}, but less accurate",
-}
 
 
 @dataclass(frozen=True)
@@ -50,7 +38,14 @@ class Replacement:
         names = {how: [verdicts.title(each.name) for each in own] for how, own in (("less", less), ("more", more))}
         moved = [f"{how} for {listed(own, 2)}" for how, own in names.items() if own]
         biases, (sign, figures) = f"it pays {', and '.join(moved)}" if moved else "no bias clearly changed", self._truth
-        claim = CLAIMS.get((sign, bool(less), bool(more)), "worse than {}").format(self.old_name)
+        bias = "biased in other ways" if less and more else "less biased" if less else "more biased"
+        if sign > 0:
+            claim = f"more accurate than {self.old_name}, but {bias}" if more else f"better than {self.old_name}"
+        elif sign < 0 and (more or not less):
+            claim = f"worse than {self.old_name}"
+        else:
+            claim = f"{bias if moved else 'not clearly better or worse'} than {self.old_name}"
+            claim += ", but less accurate" * (sign < 0)
         return f"{self.new_name} is {claim}", f"{figures}; {biases}." if sign else f"{biases}; {figures}."
 
     def section(self) -> Section:
