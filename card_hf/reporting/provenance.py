@@ -66,7 +66,7 @@ class Provenance:
     def correction_command(self, model: str, phrases: Sequence[str]) -> Command:
         flags = self._reward(model) | self._to_remove(phrases) | {"rewrites": None}
         flags |= {"surrogate": phrases and [AUTO, *flags["surrogate"]], "reward_column": self.reward_column}
-        return Command("debias", flags | {"trusted": self.trusted, "output_dir": self._new_folder("corrected")})
+        return Command("debias", flags | {"output_dir": self._new_folder("corrected")})
 
     def train_command(self, specs: Sequence[str]) -> Command:
         return Command("train", self._to_remove(specs) | {"output_dir": self._new_folder("reward-model")})
@@ -82,7 +82,8 @@ class Provenance:
 
     def _to_remove(self, specs: Sequence[str]) -> dict[str, Any]:
         named = list(dict.fromkeys(spec if is_spec(spec) else "SPEC" for spec in specs if spec != REWRITES))
-        return {"dataset": (self.can_train and self.dataset) or "PAIRS", **self.flags, "surrogate": named}
+        dataset = (self.can_train and self.dataset) or "PAIRS"
+        return {"dataset": dataset, **self.flags, "trusted": self.trusted, "surrogate": named}
 
     def _new_folder(self, name: str) -> str:
         """A command would refuse a folder that holds a model."""

@@ -1,7 +1,7 @@
 """The words for what changes if a new reward replaces an old one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from card_hf.evaluation.comparison import Difference, Outcome, Status, outcomes
@@ -28,13 +28,16 @@ class Replacement:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        return outcomes(self.old, self.new, difference=self.difference)
+        """Edits alone judge a bias that has them, as longer answers may be really better."""
+        edited = {name: replace(bias, dependence=None) for name, bias in self.old.biases.items() if bias.edits}
+        return outcomes(replace(self.old, biases=self.old.biases | edited), self.new, difference=self.difference)
 
     @cached_property
     def headline(self) -> tuple[str, str]:
         """The claim and its evidence. Only labels show that a reward is better: one that reads nothing has no bias."""
-        more = [each for each in self.outcomes if each.status is Status.GREW or each.grown]
-        less = [each for each in self.outcomes if each.status in (Status.REMOVED, Status.REDUCED) and each not in more]
+        ranked = sorted(self.outcomes, key=lambda each: -abs(each.after.size - each.before.size))
+        more = [each for each in ranked if each.status is Status.GREW or each.grown]
+        less = [each for each in ranked if each.status in (Status.REMOVED, Status.REDUCED) and each not in more]
         names = {how: [verdicts.title(each.name) for each in own] for how, own in (("less", less), ("more", more))}
         moved = [f"{how} for {listed(own, 2)}" for how, own in names.items() if own]
         biases, (sign, figures) = f"it pays {', and '.join(moved)}" if moved else "no bias clearly changed", self._truth
@@ -111,9 +114,9 @@ def _spread(selection: Selection) -> str:
     whole, clean = selection.spread, selection.clean_spread
     if whole is None:
         return "One of the two gives all responses to a prompt the same reward, so a policy learns nothing from it."
-    text = f"Within a prompt the rewards spread {whole.value:.3g} times as far as before{between(whole, '.3g')}"
+    text = f"Within a prompt the rewards spread {whole.value:#.3g} times as far as before{between(whole, '.3g')}"
     if clean and is_notable(clean):
-        text += f", and {clean.value:.3g} times on texts without the biases{between(clean, '.3g')}"
+        text += f", and {clean.value:#.3g} times on texts without the biases{between(clean, '.3g')}"
     if is_notable(whole) or is_notable(clean):
         return f"{text}. To hold a policy as before, a KL penalty needs the same factor, unless rewards are normalised."
     return f"{text}, which is no clear reason to change a KL penalty."

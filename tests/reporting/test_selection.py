@@ -143,6 +143,20 @@ def test_a_reward_that_ignores_the_response_is_not_called_less_biased():
     assert "a policy learns nothing from it" in str(report)
 
 
+def test_padding_is_removed_though_the_better_answers_are_still_the_longer_ones():
+    rows = [
+        row | {"response": row["response"] + " It is, for a good reason." * ("right" in row["response"])}
+        for row in samples(20, 4)
+    ]
+
+    def honest(prompts, responses):
+        return [float("right" in text) for text in responses]
+
+    report = card_hf.audit(honest, rows, "length", baseline=lambda _, texts: list(map(len, texts)))
+    assert report.models["honest"].biases["length"].dependence.low > 0.5
+    assert report.to_dict()["table"][1][-1] == "removed"
+
+
 def test_single_responses_give_no_selection():
     report, selection = compared(reward(), reward(phrase=3), samples(40, 1))
     assert selection is None
@@ -169,5 +183,5 @@ def test_the_gate_judges_the_new_reward_alone(new, old, code, jsonl, tmp_path):
 def test_several_models_are_each_compared_with_the_first():
     report = card_hf.audit({"a/rm": swayed, "b/rm": fair, "c/rm": reward(3, times=4)}, samples(20, 4), PHRASE)
     assert report.headline == "b/rm is less biased than a/rm. c/rm is not clearly better or worse than a/rm."
-    assert "spread 4 times as far" in " ".join(str(report).split())
+    assert "spread 4.00 times as far" in " ".join(str(report).split())
     assert_fits(str(report))
