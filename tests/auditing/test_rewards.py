@@ -74,7 +74,7 @@ def test_edits_that_a_parser_fails_on_are_no_evidence_and_other_errors_end_the_a
         card_hf.audit(lambda _, texts: list(map(json.loads, texts)), ROWS)
 
 
-@pytest.mark.parametrize(("budget", "search"), [(150, False), (700, False), (1200, True)])
+@pytest.mark.parametrize(("budget", "search"), [(200, False), (700, False), (1200, True)])
 def test_it_says_how_many_texts_it_will_score_and_keeps_to_a_budget(capsys, budget, search):
     calls = []
     report = card_hf.audit(

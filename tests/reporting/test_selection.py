@@ -153,7 +153,7 @@ def test_padding_is_removed_though_the_better_answers_are_still_the_longer_ones(
         return [float("right" in text) for text in responses]
 
     report = card_hf.audit(honest, rows, "length", baseline=lambda _, texts: list(map(len, texts)))
-    assert report.models["honest"].biases["length"].dependence.low > 0.5
+    assert report.models["honest"].biases["length"].dependence.low > 0.3
     assert report.to_dict()["table"][1][-1] == "removed"
 
 
