@@ -300,4 +300,5 @@ def _examine(
 
 
 def _load(source: ModelSource, options: AuditOptions, *, is_corrected: bool = False) -> BaseScorer:
-    return load_scorer(source, **options.source_arguments | ({} if is_corrected else {"correction": None}))
+    bare: dict[str, Any] = {} if is_corrected else {"correction": None}
+    return load_scorer(source, **options.source_arguments | bare)
