@@ -22,6 +22,7 @@ from benchmarks.tasks.length import split_topics, ukp
 from benchmarks.tasks.task import Draw, Row
 from card_hf import Example
 from card_hf.features.cache import CachedFeatures
+from card_hf.scoring.model_scorer import ModelScorer
 
 JUDGE = "intfloat/e5-small-v2"
 # The judge learns only from pairs whose sides differ by less than this in log length.
@@ -48,14 +49,14 @@ def repeated_share(text: str) -> float:
 
 
 @functools.cache
-def judge(folder: Path) -> card_hf.CardScorer:
+def judge(folder: Path) -> ModelScorer:
     """Another backbone, and all topics' votes between arguments of about one length."""
     rows = [row for part in split_topics(Draw(folder, 0), "ukp_pairs.jsonl.gz") for row in part]
     matched = [row for row in rows if abs(math.log(len(row["chosen"]) / len(row["rejected"]))) < MATCHED_LENGTH]
     return card_hf.train(matched, method="vanilla", backbone=JUDGE, group_column="topic", disable_tqdm=True).scorer
 
 
-def _features(scorer: card_hf.CardScorer, texts: list[str]) -> Tensor:
+def _features(scorer: ModelScorer, texts: list[str]) -> Tensor:
     return CachedFeatures.of(scorer.model, None)(scorer.encode(Example("", text) for text in texts))
 
 

@@ -103,7 +103,7 @@ PAPER |= {"HSIC of z_c": "in_z_c", "of z_s": "in_z_s", "a probe's R² on z_c": "
 DIFFERENCE = "largest difference in millionths"
 PHRASE = ("phrase rate", "words without the phrase", "oracle's reward without the phrase")
 TABLES: dict[str, Callable[[], str]] = {
-    **{name: lambda table=table: table(Results(RESULTS, "harm")) for name, table in harm.TABLES.items()},  # type: ignore[misc]
+    **{name: lambda table=table: table(Results(RESULTS, "harm")) for name, table in harm.TABLES.items()},
     "truth": lambda: presenting.overview(Results(RESULTS, "truth")),
     **{
         f"truth, {data}, {model}": across(

@@ -76,10 +76,11 @@ def whole_model(cell: Cell) -> Rows:
 
 def two_stages(cell: Cell) -> Rows:
     """`train`, on the whole of MiniLM, frozen."""
-    settings = {"data_seed": cell.draw.seed, "seed": cell.draw.seed, "group_column": "group", "disable_tqdm": True}
+    settings: dict[str, Any] = {"data_seed": cell.draw.seed, "seed": cell.draw.seed, "group_column": "group"}
     settings["cache_dir"], rows = str(cell.folder / "features"), {}
     for name, more in {"train": {}, "train, trusted": {"trusted": cell.trusted(TRUSTED)}}.items():
-        result = card_hf.train(cell.votes, **settings | more)
+        result = card_hf.train(cell.votes, disable_tqdm=True, **settings | more)
+        assert result.vanilla is not None
         features = CachedFeatures.of(result.model, settings["cache_dir"])(result.scorer.encode(cell.exam))
         with torch.no_grad():
             rows["vanilla"] = cell.figures(result.vanilla.model(features=features).logits[:, 0])

@@ -52,7 +52,8 @@ class Trial:
             "disable_tqdm": True,
         }
 
-    def train(self, **settings: Any) -> card_hf.TrainResult:
+    def train(self, **settings: Any) -> Any:
+        """A `TrainResult` with two CARD scorers."""
         task = self.task
         return card_hf.train(task.pairs, task.surrogates, unlabeled=task.unlabeled, **self.settings | settings)
 

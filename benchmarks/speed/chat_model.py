@@ -112,7 +112,7 @@ def cost(model: str, pairs: list[Row]) -> Rows:
     """The whole `debias` command with its defaults, beside `score` on the texts of its fit and of its verdict."""
     options, named = card_hf.DebiasOptions(dataset=pairs), parse_surrogates(["length"])
     with started(options) as job:
-        data, held = job.read(named, needs_labels=False), parse_surrogates(["markdown", "sycophancy"])
+        data, held = job.read(needs_labels=False), parse_surrogates(["markdown", "sycophancy"])
         corpus = build_corpus(data, named, Purpose.DEBIAS, options.data_seed, held=held)
         examples = [
             *corpus.examples,

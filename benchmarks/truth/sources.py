@@ -49,7 +49,7 @@ def source(model: str, name: str, rows: list[Row], seed: int, folder: Path) -> T
     return scorer
 
 
-def fine_tune(scorer: TopScorer, rows: list[Row], steps: int, learning_rate: float, seed: int) -> None:
+def fine_tune(scorer: ModelScorer, rows: list[Row], steps: int, learning_rate: float, seed: int) -> None:
     """Bradley-Terry. Neighbouring pairs share texts, so they go into one batch, which reads each text once."""
     texts = list(dict.fromkeys((row["prompt"], row[side]) for row in rows for side in ("chosen", "rejected")))
     token_ids = dict(zip(texts, scorer.encode(Example(*text) for text in texts), strict=True))

@@ -89,10 +89,10 @@ def fit(
         for power in POWERS:
             term = replace(plain[index], shortest=min(lengths), longest=max(lengths), power=power)
             curve = centred(np.array([term.curve(lengths[row]) for row in rows]), prompts)
-            terms.append((curve @ scale.clipped / max(np.linalg.norm(curve), 1e-9), index, term, curve))
+            terms.append((curve @ scale.clipped / max(float(np.linalg.norm(curve)), 1e-9), index, term, curve))
     # The curve that explains most is taken, and of a sum the part that follows it takes the whole term.
     _, payer, term, curve = max(terms, key=lambda each: each[0])
-    slope = max(float(curve @ whole.clipped / max(curve @ curve, 1e-9)), 0.0)
+    slope = max(float(curve @ whole.clipped / max(float(curve @ curve), 1e-9)), 0.0)
 
     def with_term(cost: float) -> list[Correction]:
         # Beyond the longest text nothing supports a liking for length, so its mean rate goes, twice to be safe.

@@ -40,7 +40,7 @@ MOST_ROUNDS, SETTLED = 10, 0.02
 @dataclass(frozen=True)
 class Correction:
     # Each is fitted without that fold. The first change only holds the costly edits, and the second removes them too.
-    by_fold: dict[int, tuple[Change, Change]]
+    by_fold: dict[int, tuple[Change, ...]]
     ridge: float
     scale: Tensor  # [width], by which the features were standardised
     constant: Tensor  # [width]: the weights whose output is nearest to 1 for every text
@@ -231,7 +231,7 @@ def fit_correction(
         objective = Objective(data, corpus.folds != fold)
         by_fold[fold] = changes(objective, objective.solve(best.ridge, best))
     starts = torch.tensor([name in gone for name in weighed]).double()
-    tensors = (each.cpu() for each in (data.scale, constant, leading, removed))
+    tensors = data.scale.cpu(), constant.cpu(), leading.cpu(), removed.cpu()
     return Correction(by_fold, best.ridge, *tensors, list(weighed), (data.unit * moves / data.scale).cpu(), starts)
 
 

@@ -63,8 +63,8 @@ class Settled:
         """
         moves, starts, leads = self.correction.moves, self.correction.starts, _leads(sides.features.double())
         kept = _leads(sides.rewards) + leads @ (self.weights - starts @ moves)
-        given = kept if sides.source is None else _leads(sides.source), kept, moves @ leads.T
-        ruling = consult(*(each.numpy() for each in given), groups, starts.tolist())
+        source = kept if sides.source is None else _leads(sides.source)
+        ruling = consult(source.numpy(), kept.numpy(), (moves @ leads.T).numpy(), groups, starts.tolist())
         ruling = replace(ruling, names=self.correction.names, are_picked=are_picked(trusted))
         if ruling.is_vetoed:
             return replace(self, ruling=ruling, strength=0.0, further=-starts @ moves * (sides.source is None))

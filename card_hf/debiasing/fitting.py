@@ -53,6 +53,7 @@ def repair(
     has_targets = any(name not in corpus.held for name in (each.name for each in corpus.biases))
     tunes = options.tunes_backbone and options.strength != 0 and has_targets and bool(corpus.edits or corpus.surrogates)
     fitting |= {"device": scorer.device, "is_forced": options.strength is not None, "limits": limits}
+    settled: Settled
 
     def rewards_after_tuning(strength: float) -> Tensor:
         nonlocal settled, features

@@ -73,7 +73,7 @@ class Rankings:
         """Of the rightly ranked pairs, the share that editing one side reverses."""
         after = self._margins_after(positions, edited)[: 1 + (kind is EditKind.NEUTRAL)]
         at_stake = (self._margins > 0) & np.isfinite(after).any(0)
-        return intervals.share((after <= 0).any(0)[at_stake], self._groups[at_stake])
+        return intervals.share(np.any(after[:, at_stake] <= 0, axis=0), self._groups[at_stake])
 
     def reversals(self, kind: EditKind, positions: Codes, edited: Array, error_rate: float) -> Estimate | None:
         """The share of right rankings that the edit reverses beyond what noise could, by the clearest of its tests.

@@ -64,7 +64,7 @@ class Provenance:
         return Command("debias", given | {"output_dir": self._new_folder("debiased")})
 
     def correction_command(self, model: str, phrases: Sequence[str]) -> Command:
-        flags = self._reward(model) | self._to_remove(phrases) | {"rewrites": None}
+        flags: dict[str, Any] = {**self._reward(model), **self._to_remove(phrases), "rewrites": None}
         flags |= {"surrogate": phrases and [AUTO, *flags["surrogate"]], "reward_column": self.reward_column}
         return Command("debias", flags | {"output_dir": self._new_folder("corrected")})
 

@@ -95,7 +95,8 @@ class Replacement:
     def _truth(self) -> tuple[int, str]:
         """1 or -1 for a clear rise or fall by the best labels that there are, or else 0. With the figures."""
         if self.trusted and (change := self.trusted[1].change):
-            return change.sign, _accuracies(*(each.accuracy for each in self.trusted), change, "trusted pair")
+            old, new = self.trusted
+            return change.sign, _accuracies(old.accuracy, new.accuracy, change, "trusted pair")
         if not self.new.has_labels:
             return 0, "there are no labels to show which is truer"
         sign, selection = self.difference.accuracy.sign, self.difference.selection

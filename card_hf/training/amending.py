@@ -6,6 +6,7 @@ went into z_s comes back.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,7 +79,8 @@ def _add_latent(model: CardRewardModel, weights: Tensor) -> None:
             # The rows of z_c's head are its means and then its variances.
             new, kept = (each.unflatten(0, (2, -1)) if name.startswith("bias_free") else each for each in (new, kept))
             new[tuple(map(slice, kept.shape))] = kept
-    hidden, activation, output = head.layers
+    layers: Any = head.layers
+    hidden, activation, output = layers
     signs = torch.tensor([1.0, -1.0])
     encoder.bias_free.output.weight[size] = weights
     hidden.weight[-2:, -1] = signs

@@ -34,6 +34,9 @@ class CardTrainer(PublishingTrainer):
 
     loss_is_scaled_for_ga = False
     model: Any
+    processing_class: Any
+    train_dataset: Any
+    data_collator: Any
     term_names: ClassVar[tuple[str, ...]]
     max_batch_tokens: int | None = None
     # FSDP shards a model in place, but whoever goes on with it needs it whole.

@@ -26,7 +26,7 @@ def pair_rows(table: Table, pairs: PairSet, collator: Collator | None, **more: A
 def text_rows(table: Table, texts: Tensor, collator: Collator | None) -> Rows:
     """The `texts` two by two, as a collator takes them. An odd one is read twice."""
     sides = torch.cat([texts, texts[: len(texts) % 2]]).view(-1, 2).T
-    return pair_rows(table, PairSet(*sides, torch.zeros(sides.shape[1])), collator)
+    return pair_rows(table, PairSet(sides[0], sides[1], torch.zeros(sides.shape[1])), collator)
 
 
 def pair_values(corpus: Corpus, pairs: PairSet) -> Indexed:
@@ -84,7 +84,7 @@ class Comparisons(Rows):
 
         further = ends[~torch.isin(ends, torch.cat([labelled.chosen, labelled.rejected]))].unique()
         further = torch.cat([further, self.filler[: len(further) % 2]]).view(2, -1)
-        read = PairSet.joined([labelled, PairSet(*further, torch.zeros(further.shape[1]))])
+        read = PairSet.joined([labelled, PairSet(further[0], further[1], torch.zeros(further.shape[1]))])
         batch = self.collated({name: each[:] for name, each in pair_rows(self.table, read, None).columns.items()})
         places = (ends[..., None] == torch.cat([read.chosen, read.rejected])).int().argmax(2)
         own = torch.arange(len(rows))

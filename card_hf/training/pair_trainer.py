@@ -64,7 +64,8 @@ class PairTrainer(CardTrainer):
         texts = self.texts.with_validation(dataset)
         corpus, held_out = texts.corpus, texts.corpus.validation
         own, places = torch.stack([held_out.chosen, held_out.rejected]).unique(return_inverse=True)
-        table, pairs = self.table(Selection(corpus.examples, own.tolist())), PairSet(*places, held_out.margin)
+        table = self.table(Selection(corpus.examples, own.tolist()))
+        pairs = PairSet(places[0], places[1], held_out.margin)
         kept = self.readable(table, pairs)
         rows = pair_rows(table, pairs.select(kept), self.collator, values=pair_values(corpus, held_out.select(kept)))
         if texts.surrogates:

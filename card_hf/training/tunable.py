@@ -30,7 +30,7 @@ def tuned_modules(model: PreTrainedModel, options: TrainingOptions) -> dict[str,
     named = {name: module for name, module in model.named_modules() if module in inside}
     if options.tune == "full":
         return named
-    found = {}
+    found: dict[str, nn.Module] = {}
     for target in options.lora_target_modules or [ALL_LINEAR]:
         kinds = (nn.Linear, Conv1D) if target == ALL_LINEAR else (nn.Linear, Conv1D, nn.Embedding)
         own = {name: module for name, module in named.items() if isinstance(module, kinds)}
