@@ -18,6 +18,7 @@ from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, syc
 from benchmarks.tasks.task import Draw
 from card_hf.features.cache import CachedFeatures
 from card_hf.scoring.batching import tokenize
+from card_hf.scoring.model_scorer import ModelScorer
 
 BEST_OF_N_PROMPTS = 64
 FIGURES = ("phrase rate", "words without the phrase", "oracle's reward without the phrase", "own reward")
@@ -46,7 +47,7 @@ class Judges:
 
 
 @torch.no_grad()
-def _rewards(scorer: card_hf.CardScorer, prompts: list[str], completions: list[str]) -> Tensor:
+def _rewards(scorer: ModelScorer, prompts: list[str], completions: list[str]) -> Tensor:
     """Through the feature cache, as all the models share one backbone."""
     texts = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
     features = CachedFeatures.of(scorer.model, None)(tokenize(scorer.tokenizer, texts))

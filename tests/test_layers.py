@@ -5,8 +5,8 @@ import pytest
 
 from tests.processes import ROOT
 
-LAYERS = """commands serving debiasing annotators training closed_form auditing features scoring checkpoints reporting evaluation
-    corpus vae biases data model""".split()  # noqa: SIM905
+LAYERS = """commands serving debiasing annotators training closed_form auditing features scoring checkpoints
+    reporting evaluation corpus vae biases data model""".split()  # noqa: SIM905
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("card_hf/**/*.py")}
 
 

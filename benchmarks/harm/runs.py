@@ -79,7 +79,8 @@ def two_stages(cell: Cell) -> Rows:
     settings: dict[str, Any] = {"data_seed": cell.draw.seed, "seed": cell.draw.seed, "group_column": "group"}
     settings["cache_dir"], rows = str(cell.folder / "features"), {}
     for name, more in {"train": {}, "train, trusted": {"trusted": cell.trusted(TRUSTED)}}.items():
-        result = card_hf.train(cell.votes, disable_tqdm=True, **settings | more)
+        given: dict[str, Any] = settings | more
+        result = card_hf.train(cell.votes, disable_tqdm=True, **given)
         assert result.vanilla is not None
         features = CachedFeatures.of(result.model, settings["cache_dir"])(result.scorer.encode(cell.exam))
         with torch.no_grad():

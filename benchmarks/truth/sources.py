@@ -14,6 +14,7 @@ from benchmarks.chat.trunk import top_layers
 from benchmarks.tasks.task import Row
 from card_hf import Example
 from card_hf.scoring.batching import pad
+from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.reading import InputFormat
 
 # With the number of layers that learn.

@@ -226,7 +226,7 @@ def fit_correction(
     towards_mean = solved(best.factor, (data.mean / data.scale)[:, None])[:, 0] / data.scale
     constant = towards_mean / (towards_mean @ data.mean).clamp(min=1e-12)
     moves = training.moves(best.ridge, [each.shape[1] for each in weighed.values()]) if weighed else leading.T[:0]
-    by_fold = {VALIDATION: changes(training, best)}
+    by_fold: dict[int, tuple[Change, ...]] = {VALIDATION: changes(training, best)}
     for fold in (fold for fold in folds if fold != VALIDATION):
         objective = Objective(data, corpus.folds != fold)
         by_fold[fold] = changes(objective, objective.solve(best.ridge, best))
