@@ -36,6 +36,11 @@ class CachedTrunk(nn.Module):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
 
+    @property
+    def word_embeddings(self) -> nn.Module:
+        """BERT's `get_input_embeddings` looks here."""
+        return self._lower[0].get_input_embeddings()
+
     def __deepcopy__(self, memo: dict[int, object]) -> "CachedTrunk":
         return self
 
