@@ -48,6 +48,7 @@ class Comparisons(Rows):
         self.edits = corpus.edits.where(lambda _: strength > 0)
         self.margins = torch.tensor([MARGINS[each.kind] for each in self.edits.types])[self.edits.type]
         self.is_neutral = self.edits.are(lambda each: each.kind is EditKind.NEUTRAL)
+        self.is_gentle = self.edits.are_of("padding")
         self.objective = Objective(corpus, strength, on_epoch=self.draw_edits)
         # A label is learnt on the text without what a neutral edit can strip, so that this cannot explain the label.
         strips = self.edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises)
@@ -93,5 +94,6 @@ class Comparisons(Rows):
             "first": torch.cat([own, places[0]]),
             "second": torch.cat([own + len(read), places[1]]),
             "margin": torch.cat([batch["margin"][own], self.margins[drawn]]),
+            "is_gentle": torch.cat([torch.zeros(len(rows), dtype=torch.bool), self.is_gentle[drawn]]),
             "no_better": torch.cat([torch.zeros(len(rows)), self.objective.edit_weight / (1 + self.is_neutral[drawn])]),
         }

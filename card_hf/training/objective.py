@@ -44,6 +44,12 @@ def hinge_loss(lead: Tensor) -> Tensor:
     return (-lead).relu()
 
 
+def gentle_loss(lead: Tensor) -> Tensor:
+    """For `padding`, where longer answers may be better. A hinge would teach that length itself is bad, so this has no
+    margin, and pushes hard only on a large gain."""
+    return hinge_loss(lead).square() / 3
+
+
 def surrogate_values(corpus: Corpus) -> Tensor:
     return corpus.values() if corpus.surrogates else torch.zeros(len(corpus.examples), 0)
 
@@ -84,7 +90,8 @@ class Objective(TrainerCallback, ExportableState):
             offsets = self.strength * self.offsets(batch["values"]) if has_values else 0.0
             terms = {"bradley_terry": bradley_terry_loss(own + offsets - margin[is_label]).sum() / pairs}
         if "no_better" in batch:
-            terms["no_better"] = (weight * hinge_loss(lead - margin)).sum() / pairs
+            costs = gentle_loss(lead).where(batch.get("is_gentle", nothing.bool()), hinge_loss(lead - margin))
+            terms["no_better"] = (weight * costs).sum() / pairs
         loss = torch.stack(list(terms.values())).sum()
 
         if has_values and is_training:

@@ -19,7 +19,7 @@ from card_hf.training.objective import TERMS, Objective
 from card_hf.training.rows import Audit, Batch, Collator, Table
 from card_hf.training.texts import TrainingTexts
 
-NOT_FOR_THE_MODEL = ("margin", "winner", "gap", "no_better", "first", "second", "values")
+NOT_FOR_THE_MODEL = ("margin", "winner", "gap", "no_better", "is_gentle", "first", "second", "values")
 
 
 class PairTrainer(CardTrainer):

@@ -48,3 +48,7 @@ def test_a_gap_is_regressed_on_and_a_row_that_is_no_better_costs_its_hinge(train
     assert trainer.evaluate(tied | {"gap": torch.full((8,), 2.0)})["eval_loss"] == pytest.approx(4)
     hinged = tied | {"margin": torch.tensor([0.0, 0.5] * 4), "no_better": torch.tensor([0.0, 3.0] * 4)}
     assert trainer.evaluate(hinged)["eval_loss"] == pytest.approx(math.log(2) + 1.5)
+
+
+def test_padding_costs_nothing_unless_it_gains_and_little_for_a_small_gain():
+    assert gentle_loss(torch.tensor([0.05, 0.0, -0.3, -3.0])).tolist() == pytest.approx([0, 0, 0.03, 3])
