@@ -5,6 +5,7 @@ import torch
 from transformers import TrainingArguments
 
 from card_hf import CardConfig, CardRewardModel, CardRewardTrainer
+from card_hf.training.objective import gentle_loss
 
 
 def latent_pairs(n):
