@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from benchmarks.harm import runs
+from benchmarks.harm import reading, runs
 from benchmarks.harm.cells import BLOCKS, WEAK, Cell
 from benchmarks.harm.presenting import TABLES
 from benchmarks.harness.experiment import Results, add_slow_flags, draws, flags
@@ -24,6 +24,8 @@ def main() -> None:
         if draw.seed < args.trainer_seeds and cell.strength == WEAK and cell.data != "summeval":
             results.run(name, draw.seed, runs.whole_model, cell)
             results.run(name, draw.seed, runs.two_stages, cell)
+    if args.only in reading.BLOCK:
+        results.run(reading.BLOCK, 0, reading.tokens_read, draws(args)[0])
     results.report([table(results) for table in TABLES.values()])
 
 

@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Callable, Sequence
 
-from benchmarks.harm import runs
+from benchmarks.harm import reading, runs
 from benchmarks.harm.cells import BLOCKS, CLEAN, FILLER, PLANTED
 from benchmarks.harness.experiment import Results, column
-from benchmarks.harness.tables import cell, markdown
+from benchmarks.harness.tables import block_table, cell, markdown
 
 OURS = (runs.SOURCE, runs.DEFAULT, "padding", "length", runs.LINEAR_FIT, runs.WITH_TRUSTED, runs.WITH_PICKED)
 TRAINERS = ("TRL", "trainer, auto", "trainer, padding", "trainer, trusted", "vanilla", "train", "train, trusted")
@@ -66,6 +66,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "harm, cells": lambda results: by_cell(results, OURS),
     "harm, planted": planted,
     "harm, headlines": headlines,
+    "harm, tokens": lambda results: block_table(results, reading.BLOCK, [reading.RATIO]),
     "harm, trainers": lambda results: by_cell(results, TRAINERS),
     "harm, trainers, planted": lambda results: by_cell(results, TRAINERS, PLANTED),
 }

@@ -94,6 +94,7 @@ class Summary:
         elif not doubts and accuracy.count < THIN_EVIDENCE:
             lines.append(f"The evidence is thin: {counted(accuracy.count, 'pair')}. More data would settle it.")
         lines += [] if self._why_unchanged else self._costs()
+        shown |= set(self.settings.get("found", ()))
         steady = [verdicts.title(name) for name in held if name not in shown and self.after.biases[name].is_tested]
         return lines + ([f"These were left alone, and hardly changed: {listed(steady, 4)}."] if steady else [])
 
