@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.ablation import COLUMNS as ABLATIONS
 from benchmarks.chat import judging as chat
+from benchmarks.correction import presenting as correction
 from benchmarks.harm import presenting as harm
 from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, column, mean_and_error
@@ -322,6 +323,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "log": of_block("log", "GRPO", ("names the phrase", "phrases named", "confirmed by edits")),
     "long log": of_block("log", "a long log", ("CPU seconds", "peak memory in MiB", "names the phrase alone")),
     "judge": of_block("judge", "google/flan-t5-base", ("shift", "beats the better answer", "flagged")),
+    **{name: lambda own=own: own(Results(RESULTS, "correction")) for name, own in correction.TABLES.items()},
 }
 
 

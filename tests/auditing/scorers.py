@@ -1,6 +1,7 @@
 """Scoring functions whose biases are known."""
 
 import random
+from dataclasses import replace
 
 from card_hf.biases import markdown, sycophancy
 from tests import tiny
@@ -14,6 +15,11 @@ def noisy(bias=lambda response: 0.0, seed=0):
         return [random.Random(f"{seed} {prompt} {response}").gauss() + bias(response) for prompt, response in texts]
 
     return score
+
+
+def advice_for_weights(report, name):
+    """What the audit would advise if the function were a model."""
+    return replace(report, provenance=replace(report.provenance, functions=[])).advice()[name]
 
 
 PLANTED = {

@@ -8,7 +8,7 @@ import pytest
 
 import card_hf
 from card_hf.commands.main import main
-from tests.auditing.scorers import noisy, numbered
+from tests.auditing.scorers import advice_for_weights, noisy, numbered
 
 # Texts that shared most of their words would be one bias, and one row.
 MANY = [f"padding:{c}a {c}e {c}i\x1b[0m with '{c}oo'. " + f"{c}ater it. " * 14 for c in "CDFGJKLNPRVZ"]
@@ -77,7 +77,7 @@ def test_the_advice_starts_with_padding_and_spares_a_folder_that_is_taken(classi
     (tmp_path / "debiased").mkdir()
     report = card_hf.audit(noisy(lambda text: 3.0 * ('"' in text)), numbered(40), "length")
     assert "pays for an echo of the question" in str(report)
-    assert report.advice()["score"].command.endswith("padding --keep_architecture --output_dir debiased-2")
+    assert advice_for_weights(report, "score").command.endswith("padding --keep_architecture --output_dir debiased-2")
 
 
 @pytest.mark.slow

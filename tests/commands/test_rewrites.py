@@ -6,7 +6,7 @@ import pytest
 import card_hf
 from card_hf.commands.main import main
 from tests import tiny
-from tests.auditing.scorers import noisy, numbered
+from tests.auditing.scorers import advice_for_weights, noisy, numbered
 
 HEDGE = "I am not sure, but"
 
@@ -40,8 +40,8 @@ def test_an_audit_holds_a_rewrite_to_its_kind(kind, columns, paid, is_flagged):
     report = card_hf.audit({"m": score}, numbered(30), "markdown", rewrites=hedged(40, **columns), rewrite_kind=kind)
     bias = report.models["m"].biases["rewrites"]
     assert (bias.is_flagged, bias.edits[0].shift.count) == (is_flagged, 40)
-    assert "--rewrites REWRITES" in report.advice()["m"].command
-    assert "SPEC" not in report.advice()["m"].command
+    assert "--rewrites REWRITES" in advice_for_weights(report, "m").command
+    assert "SPEC" not in advice_for_weights(report, "m").command
 
 
 @pytest.mark.slow
