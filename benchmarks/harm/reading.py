@@ -1,4 +1,4 @@
-"""How many tokens `debias` reads on large data. The count does not depend on the weights, so the model is a small one."""
+"""How many tokens `debias` reads on large data. The weights do not decide that, so the model is a small one."""
 
 import random
 import tempfile
