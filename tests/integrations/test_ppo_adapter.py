@@ -46,7 +46,9 @@ def test_the_stock_trainer_logs_the_scorers_mean(backbone, saved_model, policy_t
     adapter = PPORewardAdapter(scorer, policy_tokenizer)
     prompts = [tiny.as_chat(row)["prompt"] for row in tiny.pairs(4)]
     seen = []
-    scorer.model.register_forward_hook(lambda _, args, output: seen.append((args[0], output.logits)))
+    scorer.model.register_forward_hook(
+        lambda _, __, given, output: seen.append((given["input_ids"], output.logits)), with_kwargs=True
+    )
     sizes = {"per_device_train_batch_size": 4, "total_episodes": 4, "response_length": 5, "num_sample_generations": 0}
     trainer = PPOTrainer(
         args=PPOConfig(str(tmp_path), use_cpu=True, bf16=False, stop_token="eos", **sizes),
