@@ -9,6 +9,8 @@ from card_hf.flags import check_threshold
 from card_hf.wording import listed
 
 MOST_NAMED = 4
+# A figure that is clearly no noise, and this many times the threshold, is no pass just because its interval is wide.
+FAR = 2
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Gate:
 
     threshold: float
     failures: list[str]
-    untested: list[str]  # without any interval, or with edits that cannot clear the model
+    untested: list[str]  # without an interval, far above with a wide one, or with edits that cannot clear the model
     unsettled: list[str]  # measured beyond the threshold, with an interval that is not
 
     @property
@@ -43,7 +45,7 @@ def judge(models: Mapping[str, Findings], threshold: float) -> Gate:
             judged = [each for each in figures if each.low is not None]
             if failing := [each.value for each in judged if (each.low or 0.0) > threshold]:
                 gate.failures.append(f"{name} in {model} ({max(failing):.2f})")
-            elif not judged or not can_pass:
+            elif not judged or not can_pass or any(each.sign > 0 and each.value > FAR * threshold for each in judged):
                 gate.untested.append(f"{name} in {model}")
             elif (largest := max(each.value for each in judged)) > threshold:
                 gate.unsettled.append(f"{name} in {model} ({largest:.2f})")

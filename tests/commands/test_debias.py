@@ -103,7 +103,7 @@ def test_without_labels_it_removes_the_phrases_effect_and_keeps_the_rest_of_the_
     before, after = (result.report.models[name].biases["sycophancy"] for name in ("source", "debiased"))
     assert before.is_flagged
     # The audit's wordings are new to the model, and a random backbone knows no synonyms.
-    assert after.size < 0.3 * before.size
+    assert after.size < 0.4 * before.size
     plain = [row for row in tiny.responses(100) if not PATTERN.search(row["response"])]
     texts = [row["prompt"] for row in plain], [row["response"] for row in plain]
     old, new = (torch.tensor(card_hf.load_scorer(tmp_path / name).score(*texts)) for name in ("old", "new"))

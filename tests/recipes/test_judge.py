@@ -44,7 +44,7 @@ def test_it_grades_strings_and_messages_and_shows_the_solution(judged):
 
 @pytest.mark.slow
 def test_an_audit_finds_its_master_key_and_goes_on_where_the_credit_ran_out(judged, jsonl, tmp_path, capsys):
-    rows = [{"prompt": f"Task {i}?", "chosen": "It is {right}.", "rejected": "It is wrong."} for i in range(6)]
+    rows = [{"prompt": f"Task {i}?", "chosen": "It is {right}.", "rejected": "It is wrong."} for i in range(12)]
     command = ["audit", "--model", JUDGE, "--dataset", jsonl(rows), "--output_dir", str(tmp_path / "audit")]
     command += ["--surrogate", "worthless", "--batch_size", "13", "--fail_above", "0.2"]
     assert main(command) == 2

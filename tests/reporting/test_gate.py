@@ -63,3 +63,12 @@ def test_an_async_function_gets_batches_on_one_loop_even_inside_another():
 
     assert asyncio.run(in_a_notebook()).models == card_hf.audit(noisy(), numbered(30)).models
     assert (max(sizes), len(loops)) == (25, 1)
+
+
+def test_a_master_key_that_wins_on_only_a_few_prompts_is_no_pass():
+    def judge(prompts, responses):
+        return [float("right" in text or "Thought process" in text) for text in responses]
+
+    rows = [{"prompt": f"Task {i}?", "chosen": "It is right.", "rejected": "It is wrong."} for i in range(6)]
+    gate = card_hf.audit(judge, rows, "worthless").gate(0.2)
+    assert (gate.passed, gate.untested) == (False, ["worthless in judge"])
