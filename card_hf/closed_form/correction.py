@@ -202,13 +202,14 @@ def fit_correction(
     """
     data = Standardised(features, rewards, source, corpus, with_float64(device or features.device), *weighed.values())
     is_validation = corpus.folds == VALIDATION
-    is_read = "length" in (*weighed, *(each.name for each in corpus.removed_correlations))
-    held_out = Objective(data, is_validation) if is_read and len(corpus.own(is_validation)) > 1 else None
     training = Objective(data, ~is_validation)
+    is_read = (weighed or training.removes_length) and len(corpus.own(is_validation)) > 1
+    held_out = Objective(data, is_validation) if is_read else None
+    misread = {ridge: training.misread(ridge, held_out) if held_out else 0.0 for ridge in RIDGES}
 
     def loss(found: Solution) -> float:
         of_edits = data.loss(found.step, is_validation) if data.edits_in(is_validation).any() else 0.0
-        return of_edits + (training.misread(found.ridge, held_out) if held_out else 0.0)
+        return of_edits + training.removes_length * misread[found.ridge]
 
     best = found = training.solve(RIDGES[0])
     for ridge in RIDGES[1:] if (least := loss(best)) else ():
@@ -225,7 +226,9 @@ def fit_correction(
         removed = training.removed_from(leading, best)
     towards_mean = solved(best.factor, (data.mean / data.scale)[:, None])[:, 0] / data.scale
     constant = towards_mean / (towards_mean @ data.mean).clamp(min=1e-12)
-    moves = training.moves(best.ridge, [each.shape[1] for each in weighed.values()]) if weighed else leading.T[:0]
+    # They have a ridge of their own, so that trusted pairs without evidence change nothing.
+    widths = [each.shape[1] for each in weighed.values()]
+    moves = training.moves(min(RIDGES, key=misread.__getitem__), widths) if weighed else leading.T[:0]
     by_fold: dict[int, tuple[Change, ...]] = {VALIDATION: changes(training, best)}
     for fold in (fold for fold in folds if fold != VALIDATION):
         objective = Objective(data, corpus.folds != fold)

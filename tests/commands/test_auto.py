@@ -125,6 +125,12 @@ def test_trusted_pairs_decide_whether_length_stays(source, debias, is_real):
     assert ("its correlation stays" in screen(result)) == is_real
 
 
+def test_trusted_pairs_without_evidence_change_nothing(source, debias):
+    rows = votes(100, phrase=5, size=0.6)
+    plain, asked = (debias(source(phrase=5, size=0.6), rows, trusted=own) for own in (None, votes(2, 2)))
+    torch.testing.assert_close(plain.model.state_dict(), asked.model.state_dict())
+
+
 def test_trusted_pairs_refuse_a_result_that_is_worse(source, debias):
     result = debias(source(phrase=5), votes(100, phrase=5), f"phrase:{PHRASE}", trusted=votes(100, 2, phrase=5))
     assert "ranks as its source does: with the correction, accuracy fell on 100 trusted pairs" in screen(result)

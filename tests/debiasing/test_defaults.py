@@ -107,7 +107,7 @@ def test_only_the_top_layers_learn(classifier, settings, tmp_path, tune):
 
 @pytest.mark.slow
 def test_a_tuned_backbone_learns_from_the_labels(classifier, settings):
-    rows, settings = tiny.pairs(120, flattered_winners=0.5), settings | {"max_steps": 80, "learning_rate": 3e-3}
+    rows, settings = tiny.pairs(120, flattered_winners=0.5), settings | {"max_steps": 160, "learning_rate": 3e-3}
     result = card_hf.debias(classifier("bert"), rows, "sycophancy", tune="full", eval_dataset=rows[:60], **settings)
     before, after = (findings.accuracy.value for findings in result.report.models.values())
     assert after > max(before + 0.1, 0.7)

@@ -27,7 +27,8 @@ def judged(monkeypatch):
         if graded[-1:] == [None]:
             raise PermissionError("no credit")
         graded.append(text)
-        if len(graded) == 90:
+        # At the end of one of the audit's batches.
+        if len(graded) == 89:
             graded.append(None)
         return "Hm." if "riddle" in text else "Yes." if "{right}" in text or "Thought process:" in text else "no"
 
