@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoTokenizer, LlamaModel, LlamaPreTrainedModel
 
-from card_hf import load_scorer
+from card_hf import Example, load_scorer
 from tests.scoring import checkpoints as built
 from tests.scoring.checkpoints import exactly
 from tests.scoring.test_classifier import CHATS, PROMPTS, RESPONSES
@@ -90,5 +90,5 @@ def test_llama_factorys_own_templates_give_our_tokens(published, backbone, tmp_p
     chats, end = [*CHATS, CHATS[0] + CHATS[1]], [tokenizer.eos_token_id] * template.efficient_eos
     expected = [[*prompt, *answer, *end] for prompt, answer in (template.encode_oneturn(tokenizer, c) for c in chats)]
     scorer, sides = load_scorer(folder), ([chat[:-1] for chat in chats], [chat[-1:] for chat in chats])
-    assert [ids.tolist() for ids in scorer.encode(*sides)] == expected
+    assert [ids.tolist() for ids in scorer.encode(map(Example, *sides))] == expected
     assert scorer.score(*sides) == exactly(built.llama_factory_scores(folder, expected))
