@@ -49,12 +49,12 @@ def costly_edits(corpus: Corpus) -> Tensor:
     )
 
 
-def shift_bounds(corpus: Corpus, source: Tensor, *, holds_costly: bool) -> Bounds:
-    """For each edit, given the `source`'s standardised reward for each example."""
+def shift_bounds(corpus: Corpus, shifts: Tensor, *, holds_costly: bool) -> Bounds:
+    """For each edit, given the standardised shift at which it would be held."""
     edits = corpus.edits
     is_held = edits.are(lambda e: e.surrogate in corpus.held) | (costly_edits(corpus) & holds_costly)
     is_neutral = edits.are(lambda e: e.kind is EditKind.NEUTRAL)
-    kept = edits.shifts(source) * is_held
+    kept = shifts * is_held
     highest = kept.relu() - MARGIN * ~(is_neutral | is_held)
     below = kept.clamp(min=-WORTHLESS_MARGIN).where(is_held, -WORTHLESS_MARGIN)
     highest = below.where(edits.are(lambda e: e.kind is EditKind.WORTHLESS), highest)

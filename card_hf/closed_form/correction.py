@@ -200,7 +200,9 @@ def fit_correction(
 
     `weighed` has the values of the surrogates that trusted pairs may weigh, and `gone` those that `rewards` lack.
     """
-    data = Standardised(features, rewards, source, corpus, with_float64(device or features.device), *weighed.values())
+    data = Standardised(
+        features, rewards, source, corpus, with_float64(device or features.device), *weighed.values(), gone=gone
+    )
     is_validation = corpus.folds == VALIDATION
     training = Objective(data, ~is_validation)
     is_read = (weighed or training.removes_length) and len(corpus.own(is_validation)) > 1

@@ -1,6 +1,6 @@
 """A last layer's input in the units of the correction's loss, with the sums that every fold needs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import torch
@@ -52,7 +52,14 @@ class Standardised:
     """
 
     def __init__(
-        self, features: Tensor, rewards: Tensor, source: Tensor, corpus: Corpus, device: torch.device, *more: Tensor
+        self,
+        features: Tensor,
+        rewards: Tensor,
+        source: Tensor,
+        corpus: Corpus,
+        device: torch.device,
+        *more: Tensor,
+        gone: Collection[str] = (),
     ) -> None:
         self.features, self.corpus, self.device, self.width = features, corpus, device, features.shape[1]
         is_training = corpus.folds != VALIDATION
@@ -67,8 +74,11 @@ class Standardised:
         values = corpus.lengths[:, None], *(each.values for each in bounded(corpus)), *more
         self.others = torch.cat([self.rewards[:, None], source[:, None], *values], dim=1)
         self.weights = shift_weights(corpus, source, self.edits_in(is_training))
-        self.shift_bounds, self.pairs = shift_bounds(corpus, source, holds_costly=False), corpus.stripped_pairs()
-        self.cautious_bounds = shift_bounds(corpus, source, holds_costly=True)
+        # What training has removed must not come back, even if the source had more of it.
+        is_gone = corpus.edits.are(lambda each: each.surrogate in gone)
+        shifts = corpus.edits.shifts(self.rewards).where(is_gone, corpus.edits.shifts(source))
+        self.shift_bounds, self.pairs = shift_bounds(corpus, shifts, holds_costly=False), corpus.stripped_pairs()
+        self.cautious_bounds = shift_bounds(corpus, shifts, holds_costly=True)
         self.has_costly_edits = bool(costly_edits(corpus).any())
 
         wider = self.width + self.others.shape[1]

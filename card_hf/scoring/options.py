@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from card_hf.flags import DEFAULT_DTYPE, DTYPES, HARDWARE, MAX_BATCH_TOKENS, MODEL, USUAL, option
-from card_hf.scoring.correction import read_corrections
 
 GUARDS = ("none", "tokens", "all")
 RUNTIMES = ("torch", "openvino")
@@ -59,6 +58,9 @@ class ScoringOptions(SourceOptions):
 
     @property
     def source_arguments(self) -> dict[str, Any]:
+        # Imported here, as --help must not load torch.
+        from card_hf.scoring.correction import read_corrections
+
         device = "cpu" if self.use_cpu else None
         # It is read here, as a server's replica may be on another machine.
         correction = None if self.correction is None else read_corrections(self.correction)

@@ -51,7 +51,13 @@ def amend(model: CardRewardModel, texts: TrainingTexts, features_of: Reader, bas
         values = torch.cat([own.features[:, :0], *(weighed[name] for name in weighed if name in trained)], 1).double()
         paid = bradley_terry_weights((values[corpus.pairs.chosen] - values[corpus.pairs.rejected]).numpy())
         own = own._replace(source=own.rewards + values @ torch.from_numpy(paid) / model.score.calibration.std.item())
-    settled = settle(own, replace(corpus, surrogates=[]), strength=1.0, weighed=weighed, gone=trained)
+    settled = settle(
+        own,
+        replace(corpus, surrogates=[]),
+        strength=1.0,
+        weighed=weighed,
+        gone=[each.name for each in texts.surrogates],
+    )
     if trusted:
         sides = read([side for pair in trusted for side in pair.examples])
         settled = settled.judged_by(sides, observations(trusted), trusted)

@@ -73,7 +73,7 @@ def run_commands(backbone, source, decoder, pairs, rows):
         ("kept-hub", "org/source", in_place),
     ]:
         result = card_hf.debias(given, pairs, ["sycophancy", "column:team"], **more, **pushing(route))
-    print(" ".join(str(result.summary).split()))
+    print(*result.summary.notes)
     result.scorer.push_to_hub("org/scorer")
     return result.scorer
 
