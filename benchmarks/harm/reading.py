@@ -11,7 +11,7 @@ from benchmarks.harm.cells import WEAK, Cell
 from benchmarks.harness.experiment import Rows
 from benchmarks.tasks.task import Draw
 from benchmarks.truth.sources import MODELS
-from card_hf.debiasing.last_layer import LastLayer
+from card_hf.scoring.model_scorer import ModelScorer
 
 BLOCK, PAIRS, RATIO = "20,000 pairs", 20_000, "tokens read, beside the data's"
 
@@ -27,7 +27,8 @@ def tokens_read(draw: Draw) -> Rows:
         AutoTokenizer.from_pretrained(MODELS["MiniLM"][0]).save_pretrained(scratch)
         scorer, cache = card_hf.load_scorer(scratch), str(Path(scratch, "features"))
         sides = [card_hf.Example(row["prompt"], row[side]) for row in rows for side in ("chosen", "rejected")]
-        own, read = sum(map(len, LastLayer(scorer, cache).encode(sides))), list[int]()
+        assert isinstance(scorer, ModelScorer)
+        own, read = sum(len(ids) for ids in scorer.encode(sides)), list[int]()
         # A copy of the model keeps the hook.
         scorer.model.get_input_embeddings().register_forward_pre_hook(
             lambda _, ids: read.append(int(ids[0].count_nonzero()))
