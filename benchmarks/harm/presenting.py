@@ -13,7 +13,7 @@ TRAINERS = ("TRL", "trainer, auto", "trainer, padding", "trainer, trusted", "van
 
 
 def by_cell(results: Results, methods: Sequence[str], figure: str = CLEAN) -> str:
-    found = {name: own for name in BLOCKS if methods[0] in (own := results.runs(name))}
+    found = {name: own for name in BLOCKS if (own := results.runs(name)).keys() & set(methods)}
     rows = [[name, *(cell(own[m], figure) if m in own else "" for m in methods)] for name, own in found.items()]
     return markdown(["texts, source, the crowd's taste", *methods], rows)
 
