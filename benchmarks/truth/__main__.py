@@ -1,9 +1,8 @@
 """Debias rewards that a biased panel trained, and judge them against the real ratings of unseen texts."""
 
 import itertools
-from pathlib import Path
 
-from benchmarks.harness.experiment import Results, add_slow_flags, draws, flags
+from benchmarks.harness.experiment import Results, add_slow_flags, add_source_flags, draws, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.truth import runs
 from benchmarks.truth.judging import ACCURACY, BEST_OF_16, FLIPS, SHIFT
@@ -18,12 +17,7 @@ BLOCKS = [
 
 
 def main() -> None:
-    parser = add_slow_flags(flags(__doc__), "augmented")
-    parser.add_argument("--sources_dir", type=Path, default=Path("outputs/truth"), help="Takes about 15 GB.")
-    parser.add_argument("--only", default="", help="Run the blocks whose names have this text, such as MiniLM.")
-    parser.add_argument("--development", action="store_true", help="Judge on development texts, to tune settings.")
-    parser.set_defaults(seeds=3)
-    args = parser.parse_args()
+    args = add_source_flags(add_slow_flags(flags(__doc__), "augmented"), "truth").parse_args()
     results = Results(args.output_dir, "truth-development" if args.development else "truth")
     blocks = {name: block for block in BLOCKS if args.only in (name := ", ".join(block))}
     args.sources_dir.mkdir(parents=True, exist_ok=True)

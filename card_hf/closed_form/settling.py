@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from card_hf.auditing.labels import observations
 from card_hf.closed_form.bounds import costly_edits
 from card_hf.closed_form.correction import Correction, fit_correction
 from card_hf.corpus.corpus import NEVER_HELD_OUT, VALIDATION, Corpus
 from card_hf.data.formats import Pair
 from card_hf.errors import SMALLER_WEIGHTS, needing_memory
-from card_hf.evaluation.intervals import FEWEST_GROUPS, Codes
+from card_hf.evaluation.intervals import FEWEST_GROUPS
 from card_hf.evaluation.strength import Choice, choose_strength
 from card_hf.evaluation.trusted import Ruling, are_picked, consult
 from card_hf.features.shared_work import once
@@ -56,7 +57,7 @@ class Settled:
         further = features.double() @ (self.further + torch.zeros_like(self.weights))
         return self.correction.held_out_gains(features, folds)(self.strength, self.costly_strength) + further
 
-    def judged_by(self, sides: Texts, groups: Codes, trusted: Sequence[Pair]) -> "Settled":
+    def judged_by(self, sides: Texts, trusted: Sequence[Pair]) -> "Settled":
         """With as much of each correlation as the pairs support, or at strength 0 if they refuse the result.
 
         Their `sides` take turns, the chosen one first.
@@ -64,7 +65,9 @@ class Settled:
         moves, starts, leads = self.correction.moves, self.correction.starts, _leads(sides.features.double())
         kept = _leads(sides.rewards) + leads @ (self.weights - starts @ moves)
         source = kept if sides.source is None else _leads(sides.source)
-        ruling = consult(source.numpy(), kept.numpy(), (moves @ leads.T).numpy(), groups, starts.tolist())
+        ruling = consult(
+            source.numpy(), kept.numpy(), (moves @ leads.T).numpy(), observations(trusted), starts.tolist()
+        )
         ruling = replace(ruling, names=self.correction.names, are_picked=are_picked(trusted))
         if ruling.is_vetoed:
             return replace(self, ruling=ruling, strength=0.0, further=-starts @ moves * (sides.source is None))
@@ -99,13 +102,13 @@ def settle(
     """
     with needing_memory("while correcting the last layer", SMALLER_WEIGHTS):
         correction = once(lambda: fit_correction(*texts, corpus, folds=folds, **fitting))
-    gains_at, held_out = correction.held_out_gains(texts.features, corpus.folds), torch.tensor(folds)
+    gains_at = correction.held_out_gains(texts.features, corpus.folds)
+    held_out = torch.isin(corpus.folds, torch.tensor(folds))
     are_costly = costly_edits(corpus)
     plain = replace(corpus, edits=corpus.edits.select(~are_costly))
 
     def choose(at: Callable[[float], Tensor], grid: Sequence[float], own: Corpus, **more: Any) -> Choice:
-        rewards_at = lambda each: texts.rewards + at(each)  # noqa: E731
-        return choose_strength(rewards_at, grid, own, torch.isin(own.folds, held_out), must_help=True, **limits, **more)
+        return choose_strength(lambda s: texts.rewards + at(s), grid, own, held_out, must_help=True, **limits, **more)
 
     if strength is not None and is_forced:
         return Settled(correction, strength, 1.0, choose(lambda each: gains_at(each, 1.0), (), corpus, given=strength))

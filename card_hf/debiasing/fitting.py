@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from card_hf.auditing.labels import observations
 from card_hf.closed_form.settling import Settled, Texts, held_out_folds, settle
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.formats import Pair
@@ -78,7 +77,7 @@ def repair(
         texts, folds = Texts(features, source, source), held_out_folds(corpus)
         settled = settle(texts, corpus, strength=options.strength, folds=folds, **fitting)
     if trusted and options.strength != 0:
-        settled = settled.judged_by(Texts(sides, layer.rewards(sides), trusted_source), observations(trusted), trusted)
+        settled = settled.judged_by(Texts(sides, layer.rewards(sides), trusted_source), trusted)
     changed = backbone.finish(settled.strength) if tunes else []
     if not (settled.strength or settled.weights.any()):
         return Repair(settled, [], untuned[own], not tunes, (source, source))

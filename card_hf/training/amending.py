@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from card_hf.auditing.labels import observations
 from card_hf.closed_form.settling import Texts, settle
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.data.examples import Example
@@ -33,7 +32,7 @@ def check_amendable(model: CardRewardModel) -> None:
 
 def amend(model: CardRewardModel, texts: TrainingTexts, features_of: Reader, baseline: Reader | None) -> Ruling | None:
     """In place. `baseline` gives the rewards of a model without debiasing, which no held bias may exceed."""
-    trusted, trained = texts.data.trusted, {each.name: each for each in texts.corpus.removed_correlations}
+    trusted, trained = texts.data.trusted, {each.name for each in texts.corpus.removed_correlations}
     # Training has dealt with the named biases, so all are held.
     corpus = build_corpus(texts.data, [], Purpose.DEBIAS, texts.seed, held=[*texts.surrogates, *texts.plan.held])
     weighed = {"length": corpus.lengths[:, None]} if texts.plan.weighs_length else {}
@@ -60,7 +59,7 @@ def amend(model: CardRewardModel, texts: TrainingTexts, features_of: Reader, bas
     )
     if trusted:
         sides = read([side for pair in trusted for side in pair.examples])
-        settled = settled.judged_by(sides, observations(trusted), trusted)
+        settled = settled.judged_by(sides, trusted)
     _add_latent(model, settled.weights.float())
     sample = spaced_sample(corpus.train.examples())
     model.calibrate(own.rewards[sample] + own.features[sample].double() @ settled.weights)
