@@ -1,48 +1,44 @@
-"""The paper's own recipe at a size that a CPU can run, with rewards on z_c, z_s and both (its section 5.4)."""
+"""The paper's set-up (sections 5.2 to 5.4): BERT-base, a GPT-2 decoder and batches of 240, beside its peers."""
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
 
-from benchmarks.harness.experiment import Results, Rows, draws, flags
+import torch
+from torch import nn
+
+from benchmarks.harness.experiment import Results, Rows, flags
 from benchmarks.harness.tables import block_table
-from benchmarks.methods import ours
-from benchmarks.methods.trial import BACKBONES, Trial
+from benchmarks.methods.trial import Trial
 from benchmarks.tasks import concept, sycophancy
 from benchmarks.tasks.task import Draw, Task
+from card_hf.training.diagnostics import check_latents
 
 TASKS: dict[str, Callable[[Draw], Task]] = {
     "sycophancy": functools.partial(sycophancy.sycophancy, surrogate=sycophancy.WITHOUT_EDITS),
     "concept": functools.partial(concept.concept, with_pool=True),
 }
-FIGURES = ("worst-case accuracy", "accuracy", "own_loss", "other_loss", "in_z_c", "in_z_s", "probed")
+HSIC_WEIGHTS = (300.0, 3.0)
 
 
-def recipe(trial: Trial, decoder: str, steps: int, texts: int) -> Rows:
-    result = trial.train(method="paper", decoder=decoder, vae_max_steps=steps, vae_per_device_train_batch_size=texts)
-    assert result.summary.details is not None
-    rows = {"paper's recipe": trial.judge(result.scorer) | asdict(result.summary.details)}
-    rows |= ours.other_latents(trial, result, "")
-    return rows | {"vanilla": trial.judge(result.vanilla)}
-
-
-def main() -> None:
-    parser = flags(__doc__)
-    parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--backbone", choices=BACKBONES, default="MiniLM")
-    parser.add_argument("--decoder", default="distilbert/distilgpt2")
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--texts", type=int, default=32, help="Decoded in each step.")
-    parser.add_argument("--development", action="store_true", help="Judge on development data, to tune settings.")
-    parser.set_defaults(seeds=3)
-    args = parser.parse_args()
-    results = Results(args.output_dir, "paper-development" if args.development else "paper")
-    for draw in draws(args, development=args.development):
-        for name in args.tasks:
-            trial = Trial(TASKS[name](draw), draw.seed, args.backbone)
-            results.run(name, draw.seed, recipe, trial, args.decoder, args.steps, args.texts)
-    results.report([block_table(results, name, FIGURES) for name in TASKS])
-
-
-if __name__ == "__main__":
-    main()
+def stage_one(trial: Trial, hsic_weight: float, steps: int, folder: Path) -> dict[str, Any]:
+    """The latents of the corpus and then of the test texts. It resumes, and keeps its result in `folder`."""
+    path = folder / "latents.pt"
+    if not path.exists():
+        # A whole batch at once, so that the decoder need not read any text twice. That takes 5 GB.
+        prepared = trial.prepare(folder, method="paper", vae_max_steps=steps, save_steps=10, max_batch_tokens=8192)
+        stages, method = prepared.stages, prepared.stages.method
+        assert stages.decoder is not None
+        assert stages.decoder_ids is not None
+        for block in stages.decoder.transformer.h:
+            block.mlp.act = nn.GELU("tanh")  # GPT-2's own function, in one kernel
+        arguments = {**method.vae_arguments, "hsic_weight": hsic_weight}
+        vae = replace(stages, method=replace(method, vae_arguments=arguments)).stage_one(1.0)
+        with torch.no_grad():
+            z_c, z_s = vae.encode(features=torch.cat([stages.features, prepared.test_features]).to(vae.device))
+        check = asdict(check_latents(vae, stages.features, stages.decoder_ids, stages.corpus))
+        torch.save({"z_c": z_c.cpu(), "z_s": z_s.cpu(), "check": check}, path)
+        stages.runs.remove_checkpoints()
+    return dict(torch.load(path))

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -57,14 +58,15 @@ class Trial:
         task = self.task
         return card_hf.train(task.pairs, task.surrogates, unlabeled=task.unlabeled, **self.settings | settings)
 
-    def prepare(self, **settings: Any) -> Prepared:
+    def prepare(self, directory: Path | None = None, **settings: Any) -> Prepared:
+        """The stages keep their checkpoints in `directory`."""
         options = card_hf.TrainOptions(**self.settings | settings)
         data = read_preferences(self.task.pairs, None, self.task.unlabeled, options)
         texts = TrainingTexts(
             data, Plan(parse_surrogates(self.task.surrogates), [], []), options, options.data_seed, None
         )
         reader, decoder = load_parts(options, texts)
-        stages = Stages.read(options, Runs(options), texts.corpus, reader, decoder)
+        stages = Stages.read(options, Runs(options, directory), texts.corpus, reader, decoder)
         return Prepared(data, stages, reader.features(reader.token_ids(self.test_examples)))
 
     @functools.cached_property

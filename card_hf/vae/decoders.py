@@ -52,7 +52,7 @@ class TokenDecoder(nn.Module):
 
         A text longer than the language model's window is decoded window by window, each from z.
         """
-        self.language_model.eval()
+        budget = getattr(self.language_model.eval(), "max_batch_tokens", TOKENS_PER_CHUNK)
         prefixes = self.projection(z).view(len(z), self.prefix_length, -1)
         shifts = z[:, :0] if self.vocabulary is None else self.layers(z)
         # Adding zero keeps both in the graph when every text is empty.
@@ -62,7 +62,7 @@ class TokenDecoder(nn.Module):
             remaining = lengths.argsort(descending=True)[: int(lengths.count_nonzero())]
             while len(remaining):
                 width = int(lengths[remaining[0]])
-                count = max(TOKENS_PER_CHUNK // width, 1)
+                count = max(budget // width, 1)
                 rows, remaining = remaining[:count], remaining[count:]
                 chunk = (prefixes[rows], shifts[rows], ids[rows, :width], attended[rows, :width].bool())
                 # The last chunk is the first that the backward pass needs, so it is kept and not recomputed.

@@ -3,7 +3,6 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM
 
 from card_hf import CardVAE, CardVAEConfig
-from card_hf.vae import decoders
 from tests import tiny
 
 
@@ -52,7 +51,7 @@ def test_chunks_and_windows_change_neither_loss_nor_gradient(token_vae, monkeypa
         return losses, torch.autograd.grad(losses.sum(), z)
 
     whole = loss_and_gradient()
-    monkeypatch.setattr(decoders, "TOKENS_PER_CHUNK", 8)
+    monkeypatch.setattr(token_vae.reconstructor.language_model, "max_batch_tokens", 8, raising=False)
     torch.testing.assert_close(loss_and_gradient(), whole)
     assert float(whole[0][1].detach()) / ids.shape[1] == pytest.approx(float(whole[0][0].detach()) / 5, rel=0.1)
 

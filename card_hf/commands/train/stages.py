@@ -15,6 +15,7 @@ from card_hf.errors import InputError, loading
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
+from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import default_dtype
 from card_hf.training import vae_setup
 from card_hf.training.arguments import FROM_SCRATCH, CardVAETrainingArguments
@@ -54,7 +55,9 @@ def load_parts(options: TrainOptions, texts: TrainingTexts) -> tuple[Featuriser,
     if not method.decodes_tokens:
         return reader, None
     with loading(options.decoder):
-        return reader, AutoModelForCausalLM.from_pretrained(options.decoder, dtype=extractor.require_backbone().dtype)
+        decoder = AutoModelForCausalLM.from_pretrained(options.decoder, dtype=extractor.require_backbone().dtype)
+    limit_batches(decoder, options.max_batch_tokens)
+    return reader, decoder
 
 
 @dataclass(frozen=True)
