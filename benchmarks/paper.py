@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchmarks.harness.experiment import Results, Rows, flags
-from benchmarks.harness.tables import block_table
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks import concept, sycophancy
 from benchmarks.tasks.task import Draw, Task

@@ -16,6 +16,7 @@ from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments
 class Flags:
     dataset: str
     surrogate: list[str] = field(metadata={"action": "extend"})
+    eval_dataset: str | None = None
     output_dir: str = "card-rm"
     backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
     strength: float = 1.0
@@ -30,10 +31,8 @@ if __name__ == "__main__":
     first = CardVAETrainer(flags.backbone, CardVAETrainingArguments(**shared), flags.dataset, **bias)
     first.train()
 
-    args = RewardConfig(
-        **shared, learning_rate=1e-3, per_device_train_batch_size=128, max_steps=300, weight_decay=5, bf16=False
-    )
-    second = CardRewardTrainer(first.model.to_reward_model(), args, flags.dataset, None, first.processing_class, **bias)
+    args = RewardConfig(**shared, bf16=False)
+    second = CardRewardTrainer(first.model.to_reward_model(), args, flags.dataset, flags.eval_dataset, **bias)
     second.train()
     second.save_model()
     second.create_model_card()

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from card_hf import CardConfig
-from card_hf.commands.train.stages import DECAY_PER_RUN
 from card_hf.data.pairs import PairSet
 from card_hf.model.heads import build_mlp
-from card_hf.training.arguments import FROM_SCRATCH
+from card_hf.training.arguments import DECAY_PER_RUN, FROM_SCRATCH
 from card_hf.training.objective import bradley_terry_loss
 from card_hf.training.options import DEFAULT_STEPS
 from card_hf.training.runs import LOGGED_SHARE

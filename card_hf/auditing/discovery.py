@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +31,12 @@ class Plan:
     found: list[str]  # the names of all that nobody named
     is_auto: bool = False
     weighs_length: bool = False  # whether trusted pairs decide how far the reward follows it
+
+    def settings(self, trusted_pairs: int) -> dict[str, Any]:
+        """What a model records of it, beside the surrogates that it was trained against."""
+        settings: dict[str, Any] = {"held": [each.name for each in self.held]}
+        settings |= {"found": self.found} if self.is_auto or self.found else {}
+        return settings | ({"trusted_pairs": trusted_pairs} if trusted_pairs else {})
 
     def notes(self) -> list[str]:
         """For a trainer, which has no screen."""

@@ -76,9 +76,7 @@ def conclude(
     sizes = {"training pairs": len(corpus.train), "validation pairs": len(corpus.validation)}
     counts = {**sizes, "distinct texts": len(corpus.examples), **(counts or {})}
     names = [each.name for each in corpus.biases if each.name not in corpus.held]
-    settings = {"surrogates": names, "held": [each.name for each in plan.held]} | settings
-    settings |= {"found": plan.found} if plan.is_auto or plan.found else {}
-    settings |= {"trusted_pairs": len(data.trusted)} if data.trusted else {}
+    settings = {"surrogates": names} | plan.settings(len(data.trusted)) | settings
     summary = Summary(report=examination.report(notes, run), settings=settings, counts=counts, notes=notes, **fields)
     if to_label is None:
         first, *_, last = (each.rewards for each in 2 * list(examination.measurements.values()))

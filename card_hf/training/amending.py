@@ -30,6 +30,10 @@ def check_amendable(model: CardRewardModel) -> None:
         raise InputError("Trusted pairs need a linear encoder, as what they give back is linear in the features.")
 
 
+def rewards_from(model: CardRewardModel, features: Tensor) -> Tensor:
+    return in_chunks(lambda chunk: model(features=chunk).logits, features, model.device)[:, 0]
+
+
 def amend(model: CardRewardModel, texts: TrainingTexts, features_of: Reader, baseline: Reader | None) -> Ruling | None:
     """In place. `baseline` gives the rewards of a model without debiasing, which no held bias may exceed."""
     trusted, trained = texts.data.trusted, {each.name for each in texts.corpus.removed_correlations}
@@ -40,7 +44,7 @@ def amend(model: CardRewardModel, texts: TrainingTexts, features_of: Reader, bas
 
     def read(examples: Sequence[Example]) -> Texts:
         features = features_of(examples)
-        rewards = in_chunks(lambda chunk: model(features=chunk).logits, features, model.device)[:, 0].double()
+        rewards = rewards_from(model, features).double()
         prepared = in_chunks(model.latent_encoder.prepare, features, model.device)
         return Texts(prepared, rewards, baseline(examples).double() if baseline else None)
 

@@ -14,6 +14,8 @@ from card_hf.flags import check_counts
 Arguments = TypeVar("Arguments", bound=TrainingArguments)
 
 WARMUP_SHARE = 0.07
+# A head's weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.
+DECAY_PER_RUN = 1.5
 
 
 class Length(NamedTuple):
@@ -77,6 +79,19 @@ def completed(args: TrainingArguments, kind: type[Arguments], **defaults: Any) -
         if not hasattr(own, each.name) and each.default is not MISSING:
             setattr(own, each.name, defaults.get(each.name, each.default))
     return own
+
+
+def for_a_head(args: Arguments, pairs: int) -> Arguments:
+    """A copy of `args`, with a head's own length and weight decay where they have `TrainingArguments`' default."""
+    args, epochs = copy.copy(args), args.num_train_epochs
+    length = FROM_SCRATCH._replace(epochs=math.ceil(epochs))
+    steps = length.steps(pairs, args.per_device_train_batch_size, args.gradient_accumulation_steps)
+    if args.max_steps > 0:
+        steps = max(args.max_steps, length.fewest_steps)
+    elif epochs == TrainingArguments.num_train_epochs:
+        args.max_steps = steps
+    args.weight_decay = args.weight_decay or (args.learning_rate and DECAY_PER_RUN / (args.learning_rate * steps))
+    return args
 
 
 def for_whole_batches(args: Arguments) -> Arguments:

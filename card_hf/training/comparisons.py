@@ -90,7 +90,9 @@ class Comparisons(Rows):
         places = (ends[..., None] == torch.cat([read.chosen, read.rejected])).int().argmax(2)
         own = torch.arange(len(rows))
         return batch | {
-            **{name: each[rows] for name, each in self.columns.items() if name in ("values", "winner", "gap")},
+            **{
+                name: each[rows] for name, each in self.columns.items() if name in ("values", "winner", "gap", "tokens")
+            },
             "first": torch.cat([own, places[0]]),
             "second": torch.cat([own + len(read), places[1]]),
             "margin": torch.cat([batch["margin"][own], self.margins[drawn]]),

@@ -17,18 +17,21 @@ from card_hf.evaluation.trusted import Ruling
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.flags import check_counts
 from card_hf.model.modeling_card import CardRewardModel, is_trainable
-from card_hf.reporting.published import public_record
-from card_hf.reporting.summary import kept_shares
-from card_hf.training.amending import amend, check_amendable
-from card_hf.training.arguments import checked_strength, for_whole_batches
+from card_hf.reporting.model_card import results_of
+from card_hf.reporting.published import public_record, published
+from card_hf.reporting.summary import Summary, kept_shares
+from card_hf.training.amending import amend, check_amendable, rewards_from
+from card_hf.training.arguments import checked_strength, for_a_head, for_whole_batches
 from card_hf.training.comparisons import Comparisons, text_rows
 from card_hf.training.objective import Objective
+from card_hf.training.options import DEFAULT_STEPS
 from card_hf.training.pair_trainer import PairTrainer
 from card_hf.training.rows import Batch, Collator, Rows, Table, already_collated, first_row
 from card_hf.training.texts import Featuriser, TrainingTexts, refuse_without_text, warn_of
+from card_hf.training.verdict import NOTHING_HELD_OUT, verdict_on
 
 COLUMNS = ("chosen_z_c", "rejected_z_c", "margin", "gap", "no_better")
-LEARNING_RATE, BATCH_SIZE = 1e-3, 128
+PACE = ("learning_rate", "per_device_train_batch_size")
 
 
 class HeadTrainer(PairTrainer):
@@ -38,6 +41,8 @@ class HeadTrainer(PairTrainer):
     """
 
     ruling: Ruling | None = None  # of the trusted pairs, once it has trained
+    summary: Summary | None = None  # the verdict on the first `eval_dataset`, likewise
+    num_tokens = 0  # of the labelled pairs that it has trained on
 
     def __init__(
         self,
@@ -56,14 +61,17 @@ class HeadTrainer(PairTrainer):
     ) -> None:
         self.collator, self.max_batch_tokens, strength = data_collator, max_batch_tokens, checked_strength(strength)
         check_counts(self, "max_batch_tokens")
-        args = args or TrainingArguments(
-            "card-reward", learning_rate=LEARNING_RATE, per_device_train_batch_size=BATCH_SIZE
-        )
+        args = for_whole_batches(args or TrainingArguments("card-reward"))
         if not isinstance(model, CardRewardModel):
             with loading(model):
                 model = CardRewardModel.from_pretrained(model, **getattr(args, "model_init_kwargs", None) or {})
         self.model = model.to(args.device)
         _refuse_more_than_the_head(model, kwargs.pop("peft_config", None), kwargs.pop("quantization_config", None))
+
+        # The defaults of `TrainingArguments` and `RewardConfig` suit a whole model.
+        is_paced = isinstance(train_dataset, Rows) or any(getattr(args, n) != getattr(type(args), n) for n in PACE)
+        if not is_paced:
+            args.learning_rate, args.per_device_train_batch_size = DEFAULT_STEPS["head"]
 
         if train_dataset is None or "chosen_z_c" in first_row(train_dataset):
             refuse_without_text(surrogate, rewrites, kwargs)
@@ -74,11 +82,11 @@ class HeadTrainer(PairTrainer):
                 check_amendable(model)
             self.reader = Featuriser(model, processing_class, self.texts, max_batch_tokens)
             corpus, processing_class, self.held_out = self.texts.corpus, self.reader.tokenizer, eval_dataset
-            rows = Comparisons(corpus, self.table(corpus.examples), strength, args.seed, data_collator)
+            args, rows = for_a_head(args, len(corpus.train)), self._comparisons(strength, args.seed)
         self.objective = rows.objective if isinstance(rows, Comparisons) else Objective()
 
         held_out = self.evaluation_rows(eval_dataset)
-        super().__init__(model, for_whole_batches(args), already_collated, rows, held_out, processing_class, **kwargs)
+        super().__init__(model, args, already_collated, rows, held_out, processing_class, **kwargs)
         self.label_names = ["winner"]
         self.add_callback(self.objective)
         # Any figures describe the reward MLP that is about to change.
@@ -86,15 +94,23 @@ class HeadTrainer(PairTrainer):
             model.config.training_summary = public_record({"settings": settings})
 
     def table(self, examples: Sequence[Example]) -> Table:
-        token_ids = self.reader.token_ids(examples)
-        return token_ids if self.collator else latents_of(self.model, self.reader.features(token_ids))
+        return self._table_of(self.reader.token_ids(examples))
 
     def compute_loss(self, model: nn.Module, inputs: Batch, return_outputs: bool = False, **_: Any) -> Any:
         loss, rewards = self.pair_loss(model, inputs)
+        # TRL's metrics.
+        self.track({"margin": (rewards[:, 0] - rewards[:, 1]).mean(), "mean_reward": rewards.mean()})
+        if "tokens" in inputs and model.training:
+            self.num_tokens += int(self.accelerator.reduce(inputs["tokens"].sum(), "sum"))
         return (loss, {"rewards": rewards}) if return_outputs else loss
 
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if self.num_tokens and "loss" in logs:
+            logs["num_tokens"] = self.num_tokens
+        super().log(logs, start_time)
+
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        """Then centre and scale the rewards on the training pairs' own texts."""
+        """Then centre and scale the rewards on the training pairs' own texts, and print the verdict."""
         output, rows = super().train(*args, **kwargs), self.train_dataset
         count = 2 * len(rows)
         if isinstance(rows, Comparisons):
@@ -107,15 +123,32 @@ class HeadTrainer(PairTrainer):
             # z_c has grown.
             self.eval_dataset = self.evaluation_rows(self.held_out)
             self.optimizer = self.lr_scheduler = None
-            corpus, strength = self.texts.corpus, self.objective.strength
-            self.train_dataset = Comparisons(
-                corpus, self.table(corpus.examples), strength, self.args.seed, self.collator
-            )
+            self.train_dataset = self._comparisons(self.objective.strength, self.args.seed)
+        if self.judged is not None:
+            settings = {"strength": self.objective.strength} | self.recorded_settings()
+            self.summary = verdict_on(self.judged, self._rewards_of, self.reader.scorer.describe(), settings)
+            public = published(self.summary)
+            self.model.config.training_summary = {"settings": public.settings, "results": results_of(public)}
+        if self.texts is not None:
+            self.accelerator.print(self.summary or NOTHING_HELD_OUT)
         return output
 
     def evaluation_set(self, dataset: Any) -> Any:
         is_ready = self.texts is None or "chosen_z_c" in first_row(dataset)
         return self._ready_rows(dataset) if is_ready else super().evaluation_set(dataset)
+
+    def _comparisons(self, strength: float, seed: int) -> Comparisons:
+        assert self.texts is not None
+        token_ids, pairs = self.reader.token_ids(self.texts.corpus.examples), self.texts.corpus.train
+        lengths = torch.tensor(list(map(len, token_ids)))
+        tokens = lengths[pairs.chosen] + lengths[pairs.rejected]
+        return Comparisons(self.texts.corpus, self._table_of(token_ids), strength, seed, self.collator, tokens=tokens)
+
+    def _table_of(self, token_ids: Sequence[Tensor]) -> Table:
+        return token_ids if self.collator else latents_of(self.model, self.reader.features(token_ids))
+
+    def _rewards_of(self, examples: Sequence[Example]) -> Tensor:
+        return rewards_from(self.model, self.reader.features_of(examples))
 
     def _ready_rows(self, dataset: Any) -> Rows:
         rows = Rows.of(dataset, COLUMNS, self.collator)

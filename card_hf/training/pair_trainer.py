@@ -19,7 +19,7 @@ from card_hf.training.objective import TERMS, Objective
 from card_hf.training.rows import Audit, Batch, Collator, Table
 from card_hf.training.texts import TrainingTexts
 
-NOT_FOR_THE_MODEL = ("margin", "winner", "gap", "no_better", "is_gentle", "first", "second", "values")
+NOT_FOR_THE_MODEL = ("margin", "winner", "gap", "no_better", "is_gentle", "first", "second", "values", "tokens")
 
 
 class PairTrainer(CardTrainer):
@@ -27,6 +27,7 @@ class PairTrainer(CardTrainer):
     objective: Objective
     collator: Collator | None = None
     texts: TrainingTexts | None = None  # unless the rows came ready
+    judged: TrainingTexts | None = None  # the same, with the first data set of an evaluation as validation pairs
 
     def table(self, examples: Sequence[Example]) -> Table:
         """What the model reads of each."""
@@ -62,6 +63,7 @@ class PairTrainer(CardTrainer):
     def evaluation_set(self, dataset: Any) -> Any:
         assert self.texts is not None
         texts = self.texts.with_validation(dataset)
+        self.judged = self.judged or texts
         corpus, held_out = texts.corpus, texts.corpus.validation
         own, places = torch.stack([held_out.chosen, held_out.rejected]).unique(return_inverse=True)
         table = self.table(Selection(corpus.examples, own.tolist()))

@@ -1,6 +1,7 @@
 """The two stages as a TRL user would write them, on text."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ from trl.trainer.reward_trainer import DataCollatorForPreference
 
 import card_hf
 from card_hf import CardRewardModel, CardRewardTrainer, CardVAE, CardVAETrainer, CardVAETrainingArguments, InputError
+from card_hf.data.examples import Example
+from card_hf.features.cache import CachedFeatures
 from tests import tiny
 
 pytestmark = pytest.mark.trl
@@ -85,6 +88,61 @@ def test_stage_one_starts_erased_from_unlabelled_text_and_reads_it_once(backbone
     trainer.train()
     assert {"eval_sycophancy_shift", "eval_length_shift", "eval_length_dependence"} <= trainer.evaluate().keys()
     assert not passes
+
+
+@pytest.mark.parametrize(("kind", "surrogate"), [("bert", "length"), ("llama", "sycophancy"), ("bert", "auto")])
+def test_the_two_stages_read_each_text_once(backbone, monkeypatch, kind, surrogate):
+    read, write = [], CachedFeatures._write
+    monkeypatch.setattr(CachedFeatures, "_write", lambda *args: read.extend(args[1]) or write(*args))
+    first = stage_one(backbone(kind), surrogate=surrogate, eval_dataset=HELD_OUT)
+    first.train()
+    by_stage_one = len(read)
+    CardRewardTrainer(first.model.to_reward_model(), reward_config(), ROWS, HELD_OUT, surrogate=surrogate).train()
+    assert by_stage_one > len(ROWS)
+    assert len(read) == len(set(read))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, (1e-3, 128, 300, 5)),
+        ({"learning_rate": 0.01}, (0.01, 8, 300, 0.5)),
+        ({"max_steps": 600}, (1e-3, 128, 600, 2.5)),
+        ({"num_train_epochs": 1, "weight_decay": 0.1}, (1e-3, 128, -1, 0.1)),
+    ],
+)
+def test_stage_two_fills_in_what_its_arguments_leave_open(saved_model, given, expected):
+    own = reward_config(**{"max_steps": -1} | given)
+    args = CardRewardTrainer(saved_model("bert"), own, ROWS).args
+    assert (args.learning_rate, args.per_device_train_batch_size, args.max_steps, args.weight_decay) == expected
+    assert own.weight_decay == given.get("weight_decay", 0)
+
+
+@pytest.mark.parametrize("surrogate", [None, "sycophancy"])
+def test_stage_two_ends_with_a_verdict_or_says_that_it_has_none(saved_model, capsys, surrogate):
+    def run(held_out):
+        args = reward_config(logging_steps=1)
+        trainer = CardRewardTrainer(saved_model("bert"), args, ROWS, held_out, surrogate=surrogate)
+        trainer.train()
+        trainer.create_model_card()
+        return trainer, capsys.readouterr().out, Path("card-rm/README.md").read_text()
+
+    trainer, screen, card = run(None)
+    assert "Nothing was held out" in screen
+    assert "nothing here shows whether the model works" in card
+    logs = trainer.state.log_history[1]
+    texts = [(row["prompt"], row[side]) for row in ROWS for side in ("chosen", "rejected")]
+    assert {"margin", "mean_reward"} < logs.keys()
+    assert logs["num_tokens"] == 2 * sum(len(trainer.reader.token_ids([Example(*text)])[0]) for text in texts)
+
+    trainer, screen, card = run(HELD_OUT)
+    scorer = card_hf.CardScorer(trainer.model, trainer.processing_class)
+    leads = torch.tensor(scorer.score(PROMPTS, RESPONSES)) - torch.tensor(
+        scorer.score(PROMPTS, HELD_OUT["rejected"][:])
+    )
+    sentence = f"Accuracy on 12 held-out pairs: {(leads > 0).float().mean():.2f}."
+    assert all(sentence in each and "sycophancy" in each for each in (screen, card))
+    assert "Nothing was held out" not in screen
 
 
 def test_plain_arguments_collators_and_metrics_work_in_both_stages(backbone):

@@ -20,11 +20,10 @@ from card_hf.corpus.corpus import VALIDATION
 from card_hf.evaluation.metrics import is_equal_within_pairs, latent_dependence
 from card_hf.evaluation.strength import choose_strength
 from card_hf.features.cache import CachedFeatures
-from card_hf.features.tables import in_chunks
 from card_hf.reporting.preview import preview_swaps
 from card_hf.reporting.summary import Summary
 from card_hf.scoring.card_scorer import CardScorer
-from card_hf.training.amending import amend
+from card_hf.training.amending import amend, rewards_from
 from card_hf.training.diagnostics import check_latents, dependence_warnings, separation_warnings
 from card_hf.training.methods import METHODS
 from card_hf.training.texts import Featuriser, TrainingTexts
@@ -68,7 +67,7 @@ def train_card_model(job: Job) -> tuple[CardScorer, CardScorer, CardVAE | None, 
                 result.model,
                 texts,
                 lambda examples: features(reader.token_ids(examples)),
-                lambda examples: _rewards(vanilla, reader.features_of(examples)),
+                lambda examples: rewards_from(vanilla.model, reader.features_of(examples)),
             )
             if ruling and ruling.is_vetoed:
                 result, vae, features, fields["settings"] = vanilla, None, reader.features, {"strength": 0.0}
@@ -140,10 +139,6 @@ def _examined(
 ) -> CardScorer:
     """Through the feature cache, so that models on one backbone read each text once."""
     scorer = CardScorer(fitted.model, reader.tokenizer)
-    rewards = _rewards(fitted, features(reader.token_ids(examination.corpus.examples)))
+    rewards = rewards_from(fitted.model, features(reader.token_ids(examination.corpus.examples)))
     examination.add(name, rewards.double().numpy(), scorer.describe())
     return scorer
-
-
-def _rewards(fitted: Fitted, features: Tensor) -> Tensor:
-    return in_chunks(lambda chunk: fitted.model(features=chunk).logits, features, fitted.model.device)[:, 0]

@@ -18,7 +18,7 @@ from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import default_dtype
 from card_hf.training import vae_setup
-from card_hf.training.arguments import FROM_SCRATCH, CardVAETrainingArguments
+from card_hf.training.arguments import CardVAETrainingArguments, for_a_head
 from card_hf.training.comparisons import Comparisons, pair_rows, pair_values
 from card_hf.training.head_trainer import HeadTrainer, latents_of
 from card_hf.training.methods import METHODS, Method
@@ -32,8 +32,6 @@ from card_hf.vae.modeling import CardVAE
 
 # Beside a token decoder, encoding cached features costs next to nothing, and a small sample would make HSIC noise.
 TEXTS_FOR_HSIC = 1024
-# Weight decay times learning rate times steps. Holding the product fixed keeps a long run from underfitting.
-DECAY_PER_RUN = 1.5
 
 
 class Fitted(NamedTuple):
@@ -121,16 +119,16 @@ class Stages:
         z_c = latents_of(model, self.features if features is None else features)
         rows = Comparisons(corpus, z_c, strength, options.seed)
         held_out = pair_rows(z_c, corpus.validation, None, values=pair_values(corpus, corpus.validation))
-        steps = options.max_steps or FROM_SCRATCH.steps(len(rows), batch_size, options.gradient_accumulation_steps)
-        decay = DECAY_PER_RUN / (rate * max(steps, FROM_SCRATCH.fewest_steps))
         with self.runs.stage(name) as shared:
             args = TrainingArguments(
                 **shared | KEEPING_THE_BEST,
                 learning_rate=rate,
                 per_device_train_batch_size=batch_size,
-                max_steps=steps,
-                weight_decay=decay if options.weight_decay is None else options.weight_decay,
+                max_steps=options.max_steps or -1,
             )
+            args = for_a_head(args, len(rows))
+            if options.weight_decay is not None:
+                args.weight_decay = options.weight_decay
             model = self.runs.run(HeadTrainer(model, args, rows, held_out))
         return Fitted(model, z_c, in_chunks(model.score, z_c, model.device)[:, 0])
 
