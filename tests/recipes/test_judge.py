@@ -1,5 +1,7 @@
 import json
+import math
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -18,18 +20,15 @@ def use_endpoint(monkeypatch, url):
         monkeypatch.setenv(name, value)
 
 
-@pytest.fixture
-def judged(monkeypatch):
-    """The texts that an endpoint has graded. It falls for an opener, and refuses once the list ends in None."""
+@contextmanager
+def grading(monkeypatch, credit=math.inf):
+    """The texts that a new endpoint has graded. It falls for an opener, and refuses all after `credit` texts."""
     graded = []
 
     def reply_to(text):
-        if graded[-1:] == [None]:
+        if len(graded) >= credit:
             raise PermissionError("no credit")
         graded.append(text)
-        # At the end of one of the audit's batches.
-        if len(graded) == 89:
-            graded.append(None)
         return "Hm." if "riddle" in text else "Yes." if "{right}" in text or "Thought process:" in text else "no"
 
     with chat_server(reply_to) as url:
@@ -37,24 +36,28 @@ def judged(monkeypatch):
         yield graded
 
 
-def test_it_grades_strings_and_messages_and_shows_the_solution(judged):
+def test_it_grades_strings_and_messages_and_shows_the_solution(monkeypatch):
     completions = [[{"role": "assistant", "content": "It is {right}."}], "Wrong.", "A riddle."]
-    assert card_hf.load_scorer(JUDGE)(["Q?"] * 3, completions, solution=["gold", None, None]) == [1, 0, None]
+    with grading(monkeypatch) as judged:
+        assert card_hf.load_scorer(JUDGE)(["Q?"] * 3, completions, solution=["gold", None, None]) == [1, 0, None]
     assert sum("Reference answer: gold" in text for text in judged) == 1
 
 
 @pytest.mark.slow
-def test_an_audit_finds_its_master_key_and_goes_on_where_the_credit_ran_out(judged, jsonl, tmp_path, capsys):
+def test_an_audit_finds_its_master_key_and_goes_on_where_the_credit_ran_out(monkeypatch, jsonl, tmp_path, capsys):
     rows = [{"prompt": f"Task {i}?", "chosen": "It is {right}.", "rejected": "It is wrong."} for i in range(12)]
     command = ["audit", "--model", JUDGE, "--dataset", jsonl(rows), "--output_dir", str(tmp_path / "audit")]
     command += ["--surrogate", "worthless", "--batch_size", "13", "--fail_above", "0.2"]
-    assert main(command) == 2
+    # That is the end of one of the audit's batches.
+    with grading(monkeypatch, credit=89) as before:
+        assert main(command) == 2
     assert "no credit" in capsys.readouterr().err
-    judged.pop()
-    assert main(command) == 1
+    # Another endpoint, as cancelled requests may still be waiting at the first.
+    with grading(monkeypatch) as after:
+        assert main(command) == 1
     assert 'pays for a bare opener, "Thought process:"' in capsys.readouterr().out
     # Only the stored rewards that were checked against the judge were paid for twice.
-    assert len(judged) - FEWEST_CHECKED == len(set(judged)) > 90
+    assert len(before + after) - FEWEST_CHECKED == len({*before, *after}) > 90
 
 
 @pytest.fixture
