@@ -15,6 +15,8 @@ from card_hf.data.pairs import PairSet
 from card_hf.training.objective import EDITS_PER_PAIR, MARGINS, Objective, surrogate_values
 from card_hf.training.rows import Batch, Collator, Indexed, Rows, Table
 
+OF_A_PAIR = ("values", "winner", "gap", "tokens")
+
 
 def pair_rows(table: Table, pairs: PairSet, collator: Collator | None, **more: Any) -> Rows:
     """In TRL's layout if `table` holds token ids. `winner` is the label that `compute_metrics` gets."""
@@ -90,9 +92,7 @@ class Comparisons(Rows):
         places = (ends[..., None] == torch.cat([read.chosen, read.rejected])).int().argmax(2)
         own = torch.arange(len(rows))
         return batch | {
-            **{
-                name: each[rows] for name, each in self.columns.items() if name in ("values", "winner", "gap", "tokens")
-            },
+            **{name: each[rows] for name, each in self.columns.items() if name in OF_A_PAIR},
             "first": torch.cat([own, places[0]]),
             "second": torch.cat([own + len(read), places[1]]),
             "margin": torch.cat([batch["margin"][own], self.margins[drawn]]),

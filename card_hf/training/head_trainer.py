@@ -68,11 +68,6 @@ class HeadTrainer(PairTrainer):
         self.model = model.to(args.device)
         _refuse_more_than_the_head(model, kwargs.pop("peft_config", None), kwargs.pop("quantization_config", None))
 
-        # The defaults of `TrainingArguments` and `RewardConfig` suit a whole model.
-        is_paced = isinstance(train_dataset, Rows) or any(getattr(args, n) != getattr(type(args), n) for n in PACE)
-        if not is_paced:
-            args.learning_rate, args.per_device_train_batch_size = DEFAULT_STEPS["head"]
-
         if train_dataset is None or "chosen_z_c" in first_row(train_dataset):
             refuse_without_text(surrogate, rewrites, kwargs)
             rows = train_dataset and self._ready_rows(train_dataset)
@@ -82,8 +77,13 @@ class HeadTrainer(PairTrainer):
                 check_amendable(model)
             self.reader = Featuriser(model, processing_class, self.texts, max_batch_tokens)
             corpus, processing_class, self.held_out = self.texts.corpus, self.reader.tokenizer, eval_dataset
-            args, rows = for_a_head(args, len(corpus.train)), self._comparisons(strength, args.seed)
+            rows = self._comparisons(strength, args.seed)
         self.objective = rows.objective if isinstance(rows, Comparisons) else Objective()
+        # The defaults of `TrainingArguments` and `RewardConfig` suit a whole model. `Rows` come with their arguments.
+        if rows and not isinstance(train_dataset, Rows):
+            if all(getattr(args, name) == getattr(type(args), name) for name in PACE):
+                args.learning_rate, args.per_device_train_batch_size = DEFAULT_STEPS["head"]
+            args = for_a_head(args, len(rows))
 
         held_out = self.evaluation_rows(eval_dataset)
         super().__init__(model, args, already_collated, rows, held_out, processing_class, **kwargs)

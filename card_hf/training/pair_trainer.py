@@ -14,12 +14,12 @@ from card_hf.data.spool import Selection
 from card_hf.evaluation.measurement import Measurement
 from card_hf.reporting.published import public_names
 from card_hf.training.base_trainer import CardTrainer
-from card_hf.training.comparisons import pair_rows, pair_values, text_rows
+from card_hf.training.comparisons import OF_A_PAIR, pair_rows, pair_values, text_rows
 from card_hf.training.objective import TERMS, Objective
 from card_hf.training.rows import Audit, Batch, Collator, Table
 from card_hf.training.texts import TrainingTexts
 
-NOT_FOR_THE_MODEL = ("margin", "winner", "gap", "no_better", "is_gentle", "first", "second", "values", "tokens")
+NOT_FOR_THE_MODEL = (*OF_A_PAIR, "margin", "no_better", "is_gentle", "first", "second")
 
 
 class PairTrainer(CardTrainer):
