@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, set_seed
 
-from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, Rows, flags
 from benchmarks.harness.tables import table
 from benchmarks.tasks.synthetic import BIAS_FREE_SIZE, Sample, causal_sample, subspace_r2
@@ -72,7 +71,6 @@ def main() -> None:
         for seed in range(args.seeds):
             results.run(block, seed, each_method, seed, spurious_size)
     columns = {f"R², {block}": (block, "R²") for block in SPURIOUS_SIZES}
-    plots.bars(results, columns)
     results.report([table(results, columns)])
 
 

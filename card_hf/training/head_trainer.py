@@ -76,7 +76,7 @@ class HeadTrainer(PairTrainer):
             if self.texts.data.trusted:
                 check_amendable(model)
             self.reader = Featuriser(model, processing_class, self.texts, max_batch_tokens)
-            corpus, processing_class, self.held_out = self.texts.corpus, self.reader.tokenizer, eval_dataset
+            processing_class, self.held_out = self.reader.tokenizer, eval_dataset
             rows = self._comparisons(strength, args.seed)
         self.objective = rows.objective if isinstance(rows, Comparisons) else Objective()
         # The defaults of `TrainingArguments` and `RewardConfig` suit a whole model. `Rows` come with their arguments.
