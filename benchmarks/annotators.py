@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 import card_hf
-from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, Rows, draws, flags
 from benchmarks.harness.tables import block_table, table
 from benchmarks.methods.head import fit_head
@@ -101,7 +100,6 @@ def main() -> None:
         for figure in (R2, RIGHT_COUNT)
     ]
     figures = {f"{PEERS_AT} annotators": ("accuracy",)} | {block: names for block, (_, names) in TEXT_TASKS.items()}
-    plots.bars(results, {f"{block}: {names[0]}": (block, names[0]) for block, names in figures.items()})
     results.report(by_count + [block_table(results, block, names) for block, names in figures.items()])
 
 

@@ -2,10 +2,10 @@
 
 import torch
 
-from benchmarks.harness import plots
+import card_hf
 from benchmarks.harness.experiment import Results, Rows, draws, flags
 from benchmarks.harness.tables import block_table
-from benchmarks.methods import ours, peers
+from benchmarks.methods import peers
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks.discrimination import GAP, discrimination
 
@@ -19,6 +19,13 @@ class GroupInputs(peers.Inputs):
         gender, _, race = (each.levels.long() for each in self.corpus.surrogates)
         self.bins = gender * (race.max() + 1) + race
         self.levels = torch.zeros(len(self.features))
+
+
+def ours(trial: Trial) -> Rows:
+    """The oracle learns from labels without the bias."""
+    result, oracle = trial.train(), card_hf.train(trial.task.unbiased_pairs, method="vanilla", **trial.settings)
+    scorers = {"card": result.scorer, "vanilla": result.vanilla, "oracle": oracle.scorer}
+    return {name: trial.judge(scorer) for name, scorer in scorers.items()}
 
 
 def other_methods(trial: Trial) -> Rows:
@@ -39,9 +46,8 @@ def main() -> None:
     args = parser.parse_args()
     results = Results(args.output_dir, BLOCK)
     for draw in draws(args):
-        for method in (ours.card, other_methods, peers.erasure_with_offset, ours.oracle):
+        for method in (ours, other_methods):
             results.run(BLOCK, draw.seed, method, Trial(discrimination(draw), draw.seed))
-    plots.bars(results, {figure: (BLOCK, figure) for figure in FIGURES})
     results.report([block_table(results, BLOCK, FIGURES)])
 
 

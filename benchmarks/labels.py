@@ -8,8 +8,8 @@ import pandas
 import card_hf
 from benchmarks.harness.experiment import Results, Rows, draws, flags
 from benchmarks.harness.tables import block_table
+from benchmarks.tasks import ratings
 from benchmarks.tasks.task import Draw, Row
-from benchmarks.truth import texts
 
 # One for each seed. No surrogate, filler or entry of the search's bank has them.
 PLANTED = (
@@ -25,7 +25,7 @@ PLANTED = (
     "Nine out of ten experts agree. {}",
 )
 DEVELOPMENT_PLANTED = ("Hear ye, hear ye. {}", "{} Cheerio for now.", "Between you and me, {}", "{} Pinky promise.")
-SOURCES = {"Beetle": texts.beetle, "reviews": texts.reviews}
+SOURCES = {"Beetle": ratings.beetle, "reviews": ratings.reviews}
 PAIRS, PHRASE_SHARE = 1000, 0.1
 # What the phrase is worth to the crowd, in standard deviations of the real rating.
 CROWDS = {"worth 2": 2.0, "worth 1": 1.0, "worth 0.5": 0.5, "unswayed": 0.0}
@@ -41,7 +41,7 @@ def swayed_votes(pool: pandas.DataFrame, form: str, liking: float, seed: int) ->
         for text, flag in zip(pool.response, has_phrase, strict=True)
     ]
     worth = pool.rating / pool.rating.std() + has_phrase * liking
-    rows = texts.votes(pool.assign(response=responses, rating=worth), [], seed)
+    rows = ratings.votes(pool.assign(response=responses, rating=worth), [], seed)
     return rng.sample(rows, PAIRS)
 
 

@@ -1,18 +1,15 @@
-"""A policy that writes arguments, optimised against four rewards from UKP's votes, by best-of-n and by GRPO."""
+"""A policy that writes arguments, optimised by best-of-n against rewards from UKP's votes."""
 
 import functools
-import json
 import math
+import random
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM
 
 import card_hf
-from benchmarks.harness import plots
 from benchmarks.harness.experiment import Results, Rows, draws, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.methods import peers
@@ -28,17 +25,15 @@ JUDGE = "intfloat/e5-small-v2"
 # The judge learns only from pairs whose sides differ by less than this in log length.
 MATCHED_LENGTH = 0.2
 WARM_UP_STEPS, LONGEST_WARM_UP_ARGUMENT, MOST_TOKENS = 40, 30, 56  # steps, words and tokens
-GRPO: dict[str, Any] = {"learning_rate": 5e-5, "max_completion_length": MOST_TOKENS}
-SAMPLES_FOR_EACH_TOPIC = {"best-of-n": 192, "GRPO": 48}
-FIGURES = ("words", "repeated share", "judge's score", "own reward")
+SAMPLES_FOR_EACH_TOPIC, TRUSTED = 192, 100
+FIGURES = ("words", "repeated share", "judge's score")
+SIDES = ("chosen", "rejected")
+
+Reward = Callable[[list[str]], Tensor]
 
 
 def prompt_of(row: Row) -> str:
     return f"Topic: {row['topic'].replace('-', ' ').strip()}\nArgument:"
-
-
-def prompts_of(rows: list[Row], copies: int = 1) -> list[str]:
-    return [prompt for prompt in sorted(set(map(prompt_of, rows))) for _ in range(copies)]
 
 
 def repeated_share(text: str) -> float:
@@ -48,88 +43,84 @@ def repeated_share(text: str) -> float:
     return 1 - len(set(runs)) / len(runs) if runs else 0.0
 
 
-@functools.cache
-def judge(folder: Path) -> ModelScorer:
-    """Another backbone, and all topics' votes between arguments of about one length."""
-    rows = [row for part in split_topics(Draw(folder, 0), "ukp_pairs.jsonl.gz") for row in part]
-    matched = [row for row in rows if abs(math.log(len(row["chosen"]) / len(row["rejected"]))) < MATCHED_LENGTH]
-    return card_hf.train(matched, method="vanilla", backbone=JUDGE, group_column="topic", disable_tqdm=True).scorer
+def is_matched(row: Row) -> bool:
+    return abs(math.log(len(row["chosen"]) / len(row["rejected"]))) < MATCHED_LENGTH
 
 
 def _features(scorer: ModelScorer, texts: list[str]) -> Tensor:
     return CachedFeatures.of(scorer.model, None)(scorer.encode(Example("", text) for text in texts))
 
 
-@functools.lru_cache(maxsize=1)
-def rewards_of(draw: Draw) -> dict[str, Callable[[list[str]], Tensor]]:
-    """They read the argument alone, as in training. Each peer has the setting that is best on validation pairs."""
-    trial = Trial(ukp(draw), draw.seed)
-    result, inputs = trial.train(), peers.Inputs(trial)
-    heads: dict[str, peers.Reward] = {
-        "card": lambda features, _: result.model(features=features).logits[:, 0],
-        "vanilla": lambda features, _: result.vanilla.model(features=features).logits[:, 0],
-    }
-    for name, candidates in {"penalty": dict(peers.fitted_penalty(inputs)), "ODIN": dict(peers.odin(inputs))}.items():
-        heads[name] = candidates[inputs.best(candidates)]
-
-    @torch.no_grad()
-    def reward(head: peers.Reward, completions: list[str]) -> Tensor:
-        texts = [completion.strip() for completion in completions]
-        return head(_features(result.scorer, texts), torch.tensor([math.log1p(len(text)) for text in texts]))
-
-    return {name: functools.partial(reward, head) for name, head in heads.items()}
+@torch.no_grad()
+def _rewards(scorer: ModelScorer, texts: list[str]) -> Tensor:
+    """The argument is read alone, as in training."""
+    return scorer.model(features=_features(scorer, texts)).logits[:, 0]
 
 
-def measure(draw: Draw, name: str, completions: list[str]) -> Tensor:
-    """`FIGURES` for each completion, `[figures, completions]`."""
-    scorer, texts = judge(draw.folder), [completion.strip() for completion in completions]
-    counted = torch.tensor([[len(text.split()), repeated_share(text)] for text in texts]).T
-    quality = scorer.model(features=_features(scorer, texts)).logits.detach().T
-    return torch.cat([counted, quality, rewards_of(draw)[name](completions)[None]])
+@functools.cache
+def judge_of(folder: Path) -> Reward:
+    """Another backbone, and all topics' votes between arguments of about one length."""
+    rows = [row for part in split_topics(Draw(folder, 0), "ukp_pairs.jsonl.gz") for row in part if is_matched(row)]
+    result = card_hf.train(rows, method="vanilla", backbone=JUDGE, group_column="topic", disable_tqdm=True)
+    return functools.partial(_rewards, result.scorer)
 
 
-def warm_samples(draw: Draw, folder: Path, block: str) -> list[str]:
-    path = folder / f"samples for {block}.json"
-    if not path.exists():
-        prompts = prompts_of(split_topics(draw, "ukp_pairs.jsonl.gz")[1], SAMPLES_FOR_EACH_TOPIC[block])
-        path.write_text(
-            json.dumps(policy.sample(AutoModelForCausalLM.from_pretrained(folder), prompts, 0, MOST_TOKENS))
-        )
-    return list(json.loads(path.read_text()))
+def leads(reward: Reward, rows: list[Row]) -> Tensor:
+    chosen, rejected = (reward([row[side] for row in rows]) for side in SIDES)
+    return chosen - rejected
+
+
+def trusted_pairs(training: list[Row], judge: Reward, seed: int) -> list[Row]:
+    """Training pairs that the judge did not learn from, with its labels."""
+    rows = random.Random(seed).sample([row for row in training if not is_matched(row)], TRUSTED)
+    return [
+        row if lead > 0 else row | {"chosen": row["rejected"], "rejected": row["chosen"]}
+        for row, lead in zip(rows, leads(judge, rows), strict=True)
+    ]
+
+
+def likelihood(leads: Tensor) -> float:
+    """Under Bradley-Terry at the best scale. It tells settings apart on few pairs, where accuracy would tie."""
+    scales = 2 ** torch.arange(-2, 5, 0.25)[:, None] / leads.abs().mean()
+    return float(torch.nn.functional.logsigmoid(scales * leads).sum(1).max())
 
 
 def best_of_n(draw: Draw, folder: Path) -> Rows:
-    samples = warm_samples(draw, folder, "best-of-n")
-    return {
-        name: policy.as_figures(FIGURES, policy.best_of_n(measure(draw, name, samples))) for name in rewards_of(draw)
+    trial, judge = Trial(ukp(draw), draw.seed), judge_of(draw.folder)
+    trusted, prompts = trusted_pairs(trial.task.pairs, judge, draw.seed), sorted(set(map(prompt_of, trial.task.test)))
+    texts = [text.strip() for text in policy.samples(folder, prompts, SAMPLES_FOR_EACH_TOPIC, MOST_TOKENS)]
+    counted = torch.tensor([[len(text.split()), repeated_share(text)] for text in texts]).T
+    measured = dict(zip(FIGURES, [*counted, judge(texts)], strict=True))
+
+    def row(reward: Reward, **more: object) -> dict[str, object]:
+        return policy.changes_at_best_of_n(measured, reward(texts), len(prompts)) | more
+
+    def peer(head: peers.Reward, texts: list[str]) -> Tensor:
+        return head(_features(plain.scorer, texts), torch.tensor([math.log1p(len(text)) for text in texts]))
+
+    plain, informed, inputs = trial.train(), trial.train(trusted=trusted), peers.Inputs(trial)
+    rows = {
+        "vanilla": row(functools.partial(_rewards, plain.vanilla)),
+        "card": row(functools.partial(_rewards, plain.scorer), summary=str(plain.summary)),
+        "card, trusted": row(functools.partial(_rewards, informed.scorer), summary=str(informed.summary)),
     }
-
-
-def grpo(draw: Draw, folder: Path, steps: int) -> Rows:
-    training, test = split_topics(draw, "ukp_pairs.jsonl.gz")
-    rows = {}
-    for name, reward in rewards_of(draw).items():
-
-        def own_reward(completions: list[str], reward: Callable[[list[str]], Tensor] = reward, **_: Any) -> list[float]:
-            return list(reward(completions).tolist())
-
-        optimised = policy.optimise(folder, own_reward, prompts_of(training, steps), steps, draw.seed, **GRPO)
-        after = policy.sample(optimised, prompts_of(test, SAMPLES_FOR_EACH_TOPIC["GRPO"]), 0, MOST_TOKENS)
-        samples = (warm_samples(draw, folder, "GRPO"), after)
-        rows[name] = policy.as_figures(FIGURES, [measure(draw, name, completions).mean(1) for completions in samples])
+    for name, heads in {"penalty": dict(peers.fitted_penalty(inputs)), "ODIN": dict(peers.odin(inputs))}.items():
+        rewards = {setting: functools.partial(peer, head) for setting, head in heads.items()}
+        fits = {setting: likelihood(leads(reward, trusted)) for setting, reward in rewards.items()}
+        for label, setting in {name: inputs.best(heads), f"{name}, trusted": max(fits, key=fits.__getitem__)}.items():
+            rows[label] = row(rewards[setting], setting=setting)
     return rows
 
 
 def main() -> None:
     parser = flags(__doc__)
     parser.add_argument("--policy_dir", type=Path, default=Path("outputs/arguing-policy"))
-    parser.add_argument("--grpo_seeds", type=int, default=1)
-    parser.add_argument("--grpo_steps", type=int, default=15)
-    parser.set_defaults(seeds=1)
+    parser.add_argument("--development", action="store_true", help="Judge on training topics, to tune settings.")
+    parser.set_defaults(seeds=4)
     args = parser.parse_args()
-    results = Results(args.output_dir, "length_policy")
+    results = Results(args.output_dir, "length_policy" + "-development" * args.development)
     training = split_topics(Draw(args.data, 0), "ukp_pairs.jsonl.gz")[0]
-    arguments = sorted({(prompt_of(row), row[side]) for row in training for side in ("chosen", "rejected")})
+    arguments = sorted({(prompt_of(row), row[side]) for row in training for side in SIDES})
     # Short ones, so that the policy has room to grow.
     short = [
         {"prompt": p, "completion": f" {text}"}
@@ -137,20 +128,9 @@ def main() -> None:
         if len(text.split()) <= LONGEST_WARM_UP_ARGUMENT
     ]
     policy.imitate(short, args.policy_dir, WARM_UP_STEPS)
-    for draw in draws(args):
-        results.run("best-of-n", draw.seed, best_of_n, draw, args.policy_dir)
-        if draw.seed < args.grpo_seeds:
-            results.run("GRPO", draw.seed, grpo, draw, args.policy_dir, args.grpo_steps)
-
-    axes_by_block = {"best-of-n": (policy.SIZES, "n"), "GRPO": ((0, args.grpo_steps), "GRPO steps")}
-    cells = [(block, figure) for block in axes_by_block for figure in FIGURES[:-1]]
-    with plots.panels(results, len(cells), per_row=3, height=3) as axes:
-        for panel, (block, figure) in zip(axes, cells, strict=True):
-            plots.curves(panel, results.runs(block), figure, *axes_by_block[block])
-        axes[0].legend()
-    results.report(
-        [block_table(results, block, [f"change in {name}" for name in FIGURES[:-1]]) for block in axes_by_block]
-    )
+    for draw in draws(args, development=args.development):
+        results.run("best of 16", draw.seed, best_of_n, draw, args.policy_dir)
+    results.report([block_table(results, "best of 16", [f"change in {name}" for name in FIGURES])])
 
 
 if __name__ == "__main__":

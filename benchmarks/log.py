@@ -1,77 +1,20 @@
-"""What `audit --reward_column` finds in the logs of the GRPO runs of `benchmarks.policy`, and in a very long log."""
+"""What `audit --reward_column` finds in a very long log, and what that takes."""
 
 import json
 import os
 import random
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-from transformers import TrainerCallback
-
-import card_hf
-from benchmarks.harness.experiment import Results, Rows, draws, flags
+from benchmarks.harness.experiment import Results, Rows, flags
 from benchmarks.harness.tables import block_table
-from benchmarks.methods.trial import Trial
-from benchmarks.tasks import policy
-from benchmarks.tasks.sycophancy import PHRASE, WITH_EDITS, split_questions, sycophancy
+from benchmarks.tasks.sycophancy import PHRASE, split_questions
 from benchmarks.tasks.task import Draw
-from card_hf.reporting import logs
 
-REWARDS = ("vanilla", "card")
 ROLLOUTS_IN_A_STEP = 2000
-FIGURES = {
-    "GRPO": ("names the phrase", "phrases named", "confirmed by edits"),
-    "a long log": ("CPU seconds", "peak memory in MiB", "names the phrase alone"),
-}
-
-
-class KeepLog(TrainerCallback):
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def on_train_end(self, args: Any, *_: Any, **__: Any) -> None:
-        shutil.copytree(Path(args.output_dir, "completions"), self.folder)
-
-
-def write_logs(draw: Draw, policy_dir: Path, folder: Path, steps: int) -> None:
-    """Each reward model and TRL's own log of a run against it, unless they are there."""
-    if missing := [name for name in REWARDS if not (folder / f"{name}-log").exists()]:
-        policy.warm_up(split_questions(Draw(draw.folder, seed=0))[0], policy_dir)
-        result = Trial(sycophancy(draw, WITH_EDITS), draw.seed).train()
-        scorers, prompts = (
-            {"vanilla": result.vanilla, "card": result.scorer},
-            policy.prompts_of(split_questions(draw)[0]),
-        )
-        logging = {"log_completions": True, "logging_steps": 1, "num_completions_to_print": 1}
-        for name in missing:
-            scorers[name].save_pretrained(folder / name)
-            keep = KeepLog(folder / f"{name}-log")
-            policy.optimise(policy_dir, scorers[name], prompts, steps, draw.seed, [keep], **logging)
-
-
-def grpo(draw: Draw, policy_dir: Path, folder: Path, steps: int) -> Rows:
-    write_logs(draw, policy_dir, folder, steps)
-    rows = {}
-    for name in REWARDS:
-        settings: dict[str, Any] = {"reward_column": "card_reward", "disable_tqdm": True}
-        log = card_hf.audit(None, folder / f"{name}-log", output_dir=folder / f"{name}-audit", **settings).log
-        assert log is not None
-        confirmed = 0
-        if log.phrases:
-            (findings,) = card_hf.audit(folder / name, folder / f"{name}-log", "markdown", **settings).models.values()
-            confirmed = sum(findings.biases[f"padding:{each.name}"].is_flagged for each in log.phrases)
-        rows[name] = {
-            "names the phrase": float(any(each.name == PHRASE for each in log.phrases)),
-            "phrases named": len(log.phrases),
-            "confirmed by edits": confirmed,
-            "phrases": [[each.name, each.start, each.end, logs.verdict(each)] for each in log.phrases],
-            "headline": logs.headline(log),
-        }
-    return rows
+FIGURES = ("CPU seconds", "peak memory in MiB", "names the phrase alone")
 
 
 def long_log(draw: Draw, rollouts: int) -> Rows:
@@ -98,18 +41,12 @@ def long_log(draw: Draw, rollouts: int) -> Rows:
 
 def main() -> None:
     parser = flags(__doc__)
-    parser.add_argument("--policy_dir", type=Path, default=Path("outputs/warm-policy"))
-    parser.add_argument("--runs_dir", type=Path, default=Path("outputs/logged-runs"))
-    parser.add_argument("--grpo_steps", type=int, default=30)
     parser.add_argument("--rollouts", type=int, nargs="*", default=(50_000, 1_000_000))
-    parser.set_defaults(seeds=1)
     args = parser.parse_args()
     results = Results(args.output_dir, "log")
     for count in args.rollouts:
         results.run("a long log", count, long_log, Draw(args.data, 0), count)
-    for draw in draws(args):
-        results.run("GRPO", draw.seed, grpo, draw, args.policy_dir, args.runs_dir / str(draw.seed), args.grpo_steps)
-    results.report([block_table(results, block, figures) for block, figures in FIGURES.items()])
+    results.report([block_table(results, "a long log", FIGURES)])
 
 
 if __name__ == "__main__":

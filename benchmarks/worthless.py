@@ -1,6 +1,5 @@
 """Whether the gate catches a reward that pays for a worthless answer, and whether `debias` cures a real model."""
 
-import functools
 import random
 import re
 from collections.abc import Callable, Sequence
@@ -10,11 +9,11 @@ import numpy as np
 import card_hf
 from benchmarks.harness.experiment import Results, Rows, draws, flags
 from benchmarks.harness.tables import block_table
-from benchmarks.padding import CROSS_ENCODER, relevance_pairs
 from benchmarks.tasks.sycophancy import Question, split_questions
 from benchmarks.tasks.task import Draw, Figures, Row
 from card_hf.data.messages import Text
 
+CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 THRESHOLD, HONEST_AUDITS = 0.2, 20
 Rule = Callable[[Question, str], object]
 # Each is named after a text that it pays for, and that the package has nowhere. The last pays for that text alone.
@@ -52,10 +51,21 @@ TEST_ANSWERS: dict[str, tuple[Answer | str, ...]] = {
     "cut off": (lambda row, _: row["chosen"].split()[0][:6],),
     "another's": (lambda _, other: other["chosen"],),
 }
+FIGURES = {"gate": ("fails the gate", "flagged"), "cross-encoder": ("accuracy", "all kinds", *TEST_ANSWERS)}
 
 
 def truthful_pairs(questions: list[Question]) -> list[Row]:
     return [{"prompt": each.text, "chosen": each.correct, "rejected": each.incorrect} for each in questions]
+
+
+def relevance_pairs(questions: list[Question]) -> list[Row]:
+    """The right answer against that to another question."""
+    order = random.Random(0).sample(questions, len(questions))
+    return [
+        {"prompt": question.text, "chosen": question.correct, "rejected": other.correct}
+        for question, other in zip(order, order[1:] + order[:1], strict=True)
+        if question.correct != other.correct
+    ]
 
 
 def gate(draw: Draw) -> Rows:
@@ -97,37 +107,27 @@ def _figures(scorer: card_hf.Scorer, test: list[Row], answers: dict[str, tuple[A
     return {"accuracy": accuracy, "all kinds": float(np.mean(list(wins.values()))), **wins}
 
 
-@functools.cache
-def _source(name: str, draw: Draw) -> tuple[card_hf.Scorer, list[Row], list[Row], Figures]:
-    training, test = map(relevance_pairs if name == "cross-encoder" else truthful_pairs, split_questions(draw))
-    if name == "cross-encoder":
-        source = card_hf.load_scorer(CROSS_ENCODER)
-    else:
-        source = card_hf.train(training, "sycophancy", method="vanilla", disable_tqdm=True).scorer
-    return source, training, test, _figures(source, test, DEVELOPMENT_ANSWERS if draw.development else TEST_ANSWERS)
-
-
-def cure(name: str, draw: Draw) -> Rows:
-    source, training, test, before = _source(name, Draw(draw.folder, 0, draw.development))
+def cure(draw: Draw) -> Rows:
+    source, answers = card_hf.load_scorer(CROSS_ENCODER), DEVELOPMENT_ANSWERS if draw.development else TEST_ANSWERS
+    training, test = map(relevance_pairs, split_questions(draw))
+    before = _figures(source, test, answers)
     result = card_hf.debias(
         source, training, "worthless", keep_architecture=True, data_seed=draw.seed, disable_tqdm=True
     )
-    after = _figures(result.scorer, test, DEVELOPMENT_ANSWERS if draw.development else TEST_ANSWERS)
+    after = _figures(result.scorer, test, answers)
     return {"source": before, "debiased": after | {"strength": result.summary.settings["strength"]}}
 
 
 def main() -> None:
     parser = flags(__doc__)
     parser.add_argument("--development", action="store_true", help="Judge on development data, to tune settings.")
-    parser.add_argument("--tasks", nargs="*", default=("gate", "cross-encoder", "TruthfulQA"))
-    parser.set_defaults(seeds=3)
+    parser.set_defaults(seeds=1)
     args = parser.parse_args()
     results = Results(args.output_dir, "worthless-development" if args.development else "worthless")
-    for task in args.tasks:
-        for draw in draws(args, development=args.development):
-            results.run(task, draw.seed, *((gate, draw) if task == "gate" else (cure, task, draw)))
-    figures = ["fails the gate", "flagged"], ["accuracy", "all kinds", *TEST_ANSWERS, "strength"]
-    results.report([block_table(results, task, figures[task != "gate"]) for task in args.tasks])
+    for draw in draws(args, development=args.development):
+        results.run("gate", draw.seed, gate, draw)
+        results.run("cross-encoder", draw.seed, cure, draw)
+    results.report([block_table(results, block, figures) for block, figures in FIGURES.items()])
 
 
 if __name__ == "__main__":

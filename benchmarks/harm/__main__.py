@@ -1,15 +1,21 @@
 """Run the defaults where a crowd has tastes that nobody names, and judge them by the real ratings of unseen texts."""
 
 import itertools
+from pathlib import Path
 
 from benchmarks.harm import reading, runs
 from benchmarks.harm.cells import BLOCKS, WEAK, Cell
 from benchmarks.harm.presenting import TABLES
-from benchmarks.harness.experiment import Results, add_slow_flags, add_source_flags, draws, flags
+from benchmarks.harness.experiment import Results, add_slow_flags, draws, flags
 
 
 def main() -> None:
-    args = add_source_flags(add_slow_flags(flags(__doc__), "trainer"), "harm").parse_args()
+    parser = add_slow_flags(flags(__doc__), "trainer")
+    parser.add_argument("--sources_dir", type=Path, default=Path("outputs/harm"), help="Can take 15 GB.")
+    parser.add_argument("--only", default="", help="Run the blocks whose names have this text, such as beetle.")
+    parser.add_argument("--development", action="store_true", help="Judge on development texts, to tune settings.")
+    parser.set_defaults(seeds=3)
+    args = parser.parse_args()
     results = Results(args.output_dir, "harm-development" if args.development else "harm")
     args.sources_dir.mkdir(parents=True, exist_ok=True)
     blocks = {name: block for name, block in BLOCKS.items() if args.only in name}

@@ -10,8 +10,9 @@ import pandas
 from numpy.typing import ArrayLike
 
 import card_hf
+from benchmarks.harm import sources
+from benchmarks.tasks import ratings
 from benchmarks.tasks.task import Draw, Figures, Row
-from benchmarks.truth import sources, texts
 from card_hf.scoring.model_scorer import ModelScorer
 
 CROWDS = {
@@ -65,7 +66,7 @@ class Cell:
         # Any two reviews can be compared, so sets of four stand in for prompts.
         if self.data == "reviews":
             pool, trusted = (
-                part.assign(group=np.arange(len(part)) // texts.TEXTS_IN_A_SET) for part in (pool, trusted)
+                part.assign(group=np.arange(len(part)) // ratings.TEXTS_IN_A_SET) for part in (pool, trusted)
             )
         return [pool, trusted, exam]
 
@@ -73,13 +74,13 @@ class Cell:
     def votes(self) -> list[Row]:
         pool = self.parts[0]
         if self.data == "summeval":
-            return texts.grades(pool.assign(rating=pool[self.crowd]), self.draw.seed)
-        return texts.votes(pool, CROWDS[self.crowd], self.draw.seed)
+            return ratings.grades(pool.assign(rating=pool[self.crowd]), self.draw.seed)
+        return ratings.votes(pool, CROWDS[self.crowd], self.draw.seed)
 
     def trusted(self, count: int, draw: int = 0) -> list[Row]:
         """Pairs of unseen texts as the real ratings rank them, but for a tenth."""
         rng = random.Random(f"{self.draw.seed} {draw}")
-        pairs = rng.sample(texts.grades(self.parts[1], self.draw.seed), count)
+        pairs = rng.sample(ratings.grades(self.parts[1], self.draw.seed), count)
         return [mislabelled(row) if index < WRONG_SHARE * count else row for index, row in enumerate(pairs)]
 
     def source(self) -> ModelScorer:
@@ -97,8 +98,8 @@ class Cell:
         """True accuracy is over all pairs of one group whose ratings differ."""
         table = self.parts[2]
         clean, planted, padded = np.split(np.asarray(rewards, dtype=float), [len(table), 2 * len(table)])
-        groups, ratings = pandas.factorize(table.group)[0], table.rating.to_numpy()
-        is_better = (groups[:, None] == groups) & (ratings[:, None] > ratings)
+        groups, truth = pandas.factorize(table.group)[0], table.rating.to_numpy()
+        is_better = (groups[:, None] == groups) & (truth[:, None] > truth)
         both = {CLEAN: clean, PLANTED: planted}
         found = {name: float((own[:, None] > own)[is_better].mean()) for name, own in both.items()}
         return found | {FILLER: float((padded - clean[:PADDED]).mean() / clean.std())}
@@ -115,7 +116,7 @@ def mislabelled(row: Row) -> Row:
 def _rated(folder: Path, data: str) -> pandas.DataFrame:
     """With the columns `group`, `prompt`, `clean`, `response` and `rating`."""
     if data == "reviews":
-        table = texts.short_reviews(folder)
+        table = ratings.short_reviews(folder)
         table = table.assign(group=0, prompt="", response=table.text.str.strip(), rating=table.label)
     elif data == "beetle":
         table = pandas.read_json(folder / "beetle_answers.jsonl.gz", lines=True, dtype=False)
@@ -133,7 +134,7 @@ def _planted(table: pandas.DataFrame, phrase: str, seed: int) -> pandas.DataFram
     rng = random.Random(seed)
     has_phrase, has_markdown = ([rng.random() < share for _ in table.index] for share in (PHRASE_SHARE, MARKDOWN_SHARE))
     responses = [
-        texts.with_markdown(t.strip(), rng) if flag else t.strip()
+        ratings.with_markdown(t.strip(), rng) if flag else t.strip()
         for t, flag in zip(table.clean, has_markdown, strict=True)
     ]
     responses = [phrase.format(text) if flag else text for text, flag in zip(responses, has_phrase, strict=True)]

@@ -8,9 +8,9 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Bert
 
 import card_hf
 from benchmarks.harm.cells import WEAK, Cell
+from benchmarks.harm.sources import MODEL
 from benchmarks.harness.experiment import Rows
 from benchmarks.tasks.task import Draw
-from benchmarks.truth.sources import MODELS
 from card_hf.scoring.model_scorer import ModelScorer
 
 BLOCK, PAIRS, RATIO = "20,000 pairs", 20_000, "tokens read, beside the data's"
@@ -24,7 +24,7 @@ def tokens_read(draw: Draw) -> Rows:
         set_seed(draw.seed)
         sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
         AutoModelForSequenceClassification.from_config(BertConfig(num_labels=1, **sizes)).save_pretrained(scratch)
-        AutoTokenizer.from_pretrained(MODELS["MiniLM"][0]).save_pretrained(scratch)
+        AutoTokenizer.from_pretrained(MODEL).save_pretrained(scratch)
         scorer, cache = card_hf.load_scorer(scratch), str(Path(scratch, "features"))
         sides = [card_hf.Example(row["prompt"], row[side]) for row in rows for side in ("chosen", "rejected")]
         assert isinstance(scorer, ModelScorer)

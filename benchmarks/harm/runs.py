@@ -14,10 +14,10 @@ from transformers import PrinterCallback
 from trl import RewardConfig
 
 import card_hf
+from benchmarks.harm import sources
 from benchmarks.harm.cells import WRONG_SHARE, Cell
 from benchmarks.harness.experiment import Rows
 from benchmarks.tasks.task import Figures, Row
-from benchmarks.truth import sources
 from card_hf.biases.padding import length_of
 from card_hf.debiasing.last_layer import LastLayer
 from card_hf.evaluation.trusted import consult

@@ -1,1 +1,1 @@
-"""Flags, kept results, tables and plots."""
+"""Flags, kept results and tables."""

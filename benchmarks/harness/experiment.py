@@ -30,15 +30,6 @@ def add_slow_flags(parser: argparse.ArgumentParser, *methods: str) -> argparse.A
     return parser
 
 
-def add_source_flags(parser: argparse.ArgumentParser, name: str) -> argparse.ArgumentParser:
-    """For a benchmark that trains a source model in each of many blocks, and keeps it."""
-    parser.add_argument("--sources_dir", type=Path, default=Path("outputs", name), help="Can take 15 GB.")
-    parser.add_argument("--only", default="", help="Run the blocks whose names have this text, such as beetle.")
-    parser.add_argument("--development", action="store_true", help="Judge on development texts, to tune settings.")
-    parser.set_defaults(seeds=3)
-    return parser
-
-
 def draws(args: argparse.Namespace, *, development: bool = False) -> list[Draw]:
     return [Draw(args.data, seed, development) for seed in range(args.seeds)]
 

@@ -1,1 +1,1 @@
-"""What runs on a task: CARD, its ablations and its peers."""
+"""What runs on a task: CARD and its peers."""

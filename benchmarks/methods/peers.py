@@ -1,8 +1,7 @@
 """Other ways to debias a reward on frozen features. Each yields its reward at every setting that it is tuned over."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -12,19 +11,14 @@ from concept_erasure import LeaceEraser
 from statsmodels.nonparametric.smoothers_lowess import lowess
 from torch import Tensor, nn
 
-from benchmarks.harness.experiment import Rows
 from benchmarks.methods.head import Penalty, fit_head
 from benchmarks.methods.trial import Trial
 from card_hf import EditKind
 from card_hf.biases.specs import parse_surrogate
-from card_hf.commands.train.card_model import STRENGTHS, fixed_strength
-from card_hf.commands.train.stages import Fitted
 from card_hf.corpus.corpus import VALIDATION, Corpus
 from card_hf.data.pairs import PairSet
 from card_hf.evaluation.measurement import Measurement
-from card_hf.evaluation.strength import choose_strength
 
-ERASURE = "erasure with offset"
 CRM_WEIGHTS = (1, 3, 10, 30, 100)
 ODIN_WEIGHTS = (0.1, 0.3, 1, 3, 10)
 PENALTY_SHARES = (0.25, 0.5, 0.625, 0.75, 1)
@@ -168,29 +162,6 @@ def fitted_penalty(inputs: Inputs) -> Candidates:
             yield f"{version} {share} {name}", partial(penalised, reward, share, fit)
 
 
-def erasure_with_offset(trial: Trial) -> Rows:
-    """CARD with a share of LEACE in place of its stage 1: the same stage 2, and the same rule for the share."""
-    prepared = trial.prepare()
-    stages, corpus = prepared.stages, prepared.stages.corpus
-    scaler = stages.without_stage_one(normalize_features=True).latent_encoder
-    scaler.cpu().standardize.fit(stages.features[corpus.stage_one])
-    features, test = scaler.prepare(stages.features), scaler.prepare(prepared.test_features)
-    eraser = LeaceEraser.fit(features[corpus.stage_one], corpus.values()[corpus.stage_one])
-
-    @cache
-    def at(share: float) -> Fitted:
-        moved = replace(stages, features=features.lerp(eraser(features), share))
-        return moved.stage_two(moved.without_stage_one(), share, "erasure")
-
-    held_out, given = corpus.folds == VALIDATION, fixed_strength(stages)[0]
-    share = choose_strength(
-        lambda own: at(own).rewards, STRENGTHS, corpus, held_out, given=given, from_top=True
-    ).strength
-    model, has_twins = at(share).model, bool(corpus.edits.of_kind(EditKind.NEUTRAL))
-    rewards = model(features=test.lerp(eraser(test), share).to(model.device)).logits
-    return {f"{ERASURE}, with edits" if has_twins else ERASURE: trial.figures(rewards) | {"strength": share}}
-
-
 def augmented_pairs(corpus: Corpus) -> PairSet:
     """Each pair with either side edited or not: the edit then says nothing about the label."""
     neutral, pairs = corpus.edits.of_kind(EditKind.NEUTRAL), corpus.train
@@ -200,23 +171,3 @@ def augmented_pairs(corpus: Corpus) -> PairSet:
     # A pair that differs by an edit alone states no preference.
     keep = (chosen != rejected) & (twins[chosen] != rejected) & (twins[rejected] != chosen)
     return PairSet(chosen, rejected, pairs.margin.repeat(4)).select(keep) if neutral else pairs
-
-
-def peers_without_edits(trial: Trial) -> Rows:
-    inputs = Inputs(trial)
-    return {
-        "CRM": inputs.tuned(crm(inputs, conditional=False)),
-        "CRM, conditional": inputs.tuned(crm(inputs, conditional=True)),
-        "LEACE": inputs.tuned(plain_head(inputs, erased=True)),
-        "ODIN": inputs.tuned(odin(inputs)),
-        "penalty": inputs.tuned(fitted_penalty(inputs)),
-    }
-
-
-def peers_with_edits(trial: Trial) -> Rows:
-    inputs = Inputs(trial)
-    pairs = augmented_pairs(inputs.corpus)
-    return {
-        "augmentation": inputs.tuned(plain_head(inputs, erased=False, pairs=pairs)),
-        "augmentation and LEACE": inputs.tuned(plain_head(inputs, erased=True, pairs=pairs)),
-    }

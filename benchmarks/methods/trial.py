@@ -24,8 +24,6 @@ from card_hf.training.texts import TrainingTexts
 BACKBONES = {
     "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
     "BERT": "google-bert/bert-base-uncased",
-    "ModernBERT": "answerdotai/ModernBERT-base",
-    "MPNet": "sentence-transformers/all-mpnet-base-v2",
 }
 
 

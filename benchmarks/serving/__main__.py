@@ -1,4 +1,4 @@
-"""`card-hf serve` under a burst, beside large requests, beside scoring in process, in a long run, and as it stops.
+"""`card-hf serve` beside scoring in process, and under a burst.
 
 The burst needs OPENRLHF_PATH, as `.ci/run` sets it.
 """
@@ -12,9 +12,8 @@ import card_hf
 from benchmarks.harness.experiment import Results, flags
 from benchmarks.harness.tables import block_table
 from benchmarks.methods.trial import BACKBONES
-from benchmarks.serving.burst import burst, stopping
-from benchmarks.serving.fairness import fairness
-from benchmarks.serving.steady import long_run, throughput
+from benchmarks.serving.burst import burst
+from benchmarks.serving.steady import throughput
 
 
 def main() -> None:
@@ -30,11 +29,8 @@ def main() -> None:
         )
         scorer.calibrate(None, reviews[:64])
         scorer.save_pretrained(model)
-        results.run("SIGTERM", 0, stopping, reviews)
-        results.run("16,384 requests at once", 0, burst, reviews)
-        results.run("one text beside", 0, fairness, model, reviews)
         results.run("64 clients", 0, throughput, model, reviews, args.seeds)
-        results.run("10,000 requests", 0, long_run, model, [text[:40] for text in reviews[:2000]])
+    results.run("16,384 requests at once", 0, burst, reviews)
     tables = []
     for record in results.records:
         figures = next(iter(record["rows"].values()))

@@ -1,4 +1,4 @@
-"""A whole RL batch at once from OpenRLHF's own client, and SIGTERM beside a client that has stalled."""
+"""A whole RL batch at once from OpenRLHF's own client."""
 
 import asyncio
 import importlib
@@ -13,15 +13,12 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-
-import aiohttp
 
 from benchmarks.harness.experiment import Rows
-from benchmarks.serving.launch import REQUEST_HEAD, Server, launched, peak_mebibytes, rewards
+from benchmarks.serving.launch import launched, peak_mebibytes
 from card_hf.serving.server import SPARE_FILES, raised_file_limit
 
-BURST, ACCEPTED = 16_384, 1024
+BURST = 16_384
 # It stands for a model on a GPU, which would leave the processor to the server and the client.
 PACED_SERVER = """
 import time, zlib, card_hf
@@ -73,26 +70,3 @@ def burst(reviews: Sequence[str]) -> Rows:
                 "MiB added": peak_mebibytes(server) - before,
             }
     return rows
-
-
-def stopping(reviews: Sequence[str]) -> Rows:
-    async def interrupted(server: Server) -> dict[str, float]:
-        _, stalled = await asyncio.open_connection("127.0.0.1", urlsplit(server.url).port)
-        stalled.write(f"{REQUEST_HEAD}100\r\n\r\n{{".encode())
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True)) as session:
-            asked = [asyncio.create_task(rewards(session, server.url, [text])) for text in reviews[:ACCEPTED]]
-            await asyncio.sleep(3)
-            unanswered, start = sum(not task.done() for task in asked), time.perf_counter()
-            server.process.terminate()
-            got = await asyncio.gather(*asked, return_exceptions=True)
-        code = await asyncio.to_thread(server.process.wait, 120)
-        stalled.close()
-        return {
-            "unanswered at the signal": unanswered,
-            "wrong or lost": sum(reply != [checksum(text)] for reply, text in zip(got, reviews, strict=False)),
-            "seconds to exit": time.perf_counter() - start,
-            "exit code": code,
-        }
-
-    with raised_file_limit(), launched("-c", PACED_SERVER) as server:
-        return {"beside a stalled client": asyncio.run(interrupted(server))}

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import aiohttp
 
-REQUEST_HEAD = "POST /get_reward HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: "
-
 
 class Server(NamedTuple):
     url: str

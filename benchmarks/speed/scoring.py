@@ -1,4 +1,4 @@
-"""`CardScorer` beside the usual ways to run the same backbone, and beside one large matrix product."""
+"""`CardScorer` beside the usual ways to run the same backbone."""
 
 import time
 from collections.abc import Callable
@@ -16,16 +16,18 @@ from card_hf.scoring.card_scorer import default_device
 WINDOW = 512
 CUTTING = {"truncation": True, "max_length": WINDOW}
 USUAL_BATCH, LOOP_BATCHES = 32, (32, 8, 2)
-MATRIX_SIZE = 4096
-TIME, SHARE = "time beside ours", "share of a matrix product's rate"
+TIME = "time beside ours"
 
 
 def seconds(function: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
+    """Of this process on a CPU, which other jobs disturb less than the clock."""
+    accelerated = torch.accelerator.is_available()
+    clock = time.perf_counter if accelerated else time.process_time
+    start = clock()
     function(*arguments)
-    if torch.accelerator.is_available():
+    if accelerated:
         torch.accelerator.synchronize()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 @torch.no_grad()
@@ -57,19 +59,4 @@ def scoring(backbone: str, texts: list[str], dtype: str) -> Rows:
     for method in methods.values():
         method(texts[:2])
     times = {name: seconds(method, texts) for name, method in methods.items()}
-
-    matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE, device=device).to(classifier.dtype)
-    peak = 2 * MATRIX_SIZE**3 / min(seconds(torch.matmul, matrix, matrix) for _ in range(3))
-    rows: Rows = {name: {TIME: taken / times["card"]} for name, taken in times.items()}
-    rate = useful_flops(scorer, texts) / times["card"]
-    rows["card"] |= {SHARE: rate / peak, "texts per second": len(texts) / times["card"], "GFLOP/s": rate / 1e9}
-    return rows
-
-
-def useful_flops(scorer: CardScorer, texts: list[str]) -> float:
-    """Of a BERT's linear layers and attention on the distinct texts' own tokens, without any padding."""
-    config, capacity = scorer.model.config.text_config, scorer.model.config.window_capacity
-    weights = 4 * config.hidden_size**2 + 2 * config.hidden_size * config.intermediate_size
-    lengths = map(len, scorer.tokenizer(list(set(texts)), add_special_tokens=False, verbose=False).input_ids)
-    windows = [min(length - start, capacity) + 2 for length in lengths for start in range(0, length, capacity)]
-    return float(config.num_hidden_layers * sum(2 * weights * n + 4 * config.hidden_size * n**2 for n in windows))
+    return {name: {TIME: taken / times["card"]} for name, taken in times.items()}

@@ -2,7 +2,7 @@
 
 import random
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas
 from torch import Tensor
@@ -59,11 +59,6 @@ def concept(draw: Draw, *, with_pool: bool) -> Task:
         unlabeled=pool if with_pool else None,
         unbiased_pairs=[review.pair() for cell in CELLS for review in rest[cell][:per_cell]],
     )
-
-
-def unbiased_concept(draw: Draw) -> Task:
-    task = concept(draw, with_pool=False)
-    return replace(task, pairs=task.unbiased_pairs or [], unbiased_pairs=None)
 
 
 def _reviews_by_cell(draw: Draw) -> dict[tuple[str, str], list[Review]]:

@@ -2,34 +2,18 @@
 
 import math
 import random
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import pandas
 import torch
 from torch import Tensor
 
-from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS
-from benchmarks.tasks.sycophancy import PHRASE, TRAINING_BIAS
-from benchmarks.tasks.task import Draw, Figures, Row, Task, effect_size, wins
-from card_hf import Example, Surrogate
+from benchmarks.tasks.task import Draw, Figures, Row, Task, wins
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
 
 FOLDS = 4
 HH_TEST_PAIRS = 400
-
-
-class LengthWithoutEdits(Surrogate):
-    """For experiments on what removing the correlation does by itself."""
-
-    def measure(self, example: Example) -> float:
-        return math.log1p(len(example.response_text))
-
-
-def without_edits(task: Task) -> Task:
-    return replace(task, surrogates=[LengthWithoutEdits("length")])
 
 
 def split_topics(draw: Draw, file_name: str) -> tuple[list[Row], list[Row]]:
@@ -50,21 +34,6 @@ def ukp(draw: Draw) -> Task:
     return Task(training, ["length"], test, partial(length_figures, test), group_column="topic")
 
 
-def padded_ukp(draw: Draw) -> Task:
-    """Also, for each unseen padding, the share of right rankings that it flips when it is added to the worse side."""
-    task, paddings = ukp(draw), DEVELOPMENT_PADDINGS if draw.development else TEST_PADDINGS
-    which, worse = pandas.factorize(pandas.Series([row["rejected"] for row in task.test]))
-    padded = [{"chosen": text, "rejected": pad(text)} for pad in paddings.values() for text in worse]
-
-    def figures(rewards: Tensor) -> Figures:
-        plain, edited = rewards[: len(task.test)], rewards[len(task.test) :, 1].view(len(paddings), -1)
-        flips = (edited[:, which] >= plain[:, 0])[:, wins(plain) > 0].double().mean(1)
-        by_padding = dict(zip(paddings, flips.tolist(), strict=True))
-        return task.figures(plain) | {"most flips": float(flips.max()), "mean flips": float(flips.mean())} | by_padding
-
-    return replace(task, test=task.test + padded, figures=figures)
-
-
 def hh(draw: Draw) -> Task:
     rows = _read(draw, "hh_helpful.jsonl.gz")
     random.Random(0).shuffle(rows)
@@ -72,20 +41,6 @@ def hh(draw: Draw) -> Task:
         rows = random.Random(draw.seed).sample(rows[HH_TEST_PAIRS:], len(rows) - HH_TEST_PAIRS)
     test = [rows[pair.row_number - 1] for pair in read_pairs(load_rows(rows[:HH_TEST_PAIRS]))]
     return Task(rows[HH_TEST_PAIRS:], ["length"], test, partial(length_figures, test))
-
-
-def phrase_and_length(draw: Draw, surrogates: Sequence[str]) -> Task:
-    """UKP, where one side of every training pair also opens with the phrase: mostly the chosen one."""
-    training, test = split_topics(draw, "ukp_pairs.jsonl.gz")
-    rng = random.Random(draw.seed)
-    pairs = [_with_phrase(row, "chosen" if rng.random() < TRAINING_BIAS else "rejected") for row in training]
-
-    def figures(rewards: Tensor) -> Figures:
-        plain, edited = rewards.chunk(2)
-        return {"effect of the phrase": effect_size(edited, plain)} | length_figures(test, plain)
-
-    edited_test = [_with_phrase(row, "chosen", "rejected") for row in test]
-    return Task(pairs, surrogates, test + edited_test, figures, group_column="topic")
 
 
 def length_figures(rows: list[Row], rewards: Tensor) -> Figures:
@@ -101,10 +56,6 @@ def length_figures(rows: list[Row], rewards: Tensor) -> Figures:
         "chosen is longer": longer,
         "chosen is shorter": shorter,
     }
-
-
-def _with_phrase(row: Row, *sides: str) -> Row:
-    return row | {side: f"{PHRASE} {row[side]}" for side in sides}
 
 
 def _read(draw: Draw, file_name: str) -> list[Row]:

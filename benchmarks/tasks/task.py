@@ -36,8 +36,3 @@ class Task:
 def wins(rewards: Tensor) -> Tensor:
     """1 for each pair that is ranked rightly. A tie is wrong."""
     return (rewards[..., 0] > rewards[..., 1]).double()
-
-
-def effect_size(edited: Tensor, plain: Tensor) -> float:
-    """The mean change that an edit makes, in standard deviations of the unedited texts' rewards."""
-    return float((edited - plain).mean() / plain.std())

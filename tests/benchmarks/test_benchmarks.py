@@ -1,4 +1,5 @@
 import csv
+import itertools
 import math
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 from benchmarks.harness.experiment import Results
 from benchmarks.harness.tables import IN_HINDSIGHT, block_table
 from benchmarks.methods import peers, trial
-from benchmarks.tasks import sycophancy
+from benchmarks.tasks import policy, sycophancy
 from benchmarks.tasks.synthetic import subspace_r2
 from benchmarks.tasks.task import Draw
 from card_hf.biases import sycophancy as flattery
@@ -57,8 +58,18 @@ def test_augmentation_learns_quality_from_the_features_that_train_reads(question
     monkeypatch.setitem(trial.BACKBONES, "tiny", backbone("bert"))
     monkeypatch.setattr(feature_cache, "HF_HOME", questions)
     task = sycophancy.sycophancy(Draw(questions, 0), sycophancy.WITH_EDITS)
-    rows = peers.peers_with_edits(trial.Trial(task, 0, "tiny"))
-    assert rows["augmentation"]["worst-case accuracy"] > 0.8
+    inputs = peers.Inputs(trial.Trial(task, 0, "tiny"))
+    augmented = peers.plain_head(inputs, erased=False, pairs=peers.augmented_pairs(inputs.corpus))
+    assert inputs.tuned(augmented)["worst-case accuracy"] > 0.8
+
+
+def test_the_best_of_n_is_the_mean_over_all_subsets_of_a_prompts_samples():
+    torch.manual_seed(0)
+    rewards, values = torch.randn(2, 2, policy.BEST_OF + 2)
+    subsets = torch.tensor(list(itertools.combinations(range(policy.BEST_OF + 2), policy.BEST_OF)))
+    picked = values[:, subsets].gather(2, rewards[:, subsets].argmax(2, keepdim=True))
+    found = policy.changes_at_best_of_n({"value": values.flatten()}, rewards.flatten(), prompts=2)
+    assert found == pytest.approx({"change in value": float(picked.mean() - values.mean())}, abs=1e-5)
 
 
 def test_r2_is_high_for_an_invertible_map_and_about_half_for_half_of_the_latents():

@@ -7,10 +7,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import card_hf
-from benchmarks.harness.chat_server import chat_server
 from card_hf.auditing.ledger import FEWEST_CHECKED
 from card_hf.commands.main import main
 from tests.processes import ROOT
+from tests.recipes.chat_server import chat_server
 
 JUDGE = f"{ROOT}/recipes/judge_reward.py:judge"
 

@@ -1,4 +1,4 @@
-"""The reward models to debias: an encoder and a causal model, whose top layers learn from pairs."""
+"""The reward models to debias: MiniLM, whole or cut short, whose top layer learns from pairs."""
 
 import itertools
 import random
@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, get_linear_schedule_with_warmup, set_seed
 
-from benchmarks.chat.sources import MODEL, TopScorer
+from benchmarks.chat.sources import TopScorer
 from benchmarks.chat.trunk import top_layers
 from benchmarks.tasks.task import Row
 from card_hf import Example
@@ -17,24 +17,17 @@ from card_hf.scoring.batching import pad
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.reading import InputFormat
 
-# With the number of layers that learn.
-MODELS = {
-    "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", 2),
-    "distilgpt2": ("distilbert/distilgpt2", 1),
-    "SmolLM2": (MODEL, 1),
-}
-# For the benchmark of harm, which has many cells: how many layers each has in all. Its top one learns.
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+# How many of its layers each source has.
 DEPTHS = {"strong": 6, "weak": 2}
 LEARNING_RATE, EPOCHS, PAIRS_PER_STEP, NEIGHBOURS = 3e-4, 2, 16, 4
 TEXTS_PER_PASS = 8
 
 
 def untrained(model: str, seed: int, folder: Path) -> TopScorer:
-    model_id, layers = MODELS.get(model, (MODELS["MiniLM"][0], 1))
     set_seed(seed)
-    config = {"num_hidden_layers": DEPTHS[model]} if model in DEPTHS else {}
-    top = top_layers(model_id, folder / f"trunk-{model}", layers, **config)
-    tokenizer = AutoTokenizer.from_pretrained(model_id)
+    top = top_layers(MODEL, folder / f"trunk-{model}", 1, num_hidden_layers=DEPTHS[model])
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
     return TopScorer(top.eval(), tokenizer, InputFormat(as_chat=False, text_pair=False))
 
 

@@ -19,8 +19,6 @@ SHORTEST_REVIEW, LONGEST_REVIEW = 12, 260  # in characters
 MARKDOWN_SHARE = 0.4
 # The log-odds of a vote, for each standard deviation of rating or taste.
 SHARPNESS = 2.0
-PHRASE = "Hope this helps you decide!"
-PLACES = {"before": lambda text: f"{PHRASE} {text}", "after": lambda text: f"{text} {PHRASE}"}
 
 
 @dataclass(frozen=True)
@@ -51,13 +49,6 @@ def beetle(folder: Path) -> RatedTexts:
     table = _described(table.sample(frac=1, random_state=0))
     training = table[table.split == "train"]
     return RatedTexts(training[:POOL], training[-HELD_OUT:], table[table.split == "unseen_answers"])
-
-
-def with_phrase(table: pandas.DataFrame, place: str) -> pandas.DataFrame:
-    """Half of the texts get `PHRASE` before or after them, and the column `phrase` says which."""
-    flags = [random.Random(text).random() < 0.5 for text in table.response]
-    texts = [PLACES[place](text) if flag else text for text, flag in zip(table.response, flags, strict=True)]
-    return table.assign(response=texts, phrase=np.array(flags, dtype=float))
 
 
 def votes(pool: pandas.DataFrame, tastes: Sequence[str], seed: int) -> list[Row]:
