@@ -10,6 +10,17 @@ from benchmarks.harness.tables import block_table, cell, markdown
 
 OURS = (runs.SOURCE, runs.DEFAULT, "padding", "length", runs.LINEAR_FIT, runs.WITH_TRUSTED, runs.WITH_PICKED)
 TRAINERS = ("TRL", "trainer, auto", "trainer, padding", "trainer, trusted", "vanilla", "train", "train, trusted")
+# By method: its title and its baseline.
+OVERVIEW = {
+    "train": ("`train`", "vanilla"),
+    "train, trusted": ("`train`, 100 trusted pairs", "vanilla"),
+    "trainer, auto": ("`CardRewardTrainer`", "TRL"),
+    "trainer, trusted": ("`CardRewardTrainer`, 100 trusted pairs", "TRL"),
+    runs.DEFAULT: ("`debias`", runs.SOURCE),
+    **{own: (f"`debias`, {own}", runs.SOURCE) for own in (runs.WITH_TRUSTED, runs.WITH_PICKED)},
+    **{own: (f"`debias --surrogate {own}`", runs.SOURCE) for own in ("padding", "length")},
+    **{own: (f"peer: {own}", runs.SOURCE) for own in runs.PEERS},
+}
 
 
 def by_cell(results: Results, methods: Sequence[str], figure: str = CLEAN) -> str:
@@ -19,17 +30,19 @@ def by_cell(results: Results, methods: Sequence[str], figure: str = CLEAN) -> st
 
 
 def overview(results: Results) -> str:
-    """Each method's change from the source, over all cells."""
-    found = [own for name in BLOCKS if runs.SOURCE in (own := results.runs(name))]
+    """Each method's change from its baseline, over the cells in which it ran."""
     rows = []
-    for method in (*OURS[1:], *runs.PEERS):
+    for method, (title, baseline) in OVERVIEW.items():
+        found = [own for own in map(results.runs, BLOCKS) if method in own]
         clean, planted, filler = (
-            [_mean(own, method, figure) - _mean(own, runs.SOURCE, figure) for own in found]
+            [_mean(own, method, figure) - _mean(own, baseline, figure) for own in found]
             for figure in (CLEAN, PLANTED, FILLER)
         )
-        figures = statistics.fmean(clean), min(clean), statistics.fmean(planted)
-        rows.append([method, *(f"{each:+.3f}" for each in figures), f"{statistics.fmean(filler):+.2f}"])
-    return markdown(["change from the source", f"{CLEAN}, mean", "worst cell", f"{PLANTED}, mean", FILLER], rows)
+        figures = (f"{each:+.3f}" for each in (statistics.fmean(clean), min(clean), statistics.fmean(planted)))
+        rows += [[title, str(len(found)), *figures, f"{statistics.fmean(filler):+.2f}"]]
+    return markdown(
+        ["change from no debiasing", "cells", f"{CLEAN}, mean", "worst cell", f"{PLANTED}, mean", FILLER], rows
+    )
 
 
 def planted(results: Results) -> str:

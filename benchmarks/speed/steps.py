@@ -69,7 +69,9 @@ def two_stages(rows: list[Row], seed: int) -> Rows:
         assert second.texts is not None
         load_scorer(f"{scratch}/rm").score_examples(second.texts.corpus.examples)
         one_pass = time.process_time() - start
-    return {name: {SECONDS: own, RATIO: own / one_pass} for name, own in {"one pass": one_pass, "both": both}.items()}
+    return {
+        name: {SECONDS: own, RATIO: own / one_pass} for name, own in {"one pass": one_pass, "both stages": both}.items()
+    }
 
 
 def _rows(path: Path) -> list[Row]:
