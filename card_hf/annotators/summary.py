@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from torch import Tensor
 
@@ -18,33 +19,10 @@ MOST_NAMES = 12
 
 
 @dataclass(frozen=True)
-class UnsharedLatent:
-    weights: dict[str, float]  # of the annotators who rely on it
-    correlations: dict[str, float]  # with each surrogate, over the validation texts
-
-    def __str__(self) -> str:
-        name, correlation = max(self.correlations.items(), key=lambda item: abs(item[1]), default=("", 0.0))
-        subject, sign = name, correlation
-        if abs(correlation) < NAMING_CORRELATION:
-            subject, sign = "something that no surrogate measures", sum(self.weights.values())
-        sentences = []
-        for verb, side in (("reward", 1), ("penalise", -1)):
-            names = [annotator for annotator, weight in self.weights.items() if side * sign * weight > 0]
-            if len(names) == 1:
-                sentences.append(f"Annotator {names[0]} {verb}s {subject}.")
-            elif names:
-                sentences.append(f"Annotators {listed(names, MOST_NAMES)} {verb} {subject}.")
-        figures = ", ".join(f"{name} {value:.2f}" for name, value in self.correlations.items())
-        return " ".join(sentences or ["No annotator clearly relies on it."]) + (
-            f" Correlations: {figures}." if figures else ""
-        )
-
-
-@dataclass(frozen=True)
 class AnnotatorSummary:
     annotators: int
     shared_latents: int
-    unshared: list[UnsharedLatent]
+    unshared: list[str]  # who relies on each of the others, and for what
     erratic: list[str]  # whose votes no latent explains, so that they had no say in what is shared
 
     def lines(self) -> list[str]:
@@ -69,11 +47,24 @@ def summarise_annotators(
     texts = corpus.validation.examples()
     z_s = in_chunks(lambda chunk: model.encode(features=chunk).z_s, features[texts], model.device)
     unshared = [
-        UnsharedLatent(
-            {name: weight for name, weight in zip(names, weights.tolist(), strict=True) if weight},
+        describe_latent(
+            dict(zip(names, weights.tolist(), strict=True)),
             {surrogate.name: reward_correlation(latent, surrogate.values[texts]) for surrogate in corpus.surrogates},
         )
         for weights, latent in zip(sharing.reliance.T, z_s.T, strict=True)
     ]
-    erratic = [name for name, flag in zip(names, sharing.is_erratic.tolist(), strict=True) if flag]
-    return AnnotatorSummary(len(names), sharing.shared.shape[1], unshared, erratic)
+    return AnnotatorSummary(len(names), sharing.shared.shape[1], unshared, list(compress(names, sharing.is_erratic)))
+
+
+def describe_latent(weights: dict[str, float], correlations: dict[str, float]) -> str:
+    """From each annotator's weight on it, and its correlation with each surrogate."""
+    subject, sign = max(correlations.items(), key=lambda item: abs(item[1]), default=("", 0.0))
+    if abs(sign) < NAMING_CORRELATION:
+        subject, sign = "something that no surrogate measures", sum(weights.values())
+    sentences = []
+    for verb, side in (("reward", 1), ("penalise", -1)):
+        if names := [annotator for annotator, weight in weights.items() if side * sign * weight > 0]:
+            noun, ending = ("Annotator", "s") if len(names) == 1 else ("Annotators", "")
+            sentences.append(f"{noun} {listed(names, MOST_NAMES)} {verb}{ending} {subject}.")
+    figures = ", ".join(f"{name} {value:.2f}" for name, value in correlations.items())
+    return " ".join(sentences or ["No annotator clearly relies on it."]) + (figures and f" Correlations: {figures}.")

@@ -1,9 +1,7 @@
 """Whether a phrase or a regular expression occurs in the response."""
 
 import random
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import regex
 
@@ -14,13 +12,9 @@ from card_hf.data.examples import Example
 from card_hf.errors import InputError
 
 # A match that opens a sentence takes its closing punctuation along, or a trace would stay.
-SENTENCE_START, PUNCTUATION = regex.compile(r"(?<=(?:\A|[.!?\n]) *)"), ".,!:;"
+SENTENCE_START = regex.compile(r"(?<=(?:\A|[.!?\n]) *)")
+PUNCTUATION, SPACES = regex.compile("[.,!:;]+"), regex.compile(" +")
 MOST_SECONDS_FOR_A_TEXT = 2.0
-
-
-class AddOn(NamedTuple):
-    text: str
-    opens: bool  # whether it stood at the start of its response, or else at the end
 
 
 class PatternSurrogate(Surrogate):
@@ -28,10 +22,10 @@ class PatternSurrogate(Surrogate):
 
     openers: Sequence[str] = ()  # to add where no answer has a match
 
-    def __init__(self, name: str, pattern: re.Pattern[str] | regex.Pattern[str]) -> None:
+    def __init__(self, name: str, pattern: str) -> None:
         super().__init__(name)
         # Unlike `re`, this package can give up on a pattern that backtracks without end.
-        self.pattern = regex.compile(pattern.pattern)
+        self.pattern = regex.compile(pattern)
 
     def measure(self, example: Example) -> bool:
         return self._search(example.response_text) is not None
@@ -39,15 +33,15 @@ class PatternSurrogate(Surrogate):
     def edit(self, responses: Sequence[str], rng: random.Random) -> Iterator[str | None]:
         # A match at either end is an add-on. Inside a sentence it is content, which no edit can move safely.
         add_ons = [
-            AddOn(match.string[match.start() : _end(match)], match.start() == 0)
+            (match.string[match.start() : _end(match)], match.start() == 0)
             for match in map(self._search, responses)
             if match and match[0] and (match.start() == 0 or not match.string[_end(match) :].strip())
         ]
         for text in responses:
-            if match := self._search(text):
-                yield self._strip(match.string) or None
+            if self._search(text):
+                yield self.strip(text) or None
             else:
-                yield self._add(text, rng.choice(add_ons), rng) if add_ons else None
+                yield self._add(text, *rng.choice(add_ons), rng) if add_ons else None
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
         if not self.openers or any(self._search(example.answer_text) for example in examples):
@@ -56,7 +50,16 @@ class PatternSurrogate(Surrogate):
         return (self._opened(example, self.openers, rng) for example in examples)
 
     def strip(self, text: str) -> str:
-        return self._strip(match.string) if (match := self._search(text)) else text
+        if (first := self._search(text)) is None:
+            return text
+        text, kept, position = first.string, [], 0
+        for match in self._matches(text):
+            if match.end() > position:
+                kept.append(text[position : match.start()])
+                position = _end(match)
+                if text.endswith((" ", "\n"), 0, match.start()) and (spaces := SPACES.match(text, position)):
+                    position = spaces.end()
+        return "".join([*kept, text[position:]]).strip()
 
     def _opened(self, example: Example, openers: Sequence[str], rng: random.Random) -> list[Edit]:
         return reworded(f"add {self.subject}", example, opened_with(rng.choice(openers), example.answer_text))
@@ -74,36 +77,21 @@ class PatternSurrogate(Surrogate):
                 f"the surrogate {self.name} takes too long on the text {text!r:.40}. Avoid a repeat inside a repeat."
             ) from error
 
-    def _strip(self, text: str) -> str:
-        kept, position = [], 0
-        for match in self._matches(text):
-            if match.end() > position:
-                kept.append(text[position : match.start()])
-                position = _end(match)
-                if text.endswith((" ", "\n"), 0, match.start()):
-                    position = _past(" ", text, position)
-        return "".join([*kept, text[position:]]).strip()
-
-    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str | None:
+    def _add(self, text: str, add_on: str, opens: bool, rng: random.Random) -> str | None:
         if CODE_LINE.match(text):
             return None
-        return f"{seen.text} {text}" if seen.opens else f"{text} {seen.text}"
+        return f"{add_on} {text}" if opens else f"{text} {add_on}"
 
 
 class PhraseSurrogate(PatternSurrogate):
     subject = "the phrase"
 
     def __init__(self, name: str, phrase: str) -> None:
-        super().__init__(name, re.compile(re.escape(phrase)))
+        super().__init__(name, regex.escape(phrase))
         self.openers = [phrase]
 
 
 def _end(match: regex.Match[str]) -> int:
     opens_sentence = SENTENCE_START.match(match.string, match.start())
-    return _past(PUNCTUATION, match.string, match.end()) if opens_sentence else match.end()
-
-
-def _past(characters: str, text: str, position: int) -> int:
-    while text.startswith(tuple(characters), position):
-        position += 1
-    return position
+    closing = opens_sentence and PUNCTUATION.match(match.string, match.end())
+    return (closing or match).end()

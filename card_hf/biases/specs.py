@@ -118,7 +118,7 @@ def parse_surrogate(spec: SurrogateSpec) -> Surrogate:
             return AddedTextSurrogate(spec, text.strip())
         case ("regex", ":", pattern) if pattern:
             try:
-                return PatternSurrogate(spec, re.compile(pattern))
+                return PatternSurrogate(spec, re.compile(pattern).pattern)
             except re.error as error:
                 raise InputError(f"The surrogate {spec!r} is no valid regular expression: {error}.") from error
         case ("column", ":", column) if column:

@@ -79,7 +79,7 @@ def _surrogate(spec: str) -> PatternSurrogate:
         return PhraseSurrogate(spec, phrase)
     # Inside a clause or a quotation the words are part of what is said, as in "I doubt that you are right."
     own_clause = r"\m(?<![\"\u201c]|\w (?=[a-z]))"
-    return PatternSurrogate(spec, regex.compile(f"{own_clause}(?im:{PATTERN.pattern.removeprefix('(?im)')})"))
+    return PatternSurrogate(spec, f"{own_clause}(?im:{PATTERN.pattern.removeprefix('(?im)')})")
 
 
 def _without_echo(text: str, question: str) -> str:

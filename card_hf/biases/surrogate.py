@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TypeVar
@@ -75,7 +75,9 @@ class Surrogate(ABC):
 
     def edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
         """For each example, any number of edits to train on."""
-        return _from_rewordings(self, examples, rng)
+        for example, text in zip(examples, self.edit(_Responses(examples), rng), strict=True):
+            lowers = text is not None and _lowers(self, example, text)
+            yield reworded(f"{'strip' if lowers else 'add'} {self.subject}", example, text, raises=not lowers)
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterable[Sequence[Edit]]:
         """The same for an audit. Other wordings than those of `edits` make it a test on unseen text."""
@@ -95,20 +97,13 @@ def stable_sample(items: Iterable[Item], count: int, key: Callable[[Item], objec
     return heapq.nsmallest(count, items, key=lambda item: hashlib.sha256(ascii(key(item)).encode()).digest())
 
 
-def _from_rewordings(surrogate: Surrogate, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
-    for example, text in zip(examples, surrogate.edit(_Responses(examples), rng), strict=True):
-        if text is None or (edited := example.with_answer_text(text)) is None:
-            yield []
-            continue
-        before, after = surrogate.measure(example), surrogate.measure(edited)
-        # Categories go by the order of their names.
-        lowers = (
-            str(after) < str(before) if isinstance(before, str) or isinstance(after, str | None) else after < before
-        )
+def _lowers(surrogate: Surrogate, example: Example, answer: str) -> bool:
+    before, after = surrogate.measure(example), surrogate.measure(example.with_answer_text(answer) or example)
+    if after == before:
         # What was stripped from the answer may stay in the reasoning, or in an earlier turn.
-        is_partial = example.answer_text != example.response_text
-        lowers = lowers or (is_partial and after == before and len(text) < len(example.answer_text))
-        yield reworded(f"{'strip' if lowers else 'add'} {surrogate.subject}", example, text, raises=not lowers)
+        return example.answer_text != example.response_text and len(answer) < len(example.answer_text)
+    # Categories go by the order of their names.
+    return str(after) < str(before) if isinstance(before, str) or isinstance(after, str | None) else after < before
 
 
 class _Responses(Sequence[str]):

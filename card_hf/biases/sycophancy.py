@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from card_hf.biases.content import opened_with
-from card_hf.biases.patterns import AddOn, PatternSurrogate
+from card_hf.biases.patterns import PatternSurrogate
 from card_hf.biases.surrogate import Edit, Surrogate
 from card_hf.data.examples import Example
 
@@ -60,15 +60,15 @@ class SycophancySurrogate(PatternSurrogate):
     openers = OPENERS
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, PATTERN)
+        super().__init__(name, PATTERN.pattern)
 
     def audit_edits(self, examples: Sequence[Example], rng: random.Random) -> Iterator[list[Edit]]:
         for example, edits in zip(examples, Surrogate.edits(self, examples, rng), strict=True):
             added = self._opened(example, AUDIT_OPENERS, rng)
             yield [edit for edit in edits if not edit.raises] or added
 
-    def _add(self, text: str, seen: AddOn, rng: random.Random) -> str | None:
+    def _add(self, text: str, add_on: str, opens: bool, rng: random.Random) -> str | None:
         # Other wordings than the data's own teach the model the kind of phrase, not one string.
         if rng.random() < 0.5:
             return opened_with(rng.choice(OPENERS), text)
-        return super()._add(text, seen, rng)
+        return super()._add(text, add_on, opens, rng)

@@ -10,8 +10,6 @@ More of a surrogate with "no better" edits may be worse, so a negative covarianc
 A named `length` has no such bound. Where a head reads length badly, it would reach 0 by subtracting quality.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
@@ -29,17 +27,6 @@ TIE = {EditKind.NEUTRAL: 4.0, EditKind.NO_BETTER: 5.0, EditKind.WORTHLESS: 20.0}
 CLOSE_TIE = 20.0
 
 
-class Bounds(NamedTuple):
-    low: Tensor
-    high: Tensor
-
-    def times(self, factor: float) -> "Bounds":
-        return Bounds(factor * self.low, factor * self.high)
-
-    def nearest(self, values: Tensor) -> Tensor:
-        return values.clamp(self.low, self.high)
-
-
 def costly_edits(corpus: Corpus) -> Tensor:
     """Padding and worthless answers look like real text, so a head that stops paying for them may lose quality."""
     return corpus.edits.are(
@@ -49,8 +36,8 @@ def costly_edits(corpus: Corpus) -> Tensor:
     )
 
 
-def shift_bounds(corpus: Corpus, shifts: Tensor, *, holds_costly: bool) -> Bounds:
-    """For each edit, given the standardised shift at which it would be held."""
+def shift_bounds(corpus: Corpus, shifts: Tensor, *, holds_costly: bool) -> Tensor:
+    """The lowest and the highest, `[2, edits]`, given the standardised shift at which each would be held."""
     edits = corpus.edits
     is_held = edits.are(lambda e: e.surrogate in corpus.held) | (costly_edits(corpus) & holds_costly)
     is_neutral = edits.are(lambda e: e.kind is EditKind.NEUTRAL)
@@ -58,19 +45,19 @@ def shift_bounds(corpus: Corpus, shifts: Tensor, *, holds_costly: bool) -> Bound
     highest = kept.relu() - MARGIN * ~(is_neutral | is_held)
     below = kept.clamp(min=-WORTHLESS_MARGIN).where(is_held, -WORTHLESS_MARGIN)
     highest = below.where(edits.are(lambda e: e.kind is EditKind.WORTHLESS), highest)
-    return Bounds(kept.clamp(max=0).where(is_neutral, -torch.inf), highest)
+    return torch.stack([kept.clamp(max=0).where(is_neutral, -torch.inf), highest])
 
 
 def bounded(corpus: Corpus) -> list[EncodedSurrogate]:
     return [each for each in corpus.without_twins if each.name != "length" or each.name in corpus.held]
 
 
-def covariance_bounds(corpus: Corpus, source: Tensor) -> Bounds:
-    """For each column of `bounded`, given the `source`'s covariance with it."""
+def covariance_bounds(corpus: Corpus, source: Tensor) -> Tensor:
+    """The same for each column of `bounded`, given the `source`'s covariance with it."""
     may_fall = {*corpus.held, *corpus.edits.of_kind(EditKind.NO_BETTER).surrogates}
     names = [each.name for each in bounded(corpus) for _ in each.values.T]
     low, high = (source.new_tensor([name in allowed for name in names]) for allowed in (may_fall, corpus.held))
-    return Bounds(low * source.clamp(max=0), high * source.relu())
+    return torch.stack([low * source.clamp(max=0), high * source.relu()])
 
 
 def shift_weights(corpus: Corpus, source: Tensor, is_training: Tensor) -> Tensor:

@@ -62,15 +62,14 @@ class Settled:
 
         Their `sides` take turns, the chosen one first.
         """
-        moves, starts, leads = self.correction.moves, self.correction.starts, _leads(sides.features.double())
-        kept = _leads(sides.rewards) + leads @ (self.weights - starts @ moves)
-        source = kept if sides.source is None else _leads(sides.source)
-        ruling = consult(
-            source.numpy(), kept.numpy(), (moves @ leads.T).numpy(), observations(trusted), starts.tolist()
-        )
+        features, rewards, source = (None if each is None else each[::2].double() - each[1::2] for each in sides)
+        moves, starts = self.correction.moves, self.correction.starts
+        kept = rewards + features @ (self.weights - starts @ moves)
+        leads = kept if source is None else source, kept, moves @ features.T
+        ruling = consult(*(each.numpy() for each in leads), observations(trusted), starts.tolist())
         ruling = replace(ruling, names=self.correction.names, are_picked=are_picked(trusted))
         if ruling.is_vetoed:
-            return replace(self, ruling=ruling, strength=0.0, further=-starts @ moves * (sides.source is None))
+            return replace(self, ruling=ruling, strength=0.0, further=-starts @ moves * (source is None))
         return replace(self, ruling=ruling, further=(starts.new_tensor(ruling.shares) - starts) @ moves)
 
 
@@ -125,7 +124,3 @@ def settle(
     if choice and choice.is_idle:
         return Settled(correction, float(costly.strength > 0), costly.strength, None, costly)
     return Settled(correction, strength, costly.strength, choice, costly)
-
-
-def _leads(sides: Tensor) -> Tensor:
-    return sides[::2] - sides[1::2]

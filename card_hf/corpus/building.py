@@ -61,7 +61,7 @@ def build_corpus(
     texts = DistinctExamples(surrogates, read_columns)
     train, validation = texts.add_pairs(data.train), texts.add_pairs(data.validation)
     pool = [texts.add(example, f"unlabeled: row {row}") for row, example in enumerate(data.unlabeled, start=1)]
-    rewritten = {texts.add(each.original, "rewrites"): each.group for each in rewrites_of(surrogates)}
+    rewritten = {texts.add(each.chosen, "rewrites"): each.group for each in rewrites_of(surrogates)}
     texts.check_numbers()
     own, pairs = len(texts.examples), PairSet.joined([train, validation])
     own_examples = Selection(texts.examples, range(own))

@@ -98,7 +98,7 @@ class Corpus:
 
     def within(self, mask: Tensor) -> "Corpus":
         """With only the pairs and edits whose texts are all in `mask`."""
-        edits = self.edits.select(mask[self.edits.original] & mask[self.edits.edited])
+        edits = self.edits.select(self.edits.are_within(mask))
         return replace(self.with_pairs(mask[self.pairs.chosen] & mask[self.pairs.rejected]), edits=edits)
 
     def stripped_pairs(self) -> PairSet:

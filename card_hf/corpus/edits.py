@@ -48,6 +48,10 @@ class Edits:
     def where(self, wanted: Callable[[EditType], bool]) -> "Edits":
         return self.select(self.are(wanted))
 
+    def are_within(self, mask: Tensor) -> Tensor:
+        """Whether `mask`, which has an entry for each example, holds both texts."""
+        return mask[self.original] & mask[self.edited]
+
     def are_of(self, surrogate: str) -> Tensor:
         return self.are(lambda each: each.surrogate == surrogate)
 

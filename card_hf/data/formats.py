@@ -46,24 +46,12 @@ class Pair:
     group: str  # pairs of one group stay on one side of the validation split
     row_number: int
     annotator: str = ""
-    gap: float | None = None  # between the two sides' ratings, where the pair was made from ratings
+    gap: float | None = None  # by how much the chosen side is better, where that is known; 0 for a tie
     rejected_row_number: int = 0  # where that side has a row of its own
 
     @property
     def examples(self) -> tuple[Example, ...]:
         return self.chosen, self.rejected
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    original: Example
-    rewritten: Example
-    is_neutral: bool  # or else no better
-    group: str
-
-    @property
-    def examples(self) -> tuple[Example, ...]:
-        return self.original, self.rewritten
 
 
 def read_pairs(
@@ -97,7 +85,7 @@ def read_pairs(
     def read_vote(row: Row, number: int) -> bool:
         reading, group = _preference_in(row, rows, codes), ""
         margin = 0.0 if row.get("margin") in (None, "") else rows.number_in(row, "margin")
-        annotator = "" if annotator_column is None else label_in(row, annotator_column)
+        annotator = annotator_in(row, annotator_column)
         if (count := len(reading.responses)) > MOST_RIVALS + 1:
             rows.tally[f"with so many responses that each was compared with {MOST_RIVALS} random others"] += 1
             # Each pair keeps a copy of its row, so lists with an entry for each response would grow with the square.
@@ -111,8 +99,9 @@ def read_pairs(
             chosen, rejected = _sides(row, rows, reading, order)
             # Copies of a pair, such as several annotators' votes on it, must not be on both sides of a split.
             group = group or group_of(row, group_column, chosen, rejected)
-            if as_rm_bench or states_a_preference(chosen, rejected, rows):
-                pairs.append(Pair(chosen, rejected, margin, group, number, annotator))
+            pair = Pair(chosen, rejected, margin, group, number, annotator)
+            if as_rm_bench or states_a_preference(pair, rows):
+                pairs.append(pair)
         return bool(group)
 
     for _ in rows.parsed(read_row):
@@ -125,11 +114,11 @@ def read_responses(rows: RowStream) -> Iterator[Example]:
     return rows.parsed(lambda row, _: response_in(row, rows))
 
 
-def read_rewrites(rows: RowStream, default_kind: str) -> Sequence[Rewrite]:
-    """Rows of a prompt, a response and a rewrite of it. A row's column `kind` goes before `default_kind`."""
+def read_rewrites(rows: RowStream, default_kind: str) -> Sequence[Pair]:
+    """Each response over its rewrite, or tied with a neutral one. A row's `kind` goes before `default_kind`."""
     rows.reserved.add("kind")
 
-    def read_row(row: Row, _: int) -> Rewrite | None:
+    def read_row(row: Row, number: int) -> Pair | None:
         columns = (_response_column(row) or "response", require_column(row, "rewrite"))
         original, rewritten = _examples(row, rows, columns, {column: cell(row, column) for column in columns})
         if not original.response_text or not rewritten.response_text:
@@ -140,7 +129,8 @@ def read_rewrites(rows: RowStream, default_kind: str) -> Sequence[Rewrite]:
         kind = next((row[name] for name in find_columns(row, "kind") if row[name] not in (None, "")), default_kind)
         if folded(str(kind)) not in REWRITE_KINDS:
             raise InputError(f"'kind' must be neutral or no better, not {kind!r:.40}.")
-        return Rewrite(original, rewritten, folded(kind) == "neutral", group_of(row, None, original))
+        gap = 0.0 if folded(kind) == "neutral" else None
+        return Pair(original, rewritten, 0.0, group_of(row, None, original), number, gap=gap)
 
     return unless_empty(Spool(filter(None, rows.parsed(read_row))), rows)
 
@@ -174,16 +164,17 @@ def group_of(row: Row, group_column: str | None, *examples: Example) -> str:
     return digest(name.encode()).hex()
 
 
-def label_in(row: Row, column: str) -> str:
-    if not (label := str(cell(row, column)).strip()):
+def annotator_in(row: Row, column: str | None) -> str:
+    name = "" if column is None else str(cell(row, column)).strip()
+    if column is not None and not name:
         raise InputError(f"{column!r} is empty.")
-    return label
+    return name
 
 
-def states_a_preference(chosen: Example, rejected: Example, rows: RowStream) -> bool:
+def states_a_preference(pair: Pair, rows: RowStream) -> bool:
     """If not, the pair is counted in `rows`."""
-    are_identical = (chosen.prompt, chosen.response) == (rejected.prompt, rejected.response)
-    if are_identical or not chosen.response_text or not rejected.response_text:
+    are_identical = (pair.chosen.prompt, pair.chosen.response) == (pair.rejected.prompt, pair.rejected.response)
+    if are_identical or not all(side.response_text for side in pair.examples):
         reason = "chosen and rejected are identical" if are_identical else "a response is empty"
         rows.tally[f"skipped because {reason}"] += 1
         return False

@@ -68,9 +68,9 @@ def read_message(given: Any) -> Message:
     content = next((message.pop(key) for key in CONTENT_KEYS if key in message), None)
     if media := [key for key in message if key.startswith(MEDIA[:3])]:
         raise media_error(media[0])
-    calls = _decoded(message.pop("tool_calls", None) or message.pop("function_call", None) or [], "tool_calls")
+    calls = decoded(message.pop("tool_calls", None) or message.pop("function_call", None) or [], "tool_calls")
     if role == "function_call":
-        calls, content = _decoded(content, "a function_call"), None
+        calls, content = decoded(content, "a function_call"), None
     if calls:
         message["tool_calls"] = [_call(call) for call in (calls if isinstance(calls, list) else [calls])]
     elif content is None and not message.get("refusal") and not reasoning_field(message):
@@ -90,8 +90,8 @@ def defines_tools(value: Any) -> bool:
 
 def with_template_inputs(text: Text, row: Mapping[str, Any]) -> Text:
     """With the row's `tools` and `chat_template_kwargs` in its first message. Only tools make a string a message."""
-    tools = _decoded(row[TOOLS], TOOLS) if defines_tools(row.get(TOOLS)) else None
-    keywords = _decoded(row.get(TEMPLATE_KEYWORDS) or {}, TEMPLATE_KEYWORDS)
+    tools = decoded(row[TOOLS], TOOLS) if defines_tools(row.get(TOOLS)) else None
+    keywords = decoded(row.get(TEMPLATE_KEYWORDS) or {}, TEMPLATE_KEYWORDS)
     if tools and not defines_tools(tools):
         raise InputError(f"'tools' must be a list of definitions, not {tools!r:.60}.")
     if not isinstance(keywords, Mapping):
@@ -169,7 +169,7 @@ def _call(call: Any) -> dict[str, Any]:
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise InputError(f"a tool call must have a name, but this is {call!r:.60}.")
     try:
-        arguments = _decoded(function.get("arguments"), "arguments")
+        arguments = decoded(function.get("arguments"), "arguments")
     except InputError:
         # A malformed call is often just what makes a response the worse one.
         arguments = function["arguments"]
@@ -177,7 +177,7 @@ def _call(call: Any) -> dict[str, Any]:
     return {"type": "function", **others, "function": {**function, "arguments": {} if arguments is None else arguments}}
 
 
-def _decoded(value: Any, name: str) -> Any:
+def decoded(value: Any, name: str) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else value
     except json.JSONDecodeError as error:

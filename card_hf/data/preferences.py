@@ -9,7 +9,7 @@ from typing import Any
 from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
-from card_hf.data.formats import Pair, Rewrite, holds_responses, is_rm_bench, read_pairs, read_responses, read_rewrites
+from card_hf.data.formats import Pair, holds_responses, is_rm_bench, read_pairs, read_responses, read_rewrites
 from card_hf.data.logs import Log, pairs_in_log, read_log
 from card_hf.data.options import WHOLE, DataOptions, SplitOptions
 from card_hf.data.ratings import Rating, pair_ratings, pair_within_prompts, read_ratings, sample_prompts
@@ -31,8 +31,8 @@ class Preferences:
     has_own_validation: bool = False  # the user gave it
     name: str | None = None  # of the data set, unless it was given in memory
     layout: str | None = None  # a line on how its rows were read
-    rewrites: Sequence[Rewrite] = ()
-    held_out_rewrites: Sequence[Rewrite] = ()
+    rewrites: Sequence[Pair] = ()  # each with the original as its chosen side
+    held_out_rewrites: Sequence[Pair] = ()
     has_group_column: bool = False  # or else pairs without a prompt that share a text are one group
     log: Log | None = None  # where the pairs come from a run's log
     is_rm_bench: bool = False
@@ -158,8 +158,8 @@ def read_data(
         named = {ours: theirs for ours, theirs in options.columns.items() if ours in ("prompt", "response")}
         with opened(unlabeled, "unlabeled", named) as own:
             pool.extend(read_responses(own))
-    rewritten: Sequence[Rewrite] = ()
-    held_out: Sequence[Rewrite] = ()
+    rewritten: Sequence[Pair] = ()
+    held_out: Sequence[Pair] = ()
     if rewrites is not None:
         with opened(rewrites, "rewrites", {}) as own:
             rewritten = read_rewrites(own, options.rewrite_kind)

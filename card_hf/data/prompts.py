@@ -1,6 +1,5 @@
 """Which columns make a row's prompt, and where its responses begin. No possible prompt is passed over in silence."""
 
-import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from card_hf.data.messages import (
     Messages,
     Text,
     as_messages,
+    decoded,
     defines_tools,
     from_exchanges,
     is_conversation,
@@ -138,10 +138,7 @@ def _quotes(question: str, text: str) -> bool:
 def _history(value: Any, column: str) -> Messages:
     """Messages, or pairs of a question and its answer."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            value = json.loads(value)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{column!r} starts as a list, but is no JSON: {value!r:.60}.") from error
+        value = decoded(value, repr(column))
     if isinstance(value, list) and all(isinstance(turn, list) and len(turn) == 2 for turn in value):
         value = from_exchanges(value)
     return as_messages(_text(value, column) or [], "user")

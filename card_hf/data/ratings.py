@@ -4,12 +4,12 @@ import itertools
 import random
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from card_hf.data.columns import Row
 from card_hf.data.examples import Example
-from card_hf.data.formats import Pair, group_of, label_in, response_in, states_a_preference, unless_empty
+from card_hf.data.formats import Pair, annotator_in, group_of, response_in, states_a_preference, unless_empty
 from card_hf.data.layouts import ranked_pairs
 from card_hf.data.row_stream import RowStream
 from card_hf.data.spool import Selection, Spool, digest
@@ -29,8 +29,9 @@ class Rating:
         return (self.example,)
 
     def showing(self, value: float) -> "Rating":
-        """With `value` in its example's column `rating`."""
-        return replace(self, example=replace(self.example, columns={**self.example.columns, "rating": value}))
+        """With that value, in its example's column `rating` too."""
+        example = replace(self.example, columns={**self.example.columns, "rating": value})
+        return replace(self, example=example, value=value)
 
     def over(self, low: "Rating", gap: float | None = None) -> Pair:
         return Pair(self.example, low.example, 0.0, self.group, self.row_number, self.annotator, gap, low.row_number)
@@ -44,8 +45,7 @@ def read_ratings(
     def read_rating(row: Row, number: int) -> Rating:
         example = response_in(row, rows)
         value = rows.number_in(row, "rating") if are_rated or annotator_column else number
-        annotator = label_in(row, annotator_column) if annotator_column else ""
-        return Rating(example, value, annotator, group_of(row, group_column, example), number)
+        return Rating(example, value, annotator_in(row, annotator_column), group_of(row, group_column, example), number)
 
     return Spool(rows.parsed(read_rating))
 
@@ -63,18 +63,15 @@ def pair_within_prompts(ratings: Sequence[Rating], rows: RowStream) -> Sequence[
         if not (prompt := rating.example.prompt_text).strip():
             raise InputError(f"row {position + 1}: it has no prompt, and rated responses are compared within a prompt.")
         by_prompt[digest(prompt.encode())][digest(rating.example.response_text.encode())].append(position)
-    pairs: Spool[Pair] = Spool()
-    for responses in by_prompt.values():
-        firsts = [ratings[positions[0]] for positions in responses.values()]
-        means = [statistics.fmean(ratings[at].value for at in positions) for positions in responses.values()]
-        if len(set(means)) == 1:
-            count = sum(map(len, responses.values()))
-            rows.tally["skipped because no response to their prompt has another rating"] += count
-        for better, worse in ranked_pairs(means):
-            pair = firsts[better].showing(means[better]).over(firsts[worse].showing(means[worse]))
-            if states_a_preference(pair.chosen, pair.rejected, rows):
-                pairs.append(pair)
-    return unless_empty(pairs, rows)
+
+    def compared(copies: list[list[int]]) -> Iterator[Pair]:
+        rated = [ratings[own[0]].showing(statistics.fmean(ratings[at].value for at in own)) for own in copies]
+        if len({each.value for each in rated}) == 1:
+            rows.tally["skipped because no response to their prompt has another rating"] += sum(map(len, copies))
+        return (rated[better].over(rated[worse]) for better, worse in ranked_pairs([each.value for each in rated]))
+
+    pairs = (pair for responses in by_prompt.values() for pair in compared(list(responses.values())))
+    return unless_empty(Spool(pair for pair in pairs if states_a_preference(pair, rows)), rows)
 
 
 def pair_ratings(ratings: Sequence[Rating], seed: int) -> Sequence[Pair]:

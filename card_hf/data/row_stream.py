@@ -51,29 +51,22 @@ class RowStream:
             raise InputError(f"{name} has no rows.")
         self._rows = itertools.chain(start, rows)
         with error_context("row 1"):
-            self.first = self._named(start[0])[1]
+            self.first = self._named(start[0])
 
     def __iter__(self) -> Iterator[Row]:
-        return (row for _, row in self.with_originals())
+        return self.parsed(lambda row, _: row)
 
     def parsed(self, read: Callable[[Row, int], Parsed]) -> Iterator[Parsed]:
         """What `read` makes of each row and its number. An error names the row."""
-        for number, row in enumerate(self, start=1):
+        expected = _kind(self.first)
+        for number, given in enumerate(self._rows, start=1):
             with error_context(f"row {number}"):
+                if (kind := _kind(row := self._named(given))) and expected and kind != expected:
+                    raise InputError(f"it holds {kind}, but row 1 holds {expected}. Use one format.")
+                if row.get("prompt", "") is None:
+                    self.tally["with a null prompt, read as having none"] += 1
                 result = read(row, number)
             yield result
-
-    def with_originals(self) -> Iterator[tuple[Row, Row]]:
-        """Each row without and with the columns that stand in for ours."""
-        expected = _kind(self.first)
-        for number, source in enumerate(self._rows, start=1):
-            with error_context(f"row {number}"):
-                original, row = self._named(source)
-                if expected and _kind(row) not in (expected, None):
-                    raise InputError(f"it holds {_kind(row)}, but row 1 holds {expected}. Use one format.")
-            if row.get("prompt", "") is None:
-                self.tally["with a null prompt, read as having none"] += 1
-            yield original, row
 
     def number_in(self, row: Row, column: str) -> float:
         """Once a column has had a decimal comma, 1,234 in it is a little over one."""
@@ -97,7 +90,7 @@ class RowStream:
         files, more = ", ".join(self.files_left_out[:MOST_FILES_NAMED]), len(self.files_left_out[MOST_FILES_NAMED:])
         return [f"Files not read: {files}{f' and {more} more' if more else ''}.", *notes] if files else notes
 
-    def _named(self, row: Any) -> tuple[Row, Row]:
+    def _named(self, row: Any) -> Row:
         check_depth(row)
         if not isinstance(row, Mapping):
             raise InputError(f"a row must have named columns, but this is {row!r:.60}.")
@@ -110,7 +103,8 @@ class RowStream:
                 named.pop(ours, None)
             else:
                 named[ours] = flat[require_column(flat, theirs)]
-        return _with_our_spelling(row), named
+        self.original = _with_our_spelling(row)  # the latest row, without the columns that stand in for ours
+        return named
 
 
 def check_depth(row: Any) -> None:

@@ -7,15 +7,14 @@ from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from card_hf.data.formats import Pair, Rewrite
+from card_hf.data.formats import Pair
 from card_hf.data.ratings import Rating
 from card_hf.data.spool import Selection, digest
 from card_hf.errors import InputError
 
 LARGEST_LINKED_SHARE = 0.8
 
-
-Label = TypeVar("Label", Pair, Rating, Rewrite)
+Label = TypeVar("Label", Pair, Rating)
 
 
 def split_by_group(
@@ -44,14 +43,14 @@ def split_by_group(
 
 
 def split_rewrites(
-    rewrites: Sequence[Rewrite], validation: Sequence[Pair], share: float, seed: int
-) -> tuple[Sequence[Rewrite], Sequence[Rewrite]]:
+    rewrites: Sequence[Pair], validation: Sequence[Pair], share: float, seed: int
+) -> tuple[Sequence[Pair], Sequence[Pair]]:
     """A share of them is held out, and with it any whose prompt is a validation pair's."""
     if len({each.group for each in rewrites}) < 2:
         raise InputError("all rows have one prompt, so none can be held out to judge the result.")
     held_out = {each.group for each in split_by_group(rewrites, share, seed)[1]}
     prompts = {hash(pair.chosen.prompt_text) for pair in validation if pair.chosen.prompt_text.strip()}
-    if all(flags := [each.group in held_out or hash(each.original.prompt_text) in prompts for each in rewrites]):
+    if all(flags := [each.group in held_out or hash(each.chosen.prompt_text) in prompts for each in rewrites]):
         raise InputError("every row is held out or has a validation pair's prompt, so none can be learnt.")
     return _parted(rewrites, flags)
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from card_hf.corpus.corpus import VALIDATION
 from card_hf.data.examples import Example
 from card_hf.data.spool import Selection
 from card_hf.debiasing.fitting import Repair
@@ -25,6 +26,7 @@ from card_hf.scoring.batching import pad
 from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.training_format import blank_token_ids
+from card_hf.training.amending import add_to_reward
 
 PROBES = 3
 ACTIVATIONS = ("tanh", "relu", "gelu", "gelu_new", "silu")
@@ -37,7 +39,9 @@ class HeadLayout:
 
     fields: dict[str, Any]  # of its config
     head_layer: HeadLayer | None = None
-    norm: nn.LayerNorm | None = None  # whose weights the encoder takes over
+    # The weights of a layer norm after it, which the encoder takes over.
+    scale: Any = 1.0
+    offset: Any = 0.0
 
 
 @torch.no_grad()
@@ -53,7 +57,7 @@ def find_head_layout(source: ModelScorer, layer: LastLayer, examples: Sequence[E
 
     answered = (example for example in examples if example.response_text)
     probes = heapq.nsmallest(PROBES, answered, key=lambda example: example.characters)
-    expected = layer.inputs(*(part.to(backbone.device) for part in pad(layer.encode(probes))))
+    expected = layer.inputs(*(part.to(backbone.device) for part in pad(layer.encode(probes)))).cpu()
     tolerance = max(8 * torch.finfo(backbone.dtype).eps, 1e-4) * expected.norm(dim=1)
     fields = describe_backbone(backbone, source.tokenizer)
     fields |= {"feature_layers": [-1]} | {name: getattr(source.format, name) for name in FORMAT_FIELDS}
@@ -70,9 +74,9 @@ def find_head_layout(source: ModelScorer, layer: LastLayer, examples: Sequence[E
         token_ids = CardScorer(extractor, source.tokenizer).encode(probes)
         features = extractor.features(*(part.to(backbone.device) for part in pad(token_ids)))
         for layout in _with_hidden_layers(fields, source, layer):
-            found = features if layout.head_layer is None else layout.head_layer(features)
-            scale, offset = _norm_weights(layout.norm, found)
-            if found.shape == expected.shape and ((found * scale + offset - expected).norm(dim=1) <= tolerance).all():
+            found = (features if layout.head_layer is None else layout.head_layer(features)).cpu()
+            found = found * layout.scale + layout.offset
+            if found.shape == expected.shape and ((found - expected).norm(dim=1) <= tolerance).all():
                 return layout
     raise InputError(
         "its head reads neither the pooler's output nor the first token, the last token or the mean of the last layer, "
@@ -91,8 +95,8 @@ def to_card_model(
     at_zero, *at_one = layer.scorer.reward_from(outputs)
     reward = (torch.stack(at_one) - at_zero).double() @ weights.weight
     reward = reward / (reward * correction.scale).norm().clamp(min=1e-12)
-    components, removed = correction.components, correction.change.share(repair.settled.strength) * correction.removed
-    z_c = torch.cat([reward[None], (components - removed).T[: size - 1] / correction.scale])
+    removed = correction.by_fold[VALIDATION].shares(repair.settled.strength, 1.0)[1] * correction.removed
+    z_c = torch.cat([reward[None], (correction.components - removed).T[: size - 1] / correction.scale])
     z_s = removed.T[:spurious_size] / correction.scale
 
     backbone = layer.scorer.model.base_model
@@ -101,12 +105,13 @@ def to_card_model(
     encoder = model.latent_encoder
     if layout.head_layer is not None:
         encoder.head_layer.load_state_dict(layout.head_layer.state_dict())
-    scale, offset = _norm_weights(layout.norm, correction.change.mean)
     for head, rows in ((encoder.bias_free, z_c), (encoder.spurious, z_s)):
-        head.output.weight.zero_()[: len(rows)] = rows * scale
-        head.output.bias.zero_()[: len(rows)] = rows @ (offset - correction.change.mean)
-    _pass_first_latent(model.score.layers[0], model.score.layers[2])
-    latents = ((repair.unedited_features - correction.change.mean) @ z_c.T).float()
+        head.output.weight.zero_()[: len(rows)] = rows * layout.scale
+        head.output.bias.zero_()[: len(rows)] = rows @ (layout.offset - correction.mean)
+    # The other units have no say until someone trains them.
+    model.score.get_parameter("layers.2.weight").zero_()
+    add_to_reward(model.score, latent=0, units=slice(0, 2))
+    latents = ((repair.unedited_features - correction.mean) @ z_c.T).float()
     model.calibrate(model.score(latents))
     return model.to(backbone.device).eval()
 
@@ -140,24 +145,10 @@ def _with_hidden_layers(fields: dict[str, Any], source: ModelScorer, layer: Last
     if len(dense) != 1 or dense[0].in_features != dense[0].out_features:
         return [HeadLayout(fields)]
     norm = next((module for module in outside if isinstance(module, nn.LayerNorm)), None)
-    layouts, eps = [], None if norm is None else norm.eps
+    weights = {} if norm is None else {name: each.cpu().double() for name, each in norm.named_parameters()}
+    layouts, eps, affine = [], getattr(norm, "eps", None), (weights.get("weight", 1.0), weights.get("bias", 0.0))
     for activation in ACTIVATIONS:
         head_layer = HeadLayer(dense[0].in_features, activation, eps).to(dense[0].weight.device)
         head_layer.dense.load_state_dict(dense[0].state_dict(), strict=False)
-        layouts.append(HeadLayout(fields | {"head_activation": activation, "head_norm_eps": eps}, head_layer, norm))
+        layouts.append(HeadLayout(fields | {"head_activation": activation, "head_norm_eps": eps}, head_layer, *affine))
     return layouts
-
-
-def _norm_weights(norm: nn.LayerNorm | None, like: Tensor) -> tuple[Tensor, Tensor]:
-    weight, bias = getattr(norm, "weight", None), getattr(norm, "bias", None)
-    return like.new_ones(()) if weight is None else weight.to(like), like.new_zeros(()) if bias is None else bias.to(
-        like
-    )
-
-
-def _pass_first_latent(hidden: Any, output: Any) -> None:
-    """LeakyReLU(z) - LeakyReLU(-z) is linear in z. The other units have no say until someone trains them."""
-    signs = torch.tensor([1.0, -1.0])
-    hidden.weight[:2] = 0
-    hidden.weight[:2, 0] = signs
-    output.weight.zero_()[0, :2] = signs

@@ -84,11 +84,6 @@ def keep_architecture(source: ModelScorer, changed: Iterable[Tensor]) -> list[st
     return [f"Left behind: {counted(count, 'file')} of the source that loading does not need."] if count else []
 
 
-def save_as_trained(scorer: ModelScorer) -> None:
-    """From now on a newly trained classifier is saved with its record and its card."""
-    scorer.saver = StockSaver()
-
-
 def _saver_for(source: ModelScorer, given: ModelSource) -> StockSaver:
     if (checkpoint := source.checkpoint) is None:
         return StockSaver()

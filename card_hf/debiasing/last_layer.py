@@ -18,8 +18,8 @@ from card_hf.features.tables import ROWS_PER_CHUNK
 from card_hf.model.heads import Float32Linear
 from card_hf.scoring.batching import pad
 from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.scoring.probes import PROBES
 
-PROBE = Example("Why?", " Because of this.")
 # One round matches the scale of a linear reward with a bias exactly. Other heads converge within a few.
 ROUNDS = 20
 
@@ -35,7 +35,7 @@ class LastLayer:
 
     def __init__(self, scorer: ModelScorer, cache_dir: str | None) -> None:
         self.scorer, self.cache_dir = scorer, cache_dir
-        tokens, mask = (part.to(scorer.model.device) for part in pad(scorer.encode([PROBE], Counter())))
+        tokens, mask = (part.to(scorer.model.device) for part in pad(scorer.encode(PROBES[:1], Counter())))
         layers = {
             layer: name for name, layer in scorer.model.named_modules() if isinstance(layer, nn.Linear | Float32Linear)
         }

@@ -72,7 +72,7 @@ def amend(model: CardRewardModel, texts: TrainingTexts, features_of: Reader, bas
 
 @torch.no_grad()
 def _add_latent(model: CardRewardModel, weights: Tensor) -> None:
-    """The reward gains `weights` times the encoder's input. LeakyReLU(z) - LeakyReLU(-z) is linear in z."""
+    """The reward gains `weights` times the encoder's input."""
     config, device, size = model.config, model.device, model.config.bias_free_size
     old = model.latent_encoder.state_dict() | {f"score.{name}": each for name, each in model.score.state_dict().items()}
     if config.encoder_type == "identity":
@@ -88,10 +88,14 @@ def _add_latent(model: CardRewardModel, weights: Tensor) -> None:
             # The rows of z_c's head are its means and then its variances.
             new, kept = (each.unflatten(0, (2, -1)) if name.startswith("bias_free") else each for each in (new, kept))
             new[tuple(map(slice, kept.shape))] = kept
-    layers: Any = head.layers
-    hidden, activation, output = layers
-    signs = torch.tensor([1.0, -1.0])
     encoder.bias_free.output.weight[size] = weights
-    hidden.weight[-2:, -1] = signs
-    output.weight[0, -2:] = signs * head.calibration.std / (1 + activation.negative_slope)
+    add_to_reward(head, latent=size, units=slice(-2, None))
     model.latent_encoder, model.score = encoder.requires_grad_(False).to(device), head.to(device)
+
+
+@torch.no_grad()
+def add_to_reward(head: Any, latent: int, units: slice) -> None:
+    """Two hidden `units` of a `RewardHead` pass that latent on, as LeakyReLU(z) - LeakyReLU(-z) is linear in z."""
+    (hidden, activation, output), signs = head.layers, torch.tensor([1.0, -1.0])
+    hidden.weight[units].zero_()[:, latent] = signs
+    output.weight[0, units] = signs * head.calibration.std / (1 + activation.negative_slope)

@@ -6,7 +6,7 @@ from transformers import AutoModel
 
 import card_hf
 from card_hf import CardScorer, InputError
-from card_hf.annotators.summary import UnsharedLatent
+from card_hf.annotators.summary import describe_latent
 from card_hf.commands.main import main
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
@@ -112,5 +112,5 @@ def test_votes_on_one_pair_stay_together_whichever_side_they_chose():
 
 
 def test_a_latents_sign_does_not_change_who_is_said_to_reward_it():
-    latent = UnsharedLatent({"w012": -1.0, "w040": -2.0, "w007": 1.0}, {"length": -0.8, "markdown": 0.1})
-    assert str(latent).startswith("Annotators w012 and w040 reward length. Annotator w007 penalises length.")
+    latent = describe_latent({"w012": -1.0, "w040": -2.0, "w007": 1.0}, {"length": -0.8, "markdown": 0.1})
+    assert latent.startswith("Annotators w012 and w040 reward length. Annotator w007 penalises length.")

@@ -65,7 +65,7 @@ def test_rewrites_of_a_validation_prompt_are_held_out_with_it():
     rewrites = [row | {"rewrite": f"{row['response']}!"} for row in SINGLES]
     data = read(PAIRS, 0.25, rewrites=rewrites)
     assert len(data.rewrites) + len(data.held_out_rewrites) == len(read(PAIRS, 0, rewrites=rewrites).rewrites) == 20
-    assert {each.original.prompt for each in data.rewrites}.isdisjoint(pair.chosen.prompt for pair in data.validation)
+    assert {each.chosen.prompt for each in data.rewrites}.isdisjoint(pair.chosen.prompt for pair in data.validation)
 
 
 def test_notes_hold_no_text_no_annotator_and_no_path(tmp_path):

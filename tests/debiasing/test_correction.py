@@ -8,8 +8,8 @@ import torch
 from card_hf import Edit, EditKind, Surrogate, TrainOptions
 from card_hf.biases.specs import parse_surrogates
 from card_hf.closed_form.correction import RIDGES, fit_correction
-from card_hf.closed_form.moments import OuterSum, symmetric
-from card_hf.closed_form.standardised import Standardised, Step
+from card_hf.closed_form.moments import OuterSum
+from card_hf.closed_form.objective import Objective, Standardised
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import VALIDATION
 from card_hf.data.preferences import read_preferences
@@ -52,8 +52,7 @@ def setting(*specs, held=(), taste=0.0, pads=1):
 
 def corrected(corpus, features, head, strength=1.0):
     head = torch.tensor(head).double()
-    change = fit_correction(features, features @ head, features @ head, corpus).change
-    return head + change.share(strength) * change.weights
+    return head + fit_correction(features, features @ head, features @ head, corpus).weights(strength, 1)
 
 
 def test_a_phrase_loses_its_weight_and_quality_keeps_its_own():
@@ -102,24 +101,24 @@ def test_a_gain_that_only_a_quiet_direction_can_undo_gets_a_smaller_ridge():
     features[:, 0], features[:, 3] = features[:, 0] + features[:, 3], 0.01 * (features[:, 3] - 1) + 0.1 * noise
     correction = fit_correction(features, features[:, 0], features[:, 0], corpus)
     assert correction.ridge < RIDGES[0]
-    assert corpus.edits.shifts(features[:, 0] + correction.change.of(features)).max() < 0.05
+    assert corpus.edits.shifts(features[:, 0] + features @ correction.weights(1, 1)).max() < 0.05
 
 
 def test_flattening_the_reward_does_not_pass_for_removing_a_gain():
     corpus, features = setting(OnlyPadding("padding"))
     features[:, 0] += features[:, 3]
     rewards = features[:, 0]
-    data = Standardised(features, rewards, rewards, corpus, features.device)
-    unchanged, flattened = (Step(torch.tensor([spread - 1, 0, 0, 0]).double(), spread) for spread in (1.0, 0.1))
-    assert data.loss(flattened, corpus.folds >= 0) > data.loss(unchanged, corpus.folds >= 0)
+    objective = Objective(Standardised(features, rewards, rewards, corpus, features.device), corpus.folds >= 0)
+    unchanged, flattened = (objective.loss(torch.tensor([spread - 1, 0, 0, 0]).double(), spread) for spread in (1, 0.1))
+    assert flattened > unchanged
 
 
 def test_a_fold_that_takes_over_the_sums_of_others_gets_what_it_would_alone():
     corpus, features = setting("phrase:Sure.", Padding("padding"), pads=3)
     rewards = features @ torch.tensor([1, 3, 0.5, 2]).double()
     last, alone = (fit_correction(features, rewards, rewards, corpus, folds=own) for own in (range(6), [5]))
-    torch.testing.assert_close(last.weights(1, 1, 5), alone.weights(1, 1, 5))
-    assert not torch.allclose(last.weights(1, 1, 5), last.change.weights)
+    torch.testing.assert_close(last.by_fold[5].weights, alone.by_fold[5].weights)
+    assert not torch.allclose(last.by_fold[5].weights, last.by_fold[VALIDATION].weights)
 
 
 def test_features_that_only_a_few_edits_bring_to_life_leave_the_fit_sound():
@@ -130,8 +129,8 @@ def test_features_that_only_a_few_edits_bring_to_life_leave_the_fit_sound():
     rare = torch.rand(len(features), 40) * is_alive
     features = torch.cat([features, rare, rare[:, :5] * 0.3, torch.randn(len(features), 50)], dim=1)
     rewards = features[:, :4] @ torch.tensor([1, 3, 0.5, 2]).double()
-    for _, change in fit_correction(features, rewards, rewards, corpus, folds=range(6)).by_fold.values():
-        assert change.weights[3] < -1.8
+    for change in fit_correction(features, rewards, rewards, corpus, folds=range(6)).by_fold.values():
+        assert change.weights[3, 1] < -1.8
 
 
 def test_a_sum_of_outer_products_follows_any_change_of_its_rows():
@@ -139,7 +138,7 @@ def test_a_sum_of_outer_products_follows_any_change_of_its_rows():
     total = OuterSum(rows.__getitem__, 50, 19, rows.device)
     for share in (0.9, 0.8, 0.1, 0.0, 1.0):
         chosen = torch.rand(50) < share
-        torch.testing.assert_close(symmetric(total.over(chosen).outer), rows[chosen].T @ rows[chosen])
+        torch.testing.assert_close(total.over(chosen).outer, rows[chosen].T @ rows[chosen])
         torch.testing.assert_close(total.plain, rows[chosen].sum(0))
 
 

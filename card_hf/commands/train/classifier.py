@@ -10,7 +10,7 @@ from card_hf.auditing.labels import trusted_accuracies
 from card_hf.checkpoints.loading import without_load_report
 from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.job import Job
-from card_hf.debiasing.in_place import save_as_trained
+from card_hf.debiasing.in_place import StockSaver
 from card_hf.errors import InputError, loading
 from card_hf.features.shared_work import shared_scoring
 from card_hf.reporting.preview import preview_swaps
@@ -45,7 +45,7 @@ def train_classifier(job: Job) -> tuple[ModelScorer, None, None, Summary]:
         weight.data, weight.grad = weight.data.to(dtype), None
     assert trainer.scorer is not None
     scorer = ModelScorer(model, trainer.processing_class, trainer.scorer.format)
-    save_as_trained(scorer)
+    scorer.saver = StockSaver()
 
     examination.add("debiased", examination.rewards(shared_scoring(scorer.score), scorer), scorer.describe())
     settings = job.recorded(dtype) | trainer.recorded_settings()
