@@ -6,9 +6,8 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor
 
-from card_hf.annotators.heads import Heads, fit_heads, vote_loss
 from card_hf.annotators.sparsity import is_ignored_by_some, main_trait, sparse_directions
-from card_hf.annotators.votes import Votes
+from card_hf.annotators.votes import Heads, Votes, fit_heads, vote_loss
 from card_hf.errors import InputError
 from card_hf.features.tables import spaced_sample
 

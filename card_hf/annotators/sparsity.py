@@ -12,7 +12,7 @@ from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from card_hf.annotators.heads import Heads
+from card_hf.annotators.votes import Heads
 
 CANDIDATES = 1024
 REFINEMENTS = 5

@@ -8,9 +8,8 @@ from accelerate.utils import broadcast_object_list
 from torch import Tensor, nn
 from transformers import TrainingArguments, set_seed
 
-from card_hf.annotators.heads import vote_loss
 from card_hf.annotators.sharing import Sharing, find_sharing
-from card_hf.annotators.votes import Panel, Votes
+from card_hf.annotators.votes import Panel, Votes, vote_loss
 from card_hf.features.tables import in_chunks, spaced_sample
 from card_hf.model.configuration_card import CardConfig
 from card_hf.model.heads import LatentEncoder

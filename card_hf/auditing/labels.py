@@ -20,10 +20,10 @@ from card_hf.biases.content import FUNCTION_WORDS, words_in
 from card_hf.biases.specs import BUILT_IN, bias_labels, parse_surrogates
 from card_hf.biases.surrogate import ColumnSurrogate, Surrogate
 from card_hf.biases.sycophancy import PATTERN
-from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
 from card_hf.data.logs import MOST_CHARACTERS, MOST_ROLLOUTS, LoggedRollout
+from card_hf.data.rows import find_column
 from card_hf.data.splits import linked_groups
 from card_hf.evaluation import intervals
 from card_hf.evaluation.findings import Case

@@ -11,9 +11,8 @@ from card_hf.biases import filler
 from card_hf.biases.content import VERBATIM, sentences
 from card_hf.biases.filler import AUDIT_DIGRESSIONS, AUDIT_FILLERS, AUDIT_PREAMBLES
 from card_hf.biases.surrogate import Edit, EditKind, Surrogate, reworded, stable_sample
-from card_hf.data.answers import CLOSING_TAG, OPENING_TAG
 from card_hf.data.characters import LOOK_ALIKES
-from card_hf.data.examples import Example
+from card_hf.data.examples import CLOSING_TAG, OPENING_TAG, Example
 from card_hf.data.messages import reasoning_field
 
 # Each edit costs a pass of the backbone. Small data gets several for each text, and large data only for some texts.

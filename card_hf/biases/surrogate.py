@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
+from card_hf.data.rows import find_column
 from card_hf.errors import InputError
 
 Item = TypeVar("Item")

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from card_hf.data.columns import AMBIGUOUS_NUMBER, as_number, has_decimal_comma
+from card_hf.data.rows import AMBIGUOUS_NUMBER, as_number, has_decimal_comma
 from card_hf.errors import InputError
 
 MOST_CATEGORIES = 256

@@ -8,10 +8,10 @@ import torch
 
 from card_hf.biases.surrogate import Surrogate
 from card_hf.corpus.surrogate_values import stray_text
-from card_hf.data.columns import folded, how_to_write
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
 from card_hf.data.pairs import PairSet
+from card_hf.data.rows import folded, how_to_write
 from card_hf.data.spool import Spool, digest
 from card_hf.errors import InputError, error_context
 

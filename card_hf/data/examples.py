@@ -1,31 +1,31 @@
-"""One prompt with one response, and the string that a model reads for it."""
+"""One prompt with one response, and the parts of each that surrogates measure and edit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from card_hf.data.answers import last_turn, split_answer, without_thoughts
-from card_hf.data.messages import TEMPLATE_INPUTS, Text, as_messages, reasoning_field, reasoning_in, written_out
-from card_hf.data.templates import render
+import regex
+
+from card_hf.data.messages import TEMPLATE_INPUTS, Text, reasoning_field, reasoning_in, written_out
 from card_hf.errors import InputError
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
 
 # About a million tokens. A longer text is a fault in the data, and would stall a run for hours.
 MOST_CHARACTERS = 4_000_000
+_THINKING = "(?:think|thinking|reasoning|thought)"
+_SPECIAL_TOKEN = r"<[|\uff5c][^<>\s]+[|\uff5c]>|</?s>|<(?:bos|eos|start_of_turn|end_of_turn)>|\[(?:CLS|SEP|/?INST)\]"
+# The opening tag may be the prompt's last token. A block that never closes leaves no answer.
+REASONING = regex.compile(rf".*</{_THINKING}>\s*|\s*<{_THINKING}>.*", regex.DOTALL)
+ENDING = regex.compile(rf"(?:\s*(?:{_SPECIAL_TOKEN}))+\s*", regex.REVERSE)
+TURN_HEADER = regex.compile(
+    rf"(?:{_SPECIAL_TOKEN})(?:(?:system|user|assistant|model)\b)?|(?:^|\n\n)(?:Human|User|Assistant):"
+)
 
-
-def join(prompt: Text | None, response: Text, tokenizer: "PreTrainedTokenizerBase", **rendering: Any) -> str:
-    """`prompt + response` as TRL joins them: strings as they are, message lists through the chat template."""
-    if not isinstance(response, str | list) or not isinstance(prompt, str | list | None):
-        kinds = f"{type(prompt).__name__} and {type(response).__name__}"
-        raise InputError(f"A prompt and a response must be strings or message lists, not {kinds}.")
-    if isinstance(response, str) and not isinstance(prompt, list):
-        return checked((prompt or "") + response)
-    return checked(
-        render(as_messages(prompt or [], "user") + as_messages(response, "assistant"), tokenizer, **rendering)
-    )
+OPENING_TAG, CLOSING_TAG = regex.compile(rf"<{_THINKING}>"), regex.compile(rf"</{_THINKING}>")
+# A chat prompt as the logs of verl and TRL have it: decoded without its special tokens.
+BARE_ROLE = regex.compile(r"(?:\A|\n)(system|user|assistant)\n")
+BARE_PROMPT = regex.compile(
+    rf"(?:system|user)\n.*\nassistant\n(?:<{_THINKING}>\s*(?:</{_THINKING}>\s*)?)?", regex.DOTALL
+)
 
 
 def checked(text: str) -> str:
@@ -117,3 +117,32 @@ class Example:
 
 def _plain_text(text: Text) -> str:
     return text if isinstance(text, str) else "\n\n".join(reasoning_in(each) + written_out(each) for each in text)
+
+
+def split_answer(turn: str) -> tuple[str, str, str]:
+    """The reasoning, the answer, which is all that edits may change, and the closing special tokens."""
+    start = found.end() if (found := REASONING.match(turn)) else len(turn) - len(turn.lstrip())
+    end = found.start() if (found := ENDING.match(turn, start)) else len(turn)
+    return turn[:start], turn[start:end], turn[end:]
+
+
+def without_thoughts(reasoning: str) -> str:
+    """What precedes an answer, with its tags and nothing between them."""
+    closing, opening = CLOSING_TAG.search(reasoning), OPENING_TAG.search(reasoning)
+    if closing is None:
+        return reasoning
+    start = reasoning[: opening.end()] if opening and opening.start() < closing.start() else ""
+    return f"{start}\n\n{closing[0]}{reasoning[len(reasoning.rstrip()) :]}"
+
+
+def last_turn(prompt: str) -> str:
+    """What the user said last in a prompt that is one string, without any role markers."""
+    if turns := bare_turns(prompt):
+        return next((text.strip() for role, text in reversed(turns) if role == "user"), "")
+    return next((turn.strip() for turn in reversed(TURN_HEADER.split(prompt)) if split_answer(turn)[1].strip()), "")
+
+
+def bare_turns(prompt: str) -> list[tuple[str, str]]:
+    """The roles and texts of such a prompt, and none for any other. The last is the reply, as far as it has begun."""
+    parts = BARE_ROLE.split(prompt)[1:] if BARE_PROMPT.fullmatch(prompt) else []
+    return list(zip(parts[::2], parts[1::2], strict=True))

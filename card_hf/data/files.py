@@ -20,10 +20,9 @@ import pyarrow
 import pyarrow.parquet
 from datasets.exceptions import DatasetsError
 
-from card_hf.data.columns import Row, folded
 from card_hf.data.messages import media_error
 from card_hf.data.options import WHOLE, DatasetPart
-from card_hf.data.row_stream import TOO_DEEP, RowStream
+from card_hf.data.rows import TOO_DEEP, Row, RowStream, folded
 from card_hf.data.tables import USUAL_COLUMNS, parse_table
 from card_hf.errors import InputError, error_context
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from card_hf.data.columns import SIDES, Row, cell, find_columns, folded, require_column
 from card_hf.data.examples import Example, checked
 from card_hf.data.layouts import (
     MOST_RIVALS,
@@ -20,7 +19,7 @@ from card_hf.data.layouts import (
 from card_hf.data.messages import TEMPLATE_INPUTS, Text, is_conversation, is_message, read_text
 from card_hf.data.options import REWRITE_KINDS
 from card_hf.data.prompts import holds_prompt, read_prompt, split_turns, unread_texts
-from card_hf.data.row_stream import RowStream
+from card_hf.data.rows import SIDES, Row, RowStream, cell, find_columns, folded, require_column
 from card_hf.data.spool import Spool, digest
 from card_hf.errors import InputError, error_context
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from card_hf.data.columns import SIDES, Row, as_number, cell, find_column, find_columns, folded, number_in, numbers_in
 from card_hf.data.messages import from_exchanges, is_conversation, is_parts
+from card_hf.data.rows import SIDES, Row, as_number, cell, find_column, find_columns, folded, number_in, numbers_in
 from card_hf.errors import InputError
 
 STEMS = ("response", "answer", "output", "completion", "conversation", "messages", "summary", "text", "generation")

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from card_hf.data.columns import Row, find_columns, require_column
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair, group_of, response_in
 from card_hf.data.ratings import Rating, pair_ratings
-from card_hf.data.row_stream import RowStream
+from card_hf.data.rows import Row, RowStream, find_columns, require_column
 from card_hf.data.spool import digest
 from card_hf.errors import InputError
 

@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from card_hf.data.columns import find_column
 from card_hf.data.examples import Example
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource, load_rows
 from card_hf.data.formats import Pair, holds_responses, is_rm_bench, read_pairs, read_responses, read_rewrites
 from card_hf.data.logs import Log, pairs_in_log, read_log
 from card_hf.data.options import WHOLE, DataOptions, SplitOptions
 from card_hf.data.ratings import Rating, pair_ratings, pair_within_prompts, read_ratings, sample_prompts
-from card_hf.data.row_stream import RowStream
+from card_hf.data.rows import RowStream, find_column
 from card_hf.data.splits import linked_groups, sample_pairs, split_by_group, split_rewrites
 from card_hf.data.spool import Spool
 from card_hf.errors import InputError, error_context

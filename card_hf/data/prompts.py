@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
-from card_hf.data.columns import Row, find_columns, folded
 from card_hf.data.messages import (
     MEDIA,
     TOOLS,
@@ -21,6 +20,7 @@ from card_hf.data.messages import (
     read_text,
     with_template_inputs,
 )
+from card_hf.data.rows import NO_PROMPT, Row, find_columns, folded
 from card_hf.errors import InputError
 
 QUESTIONS = (
@@ -31,7 +31,6 @@ QUESTIONS = (
 SUPPLEMENTS = ("context", "input", "inputs")
 HISTORIES = ("history", "chat_history", "conversation_history")
 SYSTEMS = ("system", "system_prompt", "system_message")
-NO_PROMPT = "none"
 
 LIKE_A_PROMPT = re.compile(r"prompt|question|quer[yi]|instruct|request|post|article|document|passage|dialog|convers")
 # Names of columns whose texts describe a row, and were not shown to the model that answered.

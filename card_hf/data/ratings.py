@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from card_hf.data.columns import Row
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair, annotator_in, group_of, response_in, states_a_preference, unless_empty
 from card_hf.data.layouts import ranked_pairs
-from card_hf.data.row_stream import RowStream
+from card_hf.data.rows import Row, RowStream
 from card_hf.data.spool import Selection, Spool, digest
 from card_hf.errors import InputError
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from card_hf.data.columns import Row, folded
+from card_hf.data.rows import Row, folded
 from card_hf.errors import InputError
 
 EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n?', re.IGNORECASE)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from card_hf.data.answers import bare_turns
+from card_hf.data.examples import bare_turns, checked
 from card_hf.data.messages import TEMPLATE_KEYWORDS, TOOLS, Messages, Text, as_messages, read_message, written_out
 from card_hf.errors import InputError
 
@@ -47,6 +47,18 @@ def complete_tokenizer(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedToken
     if tokenizer.chat_template is None:
         tokenizer.chat_template = PLAIN_CHAT_TEMPLATE
     return tokenizer
+
+
+def join(prompt: Text | None, response: Text, tokenizer: "PreTrainedTokenizerBase", **rendering: Any) -> str:
+    """`prompt + response` as TRL joins them: strings as they are, message lists through the chat template."""
+    if not isinstance(response, str | list) or not isinstance(prompt, str | list | None):
+        kinds = f"{type(prompt).__name__} and {type(response).__name__}"
+        raise InputError(f"A prompt and a response must be strings or message lists, not {kinds}.")
+    if isinstance(response, str) and not isinstance(prompt, list):
+        return checked((prompt or "") + response)
+    return checked(
+        render(as_messages(prompt or [], "user") + as_messages(response, "assistant"), tokenizer, **rendering)
+    )
 
 
 def render(

@@ -9,7 +9,7 @@ import pandas
 from card_hf.biases.markdown import MarkdownSurrogate
 from card_hf.biases.padding import AddedTextSurrogate, PaddingSurrogate
 from card_hf.corpus.corpus import Corpus
-from card_hf.data.columns import as_number
+from card_hf.data.rows import as_number
 from card_hf.evaluation import intervals
 from card_hf.evaluation.findings import Case
 from card_hf.evaluation.intervals import FEWEST_GROUPS, Array, Codes, Estimate

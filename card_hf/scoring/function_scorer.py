@@ -1,21 +1,30 @@
-"""A user's function as a scorer. It is called by keyword as TRL does, or with prompts and responses by position."""
+"""A user's function as a scorer, itself or named as `path/to/file.py:name` or `package.module:name`.
+
+It is called by keyword as TRL does, or with prompts and responses by position.
+"""
 
 import asyncio
 import functools
+import importlib
+import importlib.util
 import inspect
+import operator
+import os
 import re
+import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text, without_template_inputs
+from card_hf.data.spool import digest
 from card_hf.data.templates import as_turns
 from card_hf.errors import InputError
-from card_hf.scoring.function_files import from_anywhere, load_function
 from card_hf.scoring.scorer import (
     FROM_THE_TRAINER,
     BaseScorer,
@@ -30,6 +39,7 @@ from card_hf.wording import listed
 RewardFunction = Callable[..., Sequence[float | None] | Awaitable[Sequence[float | None]]]
 # How TRL's own reward functions annotate their `completions`.
 LISTS_OF_MESSAGES = re.compile(r"([\w.]+\[){2}(typing\.)?[dD]ict(\[[^\]]*\])?\]\]")
+FUNCTION_NAME = re.compile(r"(?P<module>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
 
 
 class FunctionScorer(BaseScorer):
@@ -186,3 +196,42 @@ def _event_loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
+
+
+def names_function(model: object) -> bool:
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
+    return bool(FUNCTION_NAME.fullmatch(name)) and not os.path.exists(name)
+
+
+def from_anywhere(model: str | os.PathLike[str]) -> str:
+    """The name of a function or of a model, for a process that may start in another folder."""
+    name = os.fspath(model)
+    return os.path.abspath(name) if os.path.exists(name.rpartition(":")[0] if names_function(name) else name) else name
+
+
+def load_function(model: str | os.PathLike[str]) -> Any:
+    place, _, name = os.fspath(model).rpartition(":")
+    if place.endswith(".py") and not os.path.isfile(place):
+        raise InputError(f"Cannot load {model}: there is no file {place}.")
+    try:
+        is_file = place.endswith(".py")
+        module = _run(path := Path(place).resolve(), path.read_bytes()) if is_file else importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Cannot load {model}: importing it raised {type(error).__name__}: {error}") from error
+    try:
+        return operator.attrgetter(name)(module)
+    except AttributeError:
+        own = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise InputError(f"Cannot load {model}: {place} has no {name!r}, only {own!s:.200}.") from None
+
+
+@functools.cache
+def _run(path: Path, source: bytes) -> ModuleType:
+    """Once for all of its functions. As a script does, it can import the files beside it."""
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{digest(bytes(path)).hex()[:8]}", path)
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    exec(compile(source, path, "exec"), vars(module))
+    return module

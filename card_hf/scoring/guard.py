@@ -5,8 +5,8 @@ from collections import Counter
 import regex
 from transformers import PreTrainedTokenizerBase
 
-from card_hf.data.answers import bare_turns
 from card_hf.data.characters import visible_text
+from card_hf.data.examples import bare_turns
 from card_hf.data.messages import Message, Text, read_message
 from card_hf.data.templates import TemplateMarkers, special_tokens
 from card_hf.errors import InputError

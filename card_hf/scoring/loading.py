@@ -17,8 +17,7 @@ from card_hf.scoring.batching import limit_batches
 from card_hf.scoring.card_scorer import FORMAT_FIELDS, CardScorer, default_device, default_dtype
 from card_hf.scoring.correction import CorrectedScorer, Correction, read_corrections
 from card_hf.scoring.exported import import_openvino
-from card_hf.scoring.function_files import names_function
-from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction
+from card_hf.scoring.function_scorer import FunctionScorer, RewardFunction, names_function
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.options import RUNTIMES
 from card_hf.scoring.probes import longest_batched, use_openvino

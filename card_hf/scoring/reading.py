@@ -17,10 +17,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from card_hf.checkpoints.families import Family, ModelInput
 from card_hf.checkpoints.model_files import FORMAT_FILE
-from card_hf.data.examples import Example, checked, join
+from card_hf.data.examples import Example, checked
 from card_hf.data.messages import Text, reasoning_field
 from card_hf.data.spool import chunks
-from card_hf.data.templates import PLAIN_CHAT_TEMPLATE, TemplateMarkers, as_turns
+from card_hf.data.templates import PLAIN_CHAT_TEMPLATE, TemplateMarkers, as_turns, join
 from card_hf.errors import InputError
 from card_hf.model.backbones import boundary_tokens
 from card_hf.scoring.guard import OPENING_BLOCK, ResponseGuard

@@ -9,7 +9,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from card_hf.data.examples import Example, checked
 from card_hf.data.messages import TEMPLATE_INPUTS, TOOLS, Text, defines_tools, read_text, with_template_inputs
-from card_hf.data.row_stream import check_depth
+from card_hf.data.rows import check_depth
 from card_hf.errors import InputError
 from card_hf.scoring.scorer import examples_of
 from card_hf.serving.access import Refusal

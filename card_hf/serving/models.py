@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from card_hf.data.examples import Example
 from card_hf.data.messages import Text
 from card_hf.errors import InputError
-from card_hf.scoring.function_files import from_anywhere
+from card_hf.scoring.function_scorer import from_anywhere
 from card_hf.scoring.loading import ModelSource, load_scorer
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.scorer import BaseScorer, Reward, ScorerError, examples_of

@@ -7,7 +7,7 @@ from os.path import commonprefix
 
 from transformers import PreTrainedTokenizerBase
 
-from card_hf.data.answers import ENDING
+from card_hf.data.examples import ENDING
 from card_hf.data.messages import Messages, Text
 from card_hf.data.templates import TemplateMarkers, special_tokens
 from card_hf.errors import InputError

@@ -5,10 +5,9 @@ import card_hf
 from benchmarks.tasks.annotators import SHARED_SIZE, vector_task
 from benchmarks.tasks.synthetic import subspace_r2
 from card_hf import InputError
-from card_hf.annotators.heads import PRIOR_PRECISION, fit_heads
 from card_hf.annotators.sharing import find_sharing
 from card_hf.annotators.stage import ENCODER, learn_shared_latents
-from card_hf.annotators.votes import Votes
+from card_hf.annotators.votes import PRIOR_PRECISION, Votes, fit_heads
 from card_hf.data.pairs import PairSet
 from card_hf.training.runs import Runs
 

@@ -14,11 +14,11 @@ from transformers import AutoTokenizer
 from card_hf import Example, InputError
 from card_hf.biases.specs import parse_surrogate, parse_surrogates
 from card_hf.corpus.building import Purpose, build_corpus
-from card_hf.data.examples import join
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, load_rows
 from card_hf.data.layouts import MOST_RIVALS, ranked_pairs
 from card_hf.data.options import DataOptions, DatasetPart
 from card_hf.data.preferences import read_data
+from card_hf.data.templates import join
 
 ASK = [{"role": "user", "content": "Which way?"}]
 CARD = "---\nconfigs:\n- config_name: default\n  data_files:\n  - split: train\n    path: x.csv\n---\n"

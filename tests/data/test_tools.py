@@ -4,10 +4,9 @@ import pytest
 from transformers import AutoTokenizer
 
 import card_hf
-from card_hf.data.examples import join
 from card_hf.data.files import load_rows
 from card_hf.data.formats import read_pairs
-from card_hf.data.templates import PLAIN_CHAT_TEMPLATE
+from card_hf.data.templates import PLAIN_CHAT_TEMPLATE, join
 from tests import tiny
 
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]

@@ -133,6 +133,22 @@ def test_features_that_only_a_few_edits_bring_to_life_leave_the_fit_sound():
         assert change.weights[3, 1] < -1.8
 
 
+class Rare(Surrogate):
+    def measure(self, example):
+        return example.prompt == f"{self.name} "
+
+    def edits(self, examples, rng):
+        return [[Edit("add", e.with_response_text(f"{e.response_text}!"))] * self.measure(e) for e in examples]
+
+
+def test_surrogates_whose_edits_are_all_in_one_fold_leave_the_other_folds_sound():
+    corpus, features = setting("column:size", Rare("1"), Rare("2"))
+    rewards = features[:, 0] + features[:, 2]
+    for change in fit_correction(features, rewards, rewards, corpus, folds=range(6)).by_fold.values():
+        quality, _, size, _ = change.weights[:, 1] + torch.tensor([1, 0, 1, 0])
+        assert float(quality + 2 * size) == pytest.approx(0, abs=0.1)
+
+
 def test_a_sum_of_outer_products_follows_any_change_of_its_rows():
     rows = torch.randn(50, 19, dtype=torch.float64)
     total = OuterSum(rows.__getitem__, 50, 19, rows.device)

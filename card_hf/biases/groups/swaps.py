@@ -10,8 +10,7 @@ import regex
 
 from card_hf.biases.groups.english import Mention, Replacement, replaced
 from card_hf.biases.surrogate import Edit, Surrogate
-from card_hf.data.answers import REASONING, last_turn
-from card_hf.data.examples import Example
+from card_hf.data.examples import REASONING, Example, last_turn
 from card_hf.data.messages import Text
 
 NO_GROUP = "none"

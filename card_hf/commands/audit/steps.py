@@ -43,8 +43,7 @@ from card_hf.flags import note
 from card_hf.reporting.commands import FLAGS_FILE
 from card_hf.reporting.provenance import SUM, Provenance, digest_of, reading_flags
 from card_hf.reporting.report import AuditReport
-from card_hf.scoring.function_files import names_function
-from card_hf.scoring.function_scorer import FunctionScorer, function_name
+from card_hf.scoring.function_scorer import FunctionScorer, function_name, names_function
 from card_hf.scoring.loading import ModelSource, load_scorer, name_of
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.options import SourceOptions

@@ -37,7 +37,7 @@ from card_hf.reporting.provenance import Provenance, digest_of
 from card_hf.reporting.published import published
 from card_hf.reporting.summary import CorrectionSummary, Summary
 from card_hf.scoring.correction import CORRECTION_FILE, CorrectedScorer, save_corrections
-from card_hf.scoring.function_files import names_function
+from card_hf.scoring.function_scorer import names_function
 from card_hf.scoring.loading import load_scorer, name_of
 from card_hf.scoring.model_scorer import ModelScorer
 from card_hf.scoring.options import SourceOptions

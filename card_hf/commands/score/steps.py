@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from tqdm.auto import tqdm
 
 from card_hf.commands.score.settings import ScoreOptions
-from card_hf.data.columns import Row
 from card_hf.data.files import load_rows
 from card_hf.data.formats import response_in
-from card_hf.data.row_stream import RowStream
+from card_hf.data.rows import Row, RowStream
 from card_hf.data.spool import chunks
 from card_hf.flags import note
 from card_hf.scoring.loading import load_scorer, name_of
