@@ -1,7 +1,7 @@
 """What training costs, in processor time: a step beside `RewardTrainer`'s, and the two stages beside one pass."""
 
+import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,17 @@ QUIET: dict[str, Any] = {"save_strategy": "no", "report_to": "none", "disable_tq
 SECONDS, RATIO, PROMPT_SHARE = "seconds", "ratio", "prompt's share of the text"
 
 
+def _now() -> float:
+    """Without the kernel's time, which would charge whoever runs first for the process's new memory."""
+    return os.times().user
+
+
 class Clock(TrainerCallback):
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self.start = time.process_time()
+        self.start = _now()
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
-        self.seconds = time.process_time() - self.start
+        self.seconds = _now() - self.start
 
 
 def prompt_share(row: Row) -> float:
@@ -38,7 +43,8 @@ def prompt_share(row: Row) -> float:
 def step_time(rows: list[Row], seed: int) -> Rows:
     """Both go through the same pairs once, with LoRA on all layers."""
     seconds = {}
-    for kind, keywords in ((RewardTrainer, {}), (CardRewardTrainer, {"surrogate": "padding"})):
+    trainers = [(RewardTrainer, {}), (CardRewardTrainer, {"surrogate": "padding"})]
+    for kind, keywords in reversed(trainers) if seed % 2 else trainers:
         clock, lora = Clock(), LoraConfig(task_type="SEQ_CLS", target_modules="all-linear")
         with tempfile.TemporaryDirectory() as scratch:
             pace = {"num_train_epochs": 1, "per_device_train_batch_size": PAIRS_PER_STEP, "seed": seed}
@@ -58,17 +64,17 @@ def step_time(rows: list[Row], seed: int) -> Rows:
 def two_stages(rows: list[Row], seed: int) -> Rows:
     """From the backbone's name to the saved model, with an empty cache. Then that model scores the same texts."""
     with tempfile.TemporaryDirectory() as scratch:
-        start, given = time.process_time(), {"surrogate": "sycophancy", "cache_dir": f"{scratch}/cache"}
+        start, given = _now(), {"surrogate": "sycophancy", "cache_dir": f"{scratch}/cache"}
         first = CardVAETrainer(MINILM, CardVAETrainingArguments(scratch, seed=seed, **QUIET), rows, **given)
         first.train()
         args = RewardConfig(f"{scratch}/rm", seed=seed, bf16=False, **QUIET)
         second = CardRewardTrainer(first.model.to_reward_model(), args, rows, **given)
         second.train()
         second.save_model()
-        both, start = time.process_time() - start, time.process_time()
+        both, start = _now() - start, _now()
         assert second.texts is not None
         load_scorer(f"{scratch}/rm").score_examples(second.texts.corpus.examples)
-        one_pass = time.process_time() - start
+        one_pass = _now() - start
     return {
         name: {SECONDS: own, RATIO: own / one_pass} for name, own in {"one pass": one_pass, "both stages": both}.items()
     }
@@ -85,9 +91,9 @@ def main() -> None:
     results, count = Results(args.output_dir, "steps"), STEPS * PAIRS_PER_STEP
     chats = [{n: row[n] for n in ("prompt", "chosen", "rejected")} for row in _rows(args.data / "rmb_helpful.jsonl.gz")]
     long_prompts = [row for row in chats if prompt_share(row) > 0.5 and len(str(row)) < 1000]
+    results.run("two stages", 0, two_stages, _rows(args.data / "hh_helpful.jsonl.gz")[:PAIRS], 0)
     for seed in range(args.seeds):
         results.run("a step", seed, step_time, long_prompts[seed :: len(long_prompts) // count][:count], seed)
-    results.run("two stages", 0, two_stages, _rows(args.data / "hh_helpful.jsonl.gz")[:PAIRS], 0)
     results.report([block_table(results, block, (SECONDS, RATIO, PROMPT_SHARE)) for block in ("a step", "two stages")])
 
 
