@@ -104,9 +104,9 @@ def fit_correction(
     for fold in (fold for fold in folds if fold != VALIDATION):
         objective = Objective(data, corpus.folds != fold)
         by_fold[fold] = change(objective, objective.solve(best.ridge, best))
-    tensors = data.mean, data.scale, constant, leading, removed, data.unit * moves / data.scale
+    tensors = data.mean.cpu(), data.scale.cpu(), constant.cpu(), leading.cpu(), removed.cpu()
     starts = torch.tensor([name in gone for name in weighed]).double()
-    return Correction(by_fold, best.ridge, *(each.cpu() for each in tensors), names=list(weighed), starts=starts)
+    return Correction(by_fold, best.ridge, *tensors, (data.unit * moves / data.scale).cpu(), list(weighed), starts)
 
 
 def _leading_components(covariance: Tensor, count: int) -> Tensor:

@@ -62,14 +62,16 @@ class Settled:
 
         Their `sides` take turns, the chosen one first.
         """
-        features, rewards, source = (None if each is None else each[::2].double() - each[1::2] for each in sides)
+        # A pair's lead is its chosen side's value less the other's.
+        features, rewards = (each[::2].double() - each[1::2] for each in (sides.features, sides.rewards))
         moves, starts = self.correction.moves, self.correction.starts
         kept = rewards + features @ (self.weights - starts @ moves)
-        leads = kept if source is None else source, kept, moves @ features.T
-        ruling = consult(*(each.numpy() for each in leads), observations(trusted), starts.tolist())
+        source = kept if sides.source is None else sides.source[::2] - sides.source[1::2]
+        leads = source.numpy(), kept.numpy(), (moves @ features.T).numpy()
+        ruling = consult(*leads, observations(trusted), starts.tolist())
         ruling = replace(ruling, names=self.correction.names, are_picked=are_picked(trusted))
         if ruling.is_vetoed:
-            return replace(self, ruling=ruling, strength=0.0, further=-starts @ moves * (source is None))
+            return replace(self, ruling=ruling, strength=0.0, further=-starts @ moves * (sides.source is None))
         return replace(self, ruling=ruling, further=(starts.new_tensor(ruling.shares) - starts) @ moves)
 
 
