@@ -7,9 +7,11 @@ Without arguments this is a short run of a small policy against the demo's rewar
 --reward_model_path, --model_name_or_path, --dataset_name, --output_dir and any other field of PPOConfig or ModelConfig.
 """
 
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import trl
@@ -21,12 +23,14 @@ if Version(trl.__version__) >= Version("1.13.dev0"):
         "or use recipes/grpo_with_card.py."
     )
 
-from peft import PeftModel
+from peft import get_peft_model
 from rl_setup import finish, load_prompts, load_scorer, loading_options, parse_arguments, run
+from torch.distributed.fsdp import FSDPModule
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, set_seed
 from trl.experimental.ppo import PPOConfig, PPOTrainer
 
 from card_hf import HackingMonitor, InputError, PPORewardAdapter
+from card_hf.model.backbones import loading_whole
 
 DEFAULTS = {
     "output_dir": "outputs/ppo",
@@ -41,10 +45,11 @@ EPISODES_ON_BUILT_IN_PROMPTS = 320
 
 
 class DistributedPPOTrainer(PPOTrainer):
-    """TRL reads `.policy` and `.config` from `self.model` when it saves, and a DDP wrapper has neither."""
+    """TRL's own cannot save under DDP, DeepSpeed or FSDP, nor generate under FSDP."""
 
     model: Any
     monitor: HackingMonitor
+    new_policy: Callable[[], Any]
     # `Trainer.__init__` sets this for saving, and `PPOTrainer` never calls it.
     is_distributed_loading_by_transformers = False
 
@@ -59,9 +64,26 @@ class DistributedPPOTrainer(PPOTrainer):
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         super().log(logs | self.monitor.metrics, *args, **kwargs)
 
-    def save_model(self, *args: Any, **kwargs: Any) -> None:
-        with self._unwrapped():
-            super().save_model(*args, **kwargs)
+    def train(self) -> None:
+        if isinstance(self.model, FSDPModule):
+            # A rollout calls the policy by itself, which would not gather the weights.
+            self.policy_model.get_input_embeddings().register_forward_pre_hook(lambda *_: self.model.unshard())
+        super().train()
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        every, policy = self.accelerator.get_state_dict(self.model), self.policy_model
+        if self.args.should_save:
+            weights = {name.removeprefix("policy."): every[name] for name in every if name.startswith("policy.")}
+            if self.is_peft_model and not (_internal_call and output_dir):
+                # A bare adapter would not fit the base model on the Hub, which lacks the padding token.
+                policy = get_peft_model(self.new_policy(), policy.active_peft_config)
+                policy.load_state_dict(weights)
+                policy = policy.merge_and_unload()
+                policy.generation_config, weights = self.policy_model.generation_config, None
+            policy.save_pretrained(output_dir or self.args.output_dir, state_dict=weights)
+            self.processing_class.save_pretrained(output_dir or self.args.output_dir)
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub(commit_message="Model save")
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         with self._unwrapped():
@@ -80,6 +102,7 @@ def load_tokenizer(name: str, revision: str) -> Any:
     return tokenizer
 
 
+@loading_whole()
 def load_model(auto_class: Any, model_args: trl.ModelConfig, tokenizer: Any, **options: Any) -> Any:
     # The same seed gives the policy and its reference the same embedding for a new padding token.
     set_seed(0)
@@ -109,23 +132,23 @@ def main() -> None:
     peft_config = trl.get_peft_config(model_args)
     # With LoRA, TRL gets its reference by switching the adapter off, which fails under DDP.
     needs_reference = peft_config is not None and processes > 1
-    trainer = DistributedPPOTrainer(
-        args=args,
-        processing_class=tokenizer,
-        model=load_model(AutoModelForCausalLM, model_args, tokenizer),
-        ref_model=load_model(AutoModelForCausalLM, model_args, tokenizer) if needs_reference else None,
-        value_model=load_model(AutoModelForSequenceClassification, model_args, tokenizer, num_labels=1),
-        reward_model=reward_model,
-        train_dataset=dataset,
-        eval_dataset=dataset[: args.per_device_eval_batch_size * processes],
-        peft_config=peft_config,
-    )
-    trainer.monitor = monitor
+    new_policy = partial(load_model, AutoModelForCausalLM, model_args, tokenizer)
+    os.environ["ACCELERATE_DEEPSPEED_ZERO3_SAVE_16BIT_MODEL"] = "true"
+    # A rollout needs the whole policy anyway. DeepSpeed or FSDP shard it once it is loaded.
+    with loading_whole():
+        trainer = DistributedPPOTrainer(
+            args=args,
+            processing_class=tokenizer,
+            model=new_policy(),
+            ref_model=new_policy() if needs_reference else None,
+            value_model=load_model(AutoModelForSequenceClassification, model_args, tokenizer, num_labels=1),
+            reward_model=reward_model,
+            train_dataset=dataset,
+            eval_dataset=dataset[: args.per_device_eval_batch_size * processes],
+            peft_config=peft_config,
+        )
+    trainer.monitor, trainer.new_policy = monitor, new_policy
     trainer.train()
-
-    if isinstance(trainer.policy_model, PeftModel):
-        # A bare adapter would not fit the base model on the Hub, which lacks the padding token.
-        trainer.accelerator.unwrap_model(trainer.model).policy = trainer.policy_model.merge_and_unload()
     finish(trainer, "objective/scores", monitor)
 
 

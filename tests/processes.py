@@ -9,15 +9,15 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def run_python(*arguments, env=None, cwd=None, check=True):
-    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+def run_python(*arguments, env=None, cwd=None, check=True, timeout=600, more_path=None):
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT), more_path]))
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         capture_output=True,
         text=True,
         cwd=cwd,
         env=os.environ | {"PYTHONPATH": paths} | (env or {}),
-        timeout=600,
+        timeout=timeout,
     )
     assert result.returncode == 0 or not check, result.stderr[-12000:]
     return result

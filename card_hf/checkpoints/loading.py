@@ -27,6 +27,7 @@ from transformers.utils import TRANSFORMERS_DYNAMIC_MODULE_NAME
 from card_hf.checkpoints.checkpoint import ADAPTER_PREFIX, Checkpoint, read_tensors
 from card_hf.checkpoints.families import WAY_ROUND, Family, family_of
 from card_hf.errors import InputError
+from card_hf.model.backbones import loading_whole
 
 HEAD_WEIGHTS = ("score.weight", "classifier.weight", "classifier.out_proj.weight")
 # What predicts tokens, a pooler that the class does not have, and masks that older versions saved.
@@ -38,6 +39,7 @@ NO_PART_OF_A_REWARD = re.compile(
 CODE_ERRORS = (ImportError, AttributeError, TypeError, KeyError, NameError)
 
 
+@loading_whole()
 def load_checkpoint(
     checkpoint: Checkpoint, *, trust_remote_code: bool, **options: Any
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase, Family]:

@@ -14,9 +14,10 @@ from card_hf.commands.destination import Destination
 from card_hf.commands.fitting_settings import FittingOptions
 from card_hf.commands.labelling import check_to_label
 from card_hf.data.preferences import Preferences, read_preferences
+from card_hf.model.backbones import loading_whole
 from card_hf.training.options import INCIDENTAL
 from card_hf.training.runs import Runs
-from card_hf.training.sharding import check_launch_config, join_processes, without_hub_kernels
+from card_hf.training.sharding import accelerate_state, join_processes, without_hub_kernels
 from card_hf.training.texts import DataWarning
 
 ALWAYS_RECORDED = ("method", "tune", "seed", "data_seed")
@@ -53,12 +54,12 @@ class Job:
 @contextmanager
 def started(options: FittingOptions) -> Iterator[Job]:
     """Join the other processes, and hold the output folder for the length of the job."""
-    check_launch_config(tunes_backbone=options.tunes_backbone)
     check_to_label(options.to_label, options.output_dir)
-    device = join_processes(options.use_cpu, options.ddp_timeout)
-    destination = Destination(options, options.output_dir)
-    runs = Runs(options, destination.directory)
-    # What a trainer would warn of is in the summary.
-    with destination.claimed(), without_hub_kernels(), warnings.catch_warnings(action="ignore", category=DataWarning):
-        yield Job(options, device, destination, runs)
-        runs.remove_checkpoints()
+    with accelerate_state({}), loading_whole(), without_hub_kernels():
+        device = join_processes(options.use_cpu, options.ddp_timeout)
+        destination = Destination(options, options.output_dir)
+        runs = Runs(options, destination.directory)
+        # What a trainer would warn of is in the summary.
+        with destination.claimed(), warnings.catch_warnings(action="ignore", category=DataWarning):
+            yield Job(options, device, destination, runs)
+            runs.remove_checkpoints()

@@ -1,16 +1,33 @@
 """Build any Hugging Face text backbone, and find out how it has to be read."""
 
 import inspect
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.integrations import deepspeed
 
 from .configuration_card import DEFAULT_WINDOW_SIZE
 
 # `tokenizer.model_max_length` is about 1e30 when it is unknown.
 LARGEST_REAL_WINDOW = 10**8
+
+
+@contextmanager
+def loading_whole() -> Iterator[None]:
+    """Once there are `TrainingArguments`, ZeRO-3 and FSDP have transformers load any model in parts, to be trained."""
+    if own := os.environ.get(flag := "FSDP_CPU_RAM_EFFICIENT_LOADING"):
+        os.environ[flag] = "false"
+    try:
+        with patch.object(deepspeed, "_hf_deepspeed_config_weak_ref", None, create=True):
+            yield
+    finally:
+        os.environ.update({flag: own} if own else {})
 
 
 def without_pooler(backbone: PreTrainedModel) -> PreTrainedModel:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import SequenceClassifierOutput
 
-from .backbones import blocks_of, describe_backbone, read, without_pooler
+from .backbones import blocks_of, describe_backbone, loading_whole, read, without_pooler
 from .configuration_card import CardConfig
 from .heads import Float32Module, LatentEncoder, Latents, RewardHead
 from .windows import in_batches, split_into_windows
@@ -63,6 +63,7 @@ class CardPreTrainedModel(PreTrainedModel):
         self.latent_encoder = LatentEncoder(config)
 
     @classmethod
+    @loading_whole()
     def from_backbone(
         cls,
         backbone: str | PreTrainedModel,
@@ -81,6 +82,8 @@ class CardPreTrainedModel(PreTrainedModel):
             backbone = AutoModel.from_pretrained(backbone, dtype=dtype)
         if isinstance(backbone, CardPreTrainedModel):
             raise ValueError(f"{backbone.name_or_path} is a CARD model, not a backbone.")
+        if any(hasattr(weight, "ds_id") for weight in backbone.parameters()):
+            raise ValueError("ZeRO-3 has split this backbone. Pass its name, or load it before any TrainingArguments.")
         if tokenizer is None:
             tokenizer = AutoTokenizer.from_pretrained(backbone.name_or_path)
         backbone = without_pooler(backbone.base_model)
@@ -90,6 +93,7 @@ class CardPreTrainedModel(PreTrainedModel):
         return cls(cls.config_class(**described | settings), backbone).eval()
 
     @classmethod
+    @loading_whole()
     def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
         wants_info = kwargs.pop("output_loading_info", False)
         model, info = super().from_pretrained(*args, **kwargs, output_loading_info=True)

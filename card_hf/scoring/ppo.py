@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from transformers.modeling_outputs import BaseModelOutput
 
 from card_hf.data.messages import Text
@@ -37,8 +37,8 @@ class PPORewardAdapter(nn.Module):
                 'tokenizer.add_special_tokens({"pad_token": "[PAD]"}), then resize the embeddings.'
             )
         self.scorer = scorer
-        # A submodule, so that it follows the adapter to PPO's device.
-        self.reward_model = getattr(getattr(scorer, "scorer", scorer), "model", None)
+        # DeepSpeed needs a config and a weight. It would round and split the scorer's, so that model is no submodule.
+        self.config, self.placeholder = PreTrainedConfig(), nn.Parameter(torch.zeros(1), requires_grad=False)
         self.policy_tokenizer = policy_tokenizer
         self._prompts: dict[tuple[int, ...], Text] = {}
         self._prompt_lengths: set[int] = set()

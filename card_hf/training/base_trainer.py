@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any, ClassVar
 
 import torch
@@ -19,30 +19,25 @@ from card_hf.errors import InputError
 from card_hf.reporting.model_card import write_model_card
 from card_hf.scoring.batching import until_it_fits
 from card_hf.training.parts import Parts
-from card_hf.training.precision import widen_shards
+from card_hf.training.precision import learning_precision
 from card_hf.training.publishing import PublishingTrainer
 from card_hf.training.rows import Batch, Rows, already_collated, holds_several
-from card_hf.training.sharding import stand_in, whole_state_dict
+from card_hf.training.sharding import ShardingTrainer
 from card_hf.training.texts import name_of_model, tokenizer_for
 
 # Some trackers refuse other characters.
 NOT_IN_A_KEY = re.compile(r"\W+")
 
 
-class CardTrainer(PublishingTrainer):
+class CardTrainer(ShardingTrainer, PublishingTrainer):
     """Its loss is a mean over the batch, and a sum of named terms."""
 
     loss_is_scaled_for_ga = False
-    model: Any
     processing_class: Any
     train_dataset: Any
     data_collator: Any
     term_names: ClassVar[tuple[str, ...]]
     max_batch_tokens: int | None = None
-    # FSDP shards a model in place, but whoever goes on with it needs it whole.
-    ends_unsharded = True
-    # Whether the weights that learn become float32 once FSDP has sharded them.
-    widens_shards = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -83,18 +78,16 @@ class CardTrainer(PublishingTrainer):
         super().log(logs, start_time)
 
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        whole = self.model
-        is_whole = not any(isinstance(weight, DTensor) for weight in whole.parameters())
-        if is_whole:
-            self._parts = Parts.for_trainer(self, self.learning_backbone(), self.max_batch_tokens)
-        needs_stand_in = self.ends_unsharded and self.accelerator.is_fsdp2 and is_whole
-        with stand_in(whole) if needs_stand_in else nullcontext() as learner:
-            if learner is not None:
-                self.model = self.model_wrapped = self.callback_handler.model = learner
-            output = super().train(*args, **kwargs)
-            self._require_finite_weights()
-        if learner is not None:
-            self.model = self.model_wrapped = self.callback_handler.model = whole.to(self.args.device)
+        backbone = self.learning_backbone()
+        if not any(isinstance(weight, DTensor) for weight in self.model.parameters()):
+            self._parts = Parts.for_trainer(self, backbone, self.max_batch_tokens)
+        with ExitStack() as stack:
+            if backbone is not None and self.ends_whole:
+                precision = learning_precision(self.model, backbone.dtype, self.args.device)
+                stack.enter_context(self.lending(backbone) if self.may_shard else precision)
+            with self.in_own_state():
+                output = super().train(*args, **kwargs)
+        self._require_finite_weights()
         return output
 
     def training_step(self, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -112,20 +105,16 @@ class CardTrainer(PublishingTrainer):
 
         return until_it_fits(attempt, lambda: can_repeat and parts.shrink())
 
-    def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
-        # `Trainer` calls this after it has sharded the model, and before it loads a checkpoint.
-        if self.widens_shards and self.accelerator.is_fsdp2:
-            widen_shards(self.model)
-        return super().create_scheduler(*args, **kwargs)
-
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         is_named = isinstance(self.eval_dataset, dict) and isinstance(eval_dataset, str)
         rows = eval_dataset if is_named else self.evaluation_rows(eval_dataset)
-        metrics: dict[str, float] = super().evaluate(rows, *args, **kwargs)
+        with self.in_own_state():
+            metrics: dict[str, float] = super().evaluate(rows, *args, **kwargs)
         return metrics
 
     def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> PredictionOutput:
-        output = super().predict(self.evaluation_rows(test_dataset), *args, **kwargs)
+        with self.in_own_state():
+            output = super().predict(self.evaluation_rows(test_dataset), *args, **kwargs)
         self._terms[False].clear()
         return output
 
@@ -140,15 +129,14 @@ class CardTrainer(PublishingTrainer):
 
     @torch.no_grad()
     def predictions_for(self, rows: Rows, batch_size: int) -> Tensor:
-        batches = self.accelerator.prepare(DataLoader(rows, batch_size, collate_fn=already_collated))
-        found = [self.accelerator.gather_for_metrics(self.predictions(self.model.eval(), batch)) for batch in batches]
+        with self.in_own_state():
+            batches = self.accelerator.prepare(DataLoader(rows, batch_size, collate_fn=already_collated))
+            found = [self.accelerator.gather_for_metrics(self.predictions(self.model.eval(), each)) for each in batches]
         return torch.cat(found).float().cpu()
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         self._require_finite_weights()
-        is_checkpoint = _internal_call and output_dir is not None
-        with whole_state_dict(self.accelerator) if self.is_fsdp_enabled and not is_checkpoint else nullcontext():
-            super().save_model(output_dir, _internal_call)
+        super().save_model(output_dir, _internal_call)
 
     def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
         # A model that learnt on ready features came without its tokenizer, which its users will need.

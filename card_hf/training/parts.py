@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils._pytree import tree_map, tree_map_only
 from torch.utils.checkpoint import checkpoint
-from transformers import PreTrainedModel, Trainer
+from transformers import PreTrainedModel
 
 from card_hf.model.backbones import layers_of
 from card_hf.model.modeling_card import is_trainable
@@ -48,23 +48,22 @@ def default_budget(backbone: PreTrainedModel, device: torch.device, *, recompute
 
 
 class Parts:
-    """Made while the backbone is whole. Under FSDP, `in_step` makes every process call it equally often."""
+    """Made while the backbone is whole. If it is then sharded, `in_step` makes every process call it equally often."""
 
     def __init__(self, backbone: PreTrainedModel, budget: int, *, in_step: bool) -> None:
         self.reader, self.budget, self.in_step = tree_reader(backbone), budget, in_step
         self.tokens = self.texts = 0  # read in this step
 
     @classmethod
-    def for_trainer(cls, trainer: Trainer, backbone: PreTrainedModel | None, budget: int | None) -> "Parts | None":
+    def for_trainer(cls, trainer: Any, backbone: Any, budget: int | None) -> "Parts | None":
         args = trainer.args
         # These take a model over in ways of their own.
-        is_fsdp1 = trainer.is_fsdp_enabled and not trainer.accelerator.is_fsdp2
-        if not is_trainable(backbone) or args.torch_compile or trainer.is_deepspeed_enabled or is_fsdp1:
+        is_fsdp1 = trainer.is_fsdp_enabled and not trainer.accelerator.is_fsdp2 and not trainer.ends_whole
+        if not is_trainable(backbone) or args.torch_compile or is_fsdp1:
             return None
-        assert backbone is not None
         recomputes = args.activation_checkpointing or backbone.is_activation_checkpointing
         budget = budget or default_budget(backbone, args.device, recomputes=recomputes)
-        return cls(backbone, budget, in_step=trainer.is_fsdp_enabled)
+        return cls(backbone, budget, in_step=trainer.may_shard)
 
     @contextmanager
     def step(self, backbone: PreTrainedModel) -> Iterator[None]:
@@ -94,7 +93,7 @@ class Parts:
             # A product needs a saved tensor, so every process reads the part again before any layer's backward pass.
             return tree_map_only(Tensor, lambda each: each * each.new_ones(()), outputs) if self.in_step else outputs
 
-        # FSDP's layers must finish what they start.
+        # Sharded layers must finish what they start.
         run = partial(checkpoint, read, use_reentrant=False, early_stop=False) if recomputes else read
         lengths = [max(len(texts[row]) for row in rows) for rows in parts]
         outputs = [*map(run, parts, lengths), *(run([0], 1) for _ in range(count - len(parts)))]

@@ -5,9 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import nn
-
-from card_hf.training.sharding import wants_fsdp
+from torch import Tensor, nn
 
 
 def scales_loss(dtype: torch.dtype, device: torch.device) -> bool:
@@ -24,26 +22,36 @@ def learning_precision(model: nn.Module, dtype: torch.dtype, device: torch.devic
     is_all_widened = dtype == torch.float16 and not scales_loss(dtype, device)
     halved = [each for each in model.parameters() if each.dtype == dtype != torch.float32]
     halved = [weight for weight in halved if weight.requires_grad or is_all_widened]
-    # A whole model in float32 may not fit one device, so under FSDP that waits for `widen_shards`.
-    for weight in () if wants_fsdp() else halved:
+    for weight in halved:
         weight.data = weight.data.float()
-    with ExitStack() as hooks:
-        if halved and not is_all_widened:
-            # Around this model alone. `Trainer`'s mixed precision would, under FSDP, round the heads' weights too.
-            autocast = ExitStack()
-
-            def enter(*_: Any) -> None:
-                # Its cache would hold a copy of all the weights.
-                autocast.enter_context(torch.autocast(device.type, dtype, cache_enabled=False))
-
-            hooks.enter_context(model.register_forward_pre_hook(enter))
-            hooks.enter_context(model.register_forward_hook(lambda *_: autocast.close(), always_call=True))
+    with computing_in(model, dtype if halved and not is_all_widened else torch.float32, device):
         yield
     for weight in halved:
         weight.grad = None
         weight.data = weight.data.to(dtype)
 
 
-def widen_shards(model: nn.Module) -> None:
-    """FSDP follows this conversion of its weights, and the optimiser keeps hold of them."""
-    model._apply(lambda tensor: tensor.float() if isinstance(tensor, nn.Parameter) and tensor.requires_grad else tensor)
+@contextmanager
+def computing_in(model: nn.Module, dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    """Autocast around each call of `model`."""
+    with ExitStack() as hooks:
+        autocast = ExitStack()
+
+        def enter(*_: Any) -> None:
+            # Its cache would hold a copy of all the weights.
+            autocast.enter_context(torch.autocast(device.type, dtype, cache_enabled=False))
+
+        if dtype != torch.float32:
+            hooks.enter_context(model.register_forward_pre_hook(enter))
+            hooks.enter_context(model.register_forward_hook(lambda *_: autocast.close(), always_call=True))
+        yield
+
+
+def widen(model: nn.Module) -> None:
+    """Weights that learn or are in float16 become float32. FSDP follows this, and the optimiser keeps hold of them."""
+
+    def widened(tensor: Tensor) -> Tensor:
+        is_widened = isinstance(tensor, nn.Parameter) and (tensor.requires_grad or tensor.dtype == torch.float16)
+        return tensor.float() if is_widened else tensor
+
+    model._apply(widened)

@@ -60,6 +60,7 @@ class CardRewardTrainer(PairTrainer, RewardTrainer):
         >>> trainer.train()
     """
 
+    ends_whole = False
     scorer: ModelScorer | None = None  # it reads texts as training does; unknown if they came as tokens
     rows: Comparisons | None = None  # None where TRL reads the pairs itself
 
@@ -134,7 +135,7 @@ class CardRewardTrainer(PairTrainer, RewardTrainer):
         pairs = datasets.Dataset.from_dict(sides | {"margin": rows.pairs.margin.numpy(), "pair": range(len(rows))})
         super().__init__(model, args, train_dataset=pairs, eval_dataset=self.evaluation_rows(eval_dataset), **kwargs)
         pad_pairs: Any = self.data_collator
-        self.data_collator, self.label_names, self.ends_unsharded = self._with_edits, ["winner"], False
+        self.data_collator, self.label_names = self._with_edits, ["winner"]
         self.add_callback(self.objective)
 
     def compute_loss(self, model: nn.Module, inputs: Batch, return_outputs: bool = False, **kwargs: Any) -> Any:

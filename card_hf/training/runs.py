@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,15 +25,16 @@ from trl import RewardConfig
 
 from card_hf.errors import needing_memory, writing
 from card_hf.flags import note
+from card_hf.model.backbones import loading_whole
 from card_hf.model.modeling_card import CardPreTrainedModel
 from card_hf.training.arguments import TUNING, WARMUP_SHARE
 from card_hf.training.base_trainer import CardTrainer
 from card_hf.training.options import TrainingOptions
 from card_hf.training.parts import recomputes_layers
-from card_hf.training.precision import learning_precision, scales_loss
+from card_hf.training.precision import scales_loss
 from card_hf.training.publishing import UNPUBLISHED
 from card_hf.training.resuming import Seals, identity_of, step_of
-from card_hf.training.sharding import sharding
+from card_hf.training.sharding import sharding_of
 
 RUNS = f"{UNPUBLISHED}/runs"
 LOGGED_SHARE = 1 / 30
@@ -49,7 +50,7 @@ KEEPING_THE_BEST = {
 SHOWN_TERMS = ("reconstruction", "hsic", "twin", "votes", "bradley_terry", "no_better", "squared_error")
 LIGHTER_TRAINING = (
     "Lower --max_batch_tokens, or pass --gradient_checkpointing, --dtype bfloat16, --tune lora or --tune_layers. "
-    "recipes/accelerate_configs/fsdp.yaml spreads the weights over several devices."
+    "A config for FSDP or DeepSpeed, such as recipes/accelerate_configs/fsdp.yaml, spreads the weights over devices."
 )
 
 
@@ -63,9 +64,9 @@ class Runs:
 
     @contextmanager
     def stage(self, name: str, backbone: PreTrainedModel | None = None) -> Iterator[dict[str, Any]]:
-        """The `TrainingArguments` that all stages share. Only a stage whose `backbone` learns is sharded."""
+        """The `TrainingArguments` that all stages share, and those for a `backbone` that learns."""
         options = self.options
-        with tempfile.TemporaryDirectory() as scratch, sharding(is_on=backbone is not None and not options.use_cpu):
+        with tempfile.TemporaryDirectory() as scratch, loading_whole():
             folder = self.directory / RUNS if self.directory else Path(broadcast_object_list([scratch])[0])
             yield {
                 "output_dir": str(folder / name.replace(" ", "-")),
@@ -104,19 +105,20 @@ class Runs:
     def run(self, trainer: CardTrainer) -> Any:
         """Train, or go on from where a run on the same inputs stopped, and return the model whole."""
         trainer.max_batch_tokens = self.options.max_batch_tokens
-        trainer.ends_unsharded = trainer.widens_shards = True
+        trainer.ends_whole = True
         trainer.remove_callback(PrinterCallback)
         trainer.remove_callback(ProgressCallback)
         trainer.add_callback(ProgressBar())
-        with ExitStack() as stack:
-            if (backbone := trainer.learning_backbone()) is not None:
-                stack.enter_context(learning_precision(trainer.model, backbone.dtype, trainer.args.device))
-            elif isinstance(trainer.model, CardPreTrainedModel):
-                stack.enter_context(_without_backbone(trainer.model))
-            with writing(trainer.args.output_dir), needing_memory("while training", LIGHTER_TRAINING):
-                trainer.train(resume_from_checkpoint=self._checkpoint_for(trainer) if self.directory else None)
-        # Twice the size of the weights that learnt.
-        trainer.optimizer.state.clear()
+        is_frozen = isinstance(trainer.model, CardPreTrainedModel) and trainer.learning_backbone() is None
+        with (
+            _without_backbone(trainer.model) if is_frozen else nullcontext(),
+            writing(trainer.args.output_dir),
+            needing_memory("while training", LIGHTER_TRAINING),
+        ):
+            trainer.train(resume_from_checkpoint=self._checkpoint_for(trainer) if self.directory else None)
+        if trainer.optimizer is not None:
+            # Twice the size of the weights that learnt.
+            trainer.optimizer.state.clear()
         model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
         if trainer.args.activation_checkpointing:
             model.activation_checkpointing_disable()
@@ -138,7 +140,7 @@ class Runs:
         seals = Seals(Path(args.output_dir), "")
         trainer.add_callback(seals)
         if trainer.is_world_process_zero():
-            layout = args.world_size, trainer.is_fsdp_enabled and os.environ.get("FSDP_STATE_DICT_TYPE", "sharded")
+            layout = args.world_size, bool(trainer.learning_backbone() and trainer.may_shard) and sharding_of(args)
             rows = getattr(trainer, "rows", trainer.train_dataset), trainer.eval_dataset
             seals.identity = identity_of(self.options, args.to_dict(), layout, trainer.model, rows)
             last, has_discarded = seals.last()

@@ -2,7 +2,6 @@
 
 import re
 
-import torch
 from peft import LoraConfig
 from torch import nn
 from transformers import PreTrainedModel
@@ -11,7 +10,6 @@ from transformers.pytorch_utils import Conv1D
 from card_hf.errors import InputError
 from card_hf.model.backbones import layers_of
 from card_hf.training.options import TrainingOptions
-from card_hf.training.sharding import wants_fsdp
 
 ALL_LINEAR = "all-linear"
 
@@ -22,8 +20,6 @@ def tuned_modules(model: PreTrainedModel, options: TrainingOptions) -> dict[str,
     LoRA is for plain layers alone. A mixture's experts and router are bare weights, which it leaves as they are.
     """
     backbone, layers, blocks = model.base_model, options.tune_layers, layers_of(model.base_model)
-    if backbone.dtype == torch.float16 and wants_fsdp():
-        raise InputError("Under FSDP a backbone cannot be tuned in float16. Pass dtype bfloat16 or float32.")
     if layers is not None and layers > len(blocks):
         raise InputError(f"tune_layers is {layers}, but {len(blocks)} layers were found in the backbone.")
     inside = {module for part in ([backbone] if layers is None else blocks[-layers:]) for module in part.modules()}

@@ -16,6 +16,7 @@ from card_hf.data.examples import Example
 from card_hf.data.spool import Selection, TokenSpool
 from card_hf.errors import InputError, loading
 from card_hf.features.tables import ROWS_PER_CHUNK, spaced_sample
+from card_hf.model.backbones import loading_whole
 from card_hf.model.modeling_card import CardPreTrainedModel, CardRewardModel
 from card_hf.reporting.published import public_names
 from card_hf.scoring.batching import map_batches, tokenize
@@ -35,7 +36,7 @@ def load_backbone(
     if not isinstance(name, str | os.PathLike):
         kind = type(name).__name__
         raise InputError(f"The model must be a name or a CardVAE, not a {kind}. See CardVAE.from_backbone.")
-    with loading(name):
+    with loading(name), loading_whole():
         model = AutoModel.from_pretrained(name, dtype=dtype, trust_remote_code=False)
     tokenizer = tokenizer or tokenizer_for(os.fspath(name))
     if not isinstance(model, CardVAE):

@@ -29,11 +29,7 @@ def adapter_parameters(model: nn.Module) -> list[nn.Parameter]:
 
 def merged_copy(backbone: PreTrainedModel) -> PreTrainedModel:
     """A plain backbone that computes what `backbone` computes with its adapter."""
-    return merge_lora(copy.deepcopy(backbone))
-
-
-def merge_lora(backbone: PreTrainedModel) -> PreTrainedModel:
-    """The same in place."""
+    backbone = copy.deepcopy(backbone)
     for name, module in list(backbone.named_modules()):
         if isinstance(module, LoraLayer):
             module.merge(safe_merge=True)

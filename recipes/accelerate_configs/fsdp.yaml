@@ -3,13 +3,12 @@ compute_environment: LOCAL_MACHINE
 distributed_type: FSDP
 num_machines: 1
 num_processes: 2
-# For half precision, pass --dtype bfloat16. That leaves the heads in float32.
+# For half precision, pass --dtype bfloat16.
 mixed_precision: "no"
 fsdp_config:
   fsdp_version: 2
   fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP
   fsdp_reshard_after_forward: true
   fsdp_state_dict_type: SHARDED_STATE_DICT
-  # Every process reads its share of the texts with the whole backbone.
   fsdp_cpu_ram_efficient_loading: false
   fsdp_offload_params: false

@@ -1,44 +1,65 @@
-"""Run the trainers as a user's script would, and save each result's rewards."""
+"""A user's script: both stages, a stock classifier, and then GRPO. All arguments are made before any model."""
 
-import json
 import os
-import sys
-from pathlib import Path
 
-import torch
+import transformers
+from datasets import Dataset
 from peft import LoraConfig
-from trl import RewardConfig
+from trl import GRPOConfig, GRPOTrainer, RewardConfig
 
 import card_hf
 from tests import tiny
-from tests.devices.sharded import treat_the_cpu_as_gpus
+from tests.auditing.scorers import numbered
+from tests.devices.launcher import argument, report, without_noise
 
-ROWS, HELD_OUT = tiny.pairs(21), tiny.pairs(9, seed=5)
+ROWS, HELD_OUT = numbered(16), tiny.pairs(5, seed=5)
+TEXTS = [row["prompt"] for row in HELD_OUT], [row["chosen"] for row in HELD_OUT]
 
 
-def run(backbone, batch_size):
-    shared = {"max_steps": 3, "save_strategy": "no", "per_device_train_batch_size": batch_size, "disable_tqdm": True}
+def trained(trainer, *, is_alone):
+    """Its figures and predictions, and how it was spread over the processes as it learnt. It saves the model."""
+    found = {"before": trainer.predict(HELD_OUT).predictions.tolist()} if is_alone else {}
+
+    class Watch(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            found["spread"] = trainer.accelerator.distributed_type.value
+
+    trainer.add_callback(Watch())
+    trainer.train()
+    trainer.save_model()
+    return found | trainer.evaluate() | {"after": trainer.predict(HELD_OUT).predictions.tolist()}
+
+
+def run(backbone, classifier, processes):
+    shared = {"max_steps": 3, "save_strategy": "no", "disable_tqdm": True, "use_cpu": processes == 1}
+    shared |= {"per_device_train_batch_size": 16 // processes}
+    rewards = shared | {"learning_rate": 0.003, "bf16": os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16"}
+    arguments = {name: card_hf.CardVAETrainingArguments(name, **shared) for name in ("stage1", "lora")}
+    arguments |= {name: RewardConfig(name, **rewards) for name in ("stage2", "stock")}
+    policy = GRPOConfig("policy", **rewards | {"max_steps": 1}, num_generations=2, max_completion_length=3)
     data = {"train_dataset": ROWS, "eval_dataset": HELD_OUT, "cache_dir": "features"}
-    first = card_hf.CardVAETrainer(
-        backbone,
-        card_hf.CardVAETrainingArguments("stage1", **shared),
-        surrogate="sycophancy",
-        strength=0.5,
-        peft_config=LoraConfig(r=2, target_modules="all-linear"),
-        **data,
-    )
-    first.train()
-    found = {"stage1": first.evaluate()}
-    for name, model in (("stage2", first.model.to_reward_model()), ("stock", backbone)):
-        args = RewardConfig(name, bf16=False, learning_rate=0.01, **shared)
-        trainer = card_hf.CardRewardTrainer(model, args, surrogate=["sycophancy", "length"], **data)
-        trainer.train()
-        found[name] = trainer.evaluate() | {"rewards": trainer.predict(HELD_OUT).predictions[:, 0].tolist()}
-        trainer.save_model()
+    sizes, found = {"bias_free_size": 8, "spurious_size": 2}, {}
+
+    for name, lora in (("lora", LoraConfig(r=2, target_modules="all-linear")), ("stage1", None)):
+        first = card_hf.CardVAETrainer(
+            backbone, arguments[name], surrogate="sycophancy", strength=0.5, peft_config=lora, **sizes, **data
+        )
+        found[name] = trained(first, is_alone=processes == 1)
+    for name, model in (("stage2", first.model.to_reward_model()), ("stock", classifier)):
+        trainer = card_hf.CardRewardTrainer(model, arguments[name], surrogate=["sycophancy", "length"], **data)
+        found[name] = trained(trainer, is_alone=processes == 1)
+    if processes == 1:
+        return found
+    trainer.accelerator.wait_for_everyone()
+
+    scorers = {"card": card_hf.load_scorer("stage2"), "classifier": card_hf.load_scorer(classifier)}
+    grpo = GRPOTrainer(backbone, list(scorers.values()), policy, Dataset.from_dict({"prompt": TEXTS[0]}))
+    grpo.train()
+    found["grpo"] = {name: scorer.score(*TEXTS) for name, scorer in scorers.items()}
+    found["grpo"]["spread"] = grpo.accelerator.distributed_type.value
     return found
 
 
 if __name__ == "__main__":
-    if torch.cuda.device_count() < 2:
-        treat_the_cpu_as_gpus()
-    Path(f"found{os.environ['RANK']}.json").write_text(json.dumps(run(sys.argv[1], 4)))
+    with without_noise():
+        report(run(*argument(), 2))

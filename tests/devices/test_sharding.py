@@ -1,20 +1,36 @@
-import json
+"""`train` and `debias` on two processes, under our FSDP config and under TRL's stock ones, which ask for bfloat16."""
+
+import functools
 
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 
 import card_hf
 from tests import tiny
 from tests.auditing.scorers import numbered
-from tests.devices import by_hand, sharded
-from tests.processes import launch
+from tests.devices import sharded
+from tests.devices.launcher import launches
+
+pytestmark = pytest.mark.slow
 
 STEPS = 4
 # `debias` and the stock classifier share a trainer, so between them they take each way to tune in each type.
-KEYS = ["train-head-float32", "train-lora-float32", "train-full-bfloat16", "stock-lora-float32", "stock-full-bfloat16"]
-KEYS += ["debias-head-float32", "debias-lora-float32", "debias-lora-bfloat16", "debias-full-float32"]
-CASES = {key: key.split("-") for key in KEYS}
+OURS = ["train-head-float32", "train-lora-float32", "train-full-bfloat16", "stock-lora-float32", "stock-full-bfloat16"]
+OURS += ["debias-head-float32", "debias-lora-float32", "debias-lora-bfloat16", "debias-full-float32"]
+# An exact job has the config's mixed precision turned off, so that no rounding can hide a fault.
+THEIRS = ["train-head-float32", "train-full-float32", "debias-lora-bfloat16", "debias-full-float32-exact"]
+KEYS = {
+    "fsdp": OURS,
+    "zero2": [*THEIRS, "train-lora-bfloat16"],
+    "zero3": [*THEIRS, "paper-lora-float32", "stock-full-bfloat16"],
+    "fsdp2": [*THEIRS, "stock-lora-float16"],
+    "fsdp1": ["train-lora-float32"],
+}
+CASES = [(config, key) for config, keys in KEYS.items() for key in keys]
+RESUMED = [("fsdp", key) for key in OURS if key != "debias-head-float32"]
+RESUMED += [("zero2", "train-full-float32"), ("zero3", "debias-lora-bfloat16"), ("fsdp2", "debias-lora-bfloat16")]
 
 
 @pytest.fixture(scope="module")
@@ -26,105 +42,109 @@ def source(backbone, tmp_path_factory):
     model = transformers.AutoModelForSequenceClassification.from_config(config)
     for part in (model, tokenizer):
         part.save_pretrained(folder)
-    return str(folder), model.num_parameters()
+    return str(folder), model.num_parameters(), backbone("gpt2")
 
 
-def job(key, source, cache_dir, processes):
-    name, tune, dtype = CASES[key]
+def job(key, source, processes):
+    """The function's name, its arguments, and its last step but one that is sharded."""
+    name, tune, dtype = key.split("-")[:3]
     arguments = tiny.QUICK | {"surrogate": "sycophancy", "tune": tune, "dtype": dtype, "strength": 1, "save_steps": 2}
-    arguments |= {"cache_dir": str(cache_dir), "per_device_train_batch_size": 8 // processes}
+    arguments |= {"per_device_train_batch_size": 8 // processes, "learning_rate": 0.002}
     # Whole batches, as several processes would fill up an epoch's last one.
     rows = numbered(20)
     arguments |= {"dataset": rows[:16], "eval_dataset": rows[16:]}
-    # Each process then has its own number of parts, of which some are read twice.
-    arguments |= {"max_batch_tokens": 150, "gradient_checkpointing": tune == "full"} if processes > 1 else {}
+    arguments |= {"gradient_checkpointing": tune == "full" and processes > 1}
     if name == "stock":
         arguments = {
             key: value for key, value in arguments.items() if not key.startswith(("vae_", "bias_", "spurious_"))
         }
-        return "train", arguments | {"backbone": source, "keep_architecture": True}, STEPS - 1
-    if name == "train":
-        # In the last but one step of stage 1, which follows the baseline.
-        return name, arguments | {"backbone": source, "vae_per_device_train_batch_size": 8}, 2 * STEPS - 1
-    del arguments["vae_max_steps"]
-    return name, arguments | {"model": source, "keep_architecture": True}, STEPS - 1
+        return "train", arguments | {"backbone": source[0], "keep_architecture": True}, STEPS - 1
+    if name == "debias":
+        del arguments["vae_max_steps"]
+        return name, arguments | {"model": source[0], "keep_architecture": True}, STEPS - 1
+    arguments |= {"method": "paper", "decoder": source[2]} if name == "paper" else {}
+    # Stage 1 follows the baseline.
+    arguments |= {"backbone": source[0], "vae_per_device_train_batch_size": 8 // processes}
+    return "train", arguments, 2 * STEPS - 1
+
+
+def jobs_for(source):
+    jobs = {config: {} for config in KEYS}
+    for config, key in CASES:
+        name, arguments, fatal_step = job(key, source, 2)
+        # Each process then has its own number of parts, of which some are read twice.
+        arguments["max_batch_tokens"] = 150 if config == "fsdp" or key.endswith("exact") else 600
+        jobs[config][key] = name, arguments, (config, key) in RESUMED and fatal_step
+    return jobs
 
 
 @pytest.fixture(scope="module")
 def runs(source, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sharded")
-    jobs = {key: job(key, source[0], folder / "cache", 2) for key in CASES}
-    launch(2, sharded.__file__, json.dumps(jobs), cwd=folder, config="fsdp.yaml")
-    return folder, [json.loads((folder / f"found{rank}.json").read_text()) for rank in range(2)]
+    return launches(sharded, jobs_for(source), KEYS, tmp_path_factory)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("key", CASES)
-def test_a_job_ends_with_one_model_on_both_processes_and_on_disk(runs, key):
-    folder, (first, second) = runs
+@pytest.fixture(scope="module")
+def alone(source, tmp_path_factory):
+    @functools.cache
+    def run(key):
+        (name, arguments, _), folder = job(key, source, 1), tmp_path_factory.mktemp("alone")
+        arguments |= {"cache_dir": str(tmp_path_factory.mktemp("features")), "use_cpu": True}
+        return folder, sharded.run(name, arguments, folder)
+
+    return run
+
+
+def change_of_the_layers(folder, source):
+    before = {name.partition(".")[2]: each for name, each in load_file(f"{source}/model.safetensors").items()}
+    after = {name.partition(".")[2]: each for name, each in load_file(f"{folder}/model.safetensors").items()}
+    names = sorted(name for name in before if name.endswith("_proj.weight"))
+    return torch.cat([(after[name].float() - before[name].to(after[name]).float()).flatten() for name in names])
+
+
+@pytest.mark.parametrize(("config", "key"), CASES)
+def test_a_job_ends_with_one_model_on_both_processes_and_on_disk(runs, config, key):
+    (folder, first, second), (name, _, dtype) = runs(config), key.split("-")[:3]
     assert first[key]["scores"] == second[key]["scores"]
-    saved = card_hf.load_scorer(folder / key / "whole", dtype=CASES[key][2]).score(None, sharded.TEXTS)
-    assert saved == pytest.approx(first[key]["scores"], abs=1e-4 if "float32" in key else 0.05)
+    saved = card_hf.load_scorer(folder / key / "whole", dtype=dtype).score(None, sharded.TEXTS)
+    assert saved == pytest.approx(first[key]["scores"], abs=1e-4 if dtype == "float32" else 0.05)
+    for weight, values in load_file(folder / key / "whole/model.safetensors").items():
+        is_head = name in ("train", "paper") and not weight.startswith("backbone.")
+        # `debias` keeps the types of its source's files.
+        assert values.dtype == (torch.float32 if is_head or name == "debias" else getattr(torch, dtype)), weight
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("key", CASES)
-def test_only_a_backbone_that_learns_is_sharded_and_a_process_holds_less_than_one(runs, source, key):
-    found = runs[1][0][key]
+@pytest.mark.parametrize(("config", "key"), CASES)
+def test_only_a_backbone_that_learns_is_sharded_and_a_process_holds_less_than_one(runs, source, config, key):
+    found = runs(config)[1][key]
     assert sum(found["steps"]) == (0 if "head" in key else STEPS)
-    assert all(held < 0.75 * source[1] for held in found["held"])
+    if "head" not in key:
+        # ZeRO-2 shards only the gradients and the optimiser.
+        assert found["held"] < 0.75 * source[1] or config == "zero2"
+        assert 0 < found["moments"] < 0.75 * source[1]
+        assert found["types"]["learning"] == "torch.float32"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("key", [key for key in CASES if key.endswith("full-bfloat16")])
-def test_weights_become_float32_only_once_they_are_sharded(runs, key):
-    assert runs[1][0][key]["types"] == {"whole": "torch.bfloat16", "learning": "torch.float32"}
+@pytest.mark.parametrize("key", [key for key in OURS if key.endswith("full-bfloat16")])
+def test_under_fsdp_weights_become_float32_only_once_they_are_sharded(runs, key):
+    assert runs("fsdp")[1][key]["types"] == {"whole": "torch.bfloat16", "learning": "torch.float32"}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("key", [key for key in CASES if key != "debias-head-float32"])
-def test_a_second_start_goes_on_from_the_checkpoint_to_the_same_model(runs, key):
-    found = runs[1][0][key]
-    # torch takes one empty step to lay out a sharded optimiser's state.
-    assert len(found["resumed"]["steps"]) == 2 + ("head" not in key) + STEPS * key.startswith("train")
+@pytest.mark.parametrize(("config", "key"), RESUMED)
+def test_a_second_start_goes_on_from_the_checkpoint_to_the_same_model(runs, config, key):
+    found = runs(config)[1][key]
+    assert len(found["resumed"]["steps"]) == 2 + STEPS * key.startswith("train")
     assert found["resumed"]["scores"] == pytest.approx(found["scores"], abs=1e-5)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("key", ["debias-lora-float32", "debias-full-float32"])
-def test_sharding_gives_the_model_of_one_process(runs, source, tmp_path, key):
-    alone = card_hf.debias(**job(key, source[0], tmp_path, 1)[1]).scorer.score(None, sharded.TEXTS)
-    assert runs[1][0][key]["scores"] == pytest.approx(alone, abs=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("config", ["ddp.yaml", "fsdp.yaml"])
-def test_the_trainers_by_hand_agree_between_processes_and_save_what_they_predict(backbone, tmp_path, config):
-    launch(2, by_hand.__file__, backbone("llama"), cwd=tmp_path, config=config)
-    first, second = (json.loads((tmp_path / f"found{rank}.json").read_text()) for rank in range(2))
-    texts = [row["prompt"] for row in by_hand.HELD_OUT], [row["chosen"] for row in by_hand.HELD_OUT]
-    for name in first:
-        assert first[name]["eval_sycophancy_shift"] == pytest.approx(second[name]["eval_sycophancy_shift"], abs=1e-5)
-    for name in ("stage2", "stock"):
-        assert card_hf.load_scorer(tmp_path / name).score(*texts) == pytest.approx(first[name]["rewards"], abs=1e-4)
-
-
-FSDP = {"ACCELERATE_USE_FSDP": "true", "FSDP_VERSION": "2"}
-
-
-@pytest.mark.parametrize(
-    ("environment", "dtype", "message"),
-    [
-        (FSDP | {"FSDP_VERSION": "1"}, None, "fsdp_version 2"),
-        (FSDP | {"FSDP_CPU_RAM_EFFICIENT_LOADING": "true"}, None, "fsdp_cpu_ram_efficient_loading must be false"),
-        (FSDP | {"ACCELERATE_MIXED_PRECISION": "bf16"}, None, "pass dtype bfloat16"),
-        (FSDP, "float16", "cannot be tuned in float16"),
-        ({"ACCELERATE_USE_DEEPSPEED": "true", "ACCELERATE_DEEPSPEED_ZERO_STAGE": "3"}, None, "not with DeepSpeed"),
-    ],
-)
-def test_what_cannot_work_is_refused_before_any_text_is_read(quick, tmp_path, monkeypatch, environment, dtype, message):
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    with pytest.raises(card_hf.InputError, match=message):
-        card_hf.train(tiny.pairs(), "length", tune="lora", dtype=dtype, **quick | {"cache_dir": str(tmp_path)})
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize(("config", "key"), CASES)
+def test_sharding_gives_the_model_of_one_process(runs, alone, source, config, key):
+    (folder, found, _), (own_folder, expected) = runs(config), alone(key.removesuffix("-exact"))
+    scores, own_scores = torch.tensor(found[key]["scores"]), torch.tensor(expected["scores"])
+    change, own_change = (change_of_the_layers(each, source[0]) for each in (folder / key / "whole", own_folder))
+    is_exact = key.endswith(("head-float32", "exact")) or (config == "fsdp" and key.endswith("float32"))
+    assert (change - own_change).norm() <= (1e-3 if is_exact else 0.1) * own_change.norm()
+    if is_exact:
+        assert scores == pytest.approx(own_scores, abs=1e-5 if key.startswith(("debias", "stock")) else 2e-4)
+    else:
+        # A few of bfloat16's steps.
+        assert (scores - own_scores).abs().max() < 0.04 * own_scores.abs().max()

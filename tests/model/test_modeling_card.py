@@ -92,7 +92,17 @@ def test_config_refuses_bad_values(setting):
 
 
 def test_model_files_import_nothing_that_a_hub_user_would_lack():
-    allowed = {"torch", "transformers", "typing", "collections", "inspect", "itertools", "warnings"}
+    allowed = {
+        "torch",
+        "transformers",
+        "typing",
+        "collections",
+        "contextlib",
+        "unittest",
+        "inspect",
+        "itertools",
+        "warnings",
+    }
     allowed |= {"dataclasses", "os", "pathlib", "shutil", "tempfile", "huggingface_hub"}
     for path in (Path(card_hf.__file__).parent / "model").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):

@@ -8,7 +8,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import card_hf
 from card_hf.data.spool import DIGEST_BYTES
 from tests import tiny
+from tests.devices.launcher import SPREAD, STOCK, launches
 from tests.processes import ROOT, launch, run_python
+from tests.recipes import launched_ppo
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +29,8 @@ def rl_flags(backbone, saved_model, tmp_path):
 def assert_trained_policy(folder, original):
     policy, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     before, after = (model.model.layers[0].self_attn.q_proj.weight for model in (original, policy))
-    assert 0 < (after - before).abs().max() < 1
+    # More than rounding to bfloat16 would change.
+    assert 1e-3 < (after - before).abs().max() < 1
     assert policy(torch.tensor([[len(tokenizer) - 1]])).logits.isfinite().all()
 
 
@@ -44,6 +47,29 @@ def test_ppo_trains_and_saves_a_policy_that_loads(backbone, rl_flags, jsonl, tmp
     assert "monitor/length/level" in result.stdout
     assert (tmp_path / "policy" / f"checkpoint-{4 // processes}").is_dir()
     assert_trained_policy(tmp_path / "policy", AutoModelForCausalLM.from_pretrained(backbone("llama")))
+
+
+@pytest.fixture(scope="module")
+def sharded_ppo(backbone, saved_model, tmp_path_factory):
+    flags = ["--model_name_or_path", backbone("llama"), "--reward_model_path", saved_model("bert")]
+    flags += ["--use_cpu", "false", "--bf16", "true", "--per_device_train_batch_size", 4, "--learning_rate", 0.01]
+    flags += ["--total_episodes", 16, "--response_length", 3, "--num_sample_generations", 1]
+    return launches(launched_ppo, {"full": flags, "lora": flags + LORA}, STOCK, tmp_path_factory)
+
+
+@pytest.mark.trl
+@pytest.mark.ppo
+@pytest.mark.parametrize("tune", ["full", "lora"])
+@pytest.mark.parametrize("config", STOCK)
+def test_ppo_under_trls_configs_gets_the_rewards_of_one_process(backbone, saved_model, sharded_ppo, config, tune):
+    folder, *processes = sharded_ppo(config)
+    for found in processes:
+        assert found[tune]["spread"] == SPREAD[config]
+        prompts, responses, rewards = zip(*found[tune]["rollouts"], strict=True)
+        assert len(rewards) >= 8
+        assert rewards == pytest.approx(card_hf.load_scorer(saved_model("bert")).score(prompts, responses), abs=1e-4)
+    assert (folder / tune / "checkpoint-2").is_dir()
+    assert_trained_policy(folder / tune, AutoModelForCausalLM.from_pretrained(backbone("llama")))
 
 
 @pytest.mark.trl

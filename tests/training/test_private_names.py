@@ -4,8 +4,10 @@ import inspect
 
 import torch
 import trl.trainer.utils
+from accelerate.state import AcceleratorState, PartialState
 from torch.utils import _pytree
 from transformers import Trainer, TrainingArguments
+from transformers.integrations import deepspeed
 
 
 def test_one_process_can_be_kept_to_one_gpu(tmp_path):
@@ -22,6 +24,17 @@ def test_a_conversion_that_fsdp_follows_can_pick_its_weights():
     layer = torch.nn.Linear(2, 2)
     layer._apply(lambda tensor: tensor.double() if tensor.ndim == 1 else tensor)
     assert (layer.weight.dtype, layer.bias.dtype) == (torch.float32, torch.float64)
+
+
+def test_a_launchers_global_state_is_where_we_put_it_aside(tmp_path):
+    state = Trainer(torch.nn.Linear(1, 1), TrainingArguments(tmp_path, use_cpu=True)).accelerator.state
+    assert vars(state) is AcceleratorState._shared_state
+    assert vars(PartialState()) is PartialState._shared_state
+    assert "_hf_deepspeed_config_weak_ref" in deepspeed.is_deepspeed_zero3_enabled.__code__.co_names
+
+
+def test_a_trainer_can_keep_the_types_of_its_inputs():
+    assert "_prepare_input" in Trainer._prepare_inputs.__code__.co_names
 
 
 def test_a_models_outputs_can_be_mapped():
