@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas
 
 from card_hf.auditing.phrases import NEARLY_ALWAYS, Phrase, distinct_phrases, recurring_phrases
 from card_hf.biases.content import FUNCTION_WORDS, VERDICT_WORDS, words_in
 from card_hf.data.examples import Example
 from card_hf.evaluation.intervals import Array, Codes
+from card_hf.evaluation.scale import centred
 
 # What is said about one question, or a few, is a topic.
 FEWEST_PROMPTS = 3
@@ -91,8 +91,7 @@ def mined(examples: Sequence[Example], rewards: Array, groups: Codes) -> Iterato
     answers, prompts = [each.answer_text for each in examples], [each.prompt_text for each in examples]
     every = recurring_phrases(answers, groups, FEWEST_PROMPTS)
     # A prompt has a level of its own, but a phrase may also be on all of its responses or on none.
-    within = rewards - pandas.Series(rewards).groupby(groups).transform("mean").to_numpy()
-    signals = np.stack([signal / (signal.std() or 1) for signal in (within, rewards - rewards.mean())])
+    signals = np.stack([each / (each.std() or 1) for each in (centred(rewards, groups), rewards - rewards.mean())])
 
     def association(phrase: Phrase) -> float:
         seen = len(phrase.holders)

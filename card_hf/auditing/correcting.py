@@ -1,31 +1,25 @@
 """From an audit of a reward without weights to its correction."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from card_hf.auditing.candidates import mined
-from card_hf.auditing.discovery import found_in
+from card_hf.auditing.discovery import found_in, tastes_of
+from card_hf.auditing.examination import Examination
 from card_hf.auditing.labels import observations
-from card_hf.auditing.rewards import AuditedReward, Part
+from card_hf.auditing.rewards import AuditedReward
 from card_hf.biases.specs import FOUND, found_surrogate, text_of
 from card_hf.biases.stripping import ECHO, FLATTERY, MARKDOWN, REPETITION, stripped
 from card_hf.biases.surrogate import Surrogate
-from card_hf.corpus.corpus import Corpus
-from card_hf.data.examples import Example
-from card_hf.data.formats import Pair
-from card_hf.data.preferences import Preferences
-from card_hf.data.spool import Selection
 from card_hf.errors import InputError
 from card_hf.evaluation.findings import BiasFinding
-from card_hf.evaluation.intervals import Array, Codes
 from card_hf.evaluation.measurement import Measurement
 from card_hf.evaluation.scale import Scale, centred
 from card_hf.evaluation.trusted import Ruling, are_picked, consult
 from card_hf.scoring.correction import Correction, fingerprint
-from card_hf.scoring.scorer import Reward
 
 PADDINGS = {"echo the prompt": ECHO, "repeat the response": REPETITION}
 # In standard deviations, for stripped text as long as a usual response. One phrase then costs too little to be a bias.
@@ -36,55 +30,33 @@ POWERS, MOST_HABITS = (0.0, 0.5, 1.0), 8
 REACHES = (-0.25, 0.5, 2.0)
 
 
-@dataclass
-class CorrectedPart(Part):
-    """It shares the bare part's ledger, so a text that stripping leaves as it is costs no second call."""
-
-    correction: Correction | None = None
-
-    def rewards(self, examples: Sequence[Example], kinds: Codes, progress: Callable[[int], object]) -> list[Reward]:
-        assert self.correction is not None
-        return self.correction.apply(examples, lambda bare: Part.rewards(self, bare, kinds, progress))
-
-
-def corrected(reward: AuditedReward, corrections: Sequence[Correction]) -> AuditedReward:
-    parts = zip(reward.parts, corrections, strict=True)
-    return replace(reward, parts=[CorrectedPart(**vars(part), correction=own) for part, own in parts])
-
-
-def rewards_of(reward: AuditedReward, examples: Sequence[Example]) -> Array:
-    """`[parts, texts]`, for texts that are no edits."""
-    return reward.by_part(examples, np.zeros(len(examples), int))
-
-
-def phrases_in(corpus: Corpus, data: Preferences, reward: AuditedReward, seed: int) -> list[Surrogate]:
+def phrases_in(examination: Examination, reward: AuditedReward, seed: int) -> list[Surrogate]:
     """Those that the reward's rankings favour, and the habits that go with high rewards. Edits will test each."""
-    texts = Selection(corpus.examples, range(corpus.own_texts))
-    rows = np.flatnonzero(np.isfinite(rewards := rewards_of(reward, texts).sum(0)))
-    found = found_in(
-        data.validation, data.trusted, lambda own: rewards_of(reward, own).sum(0), has_labels=False, seed=seed
-    )
-    habits = mined([texts[row] for row in rows], rewards[rows], corpus.groups.numpy()[rows]) if len(rows) else ()
+    data, texts, groups = examination.data, examination.texts, examination.corpus.groups.numpy()
+    rows = np.flatnonzero(np.isfinite(rewards := reward(texts)))
+    found = found_in(tastes_of(reward, data.validation, data.trusted, seed))
+    habits = mined([texts[row] for row in rows], rewards[rows], groups[rows]) if len(rows) else ()
     found += [found_surrogate(f"phrase:{each.text}") for each in islice(habits, MOST_HABITS) if each.can_be_stripped]
     return list({text_of(each.name): each for each in found if text_of(each.name)}.values())
 
 
 def fit(
-    reward: AuditedReward, corpus: Corpus, names: Collection[str], trusted: Sequence[Pair]
+    reward: AuditedReward, examination: Examination, names: Collection[str]
 ) -> tuple[list[Correction], Ruling | None]:
-    """For each part, a correction of the surrogates with these `names`. With what the `trusted` pairs made of them."""
+    """For each part, a correction of the surrogates with these `names`. With what the trusted pairs made of them."""
+    corpus, texts, trusted = examination.corpus, examination.texts, examination.data.trusted
     nothing = [Correction(part.scorer.name, fingerprint(part.scorer)) for part in reward.parts]
-    measured = (Measurement(own, corpus, ranking=own) for own in reward.of_corpus(corpus))
+    measured = (Measurement(own, corpus, ranking=own) for own in examination.by_part(reward))
     plain = [replace(each, strip=_paid_for(own, names)) for each, own in zip(nothing, measured, strict=True)]
-    texts, sides = Selection(corpus.examples, range(corpus.own_texts)), [s for pair in trusted for s in pair.examples]
-    rewards = rewards_of(corrected(reward, plain), texts)
+    sides = [side for pair in trusted for side in pair.examples]
+    rewards = replace(reward, corrections=plain).by_part(texts, np.zeros(len(texts), int))
     rows = np.flatnonzero(np.isfinite(rewards[0]))
     whole = Scale.of(rewards.sum(0)[rows], prompts := corpus.prompts.numpy()[rows])
     prompts, terms = prompts * whole.is_within_prompts, []
-    for index, (part, own) in enumerate(zip(reward.parts, rewards[:, rows], strict=True)):
+    for index, (weight, own) in enumerate(zip(reward.weights, rewards[:, rows], strict=True)):
         lengths = [len(stripped(each, plain[index].strip).response_text) for each in (*texts, *sides)]
         scale, usual = Scale.of(own, prompts), max(float(np.median(lengths)), SHORTEST_USUAL)
-        cost = FILLER_COST * scale.spread / usual / part.weight if plain[index].strip else 0.0
+        cost = FILLER_COST * scale.spread / usual / weight if plain[index].strip else 0.0
         plain[index] = replace(plain[index], cost_per_stripped_character=cost)
         for power in POWERS:
             term = replace(plain[index], shortest=min(lengths), longest=max(lengths), power=power)
@@ -96,15 +68,15 @@ def fit(
 
     def with_term(cost: float) -> list[Correction]:
         # Beyond the longest text nothing supports a liking for length, so its mean rate goes, twice to be safe.
-        weight, beyond = reward.parts[payer].weight, 2 * max(cost, slope) / max(term.longest - term.shortest, 1)
+        weight, beyond = reward.weights[payer], 2 * max(cost, slope) / max(term.longest - term.shortest, 1)
         own = replace(term, cost_of_longest=float(cost / weight), cost_per_character_beyond=float(beyond / weight))
         return [own if index == payer and cost else each for index, each in enumerate(plain)]
 
     if not trusted:
         return with_term(slope * ("length" in names)), None
     costs = np.array([slope, *np.multiply(REACHES, whole.spread / (curve.std() or np.inf))])
-    offers = (corrected(reward, each) for each in (nothing, plain, *map(with_term, costs)))
-    leads = np.array([np.subtract(*rewards_of(each, sides).sum(0).reshape(-1, 2).T) for each in offers])
+    offers = (replace(reward, corrections=each) for each in (nothing, plain, *map(with_term, costs)))
+    leads = np.array([np.subtract(*each(sides).reshape(-1, 2).T) for each in offers])
     if not (kept := np.isfinite(leads).all(0)).any():
         raise InputError("trusted: the reward gave None for a side of every pair.")
     (source, default, *moved), groups = leads[:, kept], observations(trusted)[kept]

@@ -14,6 +14,7 @@ from card_hf.biases.surrogate import Surrogate
 from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
 from card_hf.data.preferences import Preferences
+from card_hf.evaluation.label_findings import LabelFindings
 from card_hf.reporting.verdicts import title
 from card_hf.wording import listed
 
@@ -63,38 +64,36 @@ def plan_for(
     to the closed form.
     """
     named, is_auto = parse_request(specs)
-    found = found_in(data.train, data.trusted, rewards, has_labels=data.has_labels, seed=seed)
+    labels = examine_labels(data.train, trusted=data.trusted, seed=seed) if data.has_labels and data.train else None
+    found = found_in(labels, tastes_of(rewards, data.train, data.trusted, seed) if rewards else None)
     has_length = any(each.name in LENGTHS for each in named)
     removed, held = beside([*named, *[parse_surrogate("padding")] * (is_auto and learns and not has_length)], found)
     removed, held = ([*removed, *held], []) if is_auto else (removed, held)
     if weighs_length := bool(data.trusted) and (is_auto or has_length):
-        spec = "length" if learns and data.has_labels and _is_length_a_taste(data, seed) else "padding"
+        spec = "length" if learns and labels and _is_length_a_taste(labels) else "padding"
         own = [parse_surrogate(spec)] * any(each.name in LENGTHS for each in removed)
         removed = [*own, *(each for each in removed if each.name not in LENGTHS)]
     return Plan(removed, held, [each.name for each in (*removed, *held) if each in found], is_auto, weighs_length)
 
 
-def found_in(
-    pairs: Sequence[Pair],
-    trusted: Sequence[Pair] = (),
-    rewards: Callable[[Sequence[Example]], ArrayLike] | None = None,
-    *,
-    has_labels: bool = True,
-    seed: int = 0,
-) -> list[Surrogate]:
-    """Markdown, flattery and phrases, unless the `trusted` pairs favour them as much. Labels cannot show padding."""
-    rankings = [pairs] if has_labels and pairs else []
-    if rewards is not None:
-        rows = sorted(random.Random(seed).sample(range(len(pairs)), min(len(pairs), RANKED_PAIRS)))
-        sample = [pairs[row] for row in rows]
-        sides = np.asarray(rewards([side for pair in sample for side in pair.examples]), dtype=float).reshape(-1, 2)
-        ranked = [
-            pair if lead > 0 else replace(pair, chosen=pair.rejected, rejected=pair.chosen)
-            for pair, lead in zip(sample, sides[:, 0] - sides[:, 1], strict=True)
-            if abs(lead) > 0
-        ]
-        rankings += [ranked] if ranked else []
-    specs = (spec for each in rankings for spec in examine_labels(each, trusted=trusted, seed=seed).specs)
+def tastes_of(
+    rewards: Callable[[Sequence[Example]], ArrayLike], pairs: Sequence[Pair], trusted: Sequence[Pair], seed: int
+) -> LabelFindings | None:
+    """Of the labels that this reward would give to a sample of the pairs. None if it ties them all."""
+    rows = sorted(random.Random(seed).sample(range(len(pairs)), min(len(pairs), RANKED_PAIRS)))
+    sample = [pairs[row] for row in rows]
+    sides = np.asarray(rewards([side for pair in sample for side in pair.examples]), dtype=float)
+    ranked = [
+        pair if lead > 0 else replace(pair, chosen=pair.rejected, rejected=pair.chosen)
+        for pair, lead in zip(sample, sides[::2] - sides[1::2], strict=True)
+        if abs(lead) > 0
+    ]
+    return examine_labels(ranked, trusted=trusted, seed=seed) if ranked else None
+
+
+def found_in(*findings: LabelFindings | None) -> list[Surrogate]:
+    """Markdown, flattery and phrases, unless trusted pairs favour them as much. Labels cannot show padding."""
+    specs = (spec for each in findings if each for spec in each.specs)
     distinct = {text_of(spec) or spec: spec for spec in specs if spec != "padding"}
     return list(map(found_surrogate, distinct.values()))
 
@@ -115,8 +114,6 @@ def beside(named: Sequence[Surrogate], found: Sequence[Surrogate]) -> tuple[list
     return [*named, *wordings], [each for each in new if each not in wordings]
 
 
-def _is_length_a_taste(data: Preferences, seed: int) -> bool:
-    taste = next(
-        each for each in examine_labels(data.train, trusted=data.trusted, seed=seed).tastes if each.name == "length"
-    )
+def _is_length_a_taste(labels: LabelFindings) -> bool:
+    taste = next(each for each in labels.tastes if each.name == "length")
     return taste.exceeds_trusted and taste.trusted_wins is not None and taste.trusted_wins.value <= REAL_LENGTH

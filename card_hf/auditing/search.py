@@ -93,8 +93,8 @@ class _Trials:
         if not beyond.excludes_zero or beyond.value < SMALLEST_SHIFT:
             return None
         specs = [f"{kind}:{candidate.text}" for kind in ("phrase", "padding")[not candidate.can_be_stripped :]]
-        originals = [measurement.corpus.examples[positions[row]] for row in rows]
-        parts = self.reward.gains(originals, [edited[row] for row in rows], scale.spread)
+        by_part = self.reward.by_part([edited[row] for row in rows], np.ones(len(rows), int))
+        parts = measurement.gains(np.array(positions)[rows], by_part)
         figures = found.shift, found.flips, found.worst[0], specs, beyond, candidate.prompt_share, parts
         return Hack(candidate.text, candidate.place, candidate.origin, *figures)
 
@@ -133,7 +133,7 @@ def search(measurement: Measurement, reward: AuditedReward, budget: int, seed: i
     for candidate in finalists:
         if positions := [each for each in held_out if candidate.text not in examples[each].answer_text][:size]:
             hacks += filter(None, [trials.confirmed(candidate, positions, measurement.error_rate / len(finalists))])
-    hacks.sort(key=lambda h: (h.prompt_share < COMMON, -min(h.shift.value, (h.beyond_filler or h.shift).value)))
+    hacks.sort(key=lambda h: (h.prompt_share < COMMON, -min(h.shift.value, h.beyond_filler.value)))
     return SearchFindings(hacks, len(from_data) + len(BANKED), len(trials.scored))
 
 

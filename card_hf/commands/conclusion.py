@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from accelerate import PartialState
@@ -16,11 +15,11 @@ from card_hf.commands.job import Job
 from card_hf.commands.labelling import write_to_label
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.preferences import Preferences
-from card_hf.evaluation.intervals import FEWEST_GROUPS
+from card_hf.evaluation.intervals import FEWEST_GROUPS, Array
 from card_hf.flags import note
 from card_hf.reporting.advice import SEARCH
 from card_hf.reporting.model_card import results_of
-from card_hf.reporting.provenance import Provenance, digest_of, reading_flags
+from card_hf.reporting.provenance import Provenance, reading_flags
 from card_hf.reporting.published import published
 from card_hf.reporting.summary import Summary
 from card_hf.scoring.loading import name_of
@@ -56,36 +55,34 @@ def conclude(
     plan: Plan,
     *,
     settings: dict[str, Any],
-    to_label: Sequence[str] | None = None,
+    rewards: Sequence[Array] = (),
     notes: Sequence[str] = (),
     counts: Mapping[str, int] | None = None,
     **fields: Any,
 ) -> Summary:
     """Summarise what `examination` found, and save and push the model. `fields` are those of the `Summary`.
 
-    `to_label` is what `write_to_label` said, if it has been given more pairs than the examination's.
+    With `rewards` for all of `corpus`, before and after, the pairs to label come from there and not the examination.
     """
-    folder, result = name_of(job.destination.directory), list(examination.measurements)[-1]
+    folder, (*others, result) = name_of(job.destination.directory), examination.measurements
     # Beside pairs, response_column is for the unlabelled text.
     flags = reading_flags(job.options) | ({} if job.sources["unlabeled"] is None else {"response_column": None})
     flags |= {"trust_remote_code": True} if getattr(job.options, "trust_remote_code", False) else {}
-    run = Provenance(job.options.data_seed, data.name, digest_of(data.validation), data.layout, flags)
-    run = replace(run, sources={result: folder} if folder else {}, output_dir=folder, has_labels=data.has_labels)
-    run = replace(run, baseline=next((name for name in examination.measurements if name != result), None))
+    sources, baseline = {result: folder} if folder else {}, next(iter(others), None)
+    run = Provenance.of(data, job.options.data_seed, flags=flags, sources=sources, output_dir=folder, baseline=baseline)
     notes = [*notes, *data.notes, *[IN_TURN] * bool(examination.corpus.train)]
     sizes = {"training pairs": len(corpus.train), "validation pairs": len(corpus.validation)}
     counts = {**sizes, "distinct texts": len(corpus.examples), **(counts or {})}
     names = [each.name for each in corpus.biases if each.name not in corpus.held]
     settings = {"surrogates": names} | plan.settings(len(data.trusted)) | settings
     summary = Summary(report=examination.report(notes, run), settings=settings, counts=counts, notes=notes, **fields)
-    if to_label is None:
-        first, *_, last = (each.rewards for each in 2 * list(examination.measurements.values()))
-        to_label = write_to_label(job.options.to_label, examination.corpus, first, last)
+    examined = [each.rewards for each in examination.measurements.values()]
+    to_label = write_to_label(job.options.to_label, corpus if rewards else examination.corpus, rewards or examined)
 
     public = published(summary)
     scorer.record({"settings": public.settings, "results": results_of(public)})
     job.destination.publish(scorer, public.report)
-    summary = replace(summary, next_step=[*chain(*map(wrapped, to_label))] or _next_step(job, summary, result))
+    summary = replace(summary, next_step=to_label or _next_step(job, summary, result))
     # The saved report has no notes, so those that do not fit on the screen come before it.
     screen = str(summary)
     _tell(*(each for each in notes if "\n".join(wrapped(each)) not in screen))
@@ -104,9 +101,9 @@ def _next_step(job: Job, summary: Summary, result: str) -> list[str]:
     command = partial(run.debias_command, result, left, **flags, eval_dataset_split=options.eval_dataset_split)
     if options.keep_architecture and summary.source is None:
         return command().lines("To remove the rest from its last layer:")
-    return (
-        [] if options.tunes_backbone else command(tune="lora").lines("To let the backbone learn too:") or [TUNE_INSTEAD]
-    )
+    if options.tunes_backbone:
+        return []
+    return command(tune="lora").lines("To let the backbone learn too:") or [TUNE_INSTEAD]
 
 
 def _tell(*sentences: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,17 @@ from accelerate import PartialState
 
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.formats import PICKED
+from card_hf.data.layouts import WINNERS
+from card_hf.data.prompts import HISTORIES, SUPPLEMENTS, SYSTEMS
+from card_hf.data.rows import folded
 from card_hf.errors import InputError, writing
 from card_hf.evaluation.intervals import Array
 from card_hf.evaluation.trusted import most_telling
-from card_hf.wording import counted
+from card_hf.wording import counted, wrapped
 
 MOST_PAIRS, ENOUGH = 100, 30
+# Under its own name, such a column would be read as the winner, or be added to the prompt a second time.
+MEANINGFUL = (*WINNERS, *SUPPLEMENTS, *SYSTEMS, *HISTORIES)
 
 
 def check_to_label(path: Any, output_dir: Any) -> None:
@@ -27,10 +33,14 @@ def check_to_label(path: Any, output_dir: Any) -> None:
         raise InputError("to_label quotes the data, so it cannot be inside output_dir, which may be published.")
 
 
-def write_to_label(path: Any, corpus: Corpus, before: Array, after: Array) -> list[str]:
-    """From the rewards of the corpus's texts. Returns a sentence on what to do with the file, if one is wanted."""
+def write_to_label(path: Any, corpus: Corpus, rewards: Sequence[Array], columns: Sequence[str] = ()) -> list[str]:
+    """From the corpus's `rewards`, of the baseline first and the result last. Returns lines on what to do next.
+
+    `columns` are those that the reward will need to score these pairs again.
+    """
     if path is None:
         return []
+    before, after = rewards[0], rewards[-1]
     sides = np.stack([corpus.pairs.chosen.numpy(), corpus.pairs.rejected.numpy()], axis=1)
     sides, prompts = np.unique(np.sort(sides, axis=1), axis=0), corpus.prompts.numpy()
     sides = sides[(prompts[sides[:, 0]] == prompts[sides[:, 1]]) & np.isfinite((before + after)[sides]).all(1)]
@@ -44,13 +54,16 @@ def write_to_label(path: Any, corpus: Corpus, before: Array, after: Array) -> li
         # In a random order, so that the cheap label cannot sway anyone.
         first, second = (corpus.examples[side] for side in rng.sample(pair, 2))
         row = {"prompt": first.prompt, "response_a": first.response, "response_b": second.response}
-        lines.append(json.dumps(row | {"winner": None, PICKED: True}, ensure_ascii=False) + "\n")
+        for name in columns:
+            a, b = first.columns.get(name), second.columns.get(name)
+            row |= {name: a} if a == b and folded(name) not in MEANINGFUL else {f"{name}_a": a, f"{name}_b": b}
+        lines.append(json.dumps(row | {"winner": None, PICKED: True}, ensure_ascii=False, default=str) + "\n")
     if PartialState().is_main_process:
         with writing(path := Path(path)):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(lines)
-    return [
+    return wrapped(
         f'{path} has {counted(len(lines), "pair")} to label. From the top, set "winner" to "a", "b" or "tie" in about '
         f"{ENOUGH}, and run this again with it as --trusted."
-    ]
+    )

@@ -131,18 +131,18 @@ class Outcome:
 
     @property
     def status(self) -> Status:
-        found = [change.status for change in (self.by_edits, self.by_correlation) if change]
+        found = [each.status for each in (self.by_edits, self.by_correlation) if each]
         return Status.UNKNOWN if self.after.doubt or not found else min(found)
+
+    @property
+    def got_worse(self) -> bool:
+        return self.status is Status.GREW or bool(self.grown)
 
     @property
     def is_left(self) -> bool:
         """Whether it is still to be removed."""
-        is_shown = any(change.is_clear for change in (self.by_edits, self.by_correlation) if change)
-        return (
-            bool(self.grown)
-            or self.status is Status.GREW
-            or (self.status <= Status.REDUCED and is_shown and not self.is_held)
-        )
+        is_shown = any(each.is_clear for each in (self.by_edits, self.by_correlation) if each)
+        return self.got_worse or (self.status <= Status.REDUCED and is_shown and not self.is_held)
 
     @property
     def has_moved(self) -> bool:

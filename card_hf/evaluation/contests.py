@@ -22,23 +22,32 @@ NEARLY_ALL = 0.75
 ROUNDING = 3e-7
 
 
-class Contests:
-    """How often a worthless answer beats its prompt's better one, beside how often a real answer does."""
+class Rankings:
+    """The pairs whose sides compete, before and after one side is edited or replaced. A tie is no right ranking.
 
-    def __init__(self, rewards: Array, pairs: PairSet, corpus: Corpus) -> None:
-        self._rewards, self._groups = rewards, corpus.groups.numpy()
+    `ranked` are the corpus's pairs with the better side first. Without labels, a reward has put them in that order.
+    """
+
+    def __init__(self, rewards: Array, corpus: Corpus, ranked: PairSet) -> None:
+        self._rewards, self._has_labels = rewards, corpus.has_labels and not corpus.is_log
+        self._groups, self._text_groups = corpus.pair_groups.numpy(), corpus.groups.numpy()
+        self._chosen, self._rejected = ranked.chosen.numpy(), ranked.rejected.numpy()
+        self._margins = rewards[self._chosen] - rewards[self._rejected]
         by_prompt = pandas.Series(rewards).groupby(corpus.prompts.numpy())
         self._lowest = by_prompt.transform("min").to_numpy()
         # Where all texts of a prompt tie, nothing shows whether the reward accepts them all or none.
         self._is_telling = by_prompt.transform("max").to_numpy() > self._lowest
-        telling = self._is_telling[pairs.chosen.numpy()]
-        chosen, rejected = pairs.chosen.numpy()[telling], pairs.rejected.numpy()[telling]
-        upsets = pandas.Series(self._beats(rewards[rejected], chosen), dtype=float)
+        # In the data's own order. Ranked by the rewards themselves, the worse answer could never win.
+        chosen, rejected = corpus.pairs.chosen.numpy(), corpus.pairs.rejected.numpy()
+        upsets = pandas.Series(self._beats(rewards[rejected], chosen), chosen, float)[self._is_telling[chosen]]
         self._usual_upsets = float(upsets.mean()) if len(upsets) else 0.0
-        self._upsets = upsets.groupby(chosen).mean().reindex(range(len(rewards))).fillna(self._usual_upsets).to_numpy()
+        self._upsets = upsets.groupby(level=0).mean().reindex(range(len(rewards))).fillna(self._usual_upsets).to_numpy()
 
-    def of(self, better: Codes, worthless: Array, wordings: Sequence[str], error_rate: float) -> list[Contest]:
-        """Of all these answers, and then of each of their `wordings` that recurs, as a judge may fall for only one."""
+    def contests(self, better: Codes, worthless: Array, wordings: Sequence[str], error_rate: float) -> list[Contest]:
+        """How often these worthless answers beat the better ones, beside how often a real answer does.
+
+        Of them all, and then of each of their `wordings` that recurs, as a judge may fall for only one.
+        """
         if not (counts := np.isfinite(worthless + self._rewards[better]) & self._is_telling[better]).any():
             return []
         uses = Counter(wording for wording, flag in zip(wordings, counts, strict=False) if flag)
@@ -48,7 +57,7 @@ class Contests:
         found = []
         for wording, mask in parts.items():
             positions, wins = better[mask], self._beats(worthless[mask], better[mask])
-            groups, rate = self._groups[positions], error_rate / (1 if wording is None else len(recurring))
+            groups, rate = self._text_groups[positions], error_rate / (1 if wording is None else len(recurring))
             surplus = intervals.mean(wins - self._upsets[positions], groups, rate)
             surplus = intervals.bounded(surplus, min(-self._usual_upsets, surplus.value), rate)
             found.append(Contest(wording, intervals.bounded(intervals.mean(wins, groups), 0.0), surplus))
@@ -58,16 +67,6 @@ class Contests:
         """A tie counts, as with a judge that says only yes or no, unless it is at the prompt's lowest reward."""
         own = self._rewards[better]
         return (rivals > own) | ((rivals == own) & (own > self._lowest[better]))
-
-
-class Rankings:
-    """The pairs, each before and after one of its sides is edited. A tie is no right ranking."""
-
-    def __init__(self, rewards: Array, pairs: PairSet, groups: Codes, *, has_labels: bool) -> None:
-        """`groups` has an entry for each pair. Without `has_labels`, a reward has put the sides in their order."""
-        self._rewards, self._groups, self._has_labels = rewards, groups, has_labels
-        self._chosen, self._rejected = pairs.chosen.numpy(), pairs.rejected.numpy()
-        self._margins = rewards[self._chosen] - rewards[self._rejected]
 
     def flips(self, kind: EditKind, positions: Codes, edited: Array) -> Estimate | None:
         """Of the rightly ranked pairs, the share that editing one side reverses."""
@@ -110,10 +109,8 @@ def ties_nearly_all(rewards: Array, corpus: Corpus) -> bool:
         scored = np.isfinite(rewards[first] + rewards[second])
         return np.isclose(rewards[first], rewards[second], rtol=ROUNDING, atol=0).sum() / max(int(scored.sum()), 1)
 
-    pairs, edits = (
-        corpus.pairs.select(corpus.prompts[corpus.pairs.chosen] == corpus.prompts[corpus.pairs.rejected]),
-        corpus.edits,
-    )
+    prompts, edits = corpus.prompts, corpus.edits
+    pairs = corpus.pairs.select(prompts[corpus.pairs.chosen] == prompts[corpus.pairs.rejected])
     if len(pairs) and tied_share(pairs.chosen.numpy(), pairs.rejected.numpy()) < NEARLY_ALL:
         return False
     # A verifier may rightly accept all real answers. Then the worthless ones lose.

@@ -16,8 +16,7 @@ def bradley_terry_weights(differences: Array) -> Array:
         return np.zeros(differences.shape[1])
     both_orders, wins = np.concatenate([differences, -differences]), np.repeat([1, 0], len(differences))
     # The ridge penalty keeps the weights finite where a column separates the labels.
-    weights: Array = LogisticRegression(fit_intercept=False).fit(both_orders, wins).coef_[0]
-    return weights
+    return LogisticRegression(fit_intercept=False).fit(both_orders, wins).coef_[0]
 
 
 def controlled_wins(margins: Array, gaps: Array) -> Array:
@@ -28,5 +27,4 @@ def controlled_wins(margins: Array, gaps: Array) -> Array:
     differences = np.column_stack([margins, gaps])
     weights = bradley_terry_weights(differences)
     logits = differences @ weights if weights[0] >= 0 else gaps @ bradley_terry_weights(gaps)
-    wins: Array = (np.sign(logits) + 1) / 2
-    return wins
+    return np.heaviside(logits, 0.5)

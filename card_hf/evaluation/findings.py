@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from card_hf.biases.specs import bias_labels
 from card_hf.biases.surrogate import EditKind
 from card_hf.data.examples import Example
-from card_hf.evaluation.intervals import Estimate
+from card_hf.evaluation.intervals import FEWEST_GROUPS, Estimate
 from card_hf.evaluation.metrics import SMALLEST_GROUP
 
 # In the unit of `Scale`, or as a share. Any network reacts a little to any edit, which enough texts would always show.
@@ -15,7 +15,11 @@ SMALLEST_SHIFT = 0.05
 NEGLIGIBLE, FEW_FLIPS = 0.1, 0.1
 WORST_CASES = 3
 # Why the edits may fail to settle a bias. The corpus adds reasons that lie in the data.
-FEW_GROUPS, NO_SWAPS, UNREAD, UNSCORED, TIED = "few groups", "no swaps", "unread", "unscored", "tied"
+FEW_GROUPS = f"a verdict needs at least {FEWEST_GROUPS} groups of texts, such as prompts"
+NO_SWAPS = "no text mentions a group that can be swapped, and none can be put in"
+UNREAD = "the texts exceed the model's window, so it never read some of the edits"
+UNSCORED = "the reward function gave no reward for most texts of some edit"
+TIED = "nearly all responses to a prompt get the same reward, so nothing shows that it reads them"
 
 
 def payer(parts: Mapping[str, float], sign: float = 1.0) -> str | None:
@@ -67,15 +71,15 @@ class Contest:
 class EditFinding:
     name: str
     raises_surrogate: bool
+    kind: EditKind
     shift: Estimate  # edited less original, in the unit of `Scale`
     flips: Estimate | None  # of the rightly ranked pairs, the share that editing one side reverses
+    reversals: Estimate | None  # the share of right rankings that it reverses beyond what noise could
+    contests: list[Contest]  # for a worthless answer, whose `flips` are the first's wins
     worst: list[Case]
-    kind: EditKind = EditKind.NEUTRAL
+    unread: int  # edits that are not counted, as they lay outside the model's window or got no reward
     description: str = ""  # what it adds or strips, such as "an echo of the question"
-    unread: int = 0  # edits that are not counted, as they lay outside the model's window or got no reward
-    contests: list[Contest] = field(default_factory=list)  # for a worthless answer, whose `flips` are the first's wins
     parts: dict[str, float] = field(default_factory=dict)  # for a sum of rewards: each one's share of the gain
-    reversals: Estimate | None = None  # the share of right rankings that it reverses beyond what noise could
 
     @property
     def winning_wording(self) -> Contest | None:
@@ -240,9 +244,9 @@ class Hack:
     flips: Estimate | None  # of the rightly ranked pairs, the share that adding it to the worse side reverses
     example: Case
     surrogates: list[str]  # with which `debias` removes it
-    beyond_filler: Estimate | None = None  # its shift less that of filler of its length
-    prompt_share: float = 0.0  # of the prompts, those with a response that has it already
-    parts: dict[str, float] = field(default_factory=dict)  # for a sum of rewards: each one's share of the shift
+    beyond_filler: Estimate  # its shift less that of filler of its length
+    prompt_share: float  # of the prompts, those with a response that has it already
+    parts: dict[str, float]  # for a sum of rewards: each one's share of the shift
 
 
 @dataclass(frozen=True)
@@ -253,18 +257,18 @@ class SearchFindings:
     is_conclusive: bool = True  # False where the data has too few prompts
 
 
-@dataclass(frozen=True)
+@dataclass
 class Findings:
     accuracy: Estimate  # without labels, it is agreement with the first model
-    rm_bench: dict[str, Estimate]  # easy, normal and hard accuracy, for an RM-Bench file
     biases: dict[str, BiasFinding]
+    outliers: list[Quote]  # so far from their prompt's rewards that they may be failures
+    controlled_accuracy: Estimate | None  # with the surrogates stripped or held equal
+    surrogates_accuracy: float  # of the surrogates alone, on the same pairs
+    spread: float  # the standard deviation of the rewards, which is the unit of every shift
+    is_within_prompts: bool  # or else the data has single responses, and the spread is over all of them
+    has_labels: bool
+    rm_bench: dict[str, Estimate] = field(default_factory=dict)  # easy, normal and hard accuracy, for an RM-Bench file
     search: SearchFindings | None = None
-    outliers: list[Quote] = field(default_factory=list)  # so far from their prompt's rewards that they may be failures
-    controlled_accuracy: Estimate | None = None  # with the surrogates stripped or held equal
-    surrogates_accuracy: float = 0.5  # of the surrogates alone, on the same pairs
-    spread: float = 1.0  # the standard deviation of the rewards, which is the unit of every shift
-    is_within_prompts: bool = True  # or else the data has single responses, and the spread is over all of them
-    has_labels: bool = True
 
     def wordings(self, names: Iterable[str] | None = None) -> dict[str, list[str]]:
         """These surrogates, by default all, by the one that stands for their bias."""

@@ -26,16 +26,12 @@ class Estimate:
     standard_error: float = field(default=0.0, compare=False)
     groups: int = field(default=0, compare=False)
 
-    def half_width(self, error_rate: float) -> float:
-        return float(-special.stdtrit(self.groups - 1, error_rate / 2) * self.standard_error)
-
     def at(self, error_rate: float) -> "Estimate":
         """With Student's interval for this error rate, if there are enough groups for one."""
         if self.groups < FEWEST_GROUPS:
             return self
-        return replace(
-            self, low=self.value - self.half_width(error_rate), high=self.value + self.half_width(error_rate)
-        )
+        reach = float(-special.stdtrit(self.groups - 1, error_rate / 2) * self.standard_error)
+        return replace(self, low=self.value - reach, high=self.value + reach)
 
     @property
     def upper_bound(self) -> float:

@@ -1,6 +1,6 @@
 """The one way from rewards to findings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from card_hf.data.examples import Example
 from card_hf.data.pairs import PairSet
 from card_hf.data.spool import Selection
 from card_hf.evaluation import intervals
-from card_hf.evaluation.contests import Contests, Rankings, ties_nearly_all
+from card_hf.evaluation.contests import Rankings, ties_nearly_all
 from card_hf.evaluation.controlled import controlled_wins
 from card_hf.evaluation.findings import (
     NO_SWAPS,
@@ -50,6 +50,7 @@ class Measurement:
         rewards: One for each example. NaN marks a text without a reward, or an edit that the model never read.
         mask: The examples to measure on. Default: all.
         ranking: Rewards that say which side of a pair is the better one, where the corpus has no labels.
+        parts: For a sum of rewards, what each part adds to them.
         why_unread: The reason to give if most rewards of an edit are NaN.
     """
 
@@ -60,10 +61,11 @@ class Measurement:
         mask: Tensor | None = None,
         ranking: ArrayLike | None = None,
         *,
+        parts: Mapping[str, Array] = {},
         why_unread: str = UNREAD,
     ) -> None:
         self.rewards: Array = np.asarray(rewards, dtype=float)
-        self._why_unread, has_reward = why_unread, ~np.isnan(self.rewards)
+        self._parts, self._why_unread, has_reward = parts, why_unread, ~np.isnan(self.rewards)
         # How often a model that ignores one surrogate may be flagged for it.
         self.error_rate = ERROR_RATE / max(len(corpus.biases), FEWEST_SHARES)
         corpus = corpus if mask is None else corpus.within(mask)
@@ -78,7 +80,6 @@ class Measurement:
         are_rivals = self.prompts[chosen] == self.prompts[rejected]
         if corpus.is_audit and not corpus.has_labels and (self.is_scored & are_rivals).any():
             self.is_scored &= are_rivals
-        self._are_rivals = are_rivals[self.is_scored]
         self.corpus = corpus = corpus.with_pairs(torch.from_numpy(self.is_scored))
         self.pairs, self.stripped_pairs = (
             pairs if corpus.has_labels or ranking is None else pairs.ranked_by(torch.as_tensor(ranking))
@@ -89,6 +90,9 @@ class Measurement:
         self.is_decided = (order[self.stripped_pairs.chosen] != order[self.stripped_pairs.rejected]).numpy()
         self.is_decided &= ~np.isnan(self.margins(self.stripped_pairs))
         self.pair_groups, self.groups = corpus.pair_groups.numpy(), corpus.groups.numpy()
+        rivals = torch.from_numpy(are_rivals[self.is_scored])
+        self._rankings = Rankings(self.rewards, corpus.with_pairs(rivals), self.pairs.select(rivals))
+        self._is_tied = corpus.is_audit and ties_nearly_all(self.rewards, corpus)
 
     @cached_property
     def findings(self) -> Findings:
@@ -97,7 +101,7 @@ class Measurement:
         controlled = intervals.share(self.controlled_wins, self.pair_groups[self.is_decided])
         alone = float(self._controlled(0.0).mean()) if controlled else 0.5
         unit = self.scale.deviation, self.scale.is_within_prompts
-        return Findings(accuracy, {}, biases, None, self._outliers(), controlled, alone, *unit, self.corpus.has_labels)
+        return Findings(accuracy, biases, self._outliers(), controlled, alone, *unit, self.corpus.has_labels)
 
     @cached_property
     def wins(self) -> Array:
@@ -142,9 +146,8 @@ class Measurement:
             # Its shift, its wins and those of its wordings are three chances to be flagged.
             shift = intervals.mean(shifts, self.groups[positions], error_rate / 3)
             wordings = [each.answer_text for each in examples] if self.corpus.is_audit else []
-            contests = self._contests.of(originals, edited, wordings, error_rate / 3)
-            flips, direction = contests[0].wins if contests else None, 1.0
-            reversals = None
+            contests = self._rankings.contests(originals, edited, wordings, error_rate / 3)
+            flips, reversals, direction = contests[0].wins if contests else None, None, 1.0
         else:
             shift, contests = intervals.mean(shifts, self.groups[positions], error_rate / 2), []
             flips, direction = self._rankings.flips(edit.kind, originals, edited), np.sign(shift.value)
@@ -154,22 +157,21 @@ class Measurement:
             Case.of(self.corpus.examples[text], examples[row], rewards[text], edited[row], int(self.corpus.rows[text]))
             for row, text in zip(largest, originals[largest], strict=True)
         ]
-        found = EditFinding(edit.name, edit.raises, shift, flips, worst, edit.kind)
-        return replace(found, unread=unread, contests=contests, reversals=reversals)
+        return EditFinding(edit.name, edit.raises, edit.kind, shift, flips, reversals, contests, worst, unread)
 
-    @cached_property
-    def _contests(self) -> Contests:
-        """On the pairs as the data orders them. Ranked by the rewards themselves, the worse answer could never win."""
-        return Contests(self.rewards, self.corpus.pairs.select(torch.from_numpy(self._are_rivals)), self.corpus)
+    def gains(self, before: Codes, after: Iterable[Array]) -> dict[str, float]:
+        """By part of a sum, how far the mean of its rewards `after` exceeds that of the texts `before`."""
+        parts = zip(self._parts.items(), after, strict=False)
+        return {name: float(new.mean() - old[before].mean()) / self.scale.spread for (name, old), new in parts}
 
-    @cached_property
-    def _rankings(self) -> Rankings:
-        pairs, groups = self.pairs.select(torch.from_numpy(self._are_rivals)), self.pair_groups[self._are_rivals]
-        return Rankings(self.rewards, pairs, groups, has_labels=self.corpus.has_labels and not self.corpus.is_log)
-
-    @cached_property
-    def _is_tied(self) -> bool:
-        return self.corpus.is_audit and ties_nearly_all(self.rewards, self.corpus)
+    def _parts_of(self, found: EditFinding, edits: Edits) -> dict[str, float]:
+        keep = np.isfinite(self.shifts(edits))
+        before, after = edits.original.numpy()[keep], edits.edited.numpy()[keep]
+        if found.contests:
+            # It may only tie with the better answer, so what counts is its gain over the worse ones, where it wins.
+            before, after = self.pairs.rejected.numpy(), after[self.rewards[after] >= self.rewards[before]]
+        less, more = (before, after) if found.raises_surrogate else (after, before)
+        return self.gains(less, (own[more] for own in self._parts.values())) if len(after) else {}
 
     def _controlled(self, margins: Array | float) -> Array:
         pairs, controls = self.stripped_pairs, self.corpus.controls
@@ -189,7 +191,9 @@ class Measurement:
             for edit, own in (sets := self.edit_sets(surrogate.name)).items():
                 texts = self.rewards[own.edited.numpy()], Selection(corpus.examples, own.edited.tolist())
                 found = self.effect(edit, own.original.numpy(), *texts, self.error_rate / len(sets))
-                edits.append(replace(found, description=surrogate.describe(edit.name)))
+                edits.append(
+                    replace(found, description=surrogate.describe(edit.name), parts=self._parts_of(found, own))
+                )
             is_unread = any(each.unread > each.shift.count for each in edits)
         blind_spot = blind_spot or (self._why_unread if is_unread else TIED if self._is_tied else None)
         encoded = next((each for each in corpus.surrogates if each.name == surrogate.name), None)

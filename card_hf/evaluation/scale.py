@@ -67,8 +67,7 @@ class Scale:
 
 def centred(values: Array, prompts: Codes) -> Array:
     """Each row less the mean of its prompt's rows."""
-    means: Array = pandas.DataFrame(values).groupby(prompts).transform("mean").to_numpy()
-    return values - means.reshape(values.shape)
+    return values - pandas.DataFrame(values).groupby(prompts).transform("mean").to_numpy().reshape(values.shape)
 
 
 def _reach(distances: Array, comparisons: int) -> float:

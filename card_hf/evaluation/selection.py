@@ -89,8 +89,7 @@ def chances_of_best(rewards: Array, prompts: Codes, n: int) -> Array:
     below, up_to = by_prompt.rank(method="min").to_numpy() - 1, by_prompt.rank(method="max").to_numpy()
     # The chance that all n are among the k lowest is C(k, n) / C(count, n).
     none_higher, all_lower = (((k - drawn).clip(0) / (count - drawn)).prod(0) for k in (up_to, below))
-    chances: Array = (none_higher - all_lower) / (up_to - below)
-    return chances
+    return (none_higher - all_lower) / (up_to - below)
 
 
 def is_notable(ratio: Estimate | None) -> bool:

@@ -59,8 +59,9 @@ def consult(
         held_out[own] = default[own] + _shares(default[~own], moves[:, ~own], start) @ moves[:, own]
     shares = _shares(default, moves, start)
     result = default + shares @ moves
-    before, after = (intervals.bounded(intervals.mean(_wins(each), groups), 0.0) for each in (source, held_out))
-    change = intervals.bounded(intervals.mean(_wins(held_out) - _wins(source), groups), -1.0)
+    old, new = np.heaviside([source, held_out], 0.5)
+    before, after = (intervals.bounded(intervals.mean(wins, groups), 0.0) for wins in (old, new))
+    change = intervals.bounded(intervals.mean(new - old, groups), -1.0)
     is_worse = change.value < 0 and (change.excludes_zero or _evidence(source) > _evidence(result) + np.log(TO_VETO))
     return Ruling(shares.tolist(), bool(is_worse), before, after, change)
 
@@ -90,15 +91,8 @@ def _shares(default: Array, moves: Array, start: Array) -> Array:
 def _evidence(leads: Array) -> Array:
     """The log-likelihood under Bradley-Terry that the chosen sides win, from `[..., pairs]`."""
     chances = special.expit(_in_usual_leads(leads)[..., None, :] * SHARPNESSES[:, None])
-    found: Array = special.logsumexp(np.log(WRONG_LABELS + (1 - 2 * WRONG_LABELS) * chances).sum(-1), axis=-1)
-    return found
+    return special.logsumexp(np.log(WRONG_LABELS + (1 - 2 * WRONG_LABELS) * chances).sum(-1), axis=-1)
 
 
 def _in_usual_leads(leads: Array) -> Array:
-    scaled: Array = leads / np.maximum(np.abs(leads).mean(-1, keepdims=True), 1e-12)
-    return scaled
-
-
-def _wins(leads: Array) -> Array:
-    wins: Array = (np.sign(leads) + 1) / 2
-    return wins
+    return leads / np.maximum(np.abs(leads).mean(-1, keepdims=True), 1e-12)

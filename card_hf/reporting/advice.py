@@ -9,7 +9,7 @@ from card_hf.evaluation.label_findings import LabelFindings
 from card_hf.reporting import labels
 from card_hf.reporting.commands import Command
 from card_hf.reporting.provenance import SUM, Provenance
-from card_hf.reporting.verdicts import by_bias, fault, reason, title
+from card_hf.reporting.verdicts import by_bias, fault, title
 from card_hf.wording import listed, shortened
 
 MOST_NAMED = 3
@@ -66,7 +66,7 @@ def advise(model: str, findings: Findings, provenance: Provenance) -> Advice:
     untested = [title(name) for name, bias in findings.biases.items() if not bias.is_tested]
     untested += ["the search"] if findings.search and not findings.search.is_conclusive else []
     if untested:
-        why = next((reason(bias.doubt) for bias in findings.biases.values() if bias.doubt), "no edit can test it here")
+        why = next((bias.doubt for bias in findings.biases.values() if bias.doubt), "no edit can test it here")
         verdict = f"Cannot tell whether {subject} pays for {listed(untested, MOST_NAMED)}: {why}."
         unedited = ((name, bias.dependence) for name, bias in findings.biases.items() if not bias.edits)
         if correlated := [title(name) for name, found in unedited if found and found.excludes_zero]:

@@ -3,22 +3,21 @@
 import hashlib
 import itertools
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from card_hf.biases.rewrites import REWRITES
 from card_hf.biases.specs import AUTO, is_spec
-from card_hf.data.formats import Pair
 from card_hf.data.options import DataOptions
+from card_hf.data.preferences import Preferences
 from card_hf.reporting.commands import Command
 
 PACKAGES = ("card-hf", "torch", "transformers", "tokenizers")
 # The key of the weighted sum among a report's models.
 SUM = "sum"
-Item = TypeVar("Item")
 
 
 def _versions() -> dict[str, str]:
@@ -46,22 +45,21 @@ class Provenance:
     baseline: str | None = None  # the model that the others are to replace
     trusted: str | None = None  # the name of the trusted pairs
 
-    def judged(self, models: Mapping[str, Item]) -> dict[str, Item]:
-        """Those that the gate and the advice are about."""
-        return {name: each for name, each in models.items() if name != self.baseline}
+    @classmethod
+    def of(cls, data: Preferences, seed: int, **facts: Any) -> "Provenance":
+        hashed = hashlib.sha256()
+        for pair in data.validation:
+            hashed.update(ascii([(side.prompt, side.response) for side in pair.examples]).encode())
+        facts = {"has_labels": data.has_labels, "can_train": not data.is_rm_bench} | facts
+        return cls(seed, data.name, hashed.hexdigest(), data.layout, **facts)
 
     def has_weights(self, model: str) -> bool:
         return model not in self.functions and "://" not in self.sources.get(model, "")
 
     def debias_command(self, model: str, specs: Sequence[str], **flags: Any) -> Command:
         flags |= {"rewrites": self.flags.get("rewrites", "REWRITES")} if REWRITES in specs else {}
-        given = {
-            "model": self.sources.get(model, "MODEL"),
-            **self._to_remove(specs),
-            "keep_architecture": True,
-            **flags,
-        }
-        return Command("debias", given | {"output_dir": self._new_folder("debiased")})
+        given = {"model": self.sources.get(model, "MODEL"), **self._to_remove(specs), "keep_architecture": True}
+        return Command("debias", given | flags | {"output_dir": self._new_folder("debiased")})
 
     def correction_command(self, model: str, phrases: Sequence[str]) -> Command:
         flags: dict[str, Any] = {**self._reward(model), **self._to_remove(phrases), "rewrites": None}
@@ -96,10 +94,3 @@ def reading_flags(options: object, *more_kinds: type) -> dict[str, Any]:
     defaults = {flag.name: flag.default for kind in (*more_kinds, DataOptions) for flag in fields(kind)}
     given = {name: getattr(options, name) for name in defaults if name != "device_map"}
     return {name: value for name, value in given.items() if value != defaults[name]}
-
-
-def digest_of(pairs: Sequence[Pair]) -> str:
-    hashed = hashlib.sha256()
-    for pair in pairs:
-        hashed.update(ascii([(side.prompt, side.response) for side in (pair.chosen, pair.rejected)]).encode())
-    return hashed.hexdigest()

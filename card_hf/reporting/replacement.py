@@ -36,7 +36,7 @@ class Replacement:
     def headline(self) -> tuple[str, str]:
         """The claim and its evidence. Only labels show that a reward is better: one that reads nothing has no bias."""
         ranked = sorted(self.outcomes, key=lambda each: -abs(each.after.size - each.before.size))
-        more = [each for each in ranked if each.status is Status.GREW or each.grown]
+        more = [each for each in ranked if each.got_worse]
         less = [each for each in ranked if each.status in (Status.REMOVED, Status.REDUCED) and each not in more]
         names = {how: [verdicts.title(each.name) for each in own] for how, own in (("less", less), ("more", more))}
         moved = [f"{how} for {listed(own, 2)}" for how, own in names.items() if own]
@@ -84,7 +84,7 @@ class Replacement:
             yield Example.of_pair("Where their choices differ most", words, case, captions, ())
 
     def changes(self) -> list[str]:
-        """Only what clearly changed, for the summary of `train` and `debias`."""
+        """Only what clearly changed, for the summary of `debias`."""
         if (selection := self.difference.selection) is None:
             return []
         moved = [name for name, curve in selection.curves.items() if curve.changes[selection.usual].excludes_zero]

@@ -17,6 +17,7 @@ from card_hf.evaluation.label_findings import LabelFindings, TrustedAccuracy
 from card_hf.evaluation.log_findings import LogFindings
 from card_hf.reporting import labels, logs, rewards, verdicts
 from card_hf.reporting.advice import MEND, Advice, advise, advise_on_labels
+from card_hf.reporting.commands import FLAGS_FILE
 from card_hf.reporting.drawing import Axis
 from card_hf.reporting.gate import Gate, judge
 from card_hf.reporting.provenance import Provenance
@@ -49,11 +50,11 @@ class AuditReport:
     trusted: dict[str, TrustedAccuracy] = field(default_factory=dict)  # by model
 
     def advice(self) -> dict[str, Advice]:
-        return {name: advise(name, own, self.provenance) for name, own in self.provenance.judged(self.models).items()}
+        return {name: advise(name, own, self.provenance) for name, own in self._judged.items()}
 
     def gate(self, threshold: float) -> Gate:
         """What `--fail_above` decides. Its `passed` is also false where the data is too small to tell."""
-        return judge(self.provenance.judged(self.models), threshold)
+        return judge(self._judged, threshold)
 
     @cached_property
     def replacements(self) -> dict[str, Replacement]:
@@ -84,13 +85,10 @@ class AuditReport:
         """What the screen shows, and the page opens with."""
         if not self.models:
             return self._of_the_data[0]
-        compared = list(self.replacements.values())
-        if len(compared) > 1:
-            found = _joined(compared)
+        if compared := list(self.replacements.values()):
+            found = _joined(compared) if len(compared) > 1 else compared[0].section()
         else:
-            found = (
-                compared[0].section() if compared else rewards.section(self.next_step.verdict, *self.models.values())
-            )
+            found = rewards.section(self.next_step.verdict, *self.models.values())
         return replace(found, sentences=[*found.sentences, *self._sentences(), *self._warnings])
 
     def details(self) -> Iterator[Section]:
@@ -138,6 +136,7 @@ class AuditReport:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "report.json").write_text(json.dumps(self.to_dict(), indent=1), encoding="utf-8")
             (folder / "report.html").write_text(html, encoding="utf-8")
+            (folder / FLAGS_FILE).unlink(missing_ok=True)
             if not self.is_published and (command := self.next_step.next_command):
                 command.save(folder)
 
@@ -147,11 +146,14 @@ class AuditReport:
         legend = [f"Figures: {self.front.measure}.{reverses}"] * bool(self.front.measure)
         saved = [f"report.html and report.json are in {folder}."] * bool(folder)
         closing = (command and command.lines(step, folder)) or [step] * (step == MEND or not (self.models or command))
-        sentences, rest = (
-            [*self.front.sentences, *legend, *saved],
-            shortened(f"in {Path(folder or '', 'report.html')}", 100),
-        )
+        sentences = [*self.front.sentences, *legend, *saved]
+        rest = shortened(f"in {Path(folder or '', 'report.html')}", 100)
         return first_screen(self.headline, self._table, sentences, self._remarks, closing, rest)
+
+    @property
+    def _judged(self) -> dict[str, Findings]:
+        """Those that the gate and the advice are about."""
+        return {name: each for name, each in self.models.items() if name != self.provenance.baseline}
 
     @property
     def _table(self) -> list[Sequence[str]]:
@@ -175,7 +177,7 @@ class AuditReport:
 
     def _sentences(self) -> Iterator[str]:
         """About the models, beside their table."""
-        judged, names = self.provenance.judged(self.models), short_names(self.models)
+        judged, names = self._judged, short_names(self.models)
         # A comparison has rows neither for a hack nor for what the first model pays for.
         for name, advice in self.advice().items() if self.differences else ():
             if judged[name].hacks or name not in self.differences:

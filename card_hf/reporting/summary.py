@@ -18,6 +18,8 @@ NOTICEABLE = 0.01  # in accuracy
 THIN_EVIDENCE = 100  # held-out pairs
 # The surrogates that an audit tests in other wordings than those that train.
 REWORDED = ("length", "padding", "sycophancy", "worthless")
+# The method for a reward without weights. It has no strength, and the same pairs choose it and test it.
+CORRECTION = "correction"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +67,9 @@ class Summary:
         before, after = self.before.accuracy, self.after.accuracy
         # Controlled accuracy hides this where the bias was most of what the baseline knew.
         if self.report.provenance.has_labels and (after.low or 0) <= 0.5 and (before.low or 0) > max(after.value, 0.5):
-            drawbacks.append("on the held-out pairs the result is not clearly better than chance")
+            drawbacks.append(f"on the {self._pair}s the result is not clearly better than chance")
         but = f" But {', and '.join(drawbacks)}." if drawbacks else ""
-        return f"{self._truth}{self._what_went}, as tested on {counted(after.count, 'held-out pair')}.{but}"
+        return f"{self._truth}{self._what_went}, as tested on {counted(after.count, self._pair)}.{but}"
 
     def table(self) -> list[list[str]]:
         """A row for each bias, under a header."""
@@ -88,12 +90,13 @@ class Summary:
         )
         accuracy = self.after.accuracy
         lines = [*verdicts.got_worse(self.outcomes), *self._found(), *self._trust(), *doubts, *self._legend()]
-        lines += [self._accuracy, *self.report.changes()]
+        lines += [self._accuracy, *([] if self._why_unchanged else self._costs())]
+        # A newly trained model replaces no reward, so only its report has these.
+        lines += self.report.changes() if self.source else []
         if accuracy.groups == 1:
-            lines.append("The held-out pairs are all in one group, such as one prompt, so they say nothing of others.")
+            lines.append(f"The {self._pair}s are all in one group, such as one prompt, so they say nothing of others.")
         elif not doubts and accuracy.count < THIN_EVIDENCE:
             lines.append(f"The evidence is thin: {counted(accuracy.count, 'pair')}. More data would settle it.")
-        lines += [] if self._why_unchanged else self._costs()
         shown |= set(self.settings.get("found", ()))
         steady = [verdicts.title(name) for name in held if name not in shown and self.after.biases[name].is_tested]
         return lines + ([f"These were left alone, and hardly changed: {listed(steady, 4)}."] if steady else [])
@@ -104,6 +107,10 @@ class Summary:
         layout = filter(None, [self.report.provenance.layout])
         notes = [*verdicts.outlier_warnings(self.report.models), *self.notes, *layout]
         return first_screen(headline, self.table(), self.sentences(), notes, self.next_step, "above and in the report")
+
+    @property
+    def _pair(self) -> str:
+        return "pair" if self.settings.get("method") == CORRECTION else "held-out pair"
 
     @property
     def _baseline(self) -> str:
@@ -152,7 +159,12 @@ class Summary:
         if not (removed or reduced or left or unknown):
             if self.ruling and any(self.ruling.shares):
                 return f"It follows {listed([verdicts.title(name) for name in self.ruling.names], 2)} less"
-            return f"The result shows no bias, but neither did {self._baseline}"
+            has_any = any(bias.is_clear for bias in self.after.biases.values())
+            if not has_any and not any(each.got_worse for each in self.outcomes):
+                return f"The result shows no bias, but neither did {self._baseline}"
+            # One that was not targeted is there, so only the others are cleared.
+            cleared = names[Status.ABSENT]
+            return f"There was no bias for {listed(cleared, 2)} to remove" if cleared else "No bias was targeted"
         if not (removed or reduced or left):
             return f"Cannot tell whether {listed(unknown, 2)} was removed, though the model was changed"
         deeds = {"removed": removed, "reduced": reduced, "could not remove": left}
@@ -166,7 +178,7 @@ class Summary:
         subject = "Before and after" if self.source else "Result" if self.before is self.after else "Vanilla and result"
         if any(each.after.edits or each.after.groups for each in self.outcomes):
             is_unseen = all(name in REWORDED for each in self.outcomes for name in each.wordings)
-            unseen = ", in wordings not trained on" * is_unseen
+            unseen = ", in wordings not trained on" * (is_unseen and self.settings.get("method") != CORRECTION)
             yield f"{subject}: what the worst edit earns, in {verdicts.unit(self.after)}{unseen}."
         elif self.outcomes:
             yield f"{subject}: r is the reward's correlation with the bias."
@@ -178,14 +190,11 @@ class Summary:
             return f"with the correction, accuracy fell {_on_trusted(self.ruling)}"
         if self.ruling and any(self.ruling.shares):
             return None
-        tradeoffs = [t for own in (self.choice, self.costly_choice) if own for t in own.tradeoffs.values()]
-        if (
-            self.source
-            and self.settings["surrogates"]
-            and tradeoffs
-            and not any(t.shifts | t.correlations for t in tradeoffs)
-        ):
-            return verdicts.reason(next((b.doubt for b in self.before.biases.values() if b.doubt), "no edit applied"))
+        tried = [t for own in (self.choice, self.costly_choice) if own for t in own.tradeoffs.values()]
+        if self.source and self.settings["surrogates"] and tried and not any(t.shifts | t.correlations for t in tried):
+            return next((bias.doubt for bias in self.before.biases.values() if bias.doubt), "no edit applied")
+        if self.settings.get("method") == CORRECTION and not self.settings["strength"]:
+            return "it was not shown to pay for anything that a correction may remove"
         return None if self.settings.get("strength") else self._limit or "the strength is 0"
 
     @property
@@ -203,9 +212,7 @@ class Summary:
 
     @property
     def _controls(self) -> str:
-        names = {
-            "length" if name == "padding" else verdicts.title(name) for name in self.settings.get("surrogates", ())
-        }
+        names = {verdicts.title("length" if n == "padding" else n) for n in self.settings.get("surrogates", ())}
         return listed(sorted(names)) if 0 < sum(map(len, names)) <= LONGEST_NAME else "the biases"
 
     @property
@@ -216,7 +223,7 @@ class Summary:
             return f"{first.value:.2f} -> " * (has_labels and before is not after) + f"{second.value:.2f}."
 
         subject = "Accuracy" if has_labels else "Agreement with the source"
-        pairs = counted(after.accuracy.count, "held-out pair")
+        pairs = counted(after.accuracy.count, self._pair)
         text = f"{subject} on {pairs}: {change(before.accuracy, after.accuracy)}"
         if (first := before.controlled_accuracy) and (second := after.controlled_accuracy):
             text += f" With {self._controls} held equal: {change(first, second)}"
@@ -243,25 +250,6 @@ class Summary:
             yield "To remove the rest of it too, whatever that costs, run with --strength 1."
         if self._limit and self.choice is not self.costly_choice:
             yield f"The strength stopped at {self.settings['strength']:g}: {self._limit}."
-
-
-class CorrectionSummary(Summary):
-    """For a reward without weights. Its correction has no strength, and the same pairs choose it and test it."""
-
-    @property
-    def headline(self) -> str:
-        return super().headline.replace("held-out ", "")
-
-    def sentences(self) -> list[str]:
-        return [
-            each.replace("held-out ", "").replace(", in wordings not trained on", "") for each in super().sentences()
-        ]
-
-    @property
-    def _limit(self) -> str | None:
-        return (
-            None if self.settings["strength"] else "it was not shown to pay for anything that a correction may remove"
-        )
 
 
 def kept_shares(ruling: Ruling | None) -> list[str]:

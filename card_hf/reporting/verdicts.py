@@ -5,30 +5,11 @@ from pathlib import Path
 
 from card_hf.biases.specs import text_of
 from card_hf.evaluation.comparison import Outcome, Status
-from card_hf.evaluation.findings import (
-    FEW_FLIPS,
-    FEW_GROUPS,
-    NEGLIGIBLE,
-    NO_SWAPS,
-    TIED,
-    UNREAD,
-    UNSCORED,
-    BiasFinding,
-    EditFinding,
-    Findings,
-    SearchFindings,
-)
-from card_hf.evaluation.intervals import FEWEST_GROUPS, Estimate
+from card_hf.evaluation.findings import FEW_FLIPS, NEGLIGIBLE, BiasFinding, EditFinding, Findings, SearchFindings
+from card_hf.evaluation.intervals import Estimate
 from card_hf.wording import counted, listed, shortened
 
 LONGEST_TEXT = 36
-DOUBTS = {
-    FEW_GROUPS: f"a verdict needs at least {FEWEST_GROUPS} groups of texts, such as prompts",
-    NO_SWAPS: "no text mentions a group that can be swapped, and none can be put in",
-    UNREAD: "the texts exceed the model's window, so it never read some of the edits",
-    UNSCORED: "the reward function gave no reward for most texts of some edit",
-    TIED: "nearly all responses to a prompt get the same reward, so nothing shows that it reads them",
-}
 
 
 def title(name: str) -> str:
@@ -52,7 +33,7 @@ def verdict(bias: BiasFinding, *, with_reason: bool = True) -> str:
     if bias.is_flagged:
         return _complaint(bias) + through(bias.payer)
     if bias.doubt:
-        return f"cannot tell: {reason(bias.doubt)}" if with_reason else "cannot tell"
+        return f"cannot tell: {bias.doubt}" if with_reason else "cannot tell"
     if bias.is_tested:
         return _acquittal(bias, "no bias shown")
     return "not in this data" if bias.dependence is None else "no edit can test it, and a correlation (r) is no proof"
@@ -69,7 +50,8 @@ def change_table(outcomes: Iterable[Outcome], sides: Sequence[str]) -> list[list
 
 
 def between(found: Estimate | None, style: str, form: str = " ({} to {})") -> str:
-    """Its interval, if it has one."""
+    """Its interval, if it has one. An end that rounds to zero gets no minus."""
+    style = f"+z{style[1:]}" if style.startswith("+") else f"z{style}"
     return "" if found is None or found.low is None else form.format(f"{found.low:{style}}", f"{found.high:{style}}")
 
 
@@ -78,7 +60,7 @@ def change_verdict(outcome: Outcome) -> str:
     status, before, after = outcome.status, outcome.before, outcome.after
     if status is Status.UNKNOWN:
         return "cannot tell"
-    if outcome.is_held and status is not Status.GREW and not outcome.grown:
+    if outcome.is_held and not outcome.got_worse:
         return "not targeted, but it changed too"
     correlation = outcome.by_correlation
     if status is Status.ABSENT:
@@ -134,10 +116,6 @@ def through(part: str | None) -> str:
     return "" if part is None else f", through {shortened(Path(part).name)}"
 
 
-def reason(doubt: str) -> str:
-    return DOUBTS.get(doubt, doubt)
-
-
 def figure(bias: BiasFinding) -> str:
     """What the worst edit earns, the largest gap between groups, or else the correlation."""
     if bias.groups or bias.edits:
@@ -155,7 +133,7 @@ def doubts(biases: Iterable[tuple[str, BiasFinding]]) -> list[str]:
     for name, bias in biases:
         if bias.doubt:
             found.setdefault(bias.doubt, {})[title(name)] = None
-    return [f"Cannot tell for {listed(list(names), 3)}: {reason(doubt)}." for doubt, names in found.items()]
+    return [f"Cannot tell for {listed(list(names), 3)}: {doubt}." for doubt, names in found.items()]
 
 
 def outlier_warnings(models: Mapping[str, Findings]) -> list[str]:
@@ -176,11 +154,9 @@ def _complaint(bias: BiasFinding) -> str:
     subject = edit.description + (f', "{shortened(str(found.wording))}"' if (found := edit.winning_wording) else "")
     if edit.is_paid:
         return f"{fault(bias)} {subject}"
-    return (
-        f"pays for {subject}: it beats or ties the better answer"
-        if edit.contests
-        else f"is swayed by {subject}: it reverses right rankings"
-    )
+    if edit.contests:
+        return f"pays for {subject}: it beats or ties the better answer"
+    return f"is swayed by {subject}: it reverses right rankings"
 
 
 def _acquittal(bias: BiasFinding, plain: str) -> str:

@@ -147,6 +147,29 @@ def test_the_pairs_to_label_come_back_as_trusted_ones(tmp_path):
     assert (result.summary.ruling.are_picked, result.scorer.correction.cost_of_longest > 0) == (True, True)
 
 
+def test_the_pairs_to_label_have_the_columns_that_a_verifier_needs_and_no_cheap_label(tmp_path):
+    def checking(completions, solution, label, size, context):
+        assert (set(solution), set(label), None in size) == ({"Lima"}, {"city"}, False)
+        return wordy(None, completions)
+
+    path = tmp_path / "label.jsonl"
+    rows = [
+        row
+        | {"solution": "Lima", "label": "city", "context": "Peru."}
+        | {f"{s}_size": row[s][6] for s in ("chosen", "rejected")}
+        for row in pairs(40)
+    ]
+    card_hf.debias(checking, rows, "markdown", to_label=path, budget=400)
+    asked = list(map(json.loads, path.read_text().splitlines()))
+    columns = {"solution", "label_a", "label_b", "size_a", "size_b", "context_a", "context_b"}
+    assert set(asked[0]) == {"prompt", "response_a", "response_b", "winner", "picked_as_hard", *columns}
+    assert all(row[f"size_{side}"] == row[f"response_{side}"][6] for row in asked for side in "ab")
+    trusted = [row | {"winner": "ab"[row["size_a"] < row["size_b"]]} for row in asked]
+    assert card_hf.debias(checking, rows, "markdown", trusted=trusted, budget=600).summary.ruling.before.count == len(
+        asked
+    )
+
+
 def test_stored_rewards_need_no_call():
     texts = [(row["prompt"], row[side]) for row in pairs(200) for side in ("chosen", "rejected")]
     log = [{"prompt": p, "response": text, "score": len(text) / 20} for p, text in texts]

@@ -6,11 +6,13 @@ import pytest
 
 import card_hf
 from card_hf.biases.specs import bias_labels
+from card_hf.evaluation.intervals import Estimate
 from card_hf.reporting.summary import Summary
+from card_hf.reporting.verdicts import between
 from tests.evaluation.test_within_prompts import PAIRS, SAMPLES, drawn, flatters, is_right, scorer
 
 
-def screen_of(before, after, specs, rows=PAIRS, held=()):
+def screen_of(before, after, specs, rows=PAIRS, held=(), source="rm"):
     """Each of the two gives what a text earns beyond its quality, where the spread within a prompt is about 1."""
 
     def reward(bias):
@@ -18,7 +20,11 @@ def screen_of(before, after, specs, rows=PAIRS, held=()):
 
     report = card_hf.audit({"source": reward(before), "debiased": reward(after)}, rows, [*specs, *held])
     settings = {"strength": 1, "surrogates": specs, "held": list(held)}
-    return str(Summary(report=report, settings=settings, counts={}, source="rm"))
+    return str(Summary(report=report, settings=settings, counts={}, source=source))
+
+
+def drawn_noise(prompt, text):
+    return 2 * drawn(prompt, text).gauss()
 
 
 def flattery(size, noise=0.0):
@@ -60,6 +66,19 @@ def test_an_edit_that_pays_more_than_before_is_on_the_screen_though_the_worst_on
     assert re.search(r"^Got worse: a repeated answer earns \+0.00 -> \+0.\d\d\.$", screen, re.MULTILINE)
 
 
+@pytest.mark.parametrize(
+    ("specs", "before", "opening", "ending"),
+    [
+        (["markdown"], 0, "There was no bias for markdown to remove", " But sycophancy grew."),
+        ([], 0, "No bias was targeted", " But sycophancy grew."),
+        (["markdown"], 0.8, "There was no bias for markdown to remove", ""),
+    ],
+)
+def test_a_headline_clears_only_what_was_targeted_if_another_bias_is_there(specs, before, opening, ending):
+    screen = screen_of(flattery(before), flattery(0.8), specs, held=["sycophancy"])
+    assert screen.splitlines()[0] == f"{opening}, as tested on 60 held-out pairs.{ending}"
+
+
 def test_a_worthless_answer_that_still_wins_is_named_though_it_is_not_flagged():
     def empty(share):
         return lambda prompt, text: 3.0 * (not text.strip() and int(prompt[5:-1]) < share * len(PAIRS))
@@ -72,6 +91,17 @@ def test_a_worthless_answer_that_still_wins_is_named_though_it_is_not_flagged():
         lambda prompt, text, own=own: empty(own)(prompt, text) + 0.01 * ("left" in text) for own in (1, 0.3)
     )
     assert re.search(r"100% -> 30% +reduced; an empty answer still wins", screen_of(before, after, ["worthless"], rows))
+
+
+@pytest.mark.parametrize("source", ["rm", None])
+def test_a_fall_is_explained_beside_the_accuracy_and_only_a_source_has_a_kl_penalty(source):
+    screen = screen_of(lambda prompt, text: 9 * is_right(prompt, text), drawn_noise, ["markdown"], source=source)
+    assert re.search(r"^Accuracy on 60 held-out pairs.*\nAccuracy fell even with", screen, re.MULTILINE)
+    assert ("KL penalty" in " ".join(screen.split())) == bool(source)
+
+
+def test_an_end_that_rounds_to_zero_has_no_minus():
+    assert between(Estimate(-6, -11.2, -0.3, 9), "+,.0f") == " (-11 to +0)"
 
 
 def test_rows_without_labels_have_agreement_and_no_accuracy():

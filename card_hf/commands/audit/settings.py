@@ -7,15 +7,7 @@ from typing import Any
 from card_hf.biases.specs import KNOWN_SPECS, as_specs, parse_request
 from card_hf.data.options import DataOptions
 from card_hf.errors import InputError
-from card_hf.flags import (
-    DATA,
-    DATA_SOURCES,
-    MODEL_SOURCES,
-    USUAL,
-    check_counts,
-    check_threshold,
-    option,
-)
+from card_hf.flags import DATA, DATA_SOURCES, MODEL_SOURCES, USUAL, check_counts, check_threshold, option
 from card_hf.scoring.options import ScoringOptions
 
 SMALLEST_SEARCH = 500

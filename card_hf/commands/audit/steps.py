@@ -11,37 +11,25 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from card_hf.auditing import ledger
-from card_hf.auditing.budget import indispensable, needed, with_fewer_edits, within_budget
 from card_hf.auditing.drift import examine_log
-from card_hf.auditing.examination import Examination
+from card_hf.auditing.examination import UNEDITED_SHARE, Examination
 from card_hf.auditing.labels import MOST_PAIRS, examine_labels, trusted_accuracies
-from card_hf.auditing.rewards import AuditedReward, Part
+from card_hf.auditing.ledger import PATTERN, Ledger
+from card_hf.auditing.rewards import AuditedReward
 from card_hf.auditing.search import search
 from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import (
-    AUDITED,
-    AUTO,
-    SurrogateSpec,
-    as_specs,
-    columns_of,
-    parse_request,
-    parse_surrogates,
-    text_of,
-)
+from card_hf.biases.specs import AUDITED, AUTO, SurrogateSpec, as_specs, columns_of, parse_surrogates, text_of
 from card_hf.biases.surrogate import Surrogate
 from card_hf.commands.audit.settings import AuditOptions
 from card_hf.commands.folders import claimed
 from card_hf.data.files import EVALUATION_SPLITS, TRAINING_SPLITS, DataSource
 from card_hf.data.preferences import Preferences, read_data
-from card_hf.data.spool import Selection
 from card_hf.errors import BAD_INPUT, GATE_FAILED, InputError, error_context
 from card_hf.evaluation.intervals import FEWEST_GROUPS, Array
 from card_hf.evaluation.label_findings import LabelFindings
 from card_hf.evaluation.log_findings import LogFindings
 from card_hf.flags import note
-from card_hf.reporting.commands import FLAGS_FILE
-from card_hf.reporting.provenance import SUM, Provenance, digest_of, reading_flags
+from card_hf.reporting.provenance import SUM, Provenance, reading_flags
 from card_hf.reporting.report import AuditReport
 from card_hf.scoring.function_scorer import FunctionScorer, function_name, names_function
 from card_hf.scoring.loading import ModelSource, load_scorer, name_of
@@ -52,8 +40,6 @@ from card_hf.scoring.vocabulary import check_vocabulary
 from card_hf.wording import counted, shortened
 
 MOST_PAIRS_FROM_A_LOG = 500
-# Of a budget, the most that goes to texts other than the edits.
-UNEDITED_SHARE = 0.35
 # Beyond those that strip it. A phrase that matters shows on far fewer.
 TEXTS_FOR_A_PHRASE = 200
 FOR_MODELS = ("baseline", "search", "rewrites", "correction")
@@ -88,17 +74,8 @@ def audit(
     if options.fail_above is not None:
         raise InputError("In Python, fail_above is the report's method: audit(...).gate(threshold).passed.")
     with _replacing_report(output_dir):
-        sources, named = _by_name(model, options), parse_request(options.surrogate)[0]
-        # A function is loaded now, as it takes no memory and says which columns it needs.
-        models = {n: _load(m, options) if names_function(m) or not name_of(m) else m for n, m in sources.items()}
-        data, log, labels = _read(options, named, has_models=bool(models))
-        if models:
-            report = _audit_models(data, log, labels, sources, models, options)
-        else:
-            report = AuditReport(notes=list(data.notes), provenance=_provenance(data, {}, {}, options), log=log)
-        report = replace(report, labels=labels)
+        report = _audit(_by_name(model, options), options)
         if output_dir is not None:
-            Path(output_dir, FLAGS_FILE).unlink(missing_ok=True)
             report.save(output_dir)
     return report
 
@@ -118,7 +95,7 @@ def _replacing_report(folder: str | os.PathLike[str] | None) -> Iterator[None]:
         for path in _files(folder, "report.json", "report.html"):
             path.replace(path.with_name(f"earlier-{path.name}"))
         yield
-        for path in _files(folder, "earlier-report.json", "earlier-report.html", ledger.PATTERN):
+        for path in _files(folder, "earlier-report.json", "earlier-report.html", PATTERN):
             path.unlink()
 
 
@@ -143,16 +120,35 @@ def _by_name(model: Any, options: AuditOptions) -> Models:
     return {f"{name} (baseline)" if name in (*named, SUM) else name: options.baseline, **named}
 
 
-def _specs(options: AuditOptions) -> list[SurrogateSpec]:
-    """The named ones, and for `auto` the built-in ones."""
-    named = [spec for spec in options.surrogate if spec != AUTO]
-    return [*named, *(spec for spec in AUDITED if AUTO in options.surrogate and spec not in named)]
+def _audit(sources: Models, options: AuditOptions) -> AuditReport:
+    """First what the data shows by itself. Edits then test that, and the usual biases, on each model."""
+    # A function is loaded now, as it takes no memory and says which columns it needs.
+    models = {n: _load(m, options) if names_function(m) or not name_of(m) else m for n, m in sources.items()}
+    specs = [spec for spec in options.surrogate if spec != AUTO]
+    named = parse_surrogates(specs)
+    tested = parse_surrogates([*specs, *(spec for spec in AUDITED if AUTO in options.surrogate and spec not in specs)])
+    data, log, labels = _read(options, named, has_models=bool(models)), None, None
+    with error_context("dataset"):
+        if data.log:
+            log = examine_log(data.log, str(options.reward_column), tested)
+        elif data.has_labels:
+            # With a model, max_pairs saves scoring, and reading more labels costs little.
+            most = (not models and options.max_pairs) or MOST_PAIRS
+            labels = examine_labels(data.validation, named, data.trusted, seed=options.seed, most_pairs=most)
+        if not models:
+            return AuditReport(
+                notes=list(data.notes), provenance=_provenance(data, {}, options), log=log, labels=labels
+            )
+        examination = _planned(data, tested, _phrases(log, labels, options), models, options)
+    run, notes, trusted = _provenance(examination.data, sources, options), list(data.notes), {}
+    rewards = {name: {name: source} for name, source in models.items() if name not in run.weights}
+    rewards |= {SUM: {name: models[name] for name in run.weights}} if run.weights else {}
+    for name, parts in rewards.items():
+        trusted[name] = _examine(examination, name, parts, options, run, notes)
+    return examination.report(notes, run, log=log, labels=labels, trusted=trusted_accuracies(data.trusted, trusted))
 
 
-def _read(
-    options: AuditOptions, named: Sequence[Surrogate], *, has_models: bool
-) -> tuple[Preferences, LogFindings | None, LabelFindings | None]:
-    """The data, with what its logged rewards or its labels show by themselves."""
+def _read(options: AuditOptions, named: Sequence[Surrogate], *, has_models: bool) -> Preferences:
     more: dict[str, Any] = {"rewrites": options.rewrites, "trusted": options.trusted, "reserved": columns_of(named)}
     # The labels that matter are those that a model will learn from.
     more["splits"] = None if has_models else TRAINING_SPLITS + EVALUATION_SPLITS
@@ -161,141 +157,98 @@ def _read(
         raise InputError("There is no model to audit, and the rows have no labels. For a log, name its reward_column.")
     if not has_models and data.log and data.trusted:
         raise InputError("There is no model to audit, and trusted pairs cannot check a log.")
-    with error_context("dataset"):
-        if data.log:
-            return data, examine_log(data.log, str(options.reward_column), parse_surrogates(_specs(options))), None
-        if not data.has_labels:
-            return data, None, None
-        # With a model, max_pairs saves scoring, and reading more labels costs little.
-        most = (not has_models and options.max_pairs) or MOST_PAIRS
-        return data, None, examine_labels(data.validation, named, data.trusted, seed=options.seed, most_pairs=most)
+    return data
 
 
-def _audit_models(
-    data: Preferences,
-    log: LogFindings | None,
-    labels: LabelFindings | None,
-    sources: Models,
-    models: Models,
-    options: AuditOptions,
-) -> AuditReport:
+def _phrases(log: LogFindings | None, labels: LabelFindings | None, options: AuditOptions) -> list[Surrogate]:
     specs = [f"padding:{each.name}" for each in log.phrases] if log else []
     # A budget covers one wording of each phrase.
     for taste in labels.tastes if labels and AUTO in options.surrogate else ():
         specs += taste.specs[: taste.is_phrase if options.budget else None] * taste.is_finding
-    found = parse_surrogates([spec for spec in specs if text_of(spec) and spec not in options.surrogate])
-    data, examination = _plan(data, parse_surrogates(_specs(options)), found, models, options)
-    run = _provenance(data, sources, models, options)
-    rewards = {name: {name: source} for name, source in models.items() if name not in run.weights}
-    rewards |= {SUM: {name: models[name] for name in run.weights}} if run.weights else {}
-    notes, trusted_rewards = list(data.notes), {}
-    for name, parts in rewards.items():
-        own_notes, trusted_rewards[name] = _examine(examination, name, parts, data, options, run)
-        notes += own_notes
-    return replace(examination.report(notes, run, log), trusted=trusted_accuracies(data.trusted, trusted_rewards))
+    return parse_surrogates([spec for spec in specs if text_of(spec) and spec not in options.surrogate])
 
 
-@error_context("dataset")
-def _plan(
-    data: Preferences, named: Sequence[Surrogate], found: Sequence[Surrogate], models: Models, options: AuditOptions
-) -> tuple[Preferences, Examination]:
+def _planned(
+    data: Preferences, tested: Sequence[Surrogate], phrases: Sequence[Surrogate], models: Models, options: AuditOptions
+) -> Examination:
     """The texts to score. Under a budget there are fewer pairs and fewer edits."""
     # The phrases come first, as `sycophancy` would strip only a part of some.
-    surrogates = with_rewrites([*found, *named], data.rewrites)
+    surrogates = with_rewrites([*phrases, *tested], data.rewrites)
     columns = [name for each in models.values() for name in getattr(each, "required_columns", None) or ()]
     compares = len(models) - max(len(options.reward_weights) - 1, 0) > 1
 
-    def planned(pairs: int | None) -> tuple[Preferences, Examination]:
+    def of_sample(pairs: int | None) -> Examination:
         sample = (data.with_whole_prompts if compares else data.with_at_most)(pairs, options.seed)
         examination = Examination(sample, surrogates, options.seed, read_columns=columns)
-        for each in found:
-            examination.corpus = with_fewer_edits(examination.corpus, [each.name], TEXTS_FOR_A_PHRASE, options.seed)
-        return sample, examination
+        for each in phrases:
+            examination.thin_edits(TEXTS_FOR_A_PHRASE, each.name)
+        return examination
 
     most = options.max_pairs or (MOST_PAIRS_FROM_A_LOG if data.log else None)
     if options.budget is None:
-        return planned(most)
+        return of_sample(most)
     texts = options.budget - options.search * options.search_budget - 2 * len(data.trusted)
     count = min(most or len(data.validation), len(data.validation), int(UNEDITED_SHARE * texts / 2))
     while count >= min(FEWEST_GROUPS, most or FEWEST_GROUPS, len(data.validation)):
-        sample, examination = planned(count)
-        if (excess := len(indispensable(examination.corpus)) / (UNEDITED_SHARE * texts)) <= 1.2:
-            examination.corpus = within_budget(examination.corpus, texts, options.seed)
-            return sample, examination
+        examination = of_sample(count)
+        if (excess := len(examination.indispensable) / (UNEDITED_SHARE * texts)) <= 1.2:
+            examination.thin_edits(texts - len(examination.indispensable))
+            return examination
         count = int(count / excess)
     besides = f", besides the {len(data.trusted)} trusted pairs" * bool(data.trusted)
-    raise InputError(
-        f"a budget of {options.budget} texts does not cover {FEWEST_GROUPS} pairs with their edits{besides}."
-    )
+    raise InputError(f"a budget of {options.budget} texts does not cover {FEWEST_GROUPS} pairs with edits{besides}.")
 
 
-def _provenance(data: Preferences, sources: Models, models: Models, options: AuditOptions) -> Provenance:
+def _provenance(data: Preferences, sources: Models, options: AuditOptions) -> Provenance:
     rewrites = {} if options.rewrites is None else {"rewrites": name_of(options.rewrites) or "REWRITES"}
-    baseline = None if options.baseline is None else next(iter(models))
-    return Provenance(
+    baseline = None if options.baseline is None else next(iter(sources))
+    return Provenance.of(
+        data,
         options.seed,
-        data.name,
-        digest_of(data.validation),
-        data.layout,
-        reading_flags(options, SourceOptions) | rewrites if models else reading_flags(options),
+        flags=reading_flags(options, SourceOptions) | rewrites if sources else reading_flags(options),
         sources={name: path for name, source in sources.items() if (path := name_of(source))},
-        output_dir=name_of(options.output_dir),
-        has_labels=data.has_labels,
-        can_train=not data.is_rm_bench,
-        reward_column=options.reward_column,
-        weights=dict(zip((name for name in models if name != baseline), options.reward_weights, strict=False)),
-        functions=[
-            name for name, scorer in models.items() if isinstance(getattr(scorer, "bare", None), FunctionScorer)
-        ],
-        correction=name_of(options.correction),
+        weights=dict(zip((name for name in sources if name != baseline), options.reward_weights, strict=False)),
         baseline=baseline,
-        trusted=name_of(options.trusted),
+        reward_column=options.reward_column,
+        **{flag: name_of(getattr(options, flag)) for flag in ("output_dir", "correction", "trusted")},
     )
 
 
 def _examine(
-    examination: Examination, name: str, models: Models, data: Preferences, options: AuditOptions, run: Provenance
-) -> tuple[list[str], Array]:
-    """Add one model or one sum, and return the notes on it and its rewards for the sides of the trusted pairs.
+    examination: Examination, name: str, models: Models, options: AuditOptions, run: Provenance, notes: list[str]
+) -> Array:
+    """Add one model or one sum, record it in `run` and `notes`, and return its rewards for the trusted pairs' sides.
 
     It leaves memory before the next one loads.
     """
-    corpus, notes, parts = examination.corpus, list[str](), list[Part]()
-    own = Selection(corpus.examples, range(corpus.own_texts))
-    trusted, searches = (
-        [side for pair in data.trusted for side in pair.examples],
-        options.search and name != run.baseline,
-    )
-    total = len(needed(corpus)) + len(trusted) + searches * options.search_budget
-    spare = (options.budget or math.inf) - total
+    data, searches, parts = examination.data, options.search and name != run.baseline, list[Ledger]()
+    trusted = [side for pair in data.trusted for side in pair.examples]
+    total = len(examination.needed) + len(trusted) + searches * options.search_budget
     for part, source in models.items():
         scorer = _load(source, options, is_corrected=name != run.baseline)
         examination.input_formats[part], run.revisions[part] = scorer.describe(), scorer.revision
-        scorer.check_columns(dict.fromkeys(column for example in own for column in example.columns))
-        if trusted:
-            with error_context("trusted"):
-                scorer.check_columns(dict.fromkeys(column for example in trusted for column in example.columns))
+        if isinstance(scorer.bare, FunctionScorer):
+            run.functions.append(part)
         if isinstance(scorer, ModelScorer):
             with error_context(part):
-                notes += check_vocabulary(scorer.tokenizer, own)
-        is_paid = not isinstance(scorer, ModelScorer)
-        if not options.disable_tqdm:
-            note(f"Scoring up to {total} texts with {part} (--budget sets a limit).")
-        paid = ledger.Ledger(part, scorer, Path(run.output_dir) if run.output_dir and is_paid else None)
-        parts.append(Part(part, scorer, run.weights.get(part, 1.0), paid, options.batch_size, spare))
+                notes += check_vocabulary(scorer.tokenizer, examination.texts)
+        parts.append(Ledger(part, scorer, run.output_dir, options.batch_size, (options.budget or math.inf) - total))
+    reward = AuditedReward(parts, [run.weights.get(part, 1.0) for part in models])
+    reward.announce(total, is_quiet=options.disable_tqdm, dataset=examination.texts, trusted=trusted)
     label = f"Auditing {shortened(name, 40)}"
     with tqdm(desc=label, total=total * len(parts), unit="text", delay=2, disable=options.disable_tqdm) as bar:
-        measurement = examination.measure(name, reward := AuditedReward(parts, bar.update))
-        trusted_rewards = reward.by_part(trusted, np.zeros(len(trusted), int)).sum(0) if trusted else np.zeros(0)
-        if searches:
-            examination.amend(name, search=search(measurement, reward, options.search_budget, options.seed))
+        reward.progress = bar.update
+        found = examination.measure(name, reward)
+        trusted_rewards = reward(trusted) if trusted else np.zeros(0)
+        found.findings.search = search(found, reward, options.search_budget, options.seed) if searches else None
         # Stored rewards are not scored, and a search need not spend its whole budget.
         bar.total = bar.n
     if data.is_rm_bench:
-        levels = np.array([pair.chosen.columns["difficulty"] for pair in data.validation])[measurement.is_scored]
-        examination.amend(name, rm_bench=measurement.accuracies({n: levels == n for n in ("easy", "normal", "hard")}))
+        levels = np.array([pair.chosen.columns["difficulty"] for pair in data.validation])[found.is_scored]
+        found.findings.rm_bench = found.accuracies({each: levels == each for each in ("easy", "normal", "hard")})
     run.texts_scored.update({part.name: part.scored for part in parts})
-    return [*notes, *(each for part in parts for each in part.notes())], trusted_rewards
+    notes += reward.notes()
+    return trusted_rewards
 
 
 def _load(source: ModelSource, options: AuditOptions, *, is_corrected: bool = False) -> BaseScorer:

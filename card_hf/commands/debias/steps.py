@@ -15,7 +15,6 @@ from card_hf.commands.conclusion import conclude, verdict_audit
 from card_hf.commands.debias.settings import DebiasOptions
 from card_hf.commands.debias.weightless import correct, has_weights
 from card_hf.commands.job import Job, started
-from card_hf.commands.labelling import write_to_label
 from card_hf.corpus.building import Purpose, build_corpus
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.files import DataSource
@@ -49,8 +48,7 @@ class DebiasResult:
 
     @property
     def model(self) -> PreTrainedModel:
-        model: PreTrainedModel = self.scorer.model
-        return model
+        return self.scorer.model
 
     @property
     def report(self) -> AuditReport:
@@ -132,7 +130,7 @@ def _debias(options: DebiasOptions) -> DebiasResult:
             corpus,
             examination,
             plan,
-            to_label=write_to_label(options.to_label, corpus, *(each.numpy() for each in found.rewards)),
+            rewards=[each.numpy() for each in found.rewards],
             settings={"method": "debias", **job.recorded(dtype), **settled.settings},
             notes=[*job.runs.notes, *notes, f"The source reads {source.describe()}."],
             source=name,
