@@ -9,7 +9,7 @@ from torch import Tensor
 
 from card_hf.closed_form.bounds import costly_edits
 from card_hf.closed_form.moments import centred_product, with_float64
-from card_hf.closed_form.objective import Objective, Solution, Standardised
+from card_hf.closed_form.objective import Objective, Solution, Standardised, solved
 from card_hf.corpus.corpus import VALIDATION, Corpus
 
 # Many models tell a bias from quality only in directions in which texts hardly vary. A small ridge reaches those, but
@@ -96,7 +96,7 @@ def fit_correction(
     if components:
         leading = _leading_components(training.features, min(components, data.width))
         removed = training.removed_from(leading, best)
-    towards_mean = torch.cholesky_solve((data.mean / data.scale)[:, None], best.factor)[:, 0] / data.scale
+    towards_mean = solved((data.mean / data.scale)[:, None], best.factor)[:, 0] / data.scale
     constant = towards_mean / (towards_mean @ data.mean).clamp(min=1e-12)
     # They have a ridge of their own, so that trusted pairs without evidence change nothing.
     moves = training.moves(min(RIDGES, key=misread.__getitem__)) if weighed else leading.T[:0]

@@ -158,7 +158,7 @@ class Objective:
             is_tied = ((shifts != targets) | (bounds[0] == bounds[1])) & (self.weights > 0)
             factor = self._factor(ridge, is_tied)
             pull = data.weighted_moves(self.weights * is_tied * (shifts_at_centre - targets))
-            free = centre - torch.cholesky_solve(pull, factor)[:, 0]
+            free = centre - solved(pull, factor)[:, 0]
             before, (delta, constraints) = delta, self._constrained(free, factor, spread, anchors, anchors @ centre)
             if self.features @ (delta - before) @ (delta - before) < (SETTLED * spread) ** 2:
                 break
@@ -186,13 +186,13 @@ class Objective:
     def removed_from(self, outputs: Tensor, found: Solution) -> Tensor:
         """What the same edits and constraints would take out of other linear outputs, `[width, outputs]` each."""
         moved = self.edit_factor * (self.data.edit_sum.over(found.is_tied).outer @ outputs)
-        free = torch.cholesky_solve(moved, found.factor)
+        free = solved(moved, found.factor)
         slopes = torch.cat([found.constraints, self.mixed[LENGTH, None] * self.removes_length])
         return free + _least_change(found.factor, slopes, slopes @ (outputs - free))
 
     def _readout(self, ridge: float) -> Tensor:
         """The weights, `[width]`, that best tell a text's length."""
-        return torch.cholesky_solve(self.mixed[LENGTH, :, None], self._factor(ridge))[:, 0]
+        return solved(self.mixed[LENGTH, :, None], self._factor(ridge))[:, 0]
 
     def _factor(self, ridge: float, is_tied: Tensor | None = None) -> Tensor:
         hessian = self.features.clone(memory_format=torch.contiguous_format)
@@ -227,8 +227,15 @@ class Objective:
         return delta, slopes[is_held]
 
 
+def solved(columns: Tensor, factor: Tensor) -> Tensor:
+    """As `torch.cholesky_solve`, which would first copy the factor, and take 25 times as long for a wide layer."""
+    halfway = torch.linalg.solve_triangular(factor, columns, upper=False)
+    solution: Tensor = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+    return solution
+
+
 def _least_change(factor: Tensor, slopes: Tensor, excess: Tensor) -> Tensor:
     """The cheapest change whose products with `slopes`, `[constraints, width]`, are `excess`."""
-    directions = torch.cholesky_solve(slopes.T, factor)
+    directions = solved(slopes.T, factor)
     # One-hot columns, and surrogates that repeat each other, leave this matrix short of full rank.
     return directions @ (torch.linalg.pinv(slopes @ directions, rtol=1e-6, hermitian=True) @ excess)
