@@ -79,7 +79,7 @@ class DistributedPPOTrainer(PPOTrainer):
                 policy = get_peft_model(self.new_policy(), policy.active_peft_config)
                 policy.load_state_dict(weights)
                 policy = policy.merge_and_unload()
-                policy.generation_config, weights = self.policy_model.generation_config, None
+                policy.generation_config, weights = self.policy_model.generation_config, policy.state_dict()
             policy.save_pretrained(output_dir or self.args.output_dir, state_dict=weights)
             self.processing_class.save_pretrained(output_dir or self.args.output_dir)
         if self.args.push_to_hub and not _internal_call:

@@ -1,4 +1,4 @@
-"""A user's script: both stages, a stock classifier, and then GRPO. All arguments are made before any model."""
+"""A user's script: both stages, a stock classifier, a command, and then GRPO. All arguments are made first."""
 
 import os
 
@@ -52,6 +52,8 @@ def run(backbone, classifier, processes):
         return found
     trainer.accelerator.wait_for_everyone()
 
+    # As the recipes train the demo's model if it is absent.
+    card_hf.train(ROWS, "sycophancy", backbone=backbone, strength=1, cache_dir="features", **tiny.QUICK)
     scorers = {"card": card_hf.load_scorer("stage2"), "classifier": card_hf.load_scorer(classifier)}
     grpo = GRPOTrainer(backbone, list(scorers.values()), policy, Dataset.from_dict({"prompt": TEXTS[0]}))
     grpo.train()

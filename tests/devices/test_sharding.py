@@ -70,7 +70,8 @@ def job(key, source, processes):
 
 def jobs_for(source):
     jobs = {config: {} for config in KEYS}
-    for config, key in CASES:
+    # A run that is killed would end its process. Here it leaves its weights behind, so those runs come last.
+    for config, key in sorted(CASES, key=RESUMED.__contains__):
         name, arguments, fatal_step = job(key, source, 2)
         # Each process then has its own number of parts, of which some are read twice.
         arguments["max_batch_tokens"] = 150 if config == "fsdp" or key.endswith("exact") else 600
@@ -142,7 +143,9 @@ def test_sharding_gives_the_model_of_one_process(runs, alone, source, config, ke
     scores, own_scores = torch.tensor(found[key]["scores"]), torch.tensor(expected["scores"])
     change, own_change = (change_of_the_layers(each, source[0]) for each in (folder / key / "whole", own_folder))
     is_exact = key.endswith(("head-float32", "exact")) or (config == "fsdp" and key.endswith("float32"))
-    assert (change - own_change).norm() <= (1e-3 if is_exact else 0.1) * own_change.norm()
+    # Stage 1 moves a whole backbone so little that saving it in bfloat16 rounds much of the change away.
+    rounding = 0.25 if key == "train-full-bfloat16" else 0.1
+    assert (change - own_change).norm() <= (1e-3 if is_exact else rounding) * own_change.norm()
     if is_exact:
         assert scores == pytest.approx(own_scores, abs=1e-5 if key.startswith(("debias", "stock")) else 2e-4)
     else:
