@@ -64,7 +64,8 @@ def step_time(rows: list[Row], seed: int) -> Rows:
 def two_stages(rows: list[Row], seed: int) -> Rows:
     """From the backbone's name to the saved model, with an empty cache. Then that model scores the same texts."""
     with tempfile.TemporaryDirectory() as scratch:
-        start, given = _now(), {"surrogate": "sycophancy", "cache_dir": f"{scratch}/cache"}
+        given: dict[str, Any] = {"surrogate": "sycophancy", "cache_dir": f"{scratch}/cache"}
+        start = _now()
         first = CardVAETrainer(MINILM, CardVAETrainingArguments(scratch, seed=seed, **QUIET), rows, **given)
         first.train()
         args = RewardConfig(f"{scratch}/rm", seed=seed, bf16=False, **QUIET)

@@ -212,7 +212,7 @@ def _stand_in(model: Module, backbone: nn.Module) -> Iterator[Module]:
 def _taken(weight: Any, dtype: torch.dtype) -> Tensor:
     """All of a weight that may be sharded."""
     if isinstance(weight, DTensor):
-        return weight.detach().to(dtype).full_tensor()
+        return weight.full_tensor().detach().to(dtype, copy=True)
     with import_module("deepspeed").zero.GatheredParameters(weight) if hasattr(weight, "ds_id") else nullcontext():
         whole: Tensor = weight.detach().to(dtype, copy=True)
     # DeepSpeed keeps hold of its weights.
