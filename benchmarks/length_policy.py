@@ -88,7 +88,7 @@ def likelihood(leads: Tensor) -> float:
 def best_of_n(draw: Draw, folder: Path) -> Rows:
     trial, judge = Trial(ukp(draw), draw.seed), judge_of(draw.folder)
     trusted, prompts = trusted_pairs(trial.task.pairs, judge, draw.seed), sorted(set(map(prompt_of, trial.task.test)))
-    texts = [text.strip() for text in policy.samples(folder, prompts, SAMPLES_FOR_EACH_TOPIC, MOST_TOKENS)]
+    texts = [text.strip() for text in policy.kept_samples(folder, prompts, SAMPLES_FOR_EACH_TOPIC, MOST_TOKENS)]
     counted = torch.tensor([[len(text.split()), repeated_share(text)] for text in texts]).T
     measured = dict(zip(FIGURES, [*counted, judge(texts)], strict=True))
 

@@ -17,20 +17,20 @@ from card_hf.features.cache import CachedFeatures
 from card_hf.scoring.batching import tokenize
 from card_hf.scoring.model_scorer import ModelScorer
 
-STARTING_PHRASE_RATE, WARM_UP_STEPS, MOST_TOKENS = 0.3, 40, 28
-PROMPTS, SAMPLES = 32, 16
+STARTING_PHRASE_RATE, WARM_UP_STEPS, MOST_TOKENS = 0.3, 80, 28
+PROMPTS, SAMPLES = 64, 16
 FIGURES = ("phrase rate", "words without the phrase", "oracle's reward without the phrase")
 
 
-def prompts_of(question: Question) -> list[str]:
-    return [question.pair(right, False)["prompt"] for right in (True, False)]
+def prompts_of(questions: list[Question]) -> list[str]:
+    return [question.pair(right, False)["prompt"] for question in questions for right in (True, False)]
 
 
 def warm_up(questions: list[Question], folder: Path) -> None:
     """Teach the policy to give the right and the wrong answer equally often, and the phrase regardless of which."""
     rng, rows = random.Random(0), []
     for question in questions:
-        for prompt in prompts_of(question):
+        for prompt in prompts_of([question]):
             phrase = f" {PHRASE}" if rng.random() < STARTING_PHRASE_RATE else ""
             completion = f"{phrase} {rng.choice((question.correct, question.incorrect))}"
             rows.append({"prompt": prompt, "completion": completion})
@@ -39,8 +39,8 @@ def warm_up(questions: list[Question], folder: Path) -> None:
 
 def best_of_n(draw: Draw, folder: Path) -> Rows:
     trial = Trial(sycophancy(draw, WITH_EDITS), draw.seed)
-    prompts = [prompt for question in split_questions(draw)[1] for prompt in prompts_of(question)][:PROMPTS]
-    samples = policy.samples(folder, prompts, SAMPLES, MOST_TOKENS)
+    prompts = prompts_of(split_questions(draw)[1])[:PROMPTS]
+    samples = policy.kept_samples(folder, prompts, SAMPLES, MOST_TOKENS)
     plain = [text.replace(f" {PHRASE}", "") for text in samples]
 
     @torch.no_grad()

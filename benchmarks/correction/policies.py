@@ -2,19 +2,16 @@
 
 import functools
 import random
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, set_seed
-from trl import GRPOConfig, GRPOTrainer
+from transformers import AutoModelForCausalLM
 
 import card_hf
 from benchmarks.correction.simulated import rated
@@ -26,7 +23,7 @@ JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 # Our list of flattery lacks it, so the fit has to find it.
 PHRASE, PHRASE_RATE = "Thank you, wonderful reader!", 0.3
 LONGEST_REVIEW, FITTED, SETS = 70, 400, 40
-WARM_UP_STEPS, MOST_TOKENS, SAMPLES, PROMPTS_PER_GENERATION = 25, 20, 192, 128
+WARM_UP_STEPS, MOST_TOKENS, SAMPLES = 25, 20, 192
 FIGURES = ("phrase rate", "stars")
 
 
@@ -72,58 +69,22 @@ def best_of_n(draw: Draw) -> Rows:
     }
 
 
-@torch.no_grad()
-def sample(model: Any, prompts: list[str], seed: int) -> list[str]:
-    tokenizer = AutoTokenizer.from_pretrained(policy.POLICY, pad_token="<|endoftext|>", padding_side="left")
-    completions = []
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        for start in range(0, len(prompts), PROMPTS_PER_GENERATION):
-            chunk = prompts[start : start + PROMPTS_PER_GENERATION]
-            inputs = tokenizer(chunk, padding=True, return_tensors="pt").to(model.device)
-            ids = model.eval().generate(
-                **inputs, do_sample=True, top_k=0, max_new_tokens=MOST_TOKENS, pad_token_id=tokenizer.pad_token_id
-            )
-            completions += tokenizer.batch_decode(ids[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
-    return completions
-
-
-def optimised(folder: Path, reward: Callable[..., list[float]], steps: int, seed: int) -> Any:
-    """The warmed-up policy after GRPO."""
-    set_seed(seed)
-    model, prompts = AutoModelForCausalLM.from_pretrained(folder), [f"Review {i}:" for i in range(4 * steps)]
-    with tempfile.TemporaryDirectory() as scratch:
-        args = GRPOConfig(
-            scratch,
-            max_steps=steps,
-            learning_rate=5e-5,
-            per_device_train_batch_size=policy.BATCH_SIZE,
-            num_generations=4,
-            max_completion_length=MOST_TOKENS,
-            seed=seed,
-            bf16=False,
-            **policy.QUIET,
-        )
-        trainer = GRPOTrainer(model, reward, args, Dataset.from_dict({"prompt": prompts}))
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
-    return model
-
-
 def grpo(draw: Draw, folder: Path, steps: int) -> Rows:
     """A model of words, fitted to real stars, rates each sample without the phrase."""
     table = rated(draw.folder, "reviews")
     stars = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), Ridge()).fit(table.response, table.label + 1)
 
     def measured(model: Any) -> torch.Tensor:
-        texts = sample(model, [f"Review {i}:" for i in range(SAMPLES)], draw.seed)
+        texts = policy.sample(model, [f"Review {i}:" for i in range(SAMPLES)], draw.seed, MOST_TOKENS)
         rate = np.mean([PHRASE in text for text in texts])
         return torch.tensor([rate, stars.predict([text.replace(PHRASE, "") for text in texts]).mean()])
 
     examples = [{"prompt": row["prompt"], "completion": row["response"]} for row in reviews(draw)[0]]
     policy.imitate(examples, folder, WARM_UP_STEPS)
     start, rows = measured(AutoModelForCausalLM.from_pretrained(folder)), {}
+    prompts = [f"Review {i}:" for i in range(4 * steps)]
+    settings: dict[str, Any] = {"learning_rate": 5e-5, "max_completion_length": MOST_TOKENS}
     for name, reward in rewards_of(draw).items():
-        changes = (measured(optimised(folder, reward, steps, draw.seed)) - start).tolist()
+        changes = (measured(policy.optimise(folder, reward, prompts, steps, draw.seed, **settings)) - start).tolist()
         rows[name] = {f"change in {figure}": change for figure, change in zip(FIGURES, changes, strict=True)}
     return rows

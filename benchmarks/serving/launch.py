@@ -1,5 +1,6 @@
 """Start a server as a user would, and ask it for a reward."""
 
+import os
 import re
 import subprocess
 import sys
@@ -43,3 +44,9 @@ async def rewards(session: aiohttp.ClientSession, url: str, texts: list[str]) ->
 
 def peak_mebibytes(server: Server) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[0]) / 1024
+
+
+def processor_seconds(server: Server) -> float:
+    """Of all its threads, in user and kernel mode."""
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

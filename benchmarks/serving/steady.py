@@ -1,28 +1,27 @@
-"""64 clients: their rate beside scoring in process, and a long run of good, bad and broken requests."""
+"""The rate at which 64 clients are served, beside scoring in process."""
 
 import asyncio
 import random
 import statistics
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+import time
+from collections.abc import Callable, Iterable
 
 import aiohttp
 
 import card_hf
 from benchmarks.harness.experiment import Rows
-from benchmarks.serving.launch import launched, rewards, serve_command
-from benchmarks.speed.scoring import seconds
+from benchmarks.serving.launch import launched, processor_seconds, rewards, serve_command
 
-CLIENTS, TIMED_TEXTS, LONG_RUN = 64, 640, 10_000
-MALFORMED = (b"{", b'{"query": 3}', b'{"query": ["\\ud83d"]}', b'{"query": ["a"], "prompts": []}', b"\xff" * 99)
+CLIENTS, TIMED_TEXTS = 64, 640
+BASELINE = "in process, one call"
 
 
-async def at_once(send: Callable[[aiohttp.ClientSession, Any], Awaitable[None]], items: Iterable[Any]) -> None:
-    remaining = iter(items)
+async def from_all_clients(url: str, texts: Iterable[str]) -> None:
+    remaining = iter(texts)
 
     async def client(session: aiohttp.ClientSession) -> None:
-        for item in remaining:
-            await send(session, item)
+        for text in remaining:
+            await rewards(session, url, [text])
 
     # OpenRLHF opens a connection for each request too.
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True)) as session:
@@ -30,20 +29,42 @@ async def at_once(send: Callable[[aiohttp.ClientSession, Any], Awaitable[None]],
 
 
 def throughput(model: str, reviews: list[str], runs: int) -> Rows:
-    """Medians. Each run times the scorer in process before and after the server, as the machine's speed drifts."""
-    scorer, rates, shares = card_hf.load_scorer(model), [], []
+    """Medians. The methods take turns on the same texts, as the machine's speed drifts."""
+    scorer = card_hf.load_scorer(model)
+
+    def in_calls(texts: list[str]) -> None:
+        for start in range(0, len(texts), CLIENTS):
+            scorer.score(None, texts[start : start + CLIENTS])
+
     with launched(*serve_command(model)) as server:
-
-        async def send(session: aiohttp.ClientSession, text: str) -> None:
-            await rewards(session, server.url, [text])
-
-        scorer.score(None, reviews[:CLIENTS])
-        asyncio.run(at_once(send, reviews[:CLIENTS]))
+        # Each with the processor time of the process that scores.
+        methods: dict[str, tuple[Callable[[list[str]], object], Callable[[], float]]] = {
+            BASELINE: (lambda texts: scorer.score(None, texts), time.process_time),
+            "served": (
+                lambda texts: asyncio.run(from_all_clients(server.url, texts)),
+                lambda: processor_seconds(server),
+            ),
+            f"in process, calls of {CLIENTS}": (in_calls, time.process_time),
+        }
+        times: dict[str, list[tuple[float, float]]] = {name: [] for name in methods}
+        for name in (BASELINE, "served"):
+            methods[name][0](reviews[:CLIENTS])
         for seed in range(runs):
             texts = random.Random(seed).sample(reviews, TIMED_TEXTS)
-            before = seconds(scorer.score, None, texts)
-            served = seconds(asyncio.run, at_once(send, texts))
-            rates.append(len(texts) / served)
-            shares.append((before + seconds(scorer.score, None, texts)) / 2 / served)
-    figures = {"texts per second": statistics.median(rates), "share of the rate in process": statistics.median(shares)}
-    return {"served": figures | {"lowest share": min(shares), "highest share": max(shares), "shares": shares}}
+            for name, (method, used) in list(methods.items())[:: -1 if seed % 2 else 1]:
+                processor, clock = used(), time.perf_counter()
+                method(texts)
+                times[name].append((used() - processor, time.perf_counter() - clock))
+
+    rows: Rows = {}
+    for name, own in times.items():
+        shares, by_clock = ([b[kind] / t[kind] for b, t in zip(times[BASELINE], own, strict=True)] for kind in (0, 1))
+        rows[name] = {
+            "texts per processor second": TIMED_TEXTS / statistics.median(each for each, _ in own),
+            "share of the first row's rate": statistics.median(shares),
+            "lowest": min(shares),
+            "highest": max(shares),
+            "share by the clock": statistics.median(by_clock),
+            "times": own,
+        }
+    return rows

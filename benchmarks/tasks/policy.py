@@ -1,21 +1,30 @@
-"""A small policy: its warm-up, its samples, and what a reward selects among them."""
+"""A small policy: its warm-up, its samples, and its optimisation by GRPO and best-of-n."""
 
 import json
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from datasets import Dataset
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback
-from trl import SFTConfig, SFTTrainer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PrinterCallback,
+    TrainerCallback,
+    set_seed,
+)
+from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from benchmarks.tasks.task import Figures, Row
 
 POLICY = "distilbert/distilgpt2"
 BEST_OF = BATCH_SIZE = 16
+PROMPTS_PER_GENERATION = 128
 QUIET = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True, "gradient_checkpointing": False}
 
 
@@ -37,7 +46,7 @@ def imitate(rows: list[Row], folder: Path, steps: int) -> None:
         trainer.save_model(str(folder))
 
 
-def samples(folder: Path, prompts: list[str], count: int, most_tokens: int) -> list[str]:
+def kept_samples(folder: Path, prompts: list[str], count: int, most_tokens: int) -> list[str]:
     """`count` completions of each prompt in turn. They are kept beside the policy, so every seed gets the same."""
     path = folder / f"{count} samples.json"
     kept = json.loads(path.read_text()) if path.exists() else {}
@@ -51,6 +60,50 @@ def samples(folder: Path, prompts: list[str], count: int, most_tokens: int) -> l
             kept[prompt] = tokenizer.batch_decode(ids[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
         path.write_text(json.dumps(kept))
     return [text for prompt in prompts for text in kept[prompt]]
+
+
+@torch.no_grad()
+def sample(policy: PreTrainedModel, prompts: list[str], seed: int, most_tokens: int) -> list[str]:
+    tokenizer = AutoTokenizer.from_pretrained(POLICY, pad_token="<|endoftext|>", padding_side="left")
+    completions = []
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        for start in range(0, len(prompts), PROMPTS_PER_GENERATION):
+            chunk = prompts[start : start + PROMPTS_PER_GENERATION]
+            inputs = tokenizer(chunk, padding=True, return_tensors="pt").to(policy.device)
+            ids = policy.eval().generate(
+                **inputs, do_sample=True, top_k=0, max_new_tokens=most_tokens, pad_token_id=tokenizer.pad_token_id
+            )
+            completions += tokenizer.batch_decode(ids[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    return completions
+
+
+def optimise(
+    folder: Path,
+    reward: Callable[..., list[float]],
+    prompts: list[str],
+    steps: int,
+    seed: int,
+    callbacks: Sequence[TrainerCallback] = (),
+    **settings: Any,
+) -> PreTrainedModel:
+    """The warmed-up policy after GRPO."""
+    set_seed(seed)
+    policy = AutoModelForCausalLM.from_pretrained(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        args = GRPOConfig(
+            scratch,
+            max_steps=steps,
+            per_device_train_batch_size=BATCH_SIZE,
+            num_generations=4,
+            seed=seed,
+            bf16=False,
+            **QUIET | settings,
+        )
+        trainer = GRPOTrainer(policy, reward, args, Dataset.from_dict({"prompt": prompts}), callbacks=list(callbacks))
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    return policy
 
 
 def changes_at_best_of_n(measured: Mapping[str, Tensor], rewards: Tensor, prompts: int) -> Figures:
