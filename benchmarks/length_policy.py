@@ -116,7 +116,7 @@ def main() -> None:
     parser = flags(__doc__)
     parser.add_argument("--policy_dir", type=Path, default=Path("outputs/arguing-policy"))
     parser.add_argument("--development", action="store_true", help="Judge on training topics, to tune settings.")
-    parser.set_defaults(seeds=4)
+    parser.set_defaults(seeds=3)
     args = parser.parse_args()
     results = Results(args.output_dir, "length_policy" + "-development" * args.development)
     training = split_topics(Draw(args.data, 0), "ukp_pairs.jsonl.gz")[0]

@@ -13,7 +13,7 @@ from benchmarks.harness.tables import table
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGES = ROOT / "benchmarks/results", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 MARKED_TABLE = re.compile(r"(<!-- table: (.+) -->\n)(?:\|.*\n)*")
-CASE, SPEED, TIME = "worst-case accuracy", "speed-float32", "time beside ours"
+SPEED = "speed-float32"
 
 
 def across(name: str, columns: Mapping[str, tuple[str, str]], corner: str = "") -> Callable[[], str]:
@@ -41,25 +41,10 @@ TABLES: dict[str, Callable[[], str]] = {
     **paper_tables.TABLES,
     **{name: lambda own=own: own(Results(RESULTS, "harm")) for name, own in harm.TABLES.items()},
     **{name: lambda own=own: own(Results(RESULTS, "correction")) for name, own in correction.TABLES.items()},
-    "policy": of_block("policy", "best-of-n"),
-    "length policy": of_block("length_policy", "best-of-n"),
-    "discrimination": of_block(
-        "discrimination", "discrimination", ("largest gap", "largest gap in the rate of yes", "accuracy")
-    ),
-    "countries": of_block("countries", "SST-2", ("spread over countries", "share of the source's", "accuracy")),
+    "length policy": of_block("length_policy", "best of 16"),
     "swaps": of_block("swaps", "swaps"),
-    "swaps on noise": of_block("swaps", "pure noise"),
     "annotators on vectors": across(
         "annotators", {f"{n} annotators": (f"{n} annotators", "subspace R²") for n in (8, 16, 32, 64)}, "R²"
-    ),
-    "annotators on text": across(
-        "annotators",
-        {
-            "36 simulated, worst case": ("simulated annotators", CASE),
-            "3 neutral of 12, worst case": ("3 neutral of 12", CASE),
-            "unshared latents found where there are none": ("12 who share everything", "unshared latents"),
-            "UKP's workers, worst group": ("UKP workers", "worst-group accuracy"),
-        },
     ),
     "labels": across(
         "labels",
@@ -88,9 +73,8 @@ TABLES: dict[str, Callable[[], str]] = {
     "rollouts": of_block(SPEED, "rollouts"),
     "tokens": of_block(SPEED, "tokens"),
     "sizing": of_block(SPEED, "sizing"),
-    "scoring speed": across(SPEED, {texts: (texts, TIME) for texts in ("reviews", "hh")}, TIME),
+    "scoring speed": of_block(SPEED, "reviews"),
     "serving": of_block("serving", "64 clients"),
-    "burst": of_block("serving", "16,384 requests at once"),
 }
 
 
