@@ -127,8 +127,10 @@ class HeadTrainer(PairTrainer):
         if self.judged is not None:
             settings = {"strength": self.objective.strength} | self.recorded_settings()
             self.summary = verdict_on(self.judged, self._rewards_of, self.reader.scorer.describe(), settings)
-            public = published(self.summary)
-            self.model.config.training_summary = {"settings": public.settings, "results": results_of(public)}
+            record = self.model.config.training_summary or {}
+            self.model.config.training_summary = public_record(
+                record | {"results": results_of(published(self.summary))}
+            )
         if self.texts is not None:
             self.accelerator.print(self.summary or NOTHING_HELD_OUT)
         return output

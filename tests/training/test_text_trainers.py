@@ -145,6 +145,13 @@ def test_stage_two_ends_with_a_verdict_or_says_that_it_has_none(saved_model, cap
     assert "Nothing was held out" not in screen
 
 
+def test_a_verdict_leaves_the_record_of_what_stage_one_removed(backbone):
+    model = stage_one(backbone("bert")).model.to_reward_model()
+    CardRewardTrainer(model, reward_config(), ROWS, HELD_OUT).train()
+    assert model.config.training_summary["settings"] == {"surrogates": ["sycophancy"]}
+    assert model.config.training_summary["results"]["counts"]["validation pairs"] == len(HELD_OUT)
+
+
 def test_plain_arguments_collators_and_metrics_work_in_both_stages(backbone):
     args, collated = TrainingArguments("run", max_steps=2, **QUIET), []
 
