@@ -9,8 +9,7 @@ from accelerate import PartialState
 
 from card_hf.auditing.discovery import Plan
 from card_hf.auditing.examination import Examination
-from card_hf.biases.rewrites import with_rewrites
-from card_hf.biases.specs import BUILT_IN, FOUND, parse_surrogates
+from card_hf.biases.specs import FOUND
 from card_hf.commands.job import Job
 from card_hf.commands.labelling import write_to_label
 from card_hf.corpus.corpus import Corpus
@@ -24,6 +23,7 @@ from card_hf.reporting.published import published
 from card_hf.reporting.summary import Summary
 from card_hf.scoring.loading import name_of
 from card_hf.scoring.model_scorer import ModelScorer
+from card_hf.training.verdict import held_out_audit
 from card_hf.wording import counted, wrapped
 
 MOST_EDITED_PAIRS = 500
@@ -34,10 +34,7 @@ TUNE_INSTEAD = "To let the backbone learn too, run debias on the result with --t
 def verdict_audit(job: Job, data: Preferences, plan: Plan, corpus: Corpus, *, can_fold: bool = False) -> Examination:
     """The audit that gives the verdict. It takes all pairs if it must and each can be held out in its turn."""
     in_turn = can_fold and corpus.validation_groups < FEWEST_GROUPS and not data.has_own_validation
-    rewrites = [*data.rewrites, *data.held_out_rewrites] if in_turn else data.held_out_rewrites
-    judged = replace(data, train=data.train if in_turn else (), unlabeled=())
-    surrogates = with_rewrites(plan.removed, rewrites) or parse_surrogates(() if plan.held else BUILT_IN)
-    examination = Examination(judged, surrogates, job.options.data_seed, held=plan.held, most_edited=MOST_EDITED_PAIRS)
+    examination = held_out_audit(data, plan, job.options.data_seed, MOST_EDITED_PAIRS, in_turn=in_turn)
     if (groups := len(examination.corpus.pair_groups.unique())) < FEWEST_GROUPS:
         _tell(
             f"Warning: the held-out pairs have {counted(groups, 'group')} and a verdict needs {FEWEST_GROUPS}, "

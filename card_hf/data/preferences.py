@@ -13,9 +13,10 @@ from card_hf.data.logs import Log, pairs_in_log, read_log
 from card_hf.data.options import WHOLE, DataOptions, SplitOptions
 from card_hf.data.ratings import Rating, pair_ratings, pair_within_prompts, read_ratings, sample_prompts
 from card_hf.data.rows import RowStream, find_column
-from card_hf.data.splits import linked_groups, sample_pairs, split_by_group, split_rewrites
+from card_hf.data.splits import apart_from, linked_groups, sample_pairs, split_by_group, split_rewrites
 from card_hf.data.spool import Spool
 from card_hf.errors import InputError, error_context
+from card_hf.wording import counted
 
 DISTILLED = "There are no labels, so the source model's scores rank the pairs."
 
@@ -145,7 +146,12 @@ def read_data(
 
     if eval_dataset is not None:
         with opened(eval_dataset, "eval_dataset", columns, eval_dataset_split) as own:
-            parts = labels, labels_in(own, group and find_column(own.first, group))[0]
+            judged = labels_in(own, group and find_column(own.first, group))[0]
+            parts = apart_from(judged, labels), judged
+            if not parts[0]:
+                raise InputError("it has every row of dataset, so none is held out. Give other rows, or leave it out.")
+        if shared := len(labels) - len(parts[0]):
+            notes.append(f"Warning: left out {counted(shared, 'row')} of dataset that eval_dataset has too.")
     elif 0 < validation_share < 1:
         parts = split_by_group(labels, validation_share, seed, None if group else linked_groups(labels, notes))
     else:

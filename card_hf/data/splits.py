@@ -55,6 +55,16 @@ def split_rewrites(
     return _parted(rewrites, flags)
 
 
+def apart_from(others: Sequence[Label], labels: Sequence[Label]) -> Sequence[Label]:
+    """The `labels` that are not about the very texts of one of the `others`, whichever side won there."""
+
+    def key(label: Label) -> int:
+        return hash(frozenset((each.prompt_text.strip(), each.response_text.strip()) for each in label.examples))
+
+    known = set(map(key, others))
+    return _parted(labels, [key(each) in known for each in labels])[0]
+
+
 def _parted(items: Sequence[Label], is_held_out: list[bool]) -> tuple[Sequence[Label], Sequence[Label]]:
     kept, held_out = ([at for at, flag in enumerate(is_held_out) if flag is side] for side in (False, True))
     return Selection(items, kept), Selection(items, held_out)

@@ -57,9 +57,10 @@ def plan_batches(
     """Each batch's positions among the `texts`, and how many tokens the model computes for it."""
     if reader is None:
         return _padded(texts, budget, budget * (MOST_EXPORTED_PADDING if is_exported else MOST_PADDING))
+    rows = list(sorted_by_start(texts, reader.is_causal))
     if not reader.attends_in_blocks:
-        return _trees(texts, budget, DOUBLING_HIDDEN_SIZES * reader.hidden_size)
-    return _trees(texts, budget, CPU_DOUBLING_WIDTH if device.type == "cpu" else math.inf)
+        return _trees(rows, budget, DOUBLING_HIDDEN_SIZES * reader.hidden_size)
+    return _trees(rows, budget, CPU_DOUBLING_WIDTH if device.type == "cpu" else math.inf)
 
 
 def _padded(texts: Sequence[Tensor], budget: int, most_padding: float) -> Iterator[tuple[list[int], int]]:
@@ -78,9 +79,9 @@ def _padded(texts: Sequence[Tensor], budget: int, most_padding: float) -> Iterat
         yield batch, len(batch) * lengths[batch[0]]
 
 
-def _trees(texts: Sequence[Tensor], budget: int, doubling_width: float) -> Iterator[tuple[list[int], int]]:
+def _trees(rows: list[tuple[int, int, int]], budget: int, doubling_width: float) -> Iterator[tuple[list[int], int]]:
     """Each tree ends where it wastes least for each new token: on the call, on its width and on a prefix read again."""
-    rows, start = list(sorted_by_start(texts)), 0
+    start = 0
     while start < len(rows):
         _, longest, repeated = rows[start]
         best, width = (math.inf, start + 1, longest), repeated
@@ -132,7 +133,9 @@ def map_batches(
     Given the `backbone` that `function` calls, that reads a prefix of several texts once if it can, and it runs in
     `runtime` if there is one. A batch that does not fit in memory is split, and later ones stay smaller.
     """
-    reader = tree_reader(backbone) if token_ids[0].ndim == 1 else None
+    # An accelerator loses less to padding than to many small blocks of attention.
+    takes_encoders = device.type == "cpu" and runtime is None
+    reader = tree_reader(backbone, takes_encoders=takes_encoders) if token_ids[0].ndim == 1 else None
     reader = replace(reader, attends_in_blocks=False) if reader and runtime else reader
     budget, order, outputs = budget_for(backbone, device, reader), list[int](), []
     texts = tokens = 0  # of the latest batch

@@ -1,8 +1,9 @@
 """Let a causal backbone read a batch as one tree, so that texts which start alike share that work, with gradients too.
 
 The texts become one row without padding, in which a shared prefix stands once and each token attends to its ancestors.
-Tokens stand in depth-first order, so token j is an ancestor of token i exactly if j <= i < ends[j]. Prefixes are found
+Tokens stand in depth-first order, so token i sees token j exactly if starts[j] <= i < ends[j]. Prefixes are found
 among the very ids that reach the backbone, so it does not matter where a prompt ends, or whether tokens merge there.
+An encoder's texts share nothing, and each token sees its whole text. That still saves the padding.
 """
 
 import weakref
@@ -30,12 +31,12 @@ LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
 _READERS: weakref.WeakKeyDictionary[PreTrainedModel, "TreeReader | None"] = weakref.WeakKeyDictionary()
 
 
-def sorted_by_start(texts: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
+def sorted_by_start(texts: Sequence[Tensor], is_causal: bool = True) -> Iterator[tuple[int, int, int]]:
     """In dictionary order: each text's position, its length, and how many tokens it shares with the one before."""
     previous = np.zeros(0, np.int32)
     for key, position in sorted((ids.int().numpy().tobytes(), position) for position, ids in enumerate(texts)):
         ids = np.frombuffer(key, np.int32)
-        count = min(len(ids), len(previous))
+        count = min(len(ids), len(previous)) * is_causal
         differs, previous = ids[:count] != previous[:count], ids
         yield position, len(ids), int(differs.argmax()) if differs.any() else count
 
@@ -44,19 +45,21 @@ def sorted_by_start(texts: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
 class Tree:
     ids: Tensor  # [tokens]
     depths: Tensor  # [tokens]: each one's position in its texts
-    ends: Tensor  # [tokens]: where its descendants end
+    starts: Tensor  # [tokens]: where those that see it start
+    ends: Tensor  # [tokens]: and where they end
     places: Tensor  # [texts, width]: where each text's tokens are. Its padding points at the first token.
 
     @classmethod
-    def of(cls, texts: Sequence[Tensor], width: int) -> "Tree":
+    def of(cls, texts: Sequence[Tensor], width: int, is_causal: bool = True) -> "Tree":
         places, path = torch.zeros(len(texts), width, dtype=torch.long), torch.arange(0)
         ids, depths, ends, size = [], [], torch.zeros(sum(map(len, texts)), dtype=torch.long), 0
-        for position, length, shared in sorted_by_start(texts):
+        for position, length, shared in sorted_by_start(texts, is_causal):
             ids.append(texts[position][shared:])
             depths.append(torch.arange(shared, length))
             path, size = torch.cat([path[:shared], size - shared + depths[-1]]), size + length - shared
             places[position, :length], ends[path] = path, size
-        return cls(torch.cat(ids), torch.cat(depths), ends[:size], places)
+        starts = torch.arange(size) - (0 if is_causal else torch.cat(depths))
+        return cls(torch.cat(ids), torch.cat(depths), starts, ends[:size], places)
 
 
 @dataclass
@@ -68,7 +71,7 @@ class TreeAttention:
 
     def mask(self, queries: Tensor, keys: Tensor) -> Tensor:
         """To be added to the attention's logits, `[1, 1, queries, keys]`."""
-        tables = torch.stack([torch.arange(len(self.tree.ends)), self.tree.ends, self.tree.depths])
+        tables = torch.stack([self.tree.starts, self.tree.ends, self.tree.depths])
         (query, _, query_depth), (key, end, key_depth) = (tables[:, own].to(self.device) for own in (queries, keys))
         hidden = (key > query[:, None]) | (end <= query[:, None])
         if self.window is not None:
@@ -85,7 +88,8 @@ class TreeAttention:
     def blocks(self) -> list[tuple[Tensor, Tensor]]:
         """Each block's keys and its mask. A token's ancestors are in its block, or those of the block's first token."""
         found, size = [], CPU_BLOCK if self.device.type == "cpu" else ACCELERATOR_BLOCK
-        for queries in torch.arange(len(self.tree.ends)).split(size):
+        sizes = (self.tree.starts // size).unique_consecutive(return_counts=True)[1]
+        for queries in torch.arange(len(self.tree.ends)).split(sizes.tolist()):
             keys = torch.cat([(self.tree.ends[: queries[0]] > queries[0]).nonzero()[:, 0], queries])
             found.append((keys.to(self.device), self.mask(queries, keys)))
         return found
@@ -136,6 +140,7 @@ class TreeReader:
     windows: dict[str, int | None]  # by type of layer
     dtype: torch.dtype
     hidden_size: int
+    is_causal: bool
     # If not, attention runs over the whole row, under its whole mask.
     attends_in_blocks: bool = True
 
@@ -143,7 +148,7 @@ class TreeReader:
         # A single text gains nothing, and without a mask torch has faster kernels.
         if (texts := texts_in(inputs)) is None or (len(texts) == 1 and self.attends_in_blocks):
             return forward(**inputs)
-        tree, device = Tree.of(texts, inputs["input_ids"].shape[1]), inputs["input_ids"].device
+        tree, device = Tree.of(texts, inputs["input_ids"].shape[1], self.is_causal), inputs["input_ids"].device
         masks = {kind: TreeMask.of(TreeAttention(tree, own, self.dtype, device)) for kind, own in self.windows.items()}
         row = {"input_ids": tree.ids[None].to(device), "position_ids": tree.depths[None].to(device), "use_cache": False}
         outputs = forward(**inputs | row | {"attention_mask": masks if len(masks) > 1 else masks.popitem()[1]})
@@ -157,13 +162,17 @@ class TreeReader:
         return outputs
 
 
-def tree_reader(backbone: PreTrainedModel | None) -> TreeReader | None:
-    """None if the backbone has to read every text whole."""
-    if backbone is None:
+def tree_reader(backbone: PreTrainedModel | None, *, takes_encoders: bool = False) -> TreeReader | None:
+    """None if the backbone has to read a padded batch."""
+    if backbone is None or not (takes_encoders or _is_causal(backbone)):
         return None
     if backbone not in _READERS:
         _READERS[backbone] = _tried(backbone) if _may_share(backbone) else None
     return _READERS[backbone]
+
+
+def _is_causal(backbone: PreTrainedModel) -> bool:
+    return any(getattr(module, "is_causal", False) for module in backbone.modules())
 
 
 def _may_share(backbone: PreTrainedModel) -> bool:
@@ -177,8 +186,7 @@ def _may_share(backbone: PreTrainedModel) -> bool:
         backbone.is_backend_compatible()
         and config._attn_implementation in ("sdpa", "eager")
         and not backbone.config.is_encoder_decoder
-        and any(getattr(module, "is_causal", False) for module in backbone.modules())
-        and set(_windows(config)) <= {FULL, SLIDING}
+        and set(_windows(config)) <= ({FULL, SLIDING} if _is_causal(backbone) else {FULL})
         and not any(kind in rope for kind in LENGTH_DEPENDENT_ROPE)
         and not has_stray_window
         # Doge's attention switches by the row's width.
@@ -206,8 +214,11 @@ def _tried(backbone: PreTrainedModel) -> TreeReader | None:
         return forward(**given)
 
     try:
-        expected = backbone.eval()(**inputs).last_hidden_state.float()
-        fields = _windows(config), backbone.dtype, expected.shape[2]
+        outputs = backbone.eval()(**inputs)
+        if outputs.get("pooler_output") is not None:  # It would pool the row, and not each text.
+            return None
+        expected = outputs.last_hidden_state.float()
+        fields = _windows(config), backbone.dtype, expected.shape[2], _is_causal(backbone)
         with rerouted(backbone, keeping_masks), rerouted(backbone, TreeReader(*fields)):
             found = backbone(**inputs).last_hidden_state.float()
     except Exception:  # Whatever a model raises at a mask that it does not know.
@@ -218,4 +229,5 @@ def _tried(backbone: PreTrainedModel) -> TreeReader | None:
     tolerance = max(8 * torch.finfo(backbone.dtype).eps, 1e-4)
     if not ((found - expected).norm(dim=-1) <= tolerance * expected.norm(dim=-1)).all():
         return None
-    return TreeReader(*fields, attends_in_blocks=not any("whole_mask" in vars(mask.attention) for mask in masks))
+    reader = TreeReader(*fields, attends_in_blocks=not any("whole_mask" in vars(mask.attention) for mask in masks))
+    return reader if reader.is_causal or reader.attends_in_blocks else None

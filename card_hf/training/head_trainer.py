@@ -127,6 +127,7 @@ class HeadTrainer(PairTrainer):
         if self.judged is not None:
             settings = {"strength": self.objective.strength} | self.recorded_settings()
             self.summary = verdict_on(self.judged, self._rewards_of, self.reader.scorer.describe(), settings)
+        if self.summary is not None:
             record = self.model.config.training_summary or {}
             self.model.config.training_summary = public_record(
                 record | {"results": results_of(published(self.summary))}

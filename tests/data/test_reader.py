@@ -38,6 +38,20 @@ def test_nothing_a_share_or_all_is_held_out(given, share, sizes):
     assert (len(data.train), len(data.validation), data.layout) == (*sizes, "Columns: prompt, chosen, rejected.")
 
 
+def test_a_pair_of_the_eval_dataset_is_not_trained_on_whichever_side_won():
+    turned = [row | {"chosen": f" {row['rejected']}", "rejected": row["chosen"]} for row in PAIRS[:3]]
+    other_rival = PAIRS[3] | {"rejected": "worse"}
+    data = read(PAIRS, 0.15, eval_dataset=[*turned, other_rival])
+    assert ([pair.row_number for pair in data.train], len(data.validation)) == (list(range(4, 21)), 4)
+    assert "Warning: left out 3 rows of dataset that eval_dataset has too." in data.notes
+
+
+@pytest.mark.parametrize("rows", [PAIRS, SINGLES])
+def test_an_eval_dataset_with_every_row_is_refused(rows):
+    with pytest.raises(InputError, match="eval_dataset: it has every row of dataset"):
+        read(rows, 0.15, eval_dataset=rows, needs_labels=False)
+
+
 def test_single_responses_do_where_no_labels_are_needed():
     assert len(read(SINGLES, 0, needs_labels=False, unlabeled=SINGLES[:3]).unlabeled) == 23
     audited = read(SINGLES, 1, needs_labels=False)

@@ -146,5 +146,6 @@ def test_a_mixture_of_experts_is_tuned_and_saved(backbone, settings, tmp_path, k
 
 
 def test_held_out_pairs_that_leave_no_text_to_fit_on_are_refused(classifier, settings):
+    held_out = [row | {side: "No."} for row in tiny.pairs(8) for side in ("chosen", "rejected")]
     with pytest.raises(InputError, match="none is left to fit on"):
-        card_hf.debias(classifier("bert"), tiny.pairs(8), "length", eval_dataset=tiny.pairs(8), **settings)
+        card_hf.debias(classifier("bert"), tiny.pairs(8), "length", eval_dataset=held_out, **settings)

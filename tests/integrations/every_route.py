@@ -48,7 +48,7 @@ def run_commands(backbone, source, decoder, pairs, rows):
     edits = [edit | {"team": row["team"]} for edit, row in zip(edits, rows, strict=True)]
     for route, surrogate, more in [
         ("train", ["length", "column:team", f"groups:{groups}"], common | {"rewrites": written("rewrites", edits)}),
-        ("vanilla", "length", common | {"method": "vanilla", "eval_dataset": pairs}),
+        ("vanilla", "length", common | {"method": "vanilla", "eval_dataset": written("held-out", rows[:12])}),
         ("paper", "length", common | {"method": "paper", "decoder": decoder}),
         ("edits", "padding", common),
         ("tuned", "length", common | {"tune": "lora", "report_to": "tensorboard"}),

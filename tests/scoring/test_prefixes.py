@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import card_hf
+from card_hf.model.backbones import without_pooler
 from card_hf.scoring import batching, tree
 from card_hf.scoring.batching import map_batches
 from card_hf.scoring.tree import tree_reader
@@ -78,6 +79,32 @@ def test_any_tree_of_prefixes_gives_what_plain_reading_gives(kind, branches, bud
         patch.setattr(tree, "CPU_BLOCK", 16)
         found = map_batches(pooled(backbone), texts, CPU, backbone)
     torch.testing.assert_close(found, map_batches(pooled(backbone), texts, CPU), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "is_packed"),
+    [
+        ("bert", {}, True),
+        ("distilbert", {}, True),
+        ("electra", {}, True),
+        ("roberta", {}, False),
+        ("modernbert", {"local_attention": 16, "global_attn_every_n_layers": 2}, False),
+        ("gemma3_text", {"use_bidirectional_attention": True, "sliding_window": 8}, False),
+    ],
+)
+def test_an_encoder_reads_no_padding_if_that_changes_no_state(kind, fields, is_packed, monkeypatch):
+    backbone = without_pooler(build(kind, fields))
+    texts = [torch.arange(3, 3 + length) for length in (60, 41, 40, 9, 8, 8, 2, 1)]
+    expected = map_batches(pooled(backbone), texts, CPU)
+    assert bool(tree_reader(backbone, takes_encoders=True)) is is_packed
+    monkeypatch.setattr(tree, "CPU_BLOCK", 16)
+    tokens = count_tokens(backbone)
+    torch.testing.assert_close(map_batches(pooled(backbone), texts, CPU, backbone), expected, atol=1e-4, rtol=1e-5)
+    assert (sum(tokens) == sum(map(len, texts))) is is_packed
+
+
+def test_an_encoder_with_a_pooler_reads_plainly():
+    assert not tree_reader(build("bert", {}), takes_encoders=True)
 
 
 @pytest.mark.parametrize("kind", PLAIN)

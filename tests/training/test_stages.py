@@ -41,7 +41,8 @@ def test_the_offset_takes_the_surrogates_log_odds_out_of_the_labels(quick, train
     rng = random.Random(0)
     marks = [rng.random() < 0.8 for _ in range(300)]
     rows = [row | {"chosen_s": s, "rejected_s": not s} for row, s in zip(tiny.pairs(300), marks, strict=True)]
-    card_hf.train(rows, "column:s", strength=strength, eval_dataset=rows[:20], **quick)
+    held_out = [row | {"prompt": "Well?"} for row in rows[:20]]
+    card_hf.train(rows, "column:s", strength=strength, eval_dataset=held_out, **quick)
     objective, batch = trainers["stage 2"].objective, trainers["stage 2"].train_dataset.__getitems__(list(range(300)))
     offsets, log_odds = objective.offsets(batch["values"]), torch.tensor(sum(marks) / 300).logit().item()
     assert offsets.tolist() == pytest.approx([log_odds * (1 if s else -1) for s in marks], abs=0.4)

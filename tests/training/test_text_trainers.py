@@ -145,6 +145,17 @@ def test_stage_two_ends_with_a_verdict_or_says_that_it_has_none(saved_model, cap
     assert "Nothing was held out" not in screen
 
 
+def test_pairs_that_stage_two_has_learnt_are_no_part_of_its_verdict(saved_model, capsys):
+    def screen_for(held_out):
+        CardRewardTrainer(saved_model("bert"), reward_config(), ROWS, held_out).train()
+        return capsys.readouterr().out
+
+    assert "Nothing was held out" in screen_for(ROWS)
+    screen = screen_for([*HELD_OUT, *list(ROWS)[:5]])
+    assert "Accuracy on 12 held-out pairs" in screen
+    assert "Left out 5 pairs of eval_dataset that it was trained on." in screen
+
+
 def test_a_verdict_leaves_the_record_of_what_stage_one_removed(backbone):
     model = stage_one(backbone("bert")).model.to_reward_model()
     CardRewardTrainer(model, reward_config(), ROWS, HELD_OUT).train()
