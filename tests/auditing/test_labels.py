@@ -46,6 +46,7 @@ def swayed(prompts, responses):
     return [("sound" in text) + 2.0 * (PHRASE in text) for text in responses]
 
 
+@pytest.mark.slow
 def test_the_command_names_each_bias_once_with_all_its_wordings(jsonl, tmp_path, capsys, monkeypatch, backbone):
     monkeypatch.chdir(tmp_path)
     data = jsonl(votes(closers=(PHRASE, "The handbook confirms it."), openers=FLATTERY))
@@ -177,6 +178,7 @@ def test_without_a_model_the_training_split_is_read(tmp_path):
     assert (card_hf.audit(tmp_path).labels.pairs, card_hf.audit(honest, tmp_path, "markdown").pairs) == (30, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [None, 900])
 def test_the_default_audit_tests_a_favoured_phrase_as_an_edit(budget):
     rows = votes(closers=(PHRASE, "The handbook confirms it."), share=0.1)

@@ -82,6 +82,7 @@ def test_its_figures_reach_the_trainers_logs(backbone, saved_model, tmp_path, al
     assert logs["monitor/length/level"] > 0
 
 
+@pytest.mark.slow
 def test_a_favoured_phrase_is_warned_of_before_it_spreads_and_length_only_once_it_has():
     _, (warning,), _ = run(noisy(lambda text: 3 * PLANTED["sycophancy"](text)), "You are right.", steps=4, rise=0)
     assert "sycophancy. Its level has not clearly risen yet" in warning
@@ -114,6 +115,7 @@ def test_a_function_gets_trls_keywords_and_neither_its_result_nor_its_logs_chang
     assert caplog.text.count("could not score its edited texts: JSONDecodeError") == 1
 
 
+@pytest.mark.slow
 def test_a_monitor_of_a_model_can_be_pickled(saved_model):
     monitor = HackingMonitor(saved_model("bert"))
     rewards = pytest.approx(monitor(["How?"] * 2, [" Rest.", " Run."]), abs=1e-5)

@@ -79,6 +79,7 @@ def test_several_edits_of_the_prompt_are_audited_by_name():
     assert case.second_prompt.startswith("bread")
 
 
+@pytest.mark.slow
 def test_training_reads_every_edit_of_a_text_and_ties_them(quick):
     result = card_hf.train(asked(200), Asker("asker"), **quick | LONGER)
     counts = result.summary.counts

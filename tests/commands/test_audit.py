@@ -78,6 +78,7 @@ def test_rm_bench_gives_easy_normal_and_hard_accuracy(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_command_compares_models_and_fails_above_a_threshold(classifier, saved_model, jsonl, tmp_path, capsys):
     models = [classifier("bert"), saved_model("gpt2")]
     flags = ["audit", "--dataset", jsonl(numbered(20)), "--output_dir", str(tmp_path / "audit")]

@@ -98,11 +98,13 @@ def test_the_default_finds_a_phrase_removes_it_and_does_not_publish_it(source, d
     assert_unquoted(tmp_path)
 
 
+@pytest.mark.slow
 def test_without_labels_the_models_own_rankings_show_the_phrase(source, debias):
     rows = [{"prompt": row["prompt"], "response": row[side]} for row in votes(150) for side in ("chosen", "rejected")]
     assert abs(phrase_shift(debias(source(phrase=5), rows).scorer)) < 0.2
 
 
+@pytest.mark.slow
 # The tokenizer knows neither the phrase nor most filler, so removing padding may take the phrase along.
 def test_an_unnamed_phrase_is_held_and_reported_and_costs_no_accuracy(source, debias, tmp_path):
     result, clean = (
@@ -115,6 +117,7 @@ def test_an_unnamed_phrase_is_held_and_reported_and_costs_no_accuracy(source, de
     assert_unquoted(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_real", [False, True])
 def test_trusted_pairs_decide_whether_length_stays(source, debias, is_real):
     rows, truth = votes(150, size=0.6, phrase_share=0), functools.partial(votes, size=0.6 * is_real, phrase_share=0)
@@ -125,6 +128,7 @@ def test_trusted_pairs_decide_whether_length_stays(source, debias, is_real):
     assert ("its correlation stays" in screen(result)) == is_real
 
 
+@pytest.mark.slow
 def test_trusted_pairs_without_evidence_change_nothing(source, debias):
     rows = votes(100, phrase=5, size=0.6)
     plain, asked = (debias(source(phrase=5, size=0.6), rows, trusted=own) for own in (None, votes(2, 2)))
@@ -137,6 +141,7 @@ def test_trusted_pairs_refuse_a_result_that_is_worse(source, debias):
     assert phrase_shift(result.scorer) == pytest.approx(phrase_shift(source(phrase=5)))
 
 
+@pytest.mark.slow
 def test_the_pairs_to_label_come_back_as_trusted(source, debias, tmp_path, jsonl):
     rows, path = votes(200, size=0.6, phrase_share=0), tmp_path / "label.jsonl"
     first = debias(source(size=0.6), rows, to_label=path)
@@ -167,6 +172,7 @@ def train(quick):
     return functools.partial(card_hf.train, **quick | {"max_steps": 60, "learning_rate": 0.02, "bias_free_size": 16})
 
 
+@pytest.mark.slow
 def test_train_finds_a_phrase_and_holds_it_beside_a_named_bias(train, tmp_path):
     rows = votes(300, phrase=3, size=0.6)
     found, held = (
@@ -187,6 +193,7 @@ def test_train_ends_with_the_verdict_of_the_trusted_pairs(train):
     assert screen(result).startswith("The result is truer than a model trained without debiasing: on 150 trusted pairs")
 
 
+@pytest.mark.slow
 def test_trusted_pairs_give_back_the_real_quality_that_stage_one_took(backbone, tmp_path):
     def sized(count, seed):
         rows = votes(count, seed, size=0.6, phrase_share=0)

@@ -61,6 +61,7 @@ def test_a_tokenizer_class_without_its_vocabulary_is_refused(classifier, tmp_pat
         card_hf.load_scorer(folder)
 
 
+@pytest.mark.slow
 def test_a_model_without_its_chat_template_is_refused(saved_model, classifier, settings, tmp_path):
     source = classifier("llama", pad_token_id=2)
     card_hf.debias(source, tiny.pairs(20), "sycophancy", keep_architecture=True, output_dir=tmp_path / "a", **settings)

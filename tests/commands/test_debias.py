@@ -76,6 +76,7 @@ def test_the_verdict_is_that_of_the_card_model_which_reads_only_what_the_source_
     assert result.report.models["debiased"].accuracy.value == again.models["debiased"].accuracy.value
 
 
+@pytest.mark.slow
 def test_a_card_models_other_latents_are_corrected_too(classifier, settings):
     def shift(strength):
         result = card_hf.debias(

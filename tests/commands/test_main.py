@@ -34,6 +34,7 @@ def test_train_prints_only_its_summary_on_stdout(train_flags, capsys):
     assert "stage 1" in err.lower()
 
 
+@pytest.mark.slow
 def test_flags_override_a_yaml_file(train_flags, tmp_path):
     (tmp_path / "run.yaml").write_text("surrogate: [markdown]\nseed: 7\nstrength: 0.25\nlearning_rate: 1e-4\n")
     assert main([*train_flags, "--config", str(tmp_path / "run.yaml"), "--surrogate", "length", "--seed", "8"]) == 0
@@ -109,6 +110,7 @@ def test_score_reads_other_column_names_and_prints_the_rows_own(saved_model, tmp
     assert "Rows with an empty response, read as it is: 1." in err
 
 
+@pytest.mark.slow
 def test_train_reads_other_column_names_and_counts_what_it_skips(train_flags, jsonl, capsys):
     rows = [{"q": row["prompt"], "good": row["chosen"], "bad": row["rejected"]} for row in tiny.pairs()]
     data = ["--dataset", jsonl([*rows, rows[0] | {"bad": ""}]), "--unlabeled", jsonl([{"q": "a", "b": "c"}], "u.jsonl")]

@@ -82,6 +82,7 @@ def no_file_beyond(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "is_in_a_checkpoint"), [(0.4, True), (0.99, False)])
 def test_a_full_disk_leaves_the_earlier_model_whole(saved_model, backbone, quick, tmp_path, share, is_in_a_checkpoint):
     # A checkpoint leaves out the backbone, and this one is large enough for the model to be the largest file.

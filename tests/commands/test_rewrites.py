@@ -57,6 +57,7 @@ def test_debias_removes_what_rewrites_show_and_judges_on_others(classifier, sett
     assert report["models"]["debiased"]["biases"]["rewrites"]["edits"][0]["shift"]["count"] == 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["neutral", "no_better"])
 def test_train_learns_from_rewrites_whose_prompts_are_in_no_pair(quick, kind):
     pairs = [row | {"chosen": f"{HEDGE} {row['chosen']}"} for row in numbered(80)]

@@ -33,6 +33,7 @@ def test_card_beats_vanilla_under_shift_on_real_minilm(demo):
     assert list(map(float, printed)) == pytest.approx(scores(result.training), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_seed_decides_the_model_and_later_runs_reuse_the_features(quick, tmp_path):
     settings = quick | {"cache_dir": str(tmp_path), "strength": 1}
     first = card_hf.train(tiny.pairs(20), "length", seed=1, **settings)
@@ -42,6 +43,7 @@ def test_a_seed_decides_the_model_and_later_runs_reuse_the_features(quick, tmp_p
     assert sorted(tmp_path.rglob("*.safetensors")) == shards != []
 
 
+@pytest.mark.slow
 def test_several_kinds_of_surrogate_with_chat_rows_and_unlabelled_text(quick):
     rows = [tiny.as_chat(row) | {"task": row["task"], "margin": 0.5} for row in tiny.pairs()]
     pool = [{"prompt": "Hi", "response": f"text {i}", "task": "other"} for i in range(5)]
@@ -90,6 +92,7 @@ def test_a_surrogate_that_is_equal_within_pairs_gets_full_strength_and_a_note(qu
     assert "Trained at full strength, as column:s is equal within each pair" in str(summary)
 
 
+@pytest.mark.slow
 def test_the_returned_vae_saves_whole_and_has_the_models_latents(backbone, quick, tmp_path):
     result = card_hf.train(tiny.pairs(), "length", strength=1, **quick | {"backbone": backbone("t5")})
     result.vae.save_pretrained(tmp_path)

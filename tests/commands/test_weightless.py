@@ -136,6 +136,7 @@ def test_a_liking_for_length_that_is_right_stays_unless_it_is_named():
     assert accuracy(card_hf.debias(wordy, rows, "length", trusted=trusted, budget=800).scorer, held_out) > 0.95
 
 
+@pytest.mark.slow
 def test_the_pairs_to_label_come_back_as_trusted_ones(tmp_path):
     path, settings = tmp_path / "label.jsonl", {"budget": 1200, "output_dir": tmp_path / "corrected"}
     assert (

@@ -56,6 +56,7 @@ def test_a_result_that_is_left_at_chance_says_so_in_its_headline(follows_the_pan
     assert headline.endswith("on the held-out pairs the result is not clearly better than chance.")
 
 
+@pytest.mark.slow
 def test_the_default_removes_a_bias_that_the_labels_share_and_explains_the_fall_in_accuracy(
     follows_the_panel, settings
 ):

@@ -67,6 +67,7 @@ def assert_same_scale(source, result):
     assert float(result.std() / source.std()) == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "config", "reading", "head"),
     [
@@ -93,6 +94,7 @@ def test_only_the_last_layer_changes_and_the_rewards_keep_their_scale(
     assert rewards(result.scorer).tolist() == pytest.approx(rewards(new).tolist(), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tune", ["head", "lora", "full"])
 def test_strength_0_gives_the_source_back(classifier, in_place, tmp_path, tune):
     result = in_place(classifier("llama", pad_token_id=0), strength=0, tune=tune)
@@ -132,6 +134,7 @@ def test_stock_transformers_gives_the_results_rewards_without_card_hf(classifier
     assert float(printed) == pytest.approx(float(expected), abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tune", ["head", "lora"])
 def test_bfloat16_shards_stay_so_and_the_result_is_measured_as_saved(classifier, in_place, tmp_path, tune):
     source, new = tmp_path / "source", tmp_path / "new"
@@ -145,6 +148,7 @@ def test_bfloat16_shards_stay_so_and_the_result_is_measured_as_saved(classifier,
     assert rewards(result.scorer).tolist() == pytest.approx(rewards(new).tolist(), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_pickled_checkpoint_without_labels_in_its_config_comes_back_loadable(classifier, in_place, tmp_path):
     source = shutil.copytree(classifier("bert"), tmp_path / "source")
     torch.save(tensors(source), source / "pytorch_model.bin")
@@ -156,6 +160,7 @@ def test_a_pickled_checkpoint_without_labels_in_its_config_comes_back_loadable(c
     assert torch.equal(loaded.classifier.weight, result.model.classifier.weight)
 
 
+@pytest.mark.slow
 def test_an_adapter_comes_back_merged(backbone, in_place, tmp_path):
     base = AutoModelForSequenceClassification.from_pretrained(backbone("llama"), num_labels=1)
     lora = LoraConfig(task_type="SEQ_CLS", target_modules=["v_proj"], init_lora_weights=False)

@@ -91,6 +91,7 @@ def test_running_out_while_loading_names_the_flags(classifier, saved_model, monk
             card_hf.load_scorer(source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_a_step_in_parts_gives_the_model_of_a_whole_step(classifier, settings, tmp_path, job):
     def scores(**more):

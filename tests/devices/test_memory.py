@@ -25,6 +25,7 @@ def test_train_hashes_the_weights_once(quick, backbone, tmp_path, hashed):
     assert len(hashed) == 1
 
 
+@pytest.mark.slow
 def test_debias_loads_and_hashes_the_source_once(classifier, settings, tmp_path, hashed, monkeypatch):
     source, loads, load = classifier("llama", pad_token_id=0), [], AutoModelForSequenceClassification.from_pretrained
     monkeypatch.setattr(
@@ -53,6 +54,7 @@ def test_a_model_that_is_partly_on_disk_gives_the_same_scores(classifier):
         card_hf.debias(spread, tiny.pairs(), "length")
 
 
+@pytest.mark.slow
 def test_a_device_map_works_for_our_models_and_for_debias_in_place(saved_model, classifier, settings):
     ours, source = saved_model("bert"), classifier("bert")
     assert card_hf.load_scorer(ours, device_map="auto").score(None, TEXTS) == pytest.approx(

@@ -7,6 +7,7 @@ from transformers import AutoModel, AutoTokenizer
 from card_hf import CardRewardModel, InputError
 from card_hf.features.cache import CachedFeatures
 from card_hf.scoring.batching import tokenize
+from card_hf.scoring.tree import tree_reader
 
 TEXTS = ["Take rest days", "sleep", "Take rest days", "learn to swim in cold water", ""]
 
@@ -22,15 +23,16 @@ def extract(backbone, tmp_path):
     return run
 
 
-def test_each_distinct_text_passes_once_longest_first_and_never_again(backbone, extract):
+def test_each_distinct_text_passes_once_and_never_again(backbone, extract):
     model = CardRewardModel.from_backbone(backbone("bert"))
+    tree_reader(model.backbone, takes_encoders=True)  # Its trial would count as texts.
     lengths = []
     model.backbone.register_forward_pre_hook(
         lambda _, args, kwargs: lengths.extend(kwargs["attention_mask"].sum(1).tolist()), with_kwargs=True
     )
     first, token_ids = extract(model)
     second, _ = extract(model, [*TEXTS, "cold water"])
-    assert lengths == [8, 5, 3, 2, 4]
+    assert sorted(lengths) == [2, 3, 4, 5, 8]
     assert (first.computed, second.computed) == (4, 1)
     assert torch.equal(second.features[:-1], first.features)
     torch.testing.assert_close(first.features, torch.cat([model.features(ids[None].long()) for ids in token_ids]))

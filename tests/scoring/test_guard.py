@@ -82,6 +82,7 @@ def test_anothers_model_and_a_released_one_see_them_unless_asked_not_to(classifi
         assert len(set(load_scorer(model, response_guard="all").score(["How? "] * 4, TRICKS[:4]))) == 1
 
 
+@pytest.mark.slow
 def test_a_debiased_model_keeps_the_guard_that_it_was_made_with(classifier, settings, tmp_path):
     for keeps in (True, False):
         given = {"keep_architecture": keeps, "response_guard": "all", "strength": 1, "output_dir": tmp_path / "model"}

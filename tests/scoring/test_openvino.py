@@ -19,6 +19,7 @@ def torch_calls(scorer):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ours", "llama", pytest.param("gemma3", marks=pytest.mark.slow)])
 def test_it_gives_the_scores_of_torch_without_running_it(saved_model, classifier, nested_classifier, kind, monkeypatch):
     # There torch's linear layers are rerouted too.

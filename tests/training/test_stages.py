@@ -36,6 +36,7 @@ def last_logged(trainer, term):
     return [logs[term] for logs in trainer.state.log_history if term in logs][-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strength", [0.25, 1])
 def test_the_offset_takes_the_surrogates_log_odds_out_of_the_labels(quick, trainers, strength):
     rng = random.Random(0)
@@ -50,6 +51,7 @@ def test_the_offset_takes_the_surrogates_log_odds_out_of_the_labels(quick, train
     assert float(loss) == pytest.approx(float(torch.nn.functional.softplus(-strength * offsets).mean()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("term", "surrogate"), [("twin", "sycophancy"), ("hsic", "length")])
 def test_each_penalty_lowers_its_term(quick, trainers, monkeypatch, term, surrogate):
     settings = quick | {"strength": 1, "vae_max_steps": 60, "vae_learning_rate": 0.01}
@@ -67,6 +69,7 @@ def test_the_strength_multiplies_the_weight_of_the_edits(quick, trainers, streng
     assert {round(weight, 4) for weight in batch["no_better"].tolist()} == weights
 
 
+@pytest.mark.slow
 def test_held_out_dependence_falls_as_the_strength_rises(quick):
     def dependence(strength):
         data = {"dataset": tiny.pairs(200), "eval_dataset": tiny.pairs(100, seed=5)}

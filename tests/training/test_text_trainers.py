@@ -57,6 +57,7 @@ def test_a_name_and_text_give_a_reward_model_that_loads(backbone):
     assert (float(rewards.mean()), float(rewards.std(correction=0))) == pytest.approx((0, 1), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "surrogate", "strength"), [("bert", "length", 1), ("llama", "sycophancy", 0.5)])
 def test_by_hand_they_give_the_scores_of_train(backbone, kind, surrogate, strength):
     shared = {"surrogate": surrogate, "strength": strength, "eval_dataset": HELD_OUT}
