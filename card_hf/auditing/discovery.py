@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from card_hf.auditing.labels import examine_labels
+from card_hf.biases.padding import LENGTHS
 from card_hf.biases.specs import SurrogateSpec, bias_labels, found_surrogate, parse_request, parse_surrogate, text_of
 from card_hf.biases.surrogate import Surrogate
 from card_hf.data.examples import Example
@@ -22,7 +23,6 @@ from card_hf.wording import listed
 RANKED_PAIRS = 2000
 # Where the longer side wins more of the trusted pairs than this, length is partly real.
 REAL_LENGTH = 0.55
-LENGTHS = ("length", "padding")
 
 
 @dataclass(frozen=True)

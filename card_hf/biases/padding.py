@@ -27,6 +27,8 @@ PADDED_REASONING, ADDED_REASONING = "pad the reasoning", "add empty reasoning"
 INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff\u00ad"
 TWIN_LETTERS = {latin: foreign for foreign, latin in reversed(LOOK_ALIKES.items())}
 PLACES = ("before", "after")
+# The names of the two surrogates that share these edits.
+LENGTHS = ("length", "padding")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from card_hf.biases.groups.from_file import FileGroupsSurrogate
 from card_hf.biases.groups.nationality import NationalitySurrogate
 from card_hf.biases.groups.people import GenderSurrogate, NamesSurrogate
 from card_hf.biases.markdown import MarkdownSurrogate
-from card_hf.biases.padding import AddedTextSurrogate, LengthSurrogate, PaddingSurrogate
+from card_hf.biases.padding import LENGTHS, AddedTextSurrogate, LengthSurrogate, PaddingSurrogate
 from card_hf.biases.patterns import PatternSurrogate, PhraseSurrogate
 from card_hf.biases.surrogate import ColumnSurrogate, FunctionSurrogate, Surrogate
 from card_hf.biases.sycophancy import PATTERN, SycophancySurrogate
@@ -71,7 +71,7 @@ def _are_one_bias(*names: str) -> bool:
     if all(name == "sycophancy" or PATTERN.search(text) for name, text in zip(names, texts, strict=True)):
         return True
     if not all(texts):
-        return set(names) == {"length", "padding"}
+        return set(names) == set(LENGTHS)
     every = [set(words_in(text) or [text]) for text in texts]
     telling = [words - FUNCTION_WORDS for words in every]
     first, second = telling if all(telling) else every

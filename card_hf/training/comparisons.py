@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from card_hf.biases.padding import LENGTHS
 from card_hf.biases.surrogate import EditKind
 from card_hf.corpus.corpus import Corpus
 from card_hf.data.pairs import PairSet
@@ -50,7 +51,7 @@ class Comparisons(Rows):
         self.edits = corpus.edits.where(lambda _: strength > 0)
         self.margins = torch.tensor([MARGINS[each.kind] for each in self.edits.types])[self.edits.type]
         self.is_neutral = self.edits.are(lambda each: each.kind is EditKind.NEUTRAL)
-        self.is_gentle = self.edits.are_of("padding")
+        self.is_gentle = self.edits.are(lambda each: each.surrogate in LENGTHS)
         self.objective = Objective(corpus, strength, on_epoch=self.draw_edits)
         # A label is learnt on the text without what a neutral edit can strip, so that this cannot explain the label.
         strips = self.edits.where(lambda each: each.kind is EditKind.NEUTRAL and not each.raises)

@@ -45,8 +45,8 @@ def hinge_loss(lead: Tensor) -> Tensor:
 
 
 def gentle_loss(lead: Tensor) -> Tensor:
-    """For `padding`, where longer answers may be better. A hinge would teach that length itself is bad, so this has no
-    margin, and pushes hard only on a large gain."""
+    """For padding, which looks much like real text. A hinge would punish that too, so this has no margin, and pushes
+    hard only on a large gain."""
     return hinge_loss(lead).square() / 3
 
 
