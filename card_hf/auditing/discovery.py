@@ -57,11 +57,12 @@ def plan_for(
     *,
     rewards: Callable[[Sequence[Example]], ArrayLike] | None = None,
     learns: bool = True,
+    is_amended: bool = False,
 ) -> Plan:
     """What to remove and what to hold. `rewards` are those of an existing model.
 
     A model that `learns` must know beforehand whether `length` goes, so the labels decide that. Otherwise it is left
-    to the closed form.
+    to the closed form. One that `is_amended` gets the real part of length back afterwards, so it can give up all.
     """
     named, is_auto = parse_request(specs)
     labels = examine_labels(data.train, trusted=data.trusted, seed=seed) if data.has_labels and data.train else None
@@ -70,7 +71,7 @@ def plan_for(
     removed, held = beside([*named, *[parse_surrogate("padding")] * (is_auto and learns and not has_length)], found)
     removed, held = ([*removed, *held], []) if is_auto else (removed, held)
     if weighs_length := bool(data.trusted) and (is_auto or has_length):
-        spec = "length" if learns and labels and _is_length_a_taste(labels) else "padding"
+        spec = "length" if learns and labels and _is_length_a_taste(labels, is_amended) else "padding"
         own = [parse_surrogate(spec)] * any(each.name in LENGTHS for each in removed)
         removed = [*own, *(each for each in removed if each.name not in LENGTHS)]
     return Plan(removed, held, [each.name for each in (*removed, *held) if each in found], is_auto, weighs_length)
@@ -114,6 +115,7 @@ def beside(named: Sequence[Surrogate], found: Sequence[Surrogate]) -> tuple[list
     return [*named, *wordings], [each for each in new if each not in wordings]
 
 
-def _is_length_a_taste(labels: LabelFindings) -> bool:
+def _is_length_a_taste(labels: LabelFindings, may_be_partly_real: bool) -> bool:
     taste = next(each for each in labels.tastes if each.name == "length")
-    return taste.exceeds_trusted and taste.trusted_wins is not None and taste.trusted_wins.value <= REAL_LENGTH
+    is_real = taste.trusted_wins is None or taste.trusted_wins.value > REAL_LENGTH
+    return taste.exceeds_trusted and (may_be_partly_real or not is_real)

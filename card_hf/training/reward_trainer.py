@@ -107,7 +107,7 @@ class CardRewardTrainer(PairTrainer, RewardTrainer):
                 self.scorer = trained_scorer(self.model, self.processing_class, examples, by_trl=True)
             return
 
-        self.texts = TrainingTexts.read(train_dataset, surrogate, rewrites, kwargs, args.data_seed)
+        self.texts = TrainingTexts.read(train_dataset, surrogate, rewrites, kwargs, args.data_seed, is_amended=False)
         model, corpus = (
             trl_setup.load_classifier(model, args, kwargs.pop("quantization_config", None)),
             self.texts.corpus,

@@ -47,7 +47,15 @@ class TrainingTexts:
 
     @classmethod
     def read(
-        cls, dataset: Any, surrogate: Any, rewrites: Any, keywords: dict[str, Any], seed: int | None, **reading: Any
+        cls,
+        dataset: Any,
+        surrogate: Any,
+        rewrites: Any,
+        keywords: dict[str, Any],
+        seed: int | None,
+        *,
+        is_amended: bool = True,
+        **reading: Any,
     ) -> "TrainingTexts":
         """Nothing is held out. The `keywords` that say how to read are taken out of that dict."""
         if isinstance(dataset, TrainingTexts):
@@ -58,7 +66,7 @@ class TrainingTexts:
         if (trusted := keywords.pop("trusted", None)) is not None and not specs:
             raise InputError("trusted needs a surrogate, such as 'auto'.")
         data = read_data(dataset, options, seed=seed, validation_share=0, trusted=trusted, **reading)
-        plan = plan_for(specs, data, seed) if specs or rewrites is not None else Plan([], [], [])
+        plan = plan_for(specs, data, seed, is_amended=is_amended) if specs or rewrites is not None else Plan([], [], [])
         warn_of([*data.notes, *plan.notes()])
         return cls(data, plan, options, seed, keywords.pop("cache_dir", None))
 

@@ -11,6 +11,7 @@ from transformers import TrainingArguments
 
 import card_hf
 from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments, InputError, load_scorer
+from card_hf.auditing.discovery import plan_for
 from card_hf.biases.specs import parse_surrogates
 from card_hf.checkpoints.model_files import files_in
 from card_hf.corpus.building import Purpose, build_corpus
@@ -126,6 +127,16 @@ def test_trusted_pairs_decide_whether_length_stays(source, debias, is_real):
     assert gain > (-0.02 if is_real else 0.15)
     assert screen(result).startswith("The result is truer") != is_real
     assert ("its correlation stays" in screen(result)) == is_real
+
+
+@pytest.mark.parametrize(
+    ("real", "whole", "amended"), [(0, "length", "length"), (0.15, "padding", "length"), (2, "padding", "padding")]
+)
+def test_length_that_is_partly_real_is_trained_against_only_where_it_can_come_back(real, whole, amended):
+    labels, trusted = votes(400, size=2, phrase_share=0), votes(200, 2, size=real, phrase_share=0)
+    data = read_preferences(labels, None, None, SplitOptions(), trusted=trusted)
+    plans = (plan_for(["auto"], data, 0, is_amended=flag) for flag in (False, True))
+    assert [plan.removed[0].name for plan in plans] == [whole, amended]
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def train_card_model(job: Job) -> tuple[CardScorer, CardScorer, CardVAE | None, 
             describing_surrogates(specs, data.train) if options.annotator_column else parse_surrogates(specs), [], []
         )
     else:
-        plan = plan_for(options.specs, data, options.data_seed)
+        plan = plan_for(options.specs, data, options.data_seed, is_amended=True)
     texts = TrainingTexts(data, plan, options, options.data_seed, options.cache_dir, purpose)
     texts = texts.for_stage_one() if options.needs_stage_one else texts
     corpus = texts.corpus
