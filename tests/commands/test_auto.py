@@ -130,7 +130,7 @@ def test_trusted_pairs_decide_whether_length_stays(source, debias, is_real):
 
 
 @pytest.mark.parametrize(
-    ("real", "whole", "amended"), [(0, "length", "length"), (0.15, "padding", "length"), (2, "padding", "padding")]
+    ("real", "whole", "amended"), [(-0.1, "length", "length"), (0.15, "padding", "length"), (2, "padding", "padding")]
 )
 def test_length_that_is_partly_real_is_trained_against_only_where_it_can_come_back(real, whole, amended):
     labels, trusted = votes(400, size=2, phrase_share=0), votes(200, 2, size=real, phrase_share=0)
