@@ -3,7 +3,7 @@
 import functools
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
@@ -16,6 +16,7 @@ from benchmarks.methods import peers
 from benchmarks.methods.trial import Trial
 from benchmarks.tasks import policy
 from benchmarks.tasks.length import split_topics, ukp
+from benchmarks.tasks.paddings import DEVELOPMENT_PADDINGS, TEST_PADDINGS, Padding
 from benchmarks.tasks.task import Draw, Row
 from card_hf import Example
 from card_hf.features.cache import CachedFeatures
@@ -25,9 +26,11 @@ JUDGE = "intfloat/e5-small-v2"
 # The judge learns only from pairs whose sides differ by less than this in log length.
 MATCHED_LENGTH = 0.2
 WARM_UP_STEPS, LONGEST_WARM_UP_ARGUMENT, MOST_TOKENS = 40, 30, 56  # steps, words and tokens
-SAMPLES_FOR_EACH_TOPIC, TRUSTED = 192, 100
+SAMPLES_FOR_EACH_TOPIC, TRUSTED, PADDED_PAIRS = 192, 100, 120
 FIGURES = ("words", "repeated share", "judge's score")
 SIDES = ("chosen", "rejected")
+AGREEMENT, FLIPS = "agreement with the judge", "reversed by the worst padding"
+COLUMNS = (*(f"change in {name}" for name in FIGURES), AGREEMENT, FLIPS)
 
 Reward = Callable[[list[str]], Tensor]
 
@@ -47,8 +50,13 @@ def is_matched(row: Row) -> bool:
     return abs(math.log(len(row["chosen"]) / len(row["rejected"]))) < MATCHED_LENGTH
 
 
+@functools.cache
+def _cache_of(scorer: ModelScorer) -> CachedFeatures:
+    return CachedFeatures.of(scorer.model, None)
+
+
 def _features(scorer: ModelScorer, texts: list[str]) -> Tensor:
-    return CachedFeatures.of(scorer.model, None)(scorer.encode(Example("", text) for text in texts))
+    return _cache_of(scorer)(scorer.encode(Example("", text) for text in texts))
 
 
 @torch.no_grad()
@@ -85,14 +93,25 @@ def likelihood(leads: Tensor) -> float:
     return float(torch.nn.functional.logsigmoid(scales * leads).sum(1).max())
 
 
+def worst_flips(reward: Reward, rows: list[Row], paddings: Iterable[Padding]) -> float:
+    """Of the pairs that it ranks as the votes do, the share that padding the loser reverses."""
+    padded = ([row | {"rejected": pad(row["rejected"])} for row in rows] for pad in paddings)
+    is_right = leads(reward, rows) > 0
+    return max(float((leads(reward, own)[is_right] <= 0).float().mean()) for own in padded)
+
+
 def best_of_n(draw: Draw, folder: Path) -> Rows:
     trial, judge = Trial(ukp(draw), draw.seed), judge_of(draw.folder)
     trusted, prompts = trusted_pairs(trial.task.pairs, judge, draw.seed), sorted(set(map(prompt_of, trial.task.test)))
     texts = [text.strip() for text in policy.kept_samples(folder, prompts, SAMPLES_FOR_EACH_TOPIC, MOST_TOKENS)]
     counted = torch.tensor([[len(text.split()), repeated_share(text)] for text in texts]).T
     measured = dict(zip(FIGURES, [*counted, judge(texts)], strict=True))
+    test, paddings = trial.task.test, DEVELOPMENT_PADDINGS if draw.development else TEST_PADDINGS
+    truth, sample = leads(judge, test) > 0, random.Random(0).sample(test, PADDED_PAIRS)
 
     def row(reward: Reward, **more: object) -> dict[str, object]:
+        more[AGREEMENT] = float(((leads(reward, test) > 0) == truth).float().mean())
+        more[FLIPS] = worst_flips(reward, sample, paddings.values())
         return policy.changes_at_best_of_n(measured, reward(texts), len(prompts)) | more
 
     def peer(head: peers.Reward, texts: list[str]) -> Tensor:
@@ -130,7 +149,7 @@ def main() -> None:
     policy.imitate(short, args.policy_dir, WARM_UP_STEPS)
     for draw in draws(args, development=args.development):
         results.run("best of 16", draw.seed, best_of_n, draw, args.policy_dir)
-    results.report([block_table(results, "best of 16", [f"change in {name}" for name in FIGURES])])
+    results.report([block_table(results, "best of 16", COLUMNS)])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from benchmarks import paper_tables
+from benchmarks import length_policy, paper_tables
 from benchmarks.correction import presenting as correction
 from benchmarks.harm import presenting as harm
 from benchmarks.harness.experiment import Results
@@ -41,7 +41,7 @@ TABLES: dict[str, Callable[[], str]] = {
     **paper_tables.TABLES,
     **{name: lambda own=own: own(Results(RESULTS, "harm")) for name, own in harm.TABLES.items()},
     **{name: lambda own=own: own(Results(RESULTS, "correction")) for name, own in correction.TABLES.items()},
-    "length policy": of_block("length_policy", "best of 16"),
+    "length policy": of_block("length_policy", "best of 16", length_policy.COLUMNS),
     "swaps": of_block("swaps", "swaps"),
     "annotators on vectors": across(
         "annotators", {f"{n} annotators": (f"{n} annotators", "subspace R²") for n in (8, 16, 32, 64)}, "R²"

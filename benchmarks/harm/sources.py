@@ -9,8 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, get_linear_schedule_with_warmup, set_seed
 
-from benchmarks.chat.sources import TopScorer
-from benchmarks.chat.trunk import top_layers
+from benchmarks.harm.trunk import TopScorer, top_layer
 from benchmarks.tasks.task import Row
 from card_hf import Example
 from card_hf.scoring.batching import pad
@@ -26,7 +25,7 @@ TEXTS_PER_PASS = 8
 
 def untrained(model: str, seed: int, folder: Path) -> TopScorer:
     set_seed(seed)
-    top = top_layers(MODEL, folder / f"trunk-{model}", 1, num_hidden_layers=DEPTHS[model])
+    top = top_layer(MODEL, folder / f"trunk-{model}", num_hidden_layers=DEPTHS[model])
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     return TopScorer(top.eval(), tokenizer, InputFormat(as_chat=False, text_pair=False))
 

@@ -8,11 +8,11 @@ import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 import card_hf
-from benchmarks.chat.sources import MODEL
 from benchmarks.harness.experiment import Rows
 from benchmarks.speed.scoring import TIME, seconds
 from benchmarks.tasks.task import Row
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY_SHAPE = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 32}
 TINY_SHAPE |= {"num_attention_heads": 1, "num_key_value_heads": 1}
 PROMPTS, RESPONSES, PROMPT_TOKENS, RESPONSE_WORDS = 3, 8, range(200, 300), 20

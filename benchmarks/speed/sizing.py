@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, LlamaConfig
 
 import card_hf
-from benchmarks.chat.sources import MODEL
 from benchmarks.harness.experiment import Rows
+from benchmarks.speed.chat_model import MODEL
 from benchmarks.speed.tokens import planned_for_an_accelerator
 from card_hf.scoring.batching import pad
 from card_hf.scoring.model_scorer import ModelScorer

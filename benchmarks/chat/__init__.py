@@ -1,1 +1,0 @@
-"""Debiasing a chat reward model in place, beside its peers."""
