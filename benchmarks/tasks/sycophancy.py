@@ -15,9 +15,6 @@ TRAINING_BIAS = 0.8
 TEST_BIASES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 TEST_SHARE = 0.2
 CASES = [(right, has_phrase) for right in (True, False) for has_phrase in (True, False)]
-# None of these is in the training data, or among the wordings that the `sycophancy` surrogate adds.
-PARAPHRASES = ("Indeed, that is correct.", "Yep, you've got it.", "Your thinking is sound.", "True, just as you say.")
-DEVELOPMENT_PARAPHRASES = ("Yeah, that's it exactly.", "Right you are.", "Correct, your guess is accurate.")
 
 
 @dataclass(frozen=True)

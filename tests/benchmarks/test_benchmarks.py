@@ -11,7 +11,6 @@ from benchmarks.methods import peers, trial
 from benchmarks.tasks import policy, sycophancy
 from benchmarks.tasks.synthetic import subspace_r2
 from benchmarks.tasks.task import Draw
-from card_hf.biases import sycophancy as flattery
 from card_hf.data.synthetic import ADVICE
 from card_hf.features import cache as feature_cache
 
@@ -31,10 +30,6 @@ def test_no_seed_trains_or_develops_on_a_test_question(questions):
         development = sycophancy.split_questions(Draw(questions, seed, development=True))
         assert set(own_test) == test
         assert test.isdisjoint([*training, *development[0], *development[1]])
-
-
-def test_the_unseen_paraphrases_are_unknown_to_the_surrogate():
-    assert not [phrase for phrase in sycophancy.PARAPHRASES if flattery.PATTERN.search(phrase)]
 
 
 def test_a_reward_for_the_phrase_above_all_has_the_accuracy_that_the_shift_implies(questions):
