@@ -16,6 +16,7 @@ from card_hf.data.examples import Example
 from card_hf.data.formats import Pair
 from card_hf.data.preferences import Preferences
 from card_hf.evaluation.label_findings import LabelFindings
+from card_hf.evaluation.trusted import Ruling
 from card_hf.reporting.verdicts import title
 from card_hf.wording import listed
 
@@ -38,6 +39,12 @@ class Plan:
         settings: dict[str, Any] = {"held": [each.name for each in self.held]}
         settings |= {"found": self.found} if self.is_auto or self.found else {}
         return settings | ({"trusted_pairs": trusted_pairs} if trusted_pairs else {})
+
+    def revised_by(self, ruling: Ruling) -> "Plan | None":
+        """With `length` for `padding`, if most of length is to go. A linear term alone fails on new topics."""
+        share = dict(zip(ruling.names, ruling.shares, strict=True)).get("length", 0.0)
+        removed = [parse_surrogate("length") if each.name == "padding" else each for each in self.removed]
+        return replace(self, removed=removed) if share > 0.5 and removed != self.removed else None
 
     def notes(self) -> list[str]:
         """For a trainer, which has no screen."""

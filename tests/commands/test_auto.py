@@ -11,6 +11,7 @@ from transformers import TrainingArguments
 
 import card_hf
 from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments, InputError, load_scorer
+from card_hf.auditing import discovery
 from card_hf.auditing.discovery import plan_for
 from card_hf.biases.specs import parse_surrogates
 from card_hf.checkpoints.model_files import files_in
@@ -202,6 +203,16 @@ def test_train_ends_with_the_verdict_of_the_trusted_pairs(train):
     exam = votes(300, 3, phrase_share=0)
     assert accuracy(result.scorer, exam) > accuracy(result.vanilla, exam) + 0.1
     assert screen(result).startswith("The result is truer than a model trained without debiasing: on 150 trusted pairs")
+
+
+@pytest.mark.slow
+def test_train_starts_again_against_length_if_the_trusted_pairs_take_most_of_it(train, monkeypatch, tmp_path):
+    monkeypatch.setattr(discovery, "_is_length_a_taste", lambda *_: False)
+    rows, trusted = votes(300, size=0.6, phrase_share=0), votes(150, 2, phrase_share=0)
+    result = train(rows, trusted=trusted, strength=1, output_dir=tmp_path)
+    assert result.summary.settings["surrogates"] == ["length"]
+    assert screen(result).startswith("The result is truer")
+    assert not [note for note in result.summary.notes if "interrupted" in note]
 
 
 @pytest.mark.slow

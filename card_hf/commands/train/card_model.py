@@ -17,6 +17,7 @@ from card_hf.commands.job import Job
 from card_hf.commands.train.stages import Fitted, Stages, load_parts
 from card_hf.corpus.building import Purpose
 from card_hf.corpus.corpus import VALIDATION
+from card_hf.data.preferences import Preferences
 from card_hf.evaluation.metrics import is_equal_within_pairs, latent_dependence
 from card_hf.evaluation.strength import choose_strength
 from card_hf.features.cache import CachedFeatures
@@ -32,10 +33,11 @@ from card_hf.vae.modeling import CardVAE
 # Each costs a run of both stages, so the first that does no damage is taken.
 STRENGTHS = (1.0, 0.75, 0.5, 0.25)
 
+Trained = tuple[CardScorer, CardScorer, CardVAE | None, Summary]
 
-def train_card_model(job: Job) -> tuple[CardScorer, CardScorer, CardVAE | None, Summary]:
-    options, data, panel = job.options, job.read(needs_labels=True), None
-    purpose = Purpose.TRAIN if METHODS[options.method].is_ours and not options.annotator_column else Purpose.UNEDITED
+
+def train_card_model(job: Job) -> Trained:
+    options, data = job.options, job.read(needs_labels=True)
     if options.annotator_column or options.method == "vanilla":
         # Nothing is targeted, so the surrogates are only measured.
         specs = [spec for spec in options.surrogate if spec != AUTO]
@@ -44,6 +46,16 @@ def train_card_model(job: Job) -> tuple[CardScorer, CardScorer, CardVAE | None, 
         )
     else:
         plan = plan_for(options.specs, data, options.data_seed, is_amended=True)
+    while isinstance(result := _trained(job, data, plan), Plan):
+        job.runs.remove_checkpoints()
+        plan = result
+    return result
+
+
+def _trained(job: Job, data: Preferences, plan: Plan) -> Trained | Plan:
+    """The saved result, or the plan to start again with if the trusted pairs call for another."""
+    options, panel = job.options, None
+    purpose = Purpose.TRAIN if METHODS[options.method].is_ours and not options.annotator_column else Purpose.UNEDITED
     texts = TrainingTexts(data, plan, options, options.data_seed, options.cache_dir, purpose)
     texts = texts.for_stage_one() if options.needs_stage_one else texts
     corpus = texts.corpus
@@ -69,6 +81,8 @@ def train_card_model(job: Job) -> tuple[CardScorer, CardScorer, CardVAE | None, 
                 lambda examples: features(reader.token_ids(examples)),
                 lambda examples: rewards_from(vanilla.model, reader.features_of(examples)),
             )
+            if ruling and not options.tunes_backbone and (revised := plan.revised_by(ruling)):
+                return revised
             if ruling and ruling.is_vetoed:
                 result, vae, features, fields["settings"] = vanilla, None, reader.features, {"strength": 0.0}
         scorer = _examined(examination, "debiased", result, features, reader)
