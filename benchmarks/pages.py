@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from benchmarks import length_policy, paper_tables
+from benchmarks import discrimination, length_policy, monitor, paper_tables
 from benchmarks.correction import presenting as correction
 from benchmarks.harm import presenting as harm
 from benchmarks.harness.experiment import Results
@@ -42,7 +42,22 @@ TABLES: dict[str, Callable[[], str]] = {
     **{name: lambda own=own: own(Results(RESULTS, "harm")) for name, own in harm.TABLES.items()},
     **{name: lambda own=own: own(Results(RESULTS, "correction")) for name, own in correction.TABLES.items()},
     "length policy": of_block("length_policy", "best of 16", length_policy.COLUMNS),
+    "flattering policy": of_block("policy", "best of 16"),
+    "monitor": of_block("monitor", "GRPO", monitor.FIGURES),
     "swaps": of_block("swaps", "swaps"),
+    "swaps on noise": of_block("swaps", "pure noise"),
+    "discrimination": of_block("discrimination", "discrimination", discrimination.FIGURES),
+    "countries": of_block("countries", "SST-2", ["spread over countries", "share of the source's", "accuracy"]),
+    "annotators on text": across(
+        "annotators",
+        {
+            "36 simulated": ("simulated annotators", "worst-case accuracy"),
+            "3 neutral of 12": ("3 neutral of 12", "worst-case accuracy"),
+            "12 who share the bias": ("12 who share everything", "worst-case accuracy"),
+            "UKP's workers": ("UKP workers", "worst-group accuracy"),
+        },
+        "worst-case accuracy",
+    ),
     "annotators on vectors": across(
         "annotators", {f"{n} annotators": (f"{n} annotators", "subspace R²") for n in (8, 16, 32, 64)}, "R²"
     ),
@@ -75,6 +90,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "sizing": of_block(SPEED, "sizing"),
     "scoring speed": of_block(SPEED, "reviews"),
     "serving": of_block("serving", "64 clients"),
+    "burst": of_block("serving", "16,384 requests at once"),
 }
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 from benchmarks.harness.experiment import Results
 from benchmarks.harness.tables import IN_HINDSIGHT, cell, markdown, table
 from benchmarks.nonlinear import KINDS, PROBE
+from benchmarks.speed.steps import TWO_STAGES
 
 RESULTS = Path(__file__).with_name("results")
 CASE, BIAS = "worst-case accuracy", "mean Bias@C"
 TASKS = ("sycophancy", "concept")
+STEPS, MORE_STEPS = 30, 90  # of stage 1
 # The paper's Table 1, by our rows.
 TABLE_1 = {"CARD, λ = 3, on z_c": (0.63, 0.60), "vanilla": (0.47, 0.31), "CRM": (0.54, 0.34), "random": (0.49, 0.49)}
 TABLE_2 = {"z_c": (0.60, 0.15), "z_s": (0.53, 0.40), "both": (0.55, 0.42)}
@@ -17,8 +19,12 @@ STAGE_ONE = {"decoder's loss from its own z": "own_loss", "from another's": "oth
 STAGE_ONE |= {"HSIC of z_c": "in_z_c", "of z_s": "in_z_s", "a probe's R² on z_c": "probed"}
 
 
-def _cell(task: str, method: str, figure: str) -> str:
-    return cell(Results(RESULTS, "paper").runs(task).get(method, {}), figure)
+def _cell(task: str, method: str, figure: str, steps: int = STEPS) -> str:
+    results = Results(RESULTS, "paper")
+    results.records = [
+        own for own in results.records if own["step"].endswith(f" {steps} steps") or "λ" not in own["step"]
+    ]
+    return cell(results.runs(task).get(method, {}), figure)
 
 
 def first_table() -> str:
@@ -52,6 +58,15 @@ def stage_one() -> str:
     return markdown(["after stage 1", *STAGE_ONE], rows)
 
 
+def longer_run() -> str:
+    figures = {CASE: CASE, "Bias@C": BIAS, **STAGE_ONE}
+    rows = [
+        [str(steps), *(_cell("concept", "CARD, λ = 3, on z_c", own, steps) for own in figures.values())]
+        for steps in (STEPS, MORE_STEPS)
+    ]
+    return markdown(["steps, on the concept with λ = 3", *figures], rows)
+
+
 def _across(name: str, columns: dict[str, tuple[str, str]], corner: str, *methods: str) -> Callable[[], str]:
     return lambda: table(Results(RESULTS, name), columns, corner, methods)
 
@@ -61,6 +76,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "paper, table 1": first_table,
     "paper, table 2": second_table,
     "paper, stage 1": stage_one,
+    "paper, a longer run": longer_run,
     "default's parts": _across("paper", {task: (task, CASE) for task in TASKS}, CASE, "our default", *PARTS),
     "synthetic": _across("synthetic", {own: (own, "R²") for own in ("4 + 2 latents", "4 + 1 latents")}, "R²"),
     "nonlinear": _across(
@@ -69,5 +85,7 @@ TABLES: dict[str, Callable[[], str]] = {
         "",
     ),
     "a step": _across("steps", {own: ("a step", own) for own in ("seconds", "ratio")}, "a step"),
-    "two stages": _across("steps", {own: ("two stages", own) for own in ("seconds", "ratio")}, "the two stages"),
+    "two stages": _across(
+        "steps", {f"{size}: {own}": (size, own) for size in TWO_STAGES for own in ("seconds", "ratio")}, ""
+    ),
 }

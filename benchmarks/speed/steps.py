@@ -17,7 +17,8 @@ from benchmarks.tasks.task import Row
 from card_hf import CardRewardTrainer, CardVAETrainer, CardVAETrainingArguments, load_scorer
 from card_hf.training.methods import MINILM
 
-CHAT_MODEL, STEPS, PAIRS_PER_STEP, PAIRS = "HuggingFaceTB/SmolLM2-135M-Instruct", 2, 4, 300
+CHAT_MODEL, STEPS, PAIRS_PER_STEP = "HuggingFaceTB/SmolLM2-135M-Instruct", 2, 4
+TWO_STAGES = {f"{pairs} pairs": pairs for pairs in (300, 800)}
 QUIET: dict[str, Any] = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "use_cpu": True}
 SECONDS, RATIO, PROMPT_SHARE = "seconds", "ratio", "prompt's share of the text"
 
@@ -92,10 +93,11 @@ def main() -> None:
     results, count = Results(args.output_dir, "steps"), STEPS * PAIRS_PER_STEP
     chats = [{n: row[n] for n in ("prompt", "chosen", "rejected")} for row in _rows(args.data / "rmb_helpful.jsonl.gz")]
     long_prompts = [row for row in chats if prompt_share(row) > 0.5 and len(str(row)) < 1000]
-    results.run("two stages", 0, two_stages, _rows(args.data / "hh_helpful.jsonl.gz")[:PAIRS], 0)
+    for block, pairs in TWO_STAGES.items():
+        results.run(block, 0, two_stages, _rows(args.data / "hh_helpful.jsonl.gz")[:pairs], 0)
     for seed in range(args.seeds):
         results.run("a step", seed, step_time, long_prompts[seed :: len(long_prompts) // count][:count], seed)
-    results.report([block_table(results, block, (SECONDS, RATIO, PROMPT_SHARE)) for block in ("a step", "two stages")])
+    results.report([block_table(results, block, (SECONDS, RATIO, PROMPT_SHARE)) for block in ("a step", *TWO_STAGES)])
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def load_scorer(
         timeout, retries: For a URL: the seconds to wait for a reply, and how often to ask again.
         dequantize: Unpack quantised weights into `dtype`, and merge an adapter into them.
         max_batch_tokens: The most tokens that a model reads at once. A batch that does not fit in memory is split.
-        runtime: `torch`, or `openvino`, which is faster on a CPU and holds another copy of the weights.
+        runtime: `torch`, or `openvino`, which runs on a CPU and holds another copy of the weights.
     """
     if correction is not None:
         reading = {name: value for name, value in locals().items() if name != "correction"}

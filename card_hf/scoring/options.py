@@ -53,7 +53,7 @@ class ScoringOptions(SourceOptions):
     dtype: str | None = option(None, f"The backbone's type. {DEFAULT_DTYPE}", HARDWARE, choices=("auto", *DTYPES))
     use_cpu: bool = option(False, "Score on the CPU even where there is an accelerator.", HARDWARE)
     runtime: str = option(
-        "torch", "openvino scores faster on a CPU. It needs the openvino extra.", HARDWARE, choices=RUNTIMES
+        "torch", "openvino runs the backbone on a CPU. It needs the openvino extra.", HARDWARE, choices=RUNTIMES
     )
 
     @property
