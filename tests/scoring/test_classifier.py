@@ -181,4 +181,4 @@ def test_a_label_gives_its_log_odds(classifier, labels):
 def test_the_command_says_how_it_read_the_model(classifier, jsonl, capsys, flags, how):
     folder = classifier("llama", pad_token_id=0)
     assert main(["score", "--model", folder, "--input", jsonl([{"prompt": "a", "response": "b"}]), *flags]) == 0
-    assert f"{folder} reads prompt and response as {how}" in capsys.readouterr().err
+    assert f"{folder} reads prompt and response as {how}" in " ".join(capsys.readouterr().err.split())
