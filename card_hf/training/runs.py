@@ -61,11 +61,12 @@ class Runs:
     options: TrainingOptions
     directory: Path | None = None  # the command's output_dir
     notes: list[str] = field(default_factory=list)
+    suffix: str = ""  # of the stages' names, so that a second pass has checkpoints of its own
 
     @contextmanager
     def stage(self, name: str, backbone: PreTrainedModel | None = None) -> Iterator[dict[str, Any]]:
         """The `TrainingArguments` that all stages share, and those for a `backbone` that learns."""
-        options = self.options
+        options, name = self.options, name + self.suffix
         with tempfile.TemporaryDirectory() as scratch, loading_whole():
             folder = self.directory / RUNS if self.directory else Path(broadcast_object_list([scratch])[0])
             yield {

@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from transformers import TrainingArguments
 
 import card_hf
@@ -209,10 +210,20 @@ def test_train_ends_with_the_verdict_of_the_trusted_pairs(train):
 def test_train_starts_again_against_length_if_the_trusted_pairs_take_most_of_it(train, monkeypatch, tmp_path):
     monkeypatch.setattr(discovery, "_is_length_a_taste", lambda *_: False)
     rows, trusted = votes(300, size=0.6, phrase_share=0), votes(150, 2, phrase_share=0)
-    result = train(rows, trusted=trusted, strength=1, output_dir=tmp_path)
+    run = functools.partial(train, rows, trusted=trusted, strength=1, output_dir=tmp_path)
+
+    def kill(*_):
+        if any(tmp_path.glob("**/stage-2*against-length/checkpoint-20/seal.json")):
+            raise KeyboardInterrupt
+
+    with register_optimizer_step_post_hook(kill), pytest.raises(KeyboardInterrupt):
+        run()
+    result = run()
     assert result.summary.settings["surrogates"] == ["length"]
     assert screen(result).startswith("The result is truer")
-    assert not [note for note in result.summary.notes if "interrupted" in note]
+    notes = " ".join(result.summary.notes)
+    assert "Resumed stage 2 at strength 1 against length from step 20" in notes
+    assert "Discarded" not in notes
 
 
 @pytest.mark.slow

@@ -47,8 +47,7 @@ def train_card_model(job: Job) -> Trained:
     else:
         plan = plan_for(options.specs, data, options.data_seed, is_amended=True)
     while isinstance(result := _trained(job, data, plan), Plan):
-        job.runs.remove_checkpoints()
-        plan = result
+        plan, job.runs.suffix = result, " against length"
     return result
 
 
