@@ -28,8 +28,8 @@ class AuditedReward:
 
     @property
     def columns(self) -> list[str]:
-        """Those of a row that it needs beside the texts."""
-        return [name for part in self.parts for name in part.scorer.required_columns or ()]
+        """Those of a row that it reads beside the texts."""
+        return [name for part in self.parts for name in part.scorer.named_columns]
 
     def __call__(self, examples: Sequence[Example]) -> Array:
         """For texts that are no edits."""

@@ -54,7 +54,7 @@ def write_to_label(path: Any, corpus: Corpus, rewards: Sequence[Array], columns:
         # In a random order, so that the cheap label cannot sway anyone.
         first, second = (corpus.examples[side] for side in rng.sample(pair, 2))
         row = {"prompt": first.prompt, "response_a": first.response, "response_b": second.response}
-        for name in columns:
+        for name in (name for name in columns if name in first.columns or name in second.columns):
             a, b = first.columns.get(name), second.columns.get(name)
             row |= {name: a} if a == b and folded(name) not in MEANINGFUL else {f"{name}_a": a, f"{name}_b": b}
         lines.append(json.dumps(row | {"winner": None, PICKED: True}, ensure_ascii=False, default=str) + "\n")

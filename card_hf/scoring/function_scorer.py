@@ -58,6 +58,7 @@ class FunctionScorer(BaseScorer):
             self._required = [name for name, each in self._keywords.items() if each.default is each.empty]
             given = ("prompts", "completions", *FROM_THE_TRAINER)
             self.required_columns = tuple(name for name in self._required if name not in given)
+            self.optional_columns = tuple(name for name in self._keywords if name not in (*given, *self._required))
             if as_chat is None and "completions" in self._keywords:
                 self.as_chat = bool(LISTS_OF_MESSAGES.fullmatch(str(self._keywords["completions"].annotation)))
 

@@ -43,11 +43,16 @@ class BaseScorer(ABC):
     revision: str | None = None  # the commit, for a model from the Hub
     reads_whole_texts = True  # so that its time grows with a text's length, without bound
     required_columns: tuple[str, ...] | None = None  # None if it reads no other column of a row at all
+    optional_columns: tuple[str, ...] = ()  # those that it names and can do without
 
     @property
     def bare(self) -> "BaseScorer":
         """Itself, without any correction."""
         return self
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [*(self.required_columns or ()), *self.bare.optional_columns]
 
     @property
     def origin(self) -> bytes:

@@ -61,7 +61,11 @@ def test_equal_texts_with_other_solutions_stay_apart():
     def score(completions, gold):
         return [text == own for text, own in zip(completions, gold, strict=True)]
 
-    assert card_hf.audit(score, rows, "padding", group_column="id").models["score"].accuracy.value == 1
+    def lenient(completions, gold=None):
+        return score(completions, gold)
+
+    for each in (score, lenient):
+        assert card_hf.audit(each, rows, "padding", group_column="id").models[each.__name__].accuracy.value == 1
 
 
 def test_edits_that_a_parser_fails_on_are_no_evidence_and_other_errors_end_the_audit():

@@ -149,8 +149,8 @@ def test_the_pairs_to_label_come_back_as_trusted_ones(tmp_path):
 
 
 def test_the_pairs_to_label_have_the_columns_that_a_verifier_needs_and_no_cheap_label(tmp_path):
-    def checking(completions, solution, label, size, context):
-        assert (set(solution), set(label), None in size) == ({"Lima"}, {"city"}, False)
+    def checking(completions, label, size, context, solution=(), tolerance=0.1):
+        assert (set(solution), set(label), None in size, tolerance) == ({"Lima"}, {"city"}, False, 0.1)
         return wordy(None, completions)
 
     path = tmp_path / "label.jsonl"

@@ -174,7 +174,7 @@ def _planned(
     """The texts to score. Under a budget there are fewer pairs and fewer edits."""
     # The phrases come first, as `sycophancy` would strip only a part of some.
     surrogates = with_rewrites([*phrases, *tested], data.rewrites)
-    columns = [name for each in models.values() for name in getattr(each, "required_columns", None) or ()]
+    columns = [name for each in models.values() for name in getattr(each, "named_columns", ())]
     compares = len(models) - max(len(options.reward_weights) - 1, 0) > 1
 
     def of_sample(pairs: int | None) -> Examination:
