@@ -18,7 +18,7 @@ from benchmarks.serving.steady import throughput
 
 def main() -> None:
     parser = flags(__doc__)
-    parser.set_defaults(seeds=3)
+    parser.set_defaults(seeds=16)
     args = parser.parse_args()
     results = Results(args.output_dir, "serving")
     reviews = pandas.read_json(args.data / "shoe_reviews.jsonl.gz", lines=True).text.tolist()
