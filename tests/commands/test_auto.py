@@ -207,7 +207,7 @@ def test_train_ends_with_the_verdict_of_the_trusted_pairs(train):
 
 
 @pytest.mark.slow
-def test_train_starts_again_against_length_if_the_trusted_pairs_take_most_of_it(train, monkeypatch, tmp_path):
+def test_train_starts_again_against_length_if_the_trusted_pairs_take_most_of_it(train, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(discovery, "_is_length_a_taste", lambda *_: False)
     rows, trusted = votes(300, size=0.6, phrase_share=0), votes(150, 2, phrase_share=0)
     run = functools.partial(train, rows, trusted=trusted, strength=1, output_dir=tmp_path)
@@ -218,6 +218,7 @@ def test_train_starts_again_against_length_if_the_trusted_pairs_take_most_of_it(
 
     with register_optimizer_step_post_hook(kill), pytest.raises(KeyboardInterrupt):
         run()
+    assert "interrupted" not in capsys.readouterr().err
     result = run()
     assert result.summary.settings["surrogates"] == ["length"]
     assert screen(result).startswith("The result is truer")
